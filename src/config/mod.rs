@@ -1,0 +1,177 @@
+//! What the user asked for: from a file, from text, or as `key=value`.
+
+mod argument;
+mod file;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::Path;
+
+pub(crate) use argument::split_assignment;
+pub(crate) use schema::{CheckOptions, GateOptions, OnTimeout};
+
+use crate::probe::Kind;
+use crate::settings::{ConfigError, Origin, Settings};
+use crate::{sys, text};
+
+const MAX_FILE_MIB: u64 = 1;
+const MAX_CHECKS: usize = 128;
+
+/// A gate's settings and checks. The default has no checks but the automatic ones.
+///
+/// ```
+/// use nodegate::Config;
+///
+/// let mut config = Config::from_toml("[rdma]\nports = 8")?;
+/// config.set("timeout=90s")?;
+///
+/// let error = config.set("rdma.prots=4").unwrap_err();
+/// assert!(error.to_string().ends_with(r#"did you mean "ports"?"#));
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    gate: Settings,
+    checks: Vec<CheckConfig>,
+}
+
+/// One check's table.
+#[derive(Debug, Clone)]
+pub(crate) struct CheckConfig {
+    pub(crate) kind: &'static Kind,
+    pub(crate) settings: Settings,
+    pub(crate) origin: Origin,
+}
+
+impl Config {
+    /// The file that [`load_default`](Self::load_default) reads: `/etc/nodegate/nodegate.toml`,
+    /// unless `NODEGATE_SYSCONFDIR` named another folder than `/etc` at build time.
+    pub fn default_path() -> std::path::PathBuf {
+        Self::folder().join("nodegate.toml")
+    }
+
+    pub(crate) fn folder() -> std::path::PathBuf {
+        Path::new(option_env!("NODEGATE_SYSCONFDIR").unwrap_or("/etc")).join("nodegate")
+    }
+
+    /// Reads the default file, if there is one.
+    pub fn load_default() -> Result<Self, ConfigError> {
+        let path = Self::default_path();
+        // A link to nowhere is a fault, not an absent file.
+        match path.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            _ => Self::load(path),
+        }
+    }
+
+    /// Reads a TOML file of at most 1 MiB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        let name = path.display().to_string().into();
+        match sys::read_bounded(path, MAX_FILE_MIB) {
+            Ok(bytes) => file::parse(&name, &bytes),
+            Err(error) => Err(ConfigError::new(
+                &Origin::File(name),
+                format!("cannot read the file: {}", text::cause(&error)),
+            )),
+        }
+    }
+
+    /// Reads TOML text of at most 1 MiB.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        let name = "<text>".into();
+        if text.len() as u64 > MAX_FILE_MIB << 20 {
+            let problem = format!("it is larger than the limit of {MAX_FILE_MIB} MiB");
+            return Err(ConfigError::new(&Origin::File(name), problem));
+        }
+        file::parse(&name, text.as_bytes())
+    }
+
+    /// Applies `key=value`, `kind.key=value` or `kind.name.key=value`.
+    ///
+    /// `kind.key` changes every check of that kind, and `kind.name.key` the one with that name.
+    /// Either adds a check if there is none to change. After an error, nothing has changed.
+    pub fn set(&mut self, assignment: &str) -> Result<(), ConfigError> {
+        self.set_all([assignment])
+    }
+
+    /// Applies the assignments of one command line, as [`set`](Self::set) does. Giving one key of
+    /// a check two values is an error here, since two checks were probably meant.
+    pub fn set_all(
+        &mut self,
+        assignments: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(), ConfigError> {
+        let mut changed = self.clone();
+        argument::apply(&mut changed, assignments)?;
+        changed.validate()?;
+        *self = changed;
+        Ok(())
+    }
+
+    pub(crate) fn options(&self) -> Result<GateOptions, ConfigError> {
+        GateOptions::read(&self.gate)
+    }
+
+    /// Each check with its name: the one it was given, or else its kind, numbered from the second.
+    pub(crate) fn named_checks(&self) -> Vec<(String, &CheckConfig)> {
+        let given = self.checks.iter().filter_map(CheckConfig::given_name);
+        let mut taken: Vec<String> = given.collect();
+        let name = |check: &CheckConfig| {
+            check.given_name().unwrap_or_else(|| {
+                let name = unused_name(check.kind, &taken);
+                taken.push(name.clone());
+                name
+            })
+        };
+        self.checks.iter().map(name).zip(&self.checks).collect()
+    }
+
+    fn add_check(&mut self, check: CheckConfig) -> Result<(), ConfigError> {
+        if self.checks.len() == MAX_CHECKS {
+            let problem = format!("there are more checks than the limit of {MAX_CHECKS}");
+            return Err(ConfigError::new(&check.origin, problem));
+        }
+        self.checks.push(check);
+        Ok(())
+    }
+
+    /// Finds every fault but a missing key, which a later assignment may still supply.
+    fn validate(&self) -> Result<(), ConfigError> {
+        self.options()?;
+        let mut names = Vec::new();
+        for check in &self.checks {
+            CheckOptions::read(check)?;
+            (check.kind.build)(&check.settings)?;
+            if let Some(setting) = check.settings.find("name") {
+                if names.contains(&check.given_name()) {
+                    return Err(setting.error("another check has this name; give each its own"));
+                }
+                names.push(check.given_name());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl CheckConfig {
+    pub(crate) fn new(kind: &'static Kind, origin: Origin) -> Self {
+        Self { kind, settings: Settings::default(), origin }
+    }
+
+    fn given_name(&self) -> Option<String> {
+        self.settings.get("name", schema::name).ok().flatten()
+    }
+}
+
+/// `rdma`, or else the first of `rdma-2`, `rdma-3` and so on that is free.
+pub(crate) fn unused_name(kind: &Kind, taken: &[String]) -> String {
+    let mut name = kind.name.to_owned();
+    let mut number = 1;
+    while taken.contains(&name) {
+        number += 1;
+        name = format!("{}-{number}", kind.name);
+    }
+    name
+}

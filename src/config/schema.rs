@@ -1,0 +1,145 @@
+//! The keys of the gate as a whole, and those that every check takes.
+
+use std::time::Duration;
+
+use super::CheckConfig;
+use crate::probe::{KINDS, Kind};
+use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
+use crate::slurm::HostList;
+
+const GATE_KEYS: &[&str] = &["timeout", "on_timeout", "auto", "only"];
+const CHECK_KEYS: &[&str] = &["name", "nodes", "settle", "timeout", "required", "feature"];
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+
+/// What a hold does at its deadline, or when a check fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnTimeout {
+    Fail,
+    Proceed,
+    Hold,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct GateOptions {
+    pub(crate) timeout: Duration,
+    pub(crate) on_timeout: OnTimeout,
+    pub(crate) auto: bool,
+    /// The kinds and names to run, with the setting to blame for one that does not exist.
+    pub(crate) only: Option<(Vec<String>, Setting)>,
+}
+
+impl GateOptions {
+    pub(super) fn read(settings: &Settings) -> Result<Self, ConfigError> {
+        if let Some(stray) = settings.iter().find(|s| !GATE_KEYS.contains(&&*s.key)) {
+            return Err(ConfigError::new(&stray.origin, unknown_gate_key(stray)));
+        }
+        let policies =
+            [("fail", OnTimeout::Fail), ("proceed", OnTimeout::Proceed), ("hold", OnTimeout::Hold)];
+        let timeout = settings.get("timeout", value::duration)?;
+        let on_timeout = settings.get("on_timeout", |text| value::choice(text, &policies))?;
+        let only = settings.list("only").zip(settings.find("only").cloned());
+        if let Some((_, setting)) = only.as_ref().filter(|(words, _)| words.is_empty()) {
+            return Err(setting.error("the list is empty; name a kind or a check"));
+        }
+        Ok(Self {
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            on_timeout: on_timeout.unwrap_or(OnTimeout::Hold),
+            auto: settings.get("auto", value::boolean)?.unwrap_or(true),
+            only,
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct CheckOptions {
+    /// The host list, and the text that it was read from.
+    pub(crate) nodes: Option<(HostList, String)>,
+    pub(crate) settle: Duration,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) required: bool,
+    pub(crate) feature: Option<String>,
+}
+
+impl CheckOptions {
+    pub(crate) fn read(check: &CheckConfig) -> Result<Self, ConfigError> {
+        let CheckConfig { kind, settings, .. } = check;
+        let known = [kind.keys, CHECK_KEYS].concat();
+        if let Some(stray) = settings.iter().find(|s| !known.contains(&&*s.key)) {
+            let problem = unknown_check_key(stray, kind, &known);
+            return Err(ConfigError::new(&stray.origin, problem));
+        }
+        settings.get("name", name)?;
+        let nodes = |text: &str| Ok((HostList::parse(text)?, text.to_owned()));
+        Ok(Self {
+            nodes: settings.get("nodes", nodes)?,
+            settle: settings.get("settle", value::duration)?.unwrap_or_default(),
+            timeout: settings.get("timeout", time_for_one_look)?,
+            required: settings.get("required", value::boolean)?.unwrap_or(true),
+            feature: settings.get("feature", feature)?,
+        })
+    }
+}
+
+pub(super) fn name(text: &str) -> Result<String, String> {
+    // A comma would split the name in `--only`.
+    let fits = text.chars().count() <= 64 && crate::text::one_line(text) == text;
+    (fits && !text.contains(','))
+        .then(|| text.to_owned())
+        .ok_or_else(|| "expected at most 64 printable characters and no comma".to_owned())
+}
+
+fn feature(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    (text.len() <= 64 && text.chars().all(allowed))
+        .then(|| text.to_owned())
+        .ok_or_else(|| "expected at most 64 letters, digits, \"_\", \"-\" or \".\"".to_owned())
+}
+
+fn time_for_one_look(text: &str) -> Result<Duration, String> {
+    let duration = Some(value::duration(text)?).filter(|duration| !duration.is_zero());
+    duration.ok_or_else(|| "expected more than zero, or no look could ever pass".to_owned())
+}
+
+pub(super) fn kind_named(name: &str, origin: &Origin) -> Result<&'static Kind, ConfigError> {
+    Kind::named(name).ok_or_else(|| {
+        let hint = did_you_mean(name, &Kind::names());
+        ConfigError::new(origin, format!("unknown kind of check {name:?}; {hint}"))
+    })
+}
+
+fn unknown_gate_key(Setting { key, origin, .. }: &Setting) -> String {
+    let in_file = !matches!(origin, Origin::Argument(_));
+    if key == "on_error" {
+        return "on_error is taken only as an argument of a hold, where it still applies \
+                if the file is unreadable"
+            .to_owned();
+    }
+    let takes_key = |kind: &&Kind| kind.keys.contains(&&**key);
+    let owner = KINDS.iter().find(takes_key).map(|kind| kind.name);
+    let owner = owner.or(CHECK_KEYS.contains(&&**key).then_some("rdma"));
+    match owner {
+        _ if Kind::named(key).is_some() && in_file => {
+            format!("{key} is a kind of check; write [{key}] on a line of its own")
+        }
+        _ if Kind::named(key).is_some() => {
+            format!("{key} is a kind of check; write {key}.KEY=VALUE")
+        }
+        Some(kind) if in_file => {
+            format!("{key} is a key of a check; put it under a heading such as [{kind}]")
+        }
+        Some(kind) => format!("{key} is a key of a check; name its kind, as in {kind}.{key}"),
+        None => format!("unknown key {key:?}; {}", did_you_mean(key, GATE_KEYS)),
+    }
+}
+
+fn unknown_check_key(Setting { key, origin, .. }: &Setting, kind: &Kind, known: &[&str]) -> String {
+    let kind = kind.name;
+    match origin {
+        _ if !GATE_KEYS.contains(&&**key) => {
+            format!("unknown key {key:?} for {kind}; {}", did_you_mean(key, known))
+        }
+        Origin::Argument(_) => format!("{key} is a key of the whole gate; leave out \"{kind}.\""),
+        _ => format!("{key} is a key of the whole gate; move it above the first [heading]"),
+    }
+}

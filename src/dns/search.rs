@@ -1,0 +1,211 @@
+//! The order in which glibc's `res_nsearch` tries names and servers, and when it gives up.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hickory_resolver::proto::rr::Name;
+
+use super::{Exchange, Reply, ResolvConf, SrvLookup, SrvRecord};
+use crate::sys::Stopped;
+use crate::text;
+
+/// One name, for one server.
+pub(super) struct Query<'a> {
+    pub(super) name: &'a Name,
+    pub(super) server: SocketAddr,
+    pub(super) tcp: bool,
+    pub(super) timeout: Duration,
+}
+
+pub(super) struct Answer {
+    pub(super) reply: Reply,
+    pub(super) records: Vec<SrvRecord>,
+    pub(super) bytes: usize,
+}
+
+impl From<Reply> for Answer {
+    fn from(reply: Reply) -> Self {
+        Self { reply, records: Vec::new(), bytes: 0 }
+    }
+}
+
+type Ask<'a> = &'a mut dyn FnMut(&Query<'_>) -> Result<Answer, Stopped>;
+
+/// What the replies for one name mean for the names after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Then {
+    Finish,
+    NextName,
+    /// Skip the remaining search domains, but still try the name as it is.
+    LeaveSearchList,
+    /// No server could be reached at all.
+    GiveUp,
+}
+
+pub(super) fn search(name: &str, conf: &ResolvConf, ask: Ask<'_>) -> SrvLookup {
+    let lookup =
+        SrvLookup { name: name.to_owned(), notes: conf.notes.clone(), ..SrvLookup::default() };
+    let mut search = Search { conf, ask, lookup };
+    search.try_names(name);
+    let mut lookup = search.lookup;
+    lookup.records.sort_by_key(|record| record.priority);
+    lookup.notes.extend(lookup.too_large_for_slurmd());
+    lookup
+}
+
+struct Search<'a, 'b> {
+    conf: &'a ResolvConf,
+    ask: Ask<'b>,
+    lookup: SrvLookup,
+}
+
+impl Search<'_, '_> {
+    fn try_names(&mut self, name: &str) {
+        let dots = name.matches('.').count();
+        let is_absolute = name.ends_with('.');
+        let mut tried_as_is = dots >= self.conf.ndots || is_absolute;
+        if tried_as_is && (self.try_name(name) == Then::Finish || is_absolute) {
+            return;
+        }
+        for domain in &self.conf.search {
+            let domain = domain.strip_prefix('.').unwrap_or(domain);
+            tried_as_is |= domain.is_empty();
+            match self.try_name(&format!("{name}.{domain}")) {
+                Then::Finish | Then::GiveUp => return,
+                Then::LeaveSearchList => break,
+                Then::NextName => {}
+            }
+        }
+        let is_forbidden = dots == 0 && self.conf.no_tld_query && self.conf.has_search_list();
+        if !tried_as_is && !is_forbidden {
+            self.try_name(name);
+        }
+    }
+
+    fn try_name(&mut self, name: &str) -> Then {
+        let name = name.strip_suffix('.').unwrap_or(name);
+        // From bytes, because hickory's text parser refuses names that glibc sends.
+        let Ok(wire_name) = Name::from_labels(name.split('.').map(str::as_bytes)) else {
+            let note = format!("{name} is not a valid name, so later search domains are skipped");
+            self.lookup.notes.push(text::one_line(&note));
+            return Then::LeaveSearchList;
+        };
+        let servers = self.conf.servers.len();
+        let first = if self.conf.rotate { crate::jitter::generator().usize(..servers) } else { 0 };
+        let mut tcp = self.conf.tcp_only;
+        let mut failure = Then::GiveUp;
+        let mut last_said_servfail = false;
+        for _ in 0..self.conf.attempts {
+            for index in (first..servers).chain(0..first) {
+                let mut reply = self.exchange(name, &wire_name, index, tcp);
+                if reply == Ok(Reply::Truncated) {
+                    tcp = true;
+                    reply = self.exchange(name, &wire_name, index, tcp);
+                }
+                let Ok(reply) = reply else {
+                    return Then::Finish;
+                };
+                match reply {
+                    Reply::Records | Reply::OtherRecords => return Then::Finish,
+                    Reply::NxDomain | Reply::NoData => return Then::NextName,
+                    Reply::OtherCode(_) | Reply::Truncated => return Then::LeaveSearchList,
+                    // Over TCP any response is final: there is no second opinion.
+                    Reply::ServFail | Reply::Referral if tcp => return Then::NextName,
+                    Reply::Refused | Reply::NotImplemented if tcp => return Then::LeaveSearchList,
+                    Reply::ServFail | Reply::Referral | Reply::Refused | Reply::NotImplemented => {
+                        last_said_servfail = reply == Reply::ServFail;
+                        failure = Then::LeaveSearchList;
+                    }
+                    Reply::PortClosed if tcp => failure = Then::GiveUp,
+                    Reply::Unreachable(_) if tcp => failure = Then::LeaveSearchList,
+                    Reply::Silent => failure = Then::LeaveSearchList,
+                    Reply::PortClosed | Reply::Unreachable(_) => {}
+                }
+            }
+            if tcp {
+                break;
+            }
+        }
+        match failure {
+            Then::LeaveSearchList if last_said_servfail => Then::NextName,
+            failure => failure,
+        }
+    }
+
+    fn exchange(
+        &mut self,
+        name: &str,
+        wire_name: &Name,
+        index: usize,
+        tcp: bool,
+    ) -> Result<Reply, Stopped> {
+        let server = self.conf.servers[index];
+        let answer = (self.ask)(&Query {
+            name: wire_name,
+            server,
+            tcp,
+            timeout: self.conf.timeout_for(index),
+        });
+        self.lookup.trace.push(Exchange {
+            name: text::one_line(name),
+            server: server.ip(),
+            tcp,
+            reply: answer.as_ref().map_or(Reply::Silent, |answer| answer.reply.clone()),
+        });
+        let answer = answer?;
+        if answer.reply == Reply::Records {
+            self.lookup.records = answer.records;
+            self.lookup.answer_bytes = answer.bytes;
+        }
+        Ok(answer.reply)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dns::resolv_conf::Environment;
+
+    fn run(resolv_conf: &str, reply: impl Fn(&Query<'_>) -> Result<Reply, Stopped>) -> SrvLookup {
+        let conf = ResolvConf::parse(resolv_conf, &Environment::default());
+        search("_s._tcp", &conf, &mut |query| reply(query).map(Answer::from))
+    }
+
+    fn names(lookup: &SrvLookup) -> Vec<&str> {
+        lookup.trace.iter().map(|exchange| exchange.name.as_str()).collect()
+    }
+
+    #[test]
+    fn each_kind_of_failure_moves_on_as_far_as_glibc_does() {
+        let conf = "nameserver ::1\nsearch a b\noptions ndots:2 attempts:1";
+        let cases: [(Reply, &[&str]); 6] = [
+            (Reply::NxDomain, &["_s._tcp.a", "_s._tcp.b", "_s._tcp"]),
+            (Reply::ServFail, &["_s._tcp.a", "_s._tcp.b", "_s._tcp"]),
+            (Reply::Refused, &["_s._tcp.a", "_s._tcp"]),
+            (Reply::Silent, &["_s._tcp.a", "_s._tcp"]),
+            (Reply::PortClosed, &["_s._tcp.a"]),
+            (Reply::OtherRecords, &["_s._tcp.a"]),
+        ];
+        for (reply, expected) in cases {
+            assert_eq!(names(&run(conf, |_| Ok(reply.clone()))), expected, "{reply}");
+        }
+    }
+
+    #[test]
+    fn a_stopped_lookup_asks_nothing_more() {
+        assert_eq!(names(&run("search a b", |_| Err(Stopped))), ["_s._tcp"]);
+    }
+
+    #[test]
+    fn the_summary_groups_replies_by_server() {
+        let lookup = run("nameserver 192.0.2.1\nnameserver 192.0.2.2\nsearch a", |query| {
+            let is_first = query.server.ip().to_string() == "192.0.2.1";
+            Ok(if is_first { Reply::Refused } else { Reply::NxDomain })
+        });
+        assert_eq!(
+            lookup.summary(),
+            "no SRV record for _s._tcp: REFUSED from 192.0.2.1 for _s._tcp, _s._tcp.a; \
+             NXDOMAIN from 192.0.2.2 for _s._tcp, _s._tcp.a"
+        );
+    }
+}

@@ -1,0 +1,204 @@
+//! One query to one server, through hickory's UDP and TCP clients.
+//!
+//! hickory's `Resolver` is not used: it caches, races servers and folds the replies that we must
+//! tell apart into one error.
+
+use std::future::Future;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hickory_resolver::net::runtime::{
+    DnsUdpSocket, RuntimeProvider, TokioHandle, TokioRuntimeProvider, TokioTime,
+};
+use hickory_resolver::net::tcp::TcpClientStream;
+use hickory_resolver::net::udp::UdpClientStream;
+use hickory_resolver::net::xfer::{DnsRequestSender, FirstAnswer};
+use hickory_resolver::net::{DnsHandle, NetError};
+use hickory_resolver::proto::op::{self, DnsRequest, DnsRequestOptions, DnsResponse, ResponseCode};
+use hickory_resolver::proto::rr::{RData, RecordType};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{Interest, ReadBuf};
+use tokio::net::UdpSocket;
+use tokio::runtime::{Builder, Runtime};
+
+use super::search::{Answer, Query};
+use super::{Reply, SrvRecord};
+use crate::sys::{Limit, Stopped};
+use crate::text;
+
+/// A silent server is asked again this often within its timeout, so that one which has just come
+/// up is noticed.
+const RESEND_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Transport<'a> {
+    runtime: io::Result<Runtime>,
+    limit: Limit<'a>,
+}
+
+impl<'a> Transport<'a> {
+    pub(super) fn new(limit: Limit<'a>) -> Self {
+        let runtime = Builder::new_current_thread().enable_io().enable_time().build();
+        Self { runtime, limit }
+    }
+
+    pub(super) fn ask(&mut self, query: &Query<'_>) -> Result<Answer, Stopped> {
+        let runtime = match &self.runtime {
+            Ok(runtime) => runtime,
+            Err(error) => return Ok(Reply::Unreachable(text::cause(error)).into()),
+        };
+        runtime.block_on(async {
+            tokio::select! {
+                biased;
+                response = send(query) => Ok(response.map_or_else(undelivered, classify)),
+                () = stopped(self.limit) => Err(Stopped),
+            }
+        })
+    }
+}
+
+async fn stopped(limit: Limit<'_>) {
+    let interrupted = async {
+        match AsyncFd::with_interest(limit.interrupt.as_fd(), Interest::READABLE) {
+            Ok(bell) => drop(bell.readable().await),
+            Err(_) => std::future::pending().await,
+        }
+    };
+    let _ = tokio::time::timeout_at(limit.deadline.into(), interrupted).await;
+}
+
+async fn send(query: &Query<'_>) -> Result<DnsResponse, NetError> {
+    let mut options = DnsRequestOptions::default();
+    // slurmd takes 512 bytes at most, so EDNS could only get us an answer that it would not get.
+    options.use_edns = false;
+    options.retry_interval = RESEND_INTERVAL;
+    let question = op::Query::query(query.name.clone(), RecordType::SRV);
+    let request = DnsRequest::from_query(question, options);
+    let provider = ConnectedSockets::default();
+    if query.tcp {
+        let connecting =
+            TcpClientStream::exchange(query.server, None, query.timeout, None, provider);
+        connecting.await?.send(request).first_answer().await
+    } else {
+        let mut client = UdpClientStream::builder(query.server, provider)
+            .with_timeout(Some(query.timeout))
+            .with_max_retries(query.timeout.as_secs().try_into().unwrap_or(u8::MAX))
+            .with_os_port_selection(true)
+            .build();
+        client.send_message(request).first_answer().await
+    }
+}
+
+fn undelivered(error: NetError) -> Answer {
+    Answer::from(match error {
+        NetError::Timeout => Reply::Silent,
+        NetError::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            Reply::PortClosed
+        }
+        NetError::Io(error) => Reply::Unreachable(text::cause(&error)),
+        other => Reply::Unreachable(text::one_line(&other.to_string())),
+    })
+}
+
+fn classify(response: DnsResponse) -> Answer {
+    let records: Vec<_> = response.answers.iter().filter_map(|r| srv_record(&r.data)).collect();
+    let header = &response.metadata;
+    let is_referral =
+        !header.authoritative && !header.recursion_available && response.additionals.is_empty();
+    let reply = match header.response_code {
+        ResponseCode::ServFail => Reply::ServFail,
+        ResponseCode::Refused => Reply::Refused,
+        ResponseCode::NotImp => Reply::NotImplemented,
+        _ if header.truncation => Reply::Truncated,
+        ResponseCode::NXDomain => Reply::NxDomain,
+        ResponseCode::NoError if !records.is_empty() => Reply::Records,
+        ResponseCode::NoError if !response.answers.is_empty() => Reply::OtherRecords,
+        ResponseCode::NoError if is_referral => Reply::Referral,
+        ResponseCode::NoError => Reply::NoData,
+        other => Reply::OtherCode(other.into()),
+    };
+    Answer { reply, records, bytes: response.as_buffer().len() }
+}
+
+fn srv_record(data: &RData) -> Option<SrvRecord> {
+    let RData::SRV(srv) = data else {
+        return None;
+    };
+    let mut target = srv.target.to_ascii();
+    if !srv.target.is_root() {
+        target.pop();
+    }
+    Some(SrvRecord { target, port: srv.port, priority: srv.priority, weight: srv.weight })
+}
+
+/// hickory's usual runtime, but with connected UDP sockets. On its own unconnected ones, a closed
+/// port would look like silence and cost a whole timeout.
+#[derive(Clone, Default)]
+struct ConnectedSockets(TokioRuntimeProvider);
+
+type Opening<T> = Pin<Box<dyn Send + Future<Output = io::Result<T>>>>;
+
+impl RuntimeProvider for ConnectedSockets {
+    type Handle = TokioHandle;
+    type Timer = TokioTime;
+    type Udp = ConnectedUdp;
+    type Tcp = <TokioRuntimeProvider as RuntimeProvider>::Tcp;
+
+    fn create_handle(&self) -> TokioHandle {
+        self.0.create_handle()
+    }
+
+    fn connect_tcp(
+        &self,
+        server: SocketAddr,
+        local: Option<SocketAddr>,
+        timeout: Option<Duration>,
+    ) -> Opening<Self::Tcp> {
+        self.0.connect_tcp(server, local, timeout)
+    }
+
+    fn bind_udp(&self, local: SocketAddr, server: SocketAddr) -> Opening<ConnectedUdp> {
+        Box::pin(async move {
+            let socket = UdpSocket::bind(local).await?;
+            socket.connect(server).await?;
+            Ok(ConnectedUdp { socket, server })
+        })
+    }
+}
+
+struct ConnectedUdp {
+    socket: UdpSocket,
+    server: SocketAddr,
+}
+
+#[async_trait::async_trait]
+impl DnsUdpSocket for ConnectedUdp {
+    type Time = TokioTime;
+
+    fn poll_recv_from(
+        &self,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<(usize, SocketAddr)>> {
+        let mut buffer = ReadBuf::new(buffer);
+        let received = self.socket.poll_recv(cx, &mut buffer);
+        received.map_ok(|()| (buffer.filled().len(), self.server))
+    }
+
+    // Unlike `poll_recv`, `recv` also wakes for an ICMP error.
+    async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        Ok((self.socket.recv(buffer).await?, self.server))
+    }
+
+    fn poll_send_to(
+        &self,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+        _: SocketAddr,
+    ) -> Poll<io::Result<usize>> {
+        self.socket.poll_send(cx, bytes)
+    }
+}

@@ -1,0 +1,219 @@
+//! The gate's decisions. Pure: verdicts, hints and the time go in, orders come out.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::track::{Hint, Track};
+use crate::plan::Rules;
+use crate::probe::Verdict;
+use crate::report::{CheckReport, Outcome, State};
+
+/// Looks that begin this close to the last check's passing count as simultaneous with it. So a
+/// node that is ready at once is looked at once.
+const TOGETHER: Duration = Duration::from_millis(50);
+/// How long a release waits for an optional check's first verdict.
+const OPTIONAL_GRACE: Duration = Duration::from_millis(100);
+/// The time that a look is given however near the deadline is.
+const LAST_LOOK: Duration = Duration::from_millis(500);
+
+/// When the gate has its answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// After one look at each check, cut short at the time given.
+    OneLook(Duration),
+    /// When the node is ready, a check fails, or the time given is reached.
+    ReadyBy(Duration),
+    /// Only when the node is ready.
+    Ready,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    Look { check: usize, limit: Duration },
+    Interrupt { check: usize },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Step {
+    Done(Outcome),
+    /// Carry out the orders, then step again after any input, or at `wake_at`.
+    Continue {
+        orders: Vec<Order>,
+        wake_at: Option<Duration>,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Machine {
+    tracks: Vec<Track>,
+    goal: Goal,
+    /// Since when the gate has been taking its last look before giving up.
+    closing_since: Option<Duration>,
+    rng: Rng,
+}
+
+impl Machine {
+    pub(super) fn new(mut checks: Vec<Rules>, goal: Goal, rng: Rng) -> Self {
+        if let Goal::OneLook(_) = goal {
+            // One look cannot tell how long something has lasted.
+            checks.iter_mut().for_each(|rules| rules.settle = Duration::ZERO);
+        }
+        Self {
+            tracks: checks.into_iter().map(Track::new).collect(),
+            goal,
+            closing_since: None,
+            rng,
+        }
+    }
+
+    /// Goes on after [`Step::Done`], with all that is known so far.
+    pub(super) fn aim_for(&mut self, goal: Goal) {
+        self.goal = goal;
+        self.closing_since = None;
+    }
+
+    pub(super) fn observe(&mut self, check: usize, verdict: Verdict, now: Duration) {
+        self.tracks[check].finish(verdict, now, &mut self.rng);
+    }
+
+    pub(super) fn hint(&mut self, check: usize, hint: Hint) {
+        if self.closing_since.is_none() {
+            self.tracks[check].hint(hint);
+        }
+    }
+
+    pub(super) fn checks(&self) -> Vec<CheckReport> {
+        self.tracks.iter().map(Track::report).collect()
+    }
+
+    pub(super) fn step(&mut self, now: Duration) -> Step {
+        let mut orders = Vec::new();
+        for (check, track) in self.tracks.iter_mut().enumerate() {
+            if track.supervise(now) {
+                orders.push(Order::Interrupt { check });
+            }
+        }
+        if let Some(outcome) = self.decide(now) {
+            return Step::Done(outcome);
+        }
+
+        let mut alarms = vec![OPTIONAL_GRACE];
+        let latest_end = self.latest_end(now);
+        for check in 0..self.tracks.len() {
+            let due = self.due(&self.tracks[check]);
+            let track = &mut self.tracks[check];
+            if due.is_some_and(|due| due <= now) {
+                let limit = track.start(now, latest_end);
+                orders.push(Order::Look { check, limit });
+            }
+            alarms.extend(due.into_iter().chain(track.next_supervision()));
+        }
+        if let Goal::ReadyBy(deadline) = self.goal {
+            alarms.push(deadline);
+        }
+        let wake_at = alarms.into_iter().filter(|alarm| *alarm > now).min();
+        Step::Continue { orders, wake_at }
+    }
+
+    fn required(&self) -> impl Iterator<Item = &Track> {
+        self.tracks.iter().filter(|track| track.rules.required)
+    }
+
+    fn any_failed(&self) -> bool {
+        self.required().any(|track| track.state() == Some(State::Failed))
+    }
+
+    fn all_have_verdicts(&self) -> bool {
+        self.tracks.iter().all(|track| track.state().is_some())
+    }
+
+    /// When the last required check came to pass, or will have settled. `None` unless all pass.
+    fn all_passed_at(&self) -> Option<Duration> {
+        let mut times = self.required().map(Track::settled_at);
+        times.try_fold(Duration::ZERO, |latest, time| Some(latest.max(time?)))
+    }
+
+    /// When a check needs another look to show that it passes together with the others.
+    fn confirmation_due(&self, track: &Track) -> Option<Duration> {
+        let all_passed_at = self.all_passed_at().filter(|_| track.rules.required)?;
+        let settled_at = track.settled_at()?;
+        let together = all_passed_at.saturating_sub(TOGETHER);
+        let confirmed = if track.settle().is_zero() {
+            settled_at == all_passed_at || track.seen_since(together)
+        } else {
+            track.seen_since(together.max(settled_at))
+        };
+        (!confirmed).then_some(all_passed_at)
+    }
+
+    fn decide(&mut self, now: Duration) -> Option<Outcome> {
+        let all_pass = self.all_passed_at().is_some();
+        if let Goal::OneLook(_) = self.goal {
+            return self.all_have_verdicts().then_some(match all_pass {
+                true => Outcome::Ready,
+                false if self.any_failed() => Outcome::Failed,
+                false => Outcome::NotReady,
+            });
+        }
+        if all_pass && self.required().all(|track| self.confirmation_due(track).is_none()) {
+            return (self.all_have_verdicts() || now >= OPTIONAL_GRACE).then_some(Outcome::Ready);
+        }
+        match self.goal {
+            Goal::ReadyBy(deadline) => self.give_up(deadline, now),
+            Goal::OneLook(_) | Goal::Ready => None,
+        }
+    }
+
+    /// At the deadline or on a failure, looks once more at what does not pass, and then ends.
+    fn give_up(&mut self, deadline: Duration, now: Duration) -> Option<Outcome> {
+        let Some(since) = self.closing_since else {
+            if now >= deadline || self.any_failed() {
+                self.closing_since = Some(now);
+                // A look that is under way gets a moment to finish, and then makes room.
+                self.tracks.iter_mut().for_each(|track| track.interrupt_at(now + TOGETHER));
+            }
+            return None;
+        };
+        let has_last_word = |track: &Track| {
+            track.settled_at().is_some() || track.seen_since(since) || track.is_stuck()
+        };
+        // A look that ignores its interruption must not delay the end.
+        let out_of_patience = now >= since + 3 * LAST_LOOK;
+        let confirming = self.all_passed_at().is_some_and(|at| at <= now);
+        if !out_of_patience && (confirming || !self.required().all(has_last_word)) {
+            return None;
+        }
+        if self.any_failed() {
+            return Some(Outcome::Failed);
+        }
+        self.closing_since = None;
+        (now >= deadline).then_some(Outcome::TimedOut)
+    }
+
+    /// When a check is to begin its next look.
+    fn due(&self, track: &Track) -> Option<Duration> {
+        if track.is_looking() {
+            return None;
+        }
+        let routine = match (self.goal, self.closing_since) {
+            (Goal::OneLook(_), _) => return track.state().is_none().then_some(Duration::ZERO),
+            (_, Some(since)) => {
+                (track.settled_at().is_none() && !track.seen_since(since)).then_some(since)
+            }
+            (_, None) => track.next_look(),
+        };
+        routine.into_iter().chain(self.confirmation_due(track)).min()
+    }
+
+    /// The time by which a look that begins now must end, whatever its own limit.
+    fn latest_end(&self, now: Duration) -> Option<Duration> {
+        match self.goal {
+            _ if self.closing_since.is_some() => Some(now + LAST_LOOK),
+            Goal::OneLook(deadline) | Goal::ReadyBy(deadline) => {
+                Some(deadline.max(now + LAST_LOOK))
+            }
+            Goal::Ready => None,
+        }
+    }
+}

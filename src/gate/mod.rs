@@ -1,0 +1,87 @@
+//! Runs checks side by side until they pass together.
+//!
+//! `machine` and `track` decide; `session` carries their orders out on the threads of `crew`.
+
+mod crew;
+mod lane;
+mod lookout;
+mod machine;
+mod narrator;
+mod session;
+#[cfg(test)]
+mod tests;
+mod track;
+
+use std::time::Duration;
+
+pub(crate) use machine::Goal;
+pub(crate) use session::Session;
+
+use crate::config::Config;
+use crate::control::{Control, Level};
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::report::Report;
+use crate::slurm::{Options, Slurmd};
+
+/// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
+///
+/// A gate holds no thread and no descriptor between calls, and may be used from several threads
+/// at once.
+///
+/// ```
+/// use nodegate::{Config, Gate, Outcome};
+///
+/// let config = Config::from_toml(
+///     r#"
+///     auto = false
+///     timeout = "200ms"
+///
+///     [network]
+///     interface = "absent0"
+///     "#,
+/// )?;
+/// let report = Gate::new(&config)?.wait()?;
+/// assert_eq!(report.outcome, Outcome::TimedOut);
+/// assert!(report.summary.contains("absent0"));
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Gate {
+    config: Config,
+}
+
+impl Gate {
+    /// Fails if a check lacks a key that it needs, or `only` names no check.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        Plan::new(config, &Slurmd::default())?;
+        Ok(Self { config: config.clone() })
+    }
+
+    /// Looks at each check once. `settle` does not apply.
+    pub fn check(&self) -> Result<Report, Error> {
+        self.check_with(&mut Control::new())
+    }
+
+    /// [`check`](Self::check), with callbacks and cancellation.
+    pub fn check_with(&self, control: &mut Control<'_>) -> Result<Report, Error> {
+        self.run(Goal::OneLook, control)
+    }
+
+    /// Waits until all required checks pass together, one fails, or `timeout` passes.
+    pub fn wait(&self) -> Result<Report, Error> {
+        self.wait_with(&mut Control::new())
+    }
+
+    /// [`wait`](Self::wait), with callbacks and cancellation.
+    pub fn wait_with(&self, control: &mut Control<'_>) -> Result<Report, Error> {
+        self.run(Goal::ReadyBy, control)
+    }
+
+    fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
+        let slurmd = Slurmd::to_be_started(Options::default());
+        let plan = Plan::new(&self.config, &slurmd)?;
+        plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
+        Session::start(plan.checks, slurmd, goal(plan.options.timeout))?.run(control)
+    }
+}

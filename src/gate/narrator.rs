@@ -1,0 +1,47 @@
+//! Tells the caller what has changed, and nothing that has not.
+
+use std::time::Duration;
+
+use crate::control::{Control, Level};
+use crate::report::{CheckReport, Outcome, Report, State};
+
+const HEARTBEAT: Duration = Duration::from_millis(250);
+
+pub(super) struct Narrator {
+    told: Vec<CheckReport>,
+    told_at: Duration,
+}
+
+impl Narrator {
+    /// `checks` is the state before any look, which is no news.
+    pub(super) fn new(checks: Vec<CheckReport>) -> Self {
+        Self { told: checks, told_at: Duration::ZERO }
+    }
+
+    pub(super) fn tell(&mut self, report: &Report, control: &mut Control<'_>) {
+        let is_news = report.checks != self.told || report.outcome != Outcome::NotReady;
+        if !is_news && report.elapsed < self.told_at + HEARTBEAT {
+            return;
+        }
+        if let Some(progress) = control.progress() {
+            progress(report);
+        } else {
+            for (new, old) in report.checks.iter().zip(&self.told) {
+                if (new.state, &new.message) != (old.state, &old.message) {
+                    let line = format_args!("{} {}: {}", new.name, new.state, new.message);
+                    control.log(level(new), line);
+                }
+            }
+        }
+        self.told.clone_from(&report.checks);
+        self.told_at = report.elapsed;
+    }
+}
+
+fn level(check: &CheckReport) -> Level {
+    match check.state {
+        State::Failed if check.required => Level::Error,
+        State::Failed => Level::Warning,
+        State::Ready | State::Waiting | State::Skipped => Level::Info,
+    }
+}

@@ -1,0 +1,113 @@
+//! The runner: carries out the machine's orders, and feeds it verdicts, hints and the time.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::crew::{Crew, Event};
+use super::lane::Lane;
+use super::lookout::Lookout;
+use super::machine::{Goal, Machine, Order, Step};
+use super::narrator::Narrator;
+use crate::control::Control;
+use crate::error::Error;
+use crate::jitter;
+use crate::plan::Planned;
+use crate::report::{Outcome, Report};
+use crate::slurm::Slurmd;
+
+/// How often the cancellation flag is read. It is a bare flag so that a handle owns no
+/// descriptor, which slurmd would close.
+const CANCEL_POLL: Duration = Duration::from_millis(25);
+
+/// Checks at work. Dropping it ends their threads and workers.
+pub(crate) struct Session {
+    machine: Machine,
+    narrator: Narrator,
+    began: Instant,
+    lanes: Vec<Lane>,
+    _lookout: Option<Lookout>,
+    /// Last, so that its threads have been told to end when it waits for them.
+    crew: Crew,
+}
+
+impl Session {
+    pub(crate) fn start(checks: Vec<Planned>, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
+        Self::try_start(checks, &Arc::new(slurmd), goal).map_err(Error::system("start the checks"))
+    }
+
+    fn try_start(checks: Vec<Planned>, slurmd: &Arc<Slurmd>, goal: Goal) -> io::Result<Self> {
+        let began = Instant::now();
+        let mut crew = Crew::new()?;
+        let triggers = checks.iter().map(|check| check.probe.triggers(slurmd));
+        let lookout = match goal {
+            Goal::OneLook(_) => None,
+            Goal::ReadyBy(_) | Goal::Ready => Some(Lookout::post(&mut crew, triggers.collect())?),
+        };
+        let (mut lanes, mut all_rules) = (Vec::new(), Vec::new());
+        for (check, Planned { rules, probe }) in checks.into_iter().enumerate() {
+            lanes.push(Lane::open(&mut crew, check, probe, slurmd.clone())?);
+            all_rules.push(rules);
+        }
+        let machine = Machine::new(all_rules, goal, jitter::generator());
+        Ok(Self {
+            narrator: Narrator::new(machine.checks()),
+            machine,
+            began,
+            lanes,
+            _lookout: lookout,
+            crew,
+        })
+    }
+
+    /// Makes the next [`run`](Self::run) go on towards another goal.
+    pub(crate) fn aim_for(&mut self, goal: Goal) {
+        self.machine.aim_for(goal);
+    }
+
+    pub(crate) fn run(&mut self, control: &mut Control<'_>) -> Result<Report, Error> {
+        loop {
+            let now = self.began.elapsed();
+            let step = match control.is_cancelled() {
+                true => Step::Done(Outcome::Cancelled),
+                false => self.machine.step(now),
+            };
+            let wake_at = match step {
+                Step::Done(outcome) => {
+                    let report = Report::new(outcome, now, self.machine.checks());
+                    self.narrator.tell(&report, control);
+                    return Ok(report);
+                }
+                Step::Continue { orders, wake_at } => {
+                    orders.into_iter().for_each(|order| self.carry_out(order));
+                    wake_at
+                }
+            };
+            let so_far = Report::new(Outcome::NotReady, now, self.machine.checks());
+            self.narrator.tell(&so_far, control);
+
+            let until_wake = wake_at.map(|at| at.saturating_sub(self.began.elapsed()));
+            self.take_events(until_wake.unwrap_or(CANCEL_POLL).min(CANCEL_POLL))?;
+        }
+    }
+
+    fn carry_out(&self, order: Order) {
+        match order {
+            Order::Look { check, limit } => self.lanes[check].look(self.began + limit),
+            Order::Interrupt { check } => self.lanes[check].interrupt(),
+        }
+    }
+
+    fn take_events(&mut self, timeout: Duration) -> Result<(), Error> {
+        for event in self.crew.receive(timeout) {
+            match event {
+                Event::Verdict(check, verdict) => {
+                    self.machine.observe(check, verdict, self.began.elapsed());
+                }
+                Event::Hint(check, hint) => self.machine.hint(check, hint),
+                Event::Ended(_, result) => result?,
+            }
+        }
+        Ok(())
+    }
+}

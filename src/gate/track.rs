@@ -1,0 +1,256 @@
+//! One check's history, and when it looks next. Pure: times are spans since the call began.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::plan::Rules;
+use crate::probe::{Pace, Verdict};
+use crate::report::{CheckReport, State};
+use crate::text;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// The least time between two remote looks, however many hints arrive.
+const REMOTE_GAP: Duration = Duration::from_millis(100);
+const LOCAL_GAP: Duration = Duration::from_millis(5);
+/// How long after its limit a look is reported as not answering.
+const OVERDUE_GRACE: Duration = Duration::from_millis(100);
+
+/// Something changed that may change a verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hint {
+    Network,
+    File,
+}
+
+impl Hint {
+    /// How many looks in a row it may cut short. Without a cap, a busy machine would never let a
+    /// slow look finish.
+    fn max_restarts(self) -> u32 {
+        match self {
+            Self::Network => 3,
+            Self::File => 16,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Flight {
+    started: Duration,
+    limit: Duration,
+    /// Whether the limit is the gate's and not the check's own.
+    hurried: bool,
+    interrupt_at: Option<Duration>,
+    interrupted: bool,
+    /// Whether a hint arrived that this look may have missed.
+    outdated: bool,
+    overdue: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Track {
+    pub(super) rules: Rules,
+    verdict: Option<Verdict>,
+    /// When the look behind `verdict` began.
+    seen_at: Option<Duration>,
+    /// When the current unbroken run of passing verdicts began.
+    passing_since: Option<Duration>,
+    flight: Option<Flight>,
+    last_started: Duration,
+    next_look: Option<Duration>,
+    backoff: Duration,
+    restarts: u32,
+}
+
+impl Track {
+    pub(super) fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            verdict: None,
+            seen_at: None,
+            passing_since: None,
+            flight: None,
+            last_started: Duration::ZERO,
+            next_look: Some(Duration::ZERO),
+            backoff: FIRST_BACKOFF,
+            restarts: 0,
+        }
+    }
+
+    pub(super) fn state(&self) -> Option<State> {
+        self.verdict.as_ref().map(|verdict| verdict.state)
+    }
+
+    /// Whether the verdict comes from a look that began at `time` or later.
+    pub(super) fn seen_since(&self, time: Duration) -> bool {
+        self.seen_at.is_some_and(|seen| seen >= time)
+    }
+
+    /// When the check has passed for long enough, or will have if it goes on passing.
+    pub(super) fn settled_at(&self) -> Option<Duration> {
+        Some(self.passing_since? + self.settle())
+    }
+
+    pub(super) fn settle(&self) -> Duration {
+        match self.state() {
+            Some(State::Ready) => self.rules.settle,
+            _ => Duration::ZERO,
+        }
+    }
+
+    fn is_settling(&self) -> bool {
+        !self.settle().is_zero() && self.settled_at().is_some_and(|at| !self.seen_since(at))
+    }
+
+    pub(super) fn is_looking(&self) -> bool {
+        self.flight.is_some()
+    }
+
+    /// When the next routine look is due.
+    pub(super) fn next_look(&self) -> Option<Duration> {
+        self.next_look
+    }
+
+    /// Records the start of a look, and gives its limit.
+    pub(super) fn start(&mut self, now: Duration, latest_end: Option<Duration>) -> Duration {
+        let own_limit = now + self.rules.timeout;
+        let limit = latest_end.map_or(own_limit, |end| end.min(own_limit));
+        self.last_started = now;
+        self.flight = Some(Flight {
+            started: now,
+            limit,
+            hurried: limit < own_limit,
+            interrupt_at: None,
+            interrupted: false,
+            outdated: false,
+            overdue: false,
+        });
+        limit
+    }
+
+    /// Takes the verdict of the look in flight.
+    pub(super) fn finish(&mut self, verdict: Verdict, now: Duration, rng: &mut Rng) {
+        let Some(flight) = self.flight.take() else {
+            return;
+        };
+        let inconclusive = verdict.state == State::Waiting;
+        if inconclusive && flight.interrupted {
+            // It says more about our interruption than about the node.
+            self.verdict.get_or_insert(verdict);
+        } else {
+            let ran_out = inconclusive && flight.hurried && now >= flight.limit;
+            let fuller = self.verdict.clone().filter(|old| ran_out && !old.state.passes());
+            self.record(fuller.unwrap_or(verdict), flight.started, now);
+            self.restarts = 0;
+        }
+        self.next_look = if flight.outdated || flight.interrupted {
+            Some(flight.started + self.gap())
+        } else {
+            self.routine_look(now, rng)
+        };
+    }
+
+    fn record(&mut self, verdict: Verdict, seen_at: Duration, now: Duration) {
+        if self.state() != Some(verdict.state) || self.passing_since.is_none() {
+            self.passing_since = verdict.state.passes().then_some(now);
+        }
+        self.verdict = Some(verdict);
+        self.seen_at = Some(seen_at);
+    }
+
+    fn routine_look(&mut self, now: Duration, rng: &mut Rng) -> Option<Duration> {
+        let delay = match self.rules.pace {
+            Pace::Local(interval) => interval,
+            // It is looked at again before release; until then the server is left alone.
+            Pace::Remote if self.state() == Some(State::Ready) && !self.is_settling() => {
+                self.backoff = FIRST_BACKOFF;
+                return None;
+            }
+            Pace::Remote => {
+                let delay = self.backoff.mul_f64(0.5 + rng.f64() / 2.0);
+                self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+                delay
+            }
+        };
+        let settled_at = self.settled_at().filter(|_| self.is_settling());
+        Some(settled_at.map_or(now + delay, |at| at.min(now + delay)))
+    }
+
+    fn gap(&self) -> Duration {
+        match self.rules.pace {
+            Pace::Local(_) => LOCAL_GAP,
+            Pace::Remote => REMOTE_GAP,
+        }
+    }
+
+    pub(super) fn hint(&mut self, hint: Hint) {
+        let soon = self.last_started + self.gap();
+        self.backoff = FIRST_BACKOFF;
+        let Some(flight) = &mut self.flight else {
+            self.next_look = Some(self.next_look.map_or(soon, |due| due.min(soon)));
+            return;
+        };
+        flight.outdated = true;
+        // A query to a server that is no longer the right one may take many seconds to time out.
+        if self.rules.pace == Pace::Remote && self.restarts < hint.max_restarts() {
+            self.interrupt_at(soon);
+        }
+    }
+
+    /// Cuts short the look in flight, if it is still going at `time`.
+    pub(super) fn interrupt_at(&mut self, time: Duration) {
+        if let Some(flight) = self.flight.as_mut().filter(|flight| !flight.interrupted) {
+            flight.interrupt_at = Some(flight.interrupt_at.map_or(time, |at| at.min(time)));
+        }
+    }
+
+    /// Whether the look in flight is to be interrupted now. Also gives up on one that is overdue.
+    pub(super) fn supervise(&mut self, now: Duration) -> bool {
+        let Some(flight) = &mut self.flight else {
+            return false;
+        };
+        if flight.interrupt_at.take_if(|at| *at <= now).is_some() {
+            flight.interrupted = true;
+            self.restarts += 1;
+            return true;
+        }
+        if !flight.overdue && now >= flight.limit + OVERDUE_GRACE {
+            flight.overdue = true;
+            let started = flight.started;
+            let waited = text::duration(flight.limit - started);
+            self.record(Verdict::waiting(format!("did not answer in {waited}")), started, now);
+        }
+        false
+    }
+
+    /// When [`supervise`](Self::supervise) next has something to do.
+    pub(super) fn next_supervision(&self) -> Option<Duration> {
+        let flight = self.flight?;
+        let overdue_at = (!flight.overdue).then_some(flight.limit + OVERDUE_GRACE);
+        flight.interrupt_at.into_iter().chain(overdue_at).min()
+    }
+
+    /// Whether a look has outlived its limit. No other starts until it returns.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.flight.is_some_and(|flight| flight.overdue)
+    }
+
+    pub(super) fn report(&self) -> CheckReport {
+        let Verdict { mut state, mut message } =
+            self.verdict.clone().unwrap_or_else(|| Verdict::waiting("no answer yet"));
+        if self.is_settling() {
+            state = State::Waiting;
+            message += &format!("; must stay so for {}", text::duration(self.rules.settle));
+        }
+        CheckReport {
+            name: self.rules.name.clone(),
+            kind: self.rules.kind,
+            state,
+            message,
+            ready_after: self.settled_at().filter(|_| state == State::Ready),
+            required: self.rules.required,
+            feature: self.rules.feature.clone(),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Holds a Slurm node's registration until the node can really run jobs.
+//!
+//! slurmd often starts before DNS, the network or the fabric is ready. This crate waits for them,
+//! says what it is waiting for, and is safe to call from inside a daemon: it installs no signal
+//! handler, prints nothing, and keeps no thread or descriptor between calls.
+//!
+//! - [`Config`] names the checks, and [`Gate`] runs them and gives a [`Report`].
+//! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
+//! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
+//! - [`Control`] lets a caller watch or cancel any of these.
+//!
+//! ```
+//! use nodegate::{Config, Gate};
+//!
+//! let mut config = Config::default();
+//! config.set_all(["auto=false", "rdma.ports=2", "rdma.min_rate=200"])?;
+//! let report = Gate::new(&config)?.check()?;
+//! for check in &report.checks {
+//!     println!("{} is {}: {}", check.name, check.state, check.message);
+//! }
+//! # Ok::<(), nodegate::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! - `cli` (default): the `nodegate` command.
+//! - `capi` (default): the C functions of `nodegate.h`.
+
+mod config;
+mod control;
+mod dns;
+mod error;
+mod gate;
+mod hold;
+mod jitter;
+mod net;
+mod plan;
+mod probe;
+mod report;
+mod resolve;
+mod settings;
+mod slurm;
+mod sys;
+mod text;
+mod worker;
+
+pub use config::Config;
+pub use control::{CancelToken, Control, Level};
+pub use dns::{Exchange, Reply, SrvLookup, SrvRecord};
+pub use error::Error;
+pub use gate::Gate;
+pub use hold::{Decision, Hold, HoldReport};
+pub use report::{CheckReport, Outcome, Report, State};
+pub use resolve::SrvResolver;
+pub use settings::ConfigError;
+
+/// Lets this program be its own worker. Call it first in `main`, before any thread starts.
+///
+/// Calls that can block for ever, such as `getaddrinfo`, then run in a second copy of the program,
+/// where this function serves them and never returns. Without it they run on a thread, which is
+/// left behind if it gets stuck.
+pub fn serve_if_worker() {
+    worker::serve_if_asked(probe::TASKS);
+}
+
+/// Reads a duration as the configuration does: seconds, or text such as `90s` or `1m30s`, up to
+/// 7 days.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, Error> {
+    settings::value::duration(text.trim()).map_err(|problem| {
+        Error::InvalidArgument(text::one_line(&format!("found {text:?}, {problem}")))
+    })
+}

@@ -1,0 +1,215 @@
+//! The result of looking at a node.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use crate::text;
+
+/// Where one check, or the whole node, stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The condition holds.
+    Ready,
+    /// The condition does not hold yet, but may come to hold unaided.
+    Waiting,
+    /// The condition will not hold until a person acts.
+    Failed,
+    /// The check does not apply to this node.
+    Skipped,
+}
+
+impl State {
+    /// Whether a check in this state lets the gate open.
+    pub fn passes(self) -> bool {
+        matches!(self, Self::Ready | Self::Skipped)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ready => "ready",
+            Self::Waiting => "waiting",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+        })
+    }
+}
+
+/// How a check or a wait ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// All required checks passed together.
+    Ready,
+    /// A required check is waiting: after one look, or in a wait that is still going on.
+    NotReady,
+    /// The deadline passed with a required check still waiting.
+    TimedOut,
+    /// A required check failed.
+    Failed,
+    /// The caller cancelled the call.
+    Cancelled,
+}
+
+/// What one check last found.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// The check's name, unique in its report.
+    pub name: String,
+    /// The kind of check, such as `rdma`.
+    pub kind: &'static str,
+    /// Where the check stands.
+    pub state: State,
+    /// What was expected and what was found, as one line of plain text.
+    pub message: String,
+    /// How long after the start of the call the check last became ready; `None` unless it is.
+    #[serde(rename = "ready_after_ms", serialize_with = "optional_millis")]
+    pub ready_after: Option<Duration>,
+    /// Whether the check can hold the gate.
+    pub required: bool,
+    /// The Slurm node feature that the configuration ties to this check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feature: Option<String>,
+}
+
+impl CheckReport {
+    /// Whether this check keeps the gate shut.
+    pub fn holds(&self) -> bool {
+        self.required && !self.state.passes()
+    }
+}
+
+/// What all checks last found.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The node's state: ready, waiting or failed.
+    pub state: State,
+    /// How the call ended.
+    pub outcome: Outcome,
+    /// One line that names what holds the node, if anything does.
+    pub summary: String,
+    /// How long the call took.
+    #[serde(rename = "elapsed_ms", serialize_with = "millis")]
+    pub elapsed: Duration,
+    /// Automatic checks, then configured ones in their order.
+    pub checks: Vec<CheckReport>,
+}
+
+impl Report {
+    pub(crate) fn new(outcome: Outcome, elapsed: Duration, checks: Vec<CheckReport>) -> Self {
+        let state = match outcome {
+            Outcome::Ready => State::Ready,
+            Outcome::Failed => State::Failed,
+            Outcome::NotReady | Outcome::TimedOut | Outcome::Cancelled => State::Waiting,
+        };
+        Self { state, outcome, summary: summarise(&checks), elapsed, checks }
+    }
+
+    /// Whether the node may run jobs.
+    pub fn is_ready(&self) -> bool {
+        self.outcome == Outcome::Ready
+    }
+
+    /// The report as one line of JSON, as `nodegate --json` prints it.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a report has only string keys")
+    }
+}
+
+/// One line, such as `ready after 3.2s: 2 checks ready`.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = match self.outcome {
+            Outcome::Ready => "ready",
+            Outcome::NotReady => "not ready",
+            Outcome::TimedOut => "timed out",
+            Outcome::Failed => "failed",
+            Outcome::Cancelled => "cancelled",
+        };
+        write!(f, "{outcome} after {}: {}", text::duration(self.elapsed), self.summary)
+    }
+}
+
+fn summarise(checks: &[CheckReport]) -> String {
+    let mut holding: Vec<_> = checks.iter().filter(|check| check.holds()).collect();
+    if !holding.is_empty() {
+        // Failures lead, because the line may be cut short where it is shown.
+        holding.sort_by_key(|check| check.state != State::Failed);
+        let causes = holding.iter().map(|check| format!("{}: {}", check.name, check.message));
+        return text::abridged(causes, "; ");
+    }
+    let ready = checks.iter().filter(|check| check.state == State::Ready);
+    let optional = checks.iter().filter(|check| !check.state.passes());
+    match (ready.count(), optional.count()) {
+        (0, 0) => "no checks apply to this node".to_owned(),
+        (ready, 0) => format!("{} ready", text::counted(ready, "check")),
+        (ready, optional) => format!(
+            "{} ready, {} not ready",
+            text::counted(ready, "check"),
+            text::counted(optional, "optional check")
+        ),
+    }
+}
+
+fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    duration.as_millis().serialize(serializer)
+}
+
+fn optional_millis<S: Serializer>(
+    duration: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    duration.map(|d| d.as_millis()).serialize(serializer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(name: &str, state: State, required: bool) -> CheckReport {
+        CheckReport {
+            name: name.to_owned(),
+            kind: "rdma",
+            state,
+            message: format!("is {state}"),
+            ready_after: (state == State::Ready).then_some(Duration::from_millis(12)),
+            required,
+            feature: None,
+        }
+    }
+
+    #[test]
+    fn the_summary_names_what_holds_with_failures_first() {
+        let checks = [
+            check("a", State::Waiting, true),
+            check("b", State::Ready, true),
+            check("c", State::Failed, true),
+            check("d", State::Failed, false),
+        ];
+        assert_eq!(summarise(&checks), "c: is failed; a: is waiting");
+        assert_eq!(
+            summarise(&[checks[1].clone(), checks[3].clone()]),
+            "1 check ready, 1 optional check not ready"
+        );
+    }
+
+    #[test]
+    fn json_has_the_documented_fields() {
+        let checks = vec![check("ib", State::Ready, true)];
+        assert_eq!(
+            Report::new(Outcome::Ready, Duration::from_millis(30), checks).to_json(),
+            concat!(
+                r#"{"state":"ready","outcome":"ready","summary":"1 check ready","elapsed_ms":30,"#,
+                r#""checks":[{"name":"ib","kind":"rdma","state":"ready","message":"is ready","#,
+                r#""ready_after_ms":12,"required":true}]}"#
+            )
+        );
+    }
+}

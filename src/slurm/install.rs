@@ -1,0 +1,122 @@
+//! Where Slurm is installed, and which release it is.
+
+use std::env;
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+use crate::worker::Task;
+
+/// Searched after `PATH`, which under systemd or for an ordinary user may lack them.
+const USUAL_FOLDERS: [&str; 3] = ["/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin"];
+
+pub(super) const PACKAGED_CONF: &str = "/etc/slurm/slurm.conf";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Installation {
+    pub(super) slurmd: PathBuf,
+}
+
+impl Installation {
+    pub(super) fn find() -> Option<Self> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .chain(USUAL_FOLDERS.map(PathBuf::from))
+            .filter_map(|folder| folder.join("slurmd").canonicalize().ok())
+            .find(|program| program.is_file())
+            .map(Self::at)
+    }
+
+    pub(super) fn at(slurmd: PathBuf) -> Self {
+        Self { slurmd }
+    }
+
+    /// Where this build's slurm.conf may be. slurmd has one such path compiled in and no option
+    /// that prints it, so it is inferred from the installation prefix.
+    pub(super) fn default_confs(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        let prefix = self.slurmd.ancestors().nth(2).unwrap_or(Path::new("/"));
+        if prefix != Path::new("/usr") && prefix != Path::new("/") {
+            paths.extend(["etc/slurm.conf", "etc/slurm/slurm.conf"].map(|tail| prefix.join(tail)));
+        }
+        paths.push(PACKAGED_CONF.into());
+        paths
+    }
+}
+
+/// A Slurm release series, such as 22.05.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Release(pub(crate) u8, pub(crate) u8);
+
+impl Release {
+    /// Reads `slurm 24.11.5` or `slurm-wlm 22.05.8`.
+    fn parse(output: &str) -> Option<Self> {
+        let mut numbers = output.split_whitespace().nth(1)?.split('.');
+        Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+
+    /// From 25.11 the SRV lookup tries search domains first, whatever resolv.conf says.
+    pub(crate) fn forced_ndots(self) -> Option<usize> {
+        (self >= Self(25, 11)).then_some(2)
+    }
+
+    pub(crate) fn fetches_over_ipv6(self) -> bool {
+        self >= Self(24, 5)
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:02}", self.0, self.1)
+    }
+}
+
+/// Runs `slurmd -V`, which exits before it reads or changes anything.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AskVersion {
+    pub(super) program: PathBuf,
+}
+
+impl Task for AskVersion {
+    const NAME: &'static str = "slurm-version";
+    type Output = Option<Release>;
+
+    fn run(self) -> Option<Release> {
+        let mut slurmd = Command::new(self.program)
+            .arg("-V")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok()?;
+        let mut output = String::new();
+        let read = slurmd.stdout.take().map(|out| out.take(256).read_to_string(&mut output));
+        // The status is lost where the host ignores SIGCHLD; the output is what counts.
+        let _ = slurmd.wait();
+        read?.ok()?;
+        Release::parse(&output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_as_slurmd_prints_them() {
+        assert_eq!(Release::parse("slurm-wlm 22.05.8\n"), Some(Release(22, 5)));
+        assert_eq!(Release::parse("slurm 26.05.0-0rc1\n"), Some(Release(26, 5)));
+        assert_eq!(Release::parse("slurmd: invalid option"), None);
+    }
+
+    #[test]
+    fn the_default_conf_follows_the_prefix() {
+        let confs = |slurmd: &str| Installation::at(slurmd.into()).default_confs();
+        assert_eq!(confs("/usr/sbin/slurmd"), [Path::new(PACKAGED_CONF)]);
+        assert_eq!(confs("/opt/slurm/sbin/slurmd")[0], Path::new("/opt/slurm/etc/slurm.conf"));
+    }
+}

@@ -1,0 +1,112 @@
+//! slurmd's command line, read as its `getopt_long` reads it.
+
+use std::path::PathBuf;
+
+const SHORT_WITH_VALUE: &str = "dfLnN";
+const LONG_WITH_VALUE: [&str; 8] = [
+    "authinfo",
+    "ca-cert-file",
+    "conf",
+    "conf-server",
+    "extra",
+    "instance-id",
+    "instance-type",
+    "parameters",
+];
+
+/// The options that bear on a hold. Others, known or not, are passed over.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Options {
+    pub(crate) conf_file: Option<PathBuf>,
+    pub(crate) conf_server: Option<String>,
+    pub(crate) node_name: Option<String>,
+    /// slurmd prints something and exits without registering: `-G`, `-C`, `-V` or `-h`.
+    pub(crate) prints_and_exits: bool,
+}
+
+impl Options {
+    pub(crate) fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut options = Self::default();
+        let mut arguments = arguments.into_iter().take_while(|argument| *argument != "--");
+        while let Some(argument) = arguments.next() {
+            if let Some(long) = argument.strip_prefix("--") {
+                options.take_long(long, &mut arguments);
+            } else if let Some(letters) = argument.strip_prefix('-') {
+                options.take_short(letters, &mut arguments);
+            }
+        }
+        options
+    }
+
+    fn take_long<'a>(&mut self, option: &'a str, rest: &mut impl Iterator<Item = &'a str>) {
+        let (name, attached) = match option.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (option, None),
+        };
+        // Abbreviations count. "conf" is listed first, so that it is not taken for one.
+        match LONG_WITH_VALUE.iter().find(|known| known.starts_with(name)) {
+            Some(known) => {
+                let value = attached.or_else(|| rest.next());
+                if *known == "conf-server" {
+                    self.conf_server = value.map(Into::into);
+                }
+            }
+            None => self.prints_and_exits |= "version".starts_with(name),
+        }
+    }
+
+    fn take_short<'a>(&mut self, letters: &'a str, rest: &mut impl Iterator<Item = &'a str>) {
+        for (index, letter) in letters.char_indices() {
+            if SHORT_WITH_VALUE.contains(letter) {
+                let attached = Some(&letters[index + 1..]).filter(|value| !value.is_empty());
+                let value = attached.or_else(|| rest.next());
+                match letter {
+                    'f' => self.conf_file = value.map(Into::into),
+                    'N' => self.node_name = value.map(Into::into),
+                    _ => {}
+                }
+                return;
+            }
+            match letter {
+                // Its optional value is the rest of this word, never the next one.
+                'F' => return,
+                'G' | 'C' | 'V' | 'h' => self.prints_and_exits = true,
+                _ => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Options {
+        Options::parse(line.split(' '))
+    }
+
+    #[test]
+    fn values_may_be_attached_separate_or_clustered() {
+        for line in ["-D -f /a -N n1", "-Df/a -vvNn1", "--systemd -sf /a --new-flag -N n1"] {
+            let options = parse(line);
+            assert_eq!(options.conf_file, Some("/a".into()), "{line}");
+            assert_eq!(options.node_name.as_deref(), Some("n1"), "{line}");
+        }
+    }
+
+    #[test]
+    fn conf_server_is_told_from_conf() {
+        for line in ["--conf-server c:1", "--conf-server=c:1", "--conf-s c:1 --conf Gres=gpu:1"] {
+            assert_eq!(parse(line).conf_server.as_deref(), Some("c:1"), "{line}");
+        }
+        assert_eq!(parse("-Z --conf Feature=a").conf_server, None);
+    }
+
+    #[test]
+    fn a_g_inside_a_value_is_no_option() {
+        assert!(parse("-vG").prints_and_exits);
+        for line in ["-NGPU1", "-L -G", "-FGPU", "--extra -G", "-- -G"] {
+            assert!(!parse(line).prints_and_exits, "{line}");
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Where slurmd gets its configuration.
+
+use std::path::{Path, PathBuf};
+
+use super::Slurmd;
+use super::install::{Installation, PACKAGED_CONF};
+use crate::net::Endpoint;
+
+/// The name that a configless slurmd looks up.
+pub(crate) const SRV_NAME: &str = "_slurmctld._tcp";
+
+const DEFAULT_PORT: u16 = 6817;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum ConfigSource {
+    File(PathBuf),
+    /// A list in the syntax of `--conf-server`.
+    Servers(String),
+    Srv,
+}
+
+impl Slurmd {
+    /// The paths at which a slurm.conf would be used without being named.
+    pub(crate) fn default_confs(&self) -> Vec<PathBuf> {
+        let installed = self.installation.as_ref().map(Installation::default_confs);
+        installed.unwrap_or_else(|| vec![PACKAGED_CONF.into()])
+    }
+
+    /// The source that slurmd would choose now. It never falls back from one to another.
+    pub(crate) fn config_source(&self, exists: impl Fn(&Path) -> bool) -> ConfigSource {
+        // By the time plugins load, slurmd has pointed this at its copy, fetched or not.
+        if let Some(path) = self.conf_variable.as_ref().filter(|_| self.configured) {
+            return ConfigSource::File(path.clone());
+        }
+        if self.options.conf_server.is_none() {
+            let named = self.options.conf_file.as_ref().or(self.conf_variable.as_ref());
+            let default = || self.default_confs().into_iter().find(|path| exists(path));
+            if let Some(path) = named.cloned().or_else(default) {
+                return ConfigSource::File(path);
+            }
+        }
+        match self.server_variable.as_ref().or(self.options.conf_server.as_ref()) {
+            Some(servers) => ConfigSource::Servers(servers.clone()),
+            None => ConfigSource::Srv,
+        }
+    }
+}
+
+/// Reads `host[:port],...`. As in slurmd, the first entry's port is used for every host.
+pub(crate) fn parse_servers(list: &str) -> Result<Vec<Endpoint>, String> {
+    let mut servers: Vec<Endpoint> = Vec::new();
+    for entry in list.split(',').filter(|entry| !entry.is_empty()) {
+        let mut server = Endpoint::parse(entry, Some(DEFAULT_PORT))?;
+        server.port = servers.first().map_or(server.port, |first| first.port);
+        servers.push(server);
+    }
+    if servers.is_empty() {
+        return Err("expected host or host:port".to_owned());
+    }
+    Ok(servers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::slurm::Options;
+
+    fn slurmd(options: &str, conf: Option<&str>, server: Option<&str>) -> Slurmd {
+        Slurmd {
+            options: Options::parse(options.split(' ')),
+            conf_variable: conf.map(Into::into),
+            server_variable: server.map(Into::into),
+            ..Slurmd::default()
+        }
+    }
+
+    #[test]
+    fn sources_rank_as_in_slurmd() {
+        let file = |path: &str| ConfigSource::File(path.into());
+        let servers = |list: &str| ConfigSource::Servers(list.into());
+        let cases = [
+            (slurmd("", None, None), false, ConfigSource::Srv),
+            (slurmd("", None, None), true, file(PACKAGED_CONF)),
+            (slurmd("", Some("/env"), None), false, file("/env")),
+            (slurmd("-f /arg", Some("/env"), None), true, file("/arg")),
+            (slurmd("-f /arg --conf-server a", None, None), true, servers("a")),
+            (slurmd("--conf-server a", None, Some("b")), true, servers("b")),
+            (slurmd("", None, Some("b")), true, file(PACKAGED_CONF)),
+            (slurmd("", None, Some("b")), false, servers("b")),
+        ];
+        for (slurmd, default_exists, expected) in cases {
+            assert_eq!(slurmd.config_source(|_| default_exists), expected, "{slurmd:?}");
+        }
+    }
+
+    #[test]
+    fn a_plugin_sees_the_fetched_copy() {
+        let slurmd = Slurmd { configured: true, ..slurmd("--conf-server a", Some("/cache"), None) };
+        assert_eq!(slurmd.config_source(|_| false), ConfigSource::File("/cache".into()));
+    }
+
+    #[test]
+    fn the_first_port_serves_all_hosts() {
+        let shown = |list| {
+            let servers = parse_servers(list).unwrap();
+            servers.iter().map(ToString::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(shown("a:7000,b:7001,[::1]"), ["a:7000", "b:7000", "[::1]:7000"]);
+        assert_eq!(shown("a,b:7001"), ["a:6817", "b:6817"]);
+    }
+}

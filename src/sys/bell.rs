@@ -1,0 +1,89 @@
+//! Waiting on descriptors, with a time limit and a way to be interrupted.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+/// A descriptor that one thread makes readable to wake another.
+#[derive(Debug)]
+pub(crate) struct Bell(EventFd);
+
+impl Bell {
+    pub(crate) fn new() -> io::Result<Self> {
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
+        Ok(Self(EventFd::from_flags(flags)?))
+    }
+
+    pub(crate) fn ring(&self) {
+        // Fails only when the counter is full, and then the bell is ringing already.
+        let _ = self.0.write(1);
+    }
+
+    pub(crate) fn silence(&self) {
+        // Fails only when the bell is silent already.
+        let _ = self.0.read();
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Sleeps until one of `fds` is readable, `timeout` passes or a signal arrives.
+pub(crate) fn poll_readable(fds: &[BorrowedFd<'_>], timeout: Duration) -> Vec<bool> {
+    let fds = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN));
+    let mut fds: Vec<_> = fds.collect();
+    // An error reads as "nothing yet": every caller loops under a deadline.
+    let _ = ppoll(&mut fds, Some(timeout.into()), None);
+    fds.iter().map(|fd| fd.any().unwrap_or(true)).collect()
+}
+
+/// A [`Limit`] ran out or was interrupted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Stopped;
+
+/// How long a piece of work may go on: until a deadline, or until a bell rings.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limit<'a> {
+    pub(crate) deadline: Instant,
+    pub(crate) interrupt: &'a Bell,
+}
+
+impl Limit<'_> {
+    /// The same limit, ending after `duration` at the latest.
+    pub(crate) fn at_most(self, duration: Duration) -> Self {
+        let deadline = self.deadline.min(Instant::now() + duration);
+        Self { deadline, ..self }
+    }
+
+    pub(crate) fn remaining(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.remaining().is_zero() || poll_readable(&[self.interrupt.as_fd()], Duration::ZERO)[0]
+    }
+
+    /// Sleeps until `fd` reports one of `events` or an error.
+    pub(crate) fn wait_for(&self, fd: impl AsFd, events: PollFlags) -> Result<(), Stopped> {
+        loop {
+            let mut fds = [
+                PollFd::new(fd.as_fd(), events),
+                PollFd::new(self.interrupt.as_fd(), PollFlags::POLLIN),
+            ];
+            let remaining = self.remaining();
+            let _ = ppoll(&mut fds, Some(remaining.into()), None);
+            if fds[0].any().unwrap_or(true) {
+                return Ok(());
+            }
+            if fds[1].any().unwrap_or(true) || remaining.is_zero() {
+                return Err(Stopped);
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The operating system. With `ffi`, the only place where `unsafe` is allowed.
+#![allow(unsafe_code)]
+
+mod bell;
+mod path_watch;
+pub(crate) mod process;
+pub(crate) mod thread;
+
+use std::ffi::{CString, c_char, c_int};
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+pub(crate) use bell::{Bell, Limit, Stopped, poll_readable};
+pub(crate) use path_watch::PathWatch;
+
+unsafe extern "C" {
+    fn inet_aton(text: *const c_char, address: *mut libc::in_addr) -> c_int;
+}
+
+/// Parses IPv4 as glibc does, which also takes `127.1` and reads `010` as octal.
+pub(crate) fn parse_ipv4_like_libc(text: &str) -> Option<Ipv4Addr> {
+    // inet_aton stops at white space; the resolver's private variant refuses it.
+    if text.contains(char::is_whitespace) {
+        return None;
+    }
+    let text = CString::new(text).ok()?;
+    let mut address = libc::in_addr { s_addr: 0 };
+    // SAFETY: `text` is NUL-terminated and `address` is writable; neither is kept.
+    let parsed = unsafe { inet_aton(text.as_ptr(), &mut address) } != 0;
+    parsed.then(|| Ipv4Addr::from(u32::from_be(address.s_addr)))
+}
+
+/// The kernel's host name, as it is now.
+pub(crate) fn hostname() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+/// Reads a whole file, refusing one of more than `max_mib` MiB.
+pub(crate) fn read_bounded(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
+    let max = max_mib << 20;
+    // Opening a FIFO that has no writer would otherwise never return.
+    let mut options = File::options();
+    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    nix::fcntl::fcntl(&file, nix::fcntl::F_SETFL(nix::fcntl::OFlag::empty()))?;
+    let mut bytes = Vec::new();
+    file.take(max + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max {
+        let message = format!("it is larger than the limit of {max_mib} MiB");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
+}

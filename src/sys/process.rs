@@ -1,0 +1,52 @@
+//! Process set-up for the worker, and finding our own installation.
+
+use std::ffi::{CStr, OsStr, c_void};
+use std::fs;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::unistd::{ForkResult, fork, setsid};
+
+/// The shared library or program that this code was loaded from.
+pub(crate) fn own_object() -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
+    // SAFETY: dladdr fills `info`, for which zeroes are valid too. The name it gives is
+    // NUL-terminated and lives as long as this code is loaded.
+    let name = unsafe {
+        libc::dladdr(own_object as *const c_void, info.as_mut_ptr());
+        CStr::from_ptr(info.assume_init().dli_fname.as_ref()?)
+    };
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+/// Cuts a newly started worker loose from its host: closes what it inherited, resets its signals,
+/// and goes on in a child that leads a new session. The host's own child exits at once, so the
+/// host never has to reap a process that is stuck.
+///
+/// To be called first thing in `main`, while nothing in the process owns a descriptor.
+pub(crate) fn detach() -> io::Result<()> {
+    if fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("threads are running already"));
+    }
+    let inherited: Vec<i32> = fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in inherited.into_iter().filter(|fd| *fd > 2) {
+        // SAFETY: at the start of `main` no Rust object owns these descriptors.
+        unsafe { libc::close(fd) };
+    }
+    for ignorable in Signal::iterator().filter(|s| *s != Signal::SIGPIPE) {
+        // SAFETY: the default action runs no code of ours. It fails only for KILL and STOP.
+        let _ = unsafe { signal(ignorable, SigHandler::SigDfl) };
+    }
+    SigSet::empty().thread_set_mask()?;
+    // SAFETY: the process has one thread, so the child inherits no lock held by another.
+    if let ForkResult::Parent { .. } = unsafe { fork() }? {
+        std::process::exit(0);
+    }
+    setsid()?;
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Wording shared by all messages.
+
+use std::fmt::Display;
+use std::io;
+use std::time::Duration;
+
+const MAX_LINE_CHARS: usize = 1000;
+const MAX_LISTED: usize = 8;
+
+/// Makes text from outside safe for a log, a terminal or Slurm: one bounded line, in which
+/// control characters are spelled out.
+pub(crate) fn one_line(text: &str) -> String {
+    let mut line = String::new();
+    let mut chars = text.chars();
+    for c in chars.by_ref().take(MAX_LINE_CHARS) {
+        let breaks_or_reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || breaks_or_reorders {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    if chars.next().is_some() {
+        line.push_str("...");
+    }
+    line
+}
+
+/// Joins the first few items and counts the rest.
+pub(crate) fn abridged<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let listed = items.by_ref().take(MAX_LISTED);
+    let listed: Vec<String> = listed.map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => listed.join(separator),
+        more => format!("{} and {more} more", listed.join(separator)),
+    }
+}
+
+/// "1 port", "2 ports".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A duration to the precision that a person cares about.
+pub(crate) fn duration(duration: Duration) -> String {
+    match duration.as_millis() {
+        millis @ ..1000 => format!("{millis}ms"),
+        ..60_000 => format!("{}s", (duration.as_secs_f64() * 10.0).round() / 10.0),
+        _ => humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string(),
+    }
+}
+
+/// An I/O error without Rust's "(os error N)".
+pub(crate) fn cause(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(code) => nix::Error::from_raw(code).desc().to_lowercase(),
+        None => error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(one_line("a\nb\x1b[2J\0é"), "a\\nb\\u{1b}[2J\\u{0}é");
+        assert_eq!(one_line("a\u{202e}b"), "a\\u{202e}b");
+    }
+
+    #[test]
+    fn long_lines_and_lists_are_cut() {
+        assert_eq!(one_line(&"é".repeat(5000)), "é".repeat(1000) + "...");
+        assert_eq!(abridged(1..=10, ","), "1,2,3,4,5,6,7,8 and 2 more");
+    }
+
+    #[test]
+    fn durations_are_short() {
+        let shown = [250, 2000, 2540, 90_400].map(|ms| duration(Duration::from_millis(ms)));
+        assert_eq!(shown, ["250ms", "2s", "2.5s", "1m 30s"]);
+    }
+}

@@ -1,0 +1,244 @@
+//! The host's side of the socket.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use nix::poll::PollFlags;
+
+use super::{Handler, Request, Response, Task, WORKER_ARGUMENT, installed_program, server};
+use crate::sys::{self, Limit, Stopped};
+use crate::text;
+
+/// How long a thread that was told to end is given before it is left behind.
+const THREAD_EXIT_GRACE: Duration = Duration::from_millis(50);
+
+/// Why a task gave no result. Reads on from the name of what was asked.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum NoAnswer {
+    #[error("did not answer in time")]
+    Late,
+    #[error("did not answer in time (a thread is left waiting: no worker program is installed)")]
+    LateOnThread,
+    #[error("crashed the worker process")]
+    Crashed,
+    #[error("could not be asked: {0}")]
+    Broken(String),
+}
+
+impl From<io::Error> for NoAnswer {
+    fn from(error: io::Error) -> Self {
+        Self::Broken(text::cause(&error))
+    }
+}
+
+/// Runs one task at a time, in a server that is started on first use and replaced only once its
+/// predecessor is gone.
+pub(crate) struct Worker {
+    handlers: &'static [Handler],
+    server: Option<Server>,
+}
+
+impl Worker {
+    pub(crate) fn new(handlers: &'static [Handler]) -> Self {
+        Self { handlers, server: None }
+    }
+
+    pub(crate) fn run<T: Task>(
+        &mut self,
+        task: &T,
+        limit: Limit<'_>,
+    ) -> Result<T::Output, NoAnswer> {
+        if let Some(stuck) = self.server.as_mut().filter(|server| server.dismissed) {
+            stuck.await_exit(limit)?;
+            self.server = None;
+        }
+        let server = match &mut self.server {
+            Some(server) => server,
+            none => none.insert(Server::start(self.handlers)?),
+        };
+        server.ask(task, limit).inspect_err(|_| server.dismiss())
+    }
+}
+
+struct Server {
+    socket: UnixStream,
+    /// Present when the server is a thread and not a process.
+    thread: Option<JoinHandle<()>>,
+    dismissed: bool,
+}
+
+impl Server {
+    fn start(handlers: &'static [Handler]) -> io::Result<Self> {
+        let (socket, far_end) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let program = installed_program();
+        let thread = match program.map(|program| start_process(&program, &far_end)) {
+            Some(Ok(())) => None,
+            Some(Err(_)) | None => Some(sys::thread::spawn(move || {
+                // The client sees any failure as the end of the socket.
+                let _ = server::serve(&far_end, handlers);
+            })?),
+        };
+        Ok(Self { socket, thread, dismissed: false })
+    }
+
+    fn ask<T: Task>(&mut self, task: &T, limit: Limit<'_>) -> Result<T::Output, NoAnswer> {
+        let request = Request {
+            task: T::NAME.to_owned(),
+            input: serde_json::to_value(task).map_err(io::Error::from)?,
+        };
+        let mut line = serde_json::to_vec(&request).map_err(io::Error::from)?;
+        line.push(b'\n');
+        self.send(&line, limit)?;
+
+        line.clear();
+        while !line.ends_with(b"\n") {
+            if !self.receive(&mut line, limit)? {
+                return Err(NoAnswer::Crashed);
+            }
+        }
+        let response: Response<_> = serde_json::from_slice(&line).map_err(io::Error::from)?;
+        response.map_err(NoAnswer::Broken)
+    }
+
+    fn send(&mut self, mut bytes: &[u8], limit: Limit<'_>) -> Result<(), NoAnswer> {
+        while !bytes.is_empty() {
+            self.wait_for(PollFlags::POLLOUT, limit)?;
+            let sent = self.socket.write(bytes).map_err(|_| NoAnswer::Crashed)?;
+            bytes = &bytes[sent..];
+        }
+        Ok(())
+    }
+
+    /// Appends what the server sent. False once the server is gone.
+    fn receive(&mut self, bytes: &mut Vec<u8>, limit: Limit<'_>) -> Result<bool, NoAnswer> {
+        self.wait_for(PollFlags::POLLIN, limit)?;
+        let mut buffer = [0; 16 * 1024];
+        let received = self.socket.read(&mut buffer).unwrap_or(0);
+        bytes.extend(&buffer[..received]);
+        Ok(received > 0)
+    }
+
+    fn wait_for(&self, events: PollFlags, limit: Limit<'_>) -> Result<(), NoAnswer> {
+        limit.wait_for(&self.socket, events).map_err(|Stopped| match self.thread {
+            Some(_) => NoAnswer::LateOnThread,
+            None => NoAnswer::Late,
+        })
+    }
+
+    fn dismiss(&mut self) {
+        self.dismissed = true;
+        // Fails only if the server is gone already.
+        let _ = self.socket.shutdown(Shutdown::Write);
+    }
+
+    fn await_exit(&mut self, limit: Limit<'_>) -> Result<(), NoAnswer> {
+        while self.receive(&mut Vec::new(), limit)? {}
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.dismiss();
+        if self.thread.is_some()
+            && let Ok(interrupt) = &sys::Bell::new()
+        {
+            let deadline = std::time::Instant::now() + THREAD_EXIT_GRACE;
+            let _ = self.await_exit(Limit { deadline, interrupt });
+        }
+    }
+}
+
+fn start_process(program: &Path, socket: &UnixStream) -> io::Result<()> {
+    let mut launcher = Command::new(program)
+        .arg(WORKER_ARGUMENT)
+        .stdin(OwnedFd::from(socket.try_clone()?))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    match launcher.wait() {
+        Ok(status) if !status.success() => Err(io::Error::other("the program is no worker")),
+        // An error means that the host ignores SIGCHLD or has reaped the launcher itself.
+        Ok(_) | Err(_) => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Instant;
+
+    use serde::{Deserialize, Serialize};
+
+    use super::*;
+    use crate::sys::Bell;
+
+    static STUCK_CALLS: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(Serialize, Deserialize)]
+    enum Act {
+        Echo(String),
+        Panic,
+        Stick,
+    }
+
+    impl Task for Act {
+        const NAME: &'static str = "act";
+        type Output = String;
+
+        fn run(self) -> String {
+            match self {
+                Self::Echo(text) => text,
+                Self::Panic => panic!("as asked"),
+                Self::Stick => {
+                    STUCK_CALLS.fetch_add(1, Ordering::SeqCst);
+                    loop {
+                        std::thread::park();
+                    }
+                }
+            }
+        }
+    }
+
+    const HANDLERS: &[Handler] = &[Handler::of::<Act>()];
+
+    fn run(worker: &mut Worker, act: Act, millis: u64) -> Result<String, NoAnswer> {
+        let deadline = Instant::now() + Duration::from_millis(millis);
+        let interrupt = &Bell::new().unwrap();
+        worker.run(&act, Limit { deadline, interrupt })
+    }
+
+    #[test]
+    fn messages_larger_than_the_socket_buffer_arrive_whole() {
+        let text = "line\n".repeat(200_000);
+        let echoed = run(&mut Worker::new(HANDLERS), Act::Echo(text.clone()), 60_000);
+        assert!(echoed == Ok(text));
+    }
+
+    #[test]
+    fn a_panic_is_reported_and_the_next_task_runs() {
+        let worker = &mut Worker::new(HANDLERS);
+        let error = run(worker, Act::Panic, 60_000).unwrap_err();
+        assert!(error.to_string().ends_with("as asked"), "{error}");
+        assert_eq!(run(worker, Act::Echo("hi".into()), 60_000).unwrap(), "hi");
+    }
+
+    #[test]
+    fn no_second_server_starts_while_the_first_is_stuck() {
+        let worker = &mut Worker::new(HANDLERS);
+        for _ in 0..20 {
+            assert_eq!(run(worker, Act::Stick, 10), Err(NoAnswer::LateOnThread));
+        }
+        assert!(STUCK_CALLS.load(Ordering::SeqCst) <= 1);
+    }
+}

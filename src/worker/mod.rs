@@ -1,0 +1,72 @@
+//! Runs calls that may block for ever somewhere that can be left behind.
+//!
+//! A stuck thread keeps its process from exiting; a stuck child process does not. So such calls
+//! go to the installed `nodegate` program, over a socket, as one line of JSON each way. Where that
+//! program is not installed, the same server runs on a thread.
+//!
+//! No process id is kept. Shutting down our side of the socket tells the worker to kill itself,
+//! and the end of its side tells us that it is really gone.
+
+mod client;
+mod server;
+
+use std::path::PathBuf;
+
+use once_cell::sync::OnceCell;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) use client::{NoAnswer, Worker};
+pub(crate) use server::serve_if_asked;
+
+/// The argument that makes a program a worker. It carries the version because a package upgrade
+/// can replace the program under a running host.
+const WORKER_ARGUMENT: &str = concat!("--nodegate-worker=", env!("CARGO_PKG_VERSION"));
+
+/// Set once the running program has shown that it can be its own worker.
+static OWN_PROGRAM: OnceCell<PathBuf> = OnceCell::new();
+
+/// A blocking call, with its arguments.
+pub(crate) trait Task: Serialize + DeserializeOwned {
+    /// Names the task between processes.
+    const NAME: &'static str;
+    type Output: Serialize + DeserializeOwned;
+
+    fn run(self) -> Self::Output;
+}
+
+/// The server's entry for one kind of [`Task`].
+pub(crate) struct Handler {
+    name: &'static str,
+    run: fn(Value) -> serde_json::Result<Value>,
+}
+
+impl Handler {
+    pub(crate) const fn of<T: Task>() -> Self {
+        Self {
+            name: T::NAME,
+            run: |input| serde_json::to_value(serde_json::from_value::<T>(input)?.run()),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    task: String,
+    input: Value,
+}
+
+type Response<T> = Result<T, String>;
+
+/// The worker program: this one, or the link that `make install` puts beside the library.
+fn installed_program() -> Option<PathBuf> {
+    if let Some(program) = OWN_PROGRAM.get() {
+        return Some(program.clone());
+    }
+    // For a program, the loader reports argv[0], which says nothing about what is installed.
+    let library = crate::sys::process::own_object()?;
+    let name = library.file_name()?.as_encoded_bytes();
+    let link = library.with_file_name("nodegate/worker");
+    (name.starts_with(b"libnodegate.so") && library.is_absolute()).then_some(link)
+}
