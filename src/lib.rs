@@ -30,6 +30,8 @@ mod config;
 mod control;
 mod dns;
 mod error;
+#[cfg(feature = "capi")]
+mod ffi;
 mod gate;
 mod hold;
 mod jitter;

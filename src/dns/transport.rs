@@ -6,7 +6,6 @@
 use std::future::Future;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -20,8 +19,7 @@ use hickory_resolver::net::xfer::{DnsRequestSender, FirstAnswer};
 use hickory_resolver::net::{DnsHandle, NetError};
 use hickory_resolver::proto::op::{self, DnsRequest, DnsRequestOptions, DnsResponse, ResponseCode};
 use hickory_resolver::proto::rr::{RData, RecordType};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{Interest, ReadBuf};
+use tokio::io::ReadBuf;
 use tokio::net::UdpSocket;
 use tokio::runtime::{Builder, Runtime};
 
@@ -54,20 +52,10 @@ impl<'a> Transport<'a> {
             tokio::select! {
                 biased;
                 response = send(query) => Ok(response.map_or_else(undelivered, classify)),
-                () = stopped(self.limit) => Err(Stopped),
+                () = self.limit.ended() => Err(Stopped),
             }
         })
     }
-}
-
-async fn stopped(limit: Limit<'_>) {
-    let interrupted = async {
-        match AsyncFd::with_interest(limit.interrupt.as_fd(), Interest::READABLE) {
-            Ok(bell) => drop(bell.readable().await),
-            Err(_) => std::future::pending().await,
-        }
-    };
-    let _ = tokio::time::timeout_at(limit.deadline.into(), interrupted).await;
 }
 
 async fn send(query: &Query<'_>) -> Result<DnsResponse, NetError> {

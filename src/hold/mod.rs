@@ -77,12 +77,17 @@ impl Hold {
 
     /// Blocks until slurmd may start or must not. Every decision is logged through `control`.
     pub fn run(&self, control: &mut Control<'_>) -> HoldReport {
-        Error::catching(|| self.try_run(control))
-            .unwrap_or_else(|error| self.faulted(error, control))
+        self.run_unless(None, control)
+    }
+
+    /// [`run`](Self::run), for a caller that may have found a fault in the arguments already.
+    pub(crate) fn run_unless(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
+        let result = Error::catching(|| self.try_run(fault, control));
+        result.unwrap_or_else(|error| self.faulted(error, control))
     }
 
     /// Ends the hold for a fault that is ours and not the node's.
-    pub(crate) fn faulted(&self, error: Error, control: &mut Control<'_>) -> HoldReport {
+    fn faulted(&self, error: Error, control: &mut Control<'_>) -> HoldReport {
         let (decision, effect) = match arguments::fails_on_error(&self.arguments) {
             Ok(true) => (Decision::Refused, "slurmd must not start (on_error=fail)"),
             Ok(false) | Err(_) => (Decision::Proceeded, "slurmd starts UNCHECKED"),
@@ -92,7 +97,11 @@ impl Hold {
         HoldReport { decision, summary: error.to_string(), report: None, error: Some(error) }
     }
 
-    fn try_run(&self, control: &mut Control<'_>) -> Result<HoldReport, Error> {
+    fn try_run(
+        &self,
+        fault: Option<Error>,
+        control: &mut Control<'_>,
+    ) -> Result<HoldReport, Error> {
         let slurmd = match &self.stage {
             Stage::BeforeStart(options) => Slurmd::to_be_started(options.clone()),
             Stage::InPlugin => Slurmd::this_process(),
@@ -106,6 +115,7 @@ impl Hold {
                 error: None,
             });
         }
+        fault.map_or(Ok(()), Err)?;
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
         let report = wait(Plan::new(&config, &slurmd)?, slurmd, control)?;
         if report.starts_slurmd()

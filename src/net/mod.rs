@@ -13,7 +13,9 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
 
 pub(crate) use endpoint::{Endpoint, parse_host};
-pub(crate) use interfaces::{Address, AddressState, Interface, interfaces, route_to};
+#[cfg(test)]
+pub(crate) use interfaces::Address;
+pub(crate) use interfaces::{AddressState, Interface, interfaces, route_to};
 
 use crate::sys::{Limit, Stopped};
 

@@ -9,10 +9,6 @@ use super::did_you_mean;
 /// The longest duration taken anywhere.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
 
-pub(crate) fn text(text: &str) -> Result<String, String> {
-    Ok(text.to_owned())
-}
-
 pub(crate) fn boolean(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// A descriptor that one thread makes readable to wake another.
 #[derive(Debug)]
@@ -67,6 +69,19 @@ impl Limit<'_> {
 
     pub(crate) fn has_ended(&self) -> bool {
         self.remaining().is_zero() || poll_readable(&[self.interrupt.as_fd()], Duration::ZERO)[0]
+    }
+
+    /// Completes when the limit ends. Needs a tokio runtime.
+    pub(crate) async fn ended(&self) {
+        let interrupted = async {
+            let bell = self.interrupt.as_fd();
+            // SAFETY: the borrow keeps the descriptor open for as long as it is registered.
+            match unsafe { AsyncFd::register_with_interest(bell, Interest::READABLE) } {
+                Ok(bell) => drop(bell.readable().await),
+                Err(_) => std::future::pending().await,
+            }
+        };
+        let _ = tokio::time::timeout_at(self.deadline.into(), interrupted).await;
     }
 
     /// Sleeps until `fd` reports one of `events` or an error.

@@ -1,2 +1,111 @@
-//! x
-fn main() {}
+//! The `nodegate` command.
+
+mod args;
+mod live;
+mod render;
+mod reporter;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use nodegate::{Config, Error, Gate, Hold, Outcome, SrvResolver};
+
+use args::{Cli, Command, Flags};
+use reporter::Reporter;
+
+#[derive(Debug, Clone, Copy)]
+enum Exit {
+    Ready = 0,
+    NotReady = 1,
+    BadUsage = 2,
+    Failed = 3,
+}
+
+impl From<Outcome> for Exit {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Ready => Self::Ready,
+            Outcome::Failed => Self::Failed,
+            _ => Self::NotReady,
+        }
+    }
+}
+
+impl From<&Error> for Exit {
+    fn from(error: &Error) -> Self {
+        match error {
+            Error::Config(_) | Error::InvalidArgument(_) => Self::BadUsage,
+            _ => Self::Failed,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    nodegate::serve_if_worker();
+    let command = Cli::parse().command;
+    let reporter = Reporter::new();
+    let result = match &command {
+        Command::Check(flags) => check(flags, &reporter),
+        Command::Wait(flags) => wait(flags, &reporter),
+        Command::Hold { flags, slurmd_options } => Ok(hold(flags, slurmd_options, &reporter)),
+        Command::Resolve { flags, name } => resolve(flags, name.as_deref(), &reporter),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        reporter.log(nodegate::Level::Error, &error.to_string());
+        Exit::from(&error)
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn gate(flags: &Flags) -> Result<Gate, Error> {
+    let mut config = flags.config.as_ref().map_or_else(Config::load_default, Config::load)?;
+    config.set_all(flags.assignments())?;
+    Gate::new(&config)
+}
+
+fn check(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    let report = gate(flags)?.check_with(&mut reporter.quiet_control())?;
+    reporter.print(&if flags.json { report.to_json() } else { render::report(&report) });
+    Ok(report.outcome.into())
+}
+
+fn wait(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    let report = gate(flags)?.wait_with(&mut reporter.control())?;
+    let level = if report.is_ready() { nodegate::Level::Info } else { nodegate::Level::Error };
+    reporter.log(level, &report.to_string());
+    if flags.json {
+        reporter.print(&report.to_json());
+    }
+    Ok(report.outcome.into())
+}
+
+fn hold(flags: &Flags, slurmd_options: &[String], reporter: &Reporter) -> Exit {
+    let mut hold = Hold::before_start(slurmd_options).arguments(flags.assignments());
+    if let Some(file) = &flags.config {
+        hold = hold.config_file(file);
+    }
+    let held = hold.run(&mut reporter.control());
+    if flags.json {
+        reporter.print(&held.to_json());
+    }
+    match (&held.error, &held.report) {
+        _ if held.starts_slurmd() => Exit::Ready,
+        (Some(error), _) => error.into(),
+        (None, Some(report)) => report.outcome.into(),
+        (None, None) => Exit::NotReady,
+    }
+}
+
+fn resolve(flags: &Flags, name: Option<&str>, reporter: &Reporter) -> Result<Exit, Error> {
+    if flags.config.is_some() || !flags.set.is_empty() || !flags.only.is_empty() {
+        reporter.log(nodegate::Level::Warning, "--config, --set and --only do not affect resolve");
+    }
+    let resolver = name.map_or(Ok(SrvResolver::controller()), SrvResolver::new)?;
+    let lookup = match flags.timeout.as_deref().map(nodegate::parse_duration).transpose() {
+        Ok(Some(timeout)) => resolver.wait(timeout, &mut reporter.control())?,
+        Ok(None) => resolver.lookup(&mut reporter.quiet_control())?,
+        Err(error) => return Err(Error::InvalidArgument(format!("--timeout: {error}"))),
+    };
+    reporter.print(&if flags.json { lookup.to_json() } else { render::lookup(&lookup) });
+    Ok(if lookup.records.is_empty() { Exit::NotReady } else { Exit::Ready })
+}

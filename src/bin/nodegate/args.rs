@@ -1,0 +1,79 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+/// Holds a Slurm node's registration until the node can really run jobs
+#[derive(Debug, Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 ready, 1 not ready or timed out, 2 bad usage or config, 3 failed."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Look at each check once
+    Check(Flags),
+    /// Wait until the node is ready, a check fails or the time is up
+    Wait(Flags),
+    /// Wait before slurmd starts; exit status 0 means "start it"
+    Hold {
+        #[command(flatten)]
+        flags: Flags,
+        /// The options that slurmd will be given, such as --conf-server or -N
+        #[arg(last = true)]
+        slurmd_options: Vec<String>,
+    },
+    /// Look up SRV records as slurmd would, showing each query; with --timeout, keep trying
+    Resolve {
+        #[command(flatten)]
+        flags: Flags,
+        /// The name to look up [default: _slurmctld._tcp]
+        name: Option<String>,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Flags {
+    #[arg(
+        long,
+        value_name = "FILE",
+        help = format!("Read this file in place of {}", nodegate::Config::default_path().display())
+    )]
+    pub(crate) config: Option<PathBuf>,
+    /// Set a key, such as on_timeout=fail or rdma.ports=2; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<String>,
+    /// Run only the checks with these kinds or names
+    #[arg(long, value_name = "KIND_OR_NAME,...")]
+    pub(crate) only: Vec<String>,
+    /// Limit the whole wait, such as 90s or 5m
+    // Kept as text, so that a hold treats a bad value as it treats any bad setting.
+    #[arg(
+        long,
+        value_name = "DURATION",
+        allow_negative_numbers = true,
+        overrides_with = "timeout"
+    )]
+    pub(crate) timeout: Option<String>,
+    /// Print the result as JSON on stdout
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Flags {
+    /// The flags as `key=value`.
+    pub(crate) fn assignments(&self) -> Vec<String> {
+        let mut assignments = self.set.clone();
+        assignments.extend(self.timeout.iter().map(|timeout| format!("timeout={timeout}")));
+        if !self.only.is_empty() {
+            assignments.push(format!("only={}", self.only.join(",")));
+        }
+        assignments
+    }
+}

@@ -1,0 +1,52 @@
+//! Results as text for people.
+
+use console::{Style, measure_text_width, pad_str};
+use nodegate::{CheckReport, Report, SrvLookup, State};
+
+/// One row for each check. `base` says which stream's colour support applies.
+pub(crate) fn rows(checks: &[CheckReport], base: &Style) -> Vec<String> {
+    let width = checks.iter().map(|check| measure_text_width(&check.name)).max().unwrap_or(0);
+    let row = |check: &CheckReport| {
+        let style = match check.state {
+            State::Ready => base.clone().green(),
+            State::Waiting => base.clone().yellow(),
+            State::Failed => base.clone().red().bold(),
+            State::Skipped => base.clone().dim(),
+        };
+        let name = pad_str(&check.name, width, console::Alignment::Left, None);
+        let optional = if check.required { "" } else { "(optional) " };
+        format!("{:7}  {name}  {optional}{}", style.apply_to(check.state), check.message)
+    };
+    checks.iter().map(row).collect()
+}
+
+pub(crate) fn report(report: &Report) -> String {
+    let mut lines = rows(&report.checks, &Style::new());
+    let holding = report.checks.iter().filter(|check| check.holds());
+    let holding: Vec<_> = holding.map(|check| check.name.as_str()).collect();
+    lines.push(match report.is_ready() {
+        true => format!("The node is ready: {}.", report.summary),
+        false => format!("The node is not ready: see {}.", holding.join(", ")),
+    });
+    lines.join("\n")
+}
+
+pub(crate) fn lookup(lookup: &SrvLookup) -> String {
+    let mut lines = Vec::new();
+    for exchange in &lookup.trace {
+        let over = if exchange.tcp { " over TCP" } else { "" };
+        lines.push(format!(
+            "asked {}{over} for {}: {}",
+            exchange.server, exchange.name, exchange.reply
+        ));
+    }
+    lines.extend(lookup.notes.iter().map(|note| format!("note: {note}")));
+    lines.extend(lookup.records.iter().map(|record| {
+        let (priority, weight) = (record.priority, record.weight);
+        format!("{}:{} priority {priority} weight {weight}", record.target, record.port)
+    }));
+    if lookup.records.is_empty() {
+        lines.push(format!("No SRV record for {}.", lookup.name));
+    }
+    lines.join("\n")
+}

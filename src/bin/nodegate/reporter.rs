@@ -1,0 +1,51 @@
+//! Where output goes: results to stdout; progress to stderr, as a live table or as log lines.
+//!
+//! Write errors are ignored: the exit status is the result, and a full log must not stop slurmd.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+
+use nodegate::{Control, Level};
+
+use crate::live::LiveView;
+
+pub(crate) struct Reporter {
+    live: Option<RefCell<LiveView>>,
+}
+
+impl Reporter {
+    pub(crate) fn new() -> Self {
+        Self { live: LiveView::on_stderr().map(RefCell::new) }
+    }
+
+    /// Shows decisions, and each check's changes.
+    pub(crate) fn control(&self) -> Control<'_> {
+        let control = Control::new().on_log(|level, line| self.log(level, line));
+        match &self.live {
+            Some(live) => control.on_progress(|report| live.borrow_mut().show(report)),
+            None => control,
+        }
+    }
+
+    /// Shows decisions only.
+    pub(crate) fn quiet_control(&self) -> Control<'_> {
+        self.control().on_progress(|_| {})
+    }
+
+    pub(crate) fn log(&self, level: Level, line: &str) {
+        let line = match level {
+            Level::Error => format!("nodegate: error: {line}"),
+            Level::Warning => format!("nodegate: warning: {line}"),
+            Level::Info => format!("nodegate: {line}"),
+        };
+        match &self.live {
+            Some(live) => live.borrow_mut().print(line),
+            // One write, so that lines from several programs do not interleave.
+            None => drop(io::stderr().write_all((line + "\n").as_bytes())),
+        }
+    }
+
+    pub(crate) fn print(&self, result: &str) {
+        let _ = writeln!(io::stdout(), "{result}");
+    }
+}

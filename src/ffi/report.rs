@@ -1,0 +1,162 @@
+//! Reports, field by field.
+
+use std::ffi::{CString, c_char, c_int};
+use std::mem::MaybeUninit;
+
+use super::convert::{self, Output, borrowed, c_string, required};
+use super::error::{NODEGATE_CANCELLED, NODEGATE_FAILED, NODEGATE_NOT_READY, nodegate_error};
+use super::guard::guard;
+use crate::{CheckReport, Outcome, Report, State};
+
+/// The condition holds.
+pub const NODEGATE_STATE_READY: c_int = 0;
+/// The condition does not hold yet, but may come to hold unaided.
+pub const NODEGATE_STATE_WAITING: c_int = 1;
+/// The condition will not hold until a person acts.
+pub const NODEGATE_STATE_FAILED: c_int = 2;
+/// The check does not apply to this node.
+pub const NODEGATE_STATE_SKIPPED: c_int = 3;
+
+/// What all checks last found.
+pub struct nodegate_report {
+    state: State,
+    summary: CString,
+    json: CString,
+    elapsed_ms: i64,
+    checks: Vec<nodegate_check>,
+}
+
+/// What one check last found. It belongs to its report.
+pub struct nodegate_check {
+    name: CString,
+    kind: CString,
+    state: State,
+    message: CString,
+    ready_after_ms: Option<i64>,
+    required: bool,
+}
+
+/// Hands over the report, and gives the call's result.
+pub(super) fn conclude(
+    report: &Report,
+    output: Output<'_, nodegate_report>,
+) -> Result<(), nodegate_error> {
+    let check = |check: &CheckReport| nodegate_check {
+        name: c_string(&check.name),
+        kind: c_string(check.kind),
+        state: check.state,
+        message: c_string(&check.message),
+        ready_after_ms: check.ready_after.map(convert::millis),
+        required: check.required,
+    };
+    output.give(nodegate_report {
+        state: report.state,
+        summary: c_string(&report.summary),
+        json: c_string(&report.to_json()),
+        elapsed_ms: convert::millis(report.elapsed),
+        checks: report.checks.iter().map(check).collect(),
+    });
+    let code = match report.outcome {
+        Outcome::Ready => return Ok(()),
+        Outcome::NotReady | Outcome::TimedOut => NODEGATE_NOT_READY,
+        Outcome::Failed => NODEGATE_FAILED,
+        Outcome::Cancelled => NODEGATE_CANCELLED,
+    };
+    Err(nodegate_error::new(code, &report.to_string()))
+}
+
+fn state_number(state: Option<State>) -> c_int {
+    match state {
+        Some(State::Ready) => NODEGATE_STATE_READY,
+        Some(State::Waiting) | None => NODEGATE_STATE_WAITING,
+        Some(State::Failed) => NODEGATE_STATE_FAILED,
+        Some(State::Skipped) => NODEGATE_STATE_SKIPPED,
+    }
+}
+
+/// The node's state; NODEGATE_STATE_WAITING for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_state(report: Option<&nodegate_report>) -> c_int {
+    state_number(report.map(|report| report.state))
+}
+
+/// One line that names what holds the node, if anything does.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_summary(report: Option<&nodegate_report>) -> *const c_char {
+    borrowed(report.map(|report| &report.summary))
+}
+
+/// The whole report, as `nodegate --json` prints it.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_json(report: Option<&nodegate_report>) -> *const c_char {
+    borrowed(report.map(|report| &report.json))
+}
+
+/// How long the call took.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_elapsed_ms(report: Option<&nodegate_report>) -> i64 {
+    report.map_or(0, |report| report.elapsed_ms)
+}
+
+/// The number of checks.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_count(report: Option<&nodegate_report>) -> usize {
+    report.map_or(0, |report| report.checks.len())
+}
+
+/// Finds a check by its index, counted from 0. `report` must not be NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_check(
+    report: Option<&nodegate_report>,
+    index: usize,
+    check: Option<&mut MaybeUninit<*const nodegate_check>>,
+    error: Option<&mut MaybeUninit<*mut nodegate_error>>,
+) -> c_int {
+    guard(error, || {
+        let check = required(check, "check")?.write(std::ptr::null());
+        *check = convert::item(&required(report, "report")?.checks, index)?;
+        Ok(())
+    })
+}
+
+/// Frees a report and its checks.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_free(report: Option<Box<nodegate_report>>) {
+    drop(report);
+}
+
+/// The check's name, unique in its report.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_name(check: Option<&nodegate_check>) -> *const c_char {
+    borrowed(check.map(|check| &check.name))
+}
+
+/// The kind of check, such as "rdma".
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_kind(check: Option<&nodegate_check>) -> *const c_char {
+    borrowed(check.map(|check| &check.kind))
+}
+
+/// The check's state; NODEGATE_STATE_WAITING for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_state(check: Option<&nodegate_check>) -> c_int {
+    state_number(check.map(|check| check.state))
+}
+
+/// What was expected and what was found, in one line.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_message(check: Option<&nodegate_check>) -> *const c_char {
+    borrowed(check.map(|check| &check.message))
+}
+
+/// How long after the start of the call the check became ready; -1 if it is not, and for NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_ready_after_ms(check: Option<&nodegate_check>) -> i64 {
+    check.and_then(|check| check.ready_after_ms).unwrap_or(-1)
+}
+
+/// Whether the check can hold the gate.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_required(check: Option<&nodegate_check>) -> bool {
+    check.is_some_and(|check| check.required)
+}
