@@ -1,0 +1,125 @@
+# make           builds everything that `make install` installs
+# make install   takes PREFIX, DESTDIR, BINDIR, INCLUDEDIR, LIBDIR and SYSCONFDIR
+# make demo      boots a lab node without and with nodegate
+# make test      runs every test; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
+# make lint      runs the formatter and the linters
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+INCLUDEDIR ?= $(PREFIX)/include
+LIBDIR ?= $(PREFIX)/lib
+SYSCONFDIR ?= /etc
+
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+PROFILE ?= release
+FEATURES ?=
+CFLAGS ?= -O2 -g
+# Where <slurm/spank.h> is, if not in the compiler's own path: -I/opt/slurm/include
+SLURM_CPPFLAGS ?=
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+SONAME := libnodegate.so.1
+SYSTEM_LIBS := -lgcc_s -lutil -lrt -lpthread -lm -ldl -lc
+HARDENING := -Wl,-z,defs,-z,now,-z,relro
+WARNINGS := -Wall -Wextra
+
+CARGO_OUT := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
+OUT := $(CARGO_TARGET_DIR)/dist/$(PROFILE)
+CARGO_FLAGS := --locked --profile $(PROFILE) --features '$(FEATURES)'
+RUST_INPUTS := Cargo.toml Cargo.lock build.rs cbindgen.toml $(shell find src -name '*.rs')
+HAVE_SLURM := $(shell $(CC) $(SLURM_CPPFLAGS) -E -include slurm/spank.h -xc /dev/null \
+	>/dev/null 2>&1 && echo yes)
+# A program built against a library outside the loader's path must be told where it is.
+COMMA := ,
+RPATH := $(if $(filter /lib% /usr/lib%,$(LIBDIR)),, -Wl$(COMMA)-rpath$(COMMA)$${libdir})
+
+.PHONY: all install demo test lint setup lab FORCE
+.DELETE_ON_ERROR:
+
+all: $(OUT)/nodegate $(OUT)/libnodegate.a $(OUT)/$(SONAME) $(if $(HAVE_SLURM),$(OUT)/spank_nodegate.so)
+ifndef HAVE_SLURM
+	@echo "No <slurm/spank.h>, so no SPANK plugin: install Slurm's headers or set SLURM_CPPFLAGS."
+endif
+
+# Touched only when it changes, so that `sudo make install` after `make` needs no cargo.
+$(OUT)/options: FORCE
+	@mkdir -p $(OUT)
+	@options='$(SYSCONFDIR) $(FEATURES)'; [ "$$options" = "$$(cat $@ 2>/dev/null)" ] || echo "$$options" >$@
+
+$(OUT)/nodegate: $(RUST_INPUTS) $(OUT)/options
+	NODEGATE_SYSCONFDIR='$(SYSCONFDIR)' $(CARGO) build $(CARGO_FLAGS) --bin nodegate
+	cp -f $(CARGO_OUT)/nodegate $@
+
+$(OUT)/libnodegate.a: $(RUST_INPUTS) $(OUT)/options
+	NODEGATE_SYSCONFDIR='$(SYSCONFDIR)' $(CARGO) rustc $(CARGO_FLAGS) --lib --crate-type staticlib
+	cp -f $(CARGO_OUT)/libnodegate.a $@
+
+# Linked here because rustc cannot give symbols a version. nodelete, because Rust's runtime does
+# not survive being unloaded many times.
+$(OUT)/$(SONAME): $(OUT)/libnodegate.a packaging/libnodegate.map
+	$(CC) -shared $(LDFLAGS) $(HARDENING) -o $@ -Wl,-soname,$(SONAME) -Wl,-z,nodelete \
+		-Wl,--version-script=packaging/libnodegate.map -Wl,--gc-sections \
+		-Wl,--whole-archive $< -Wl,--no-whole-archive $(SYSTEM_LIBS)
+
+# Always rebuilt: Slurm refuses a plugin built against another release's headers.
+$(OUT)/spank_nodegate.so: slurm/spank_nodegate.c $(OUT)/$(SONAME) FORCE
+	$(CC) -shared -fPIC $(WARNINGS) -Iinclude $(SLURM_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) \
+		-o $@ $< $(OUT)/$(SONAME) -Wl,-rpath,'$$ORIGIN/..'
+
+install: all
+	install -D -m 755 $(OUT)/nodegate '$(DESTDIR)$(BINDIR)/nodegate'
+	install -D -m 644 include/nodegate.h '$(DESTDIR)$(INCLUDEDIR)/nodegate.h'
+	install -d '$(DESTDIR)$(LIBDIR)/nodegate' '$(DESTDIR)$(LIBDIR)/pkgconfig'
+	install -m 644 $(OUT)/libnodegate.a '$(DESTDIR)$(LIBDIR)/'
+	install -m 755 $(OUT)/$(SONAME) '$(DESTDIR)$(LIBDIR)/'
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libnodegate.so'
+	ln -sfr '$(DESTDIR)$(BINDIR)/nodegate' '$(DESTDIR)$(LIBDIR)/nodegate/worker'
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+		-e 's|@VERSION@|$(VERSION)|; s|@RPATH@|$(RPATH)|; s|@SYSTEM_LIBS@|$(SYSTEM_LIBS)|' \
+		packaging/nodegate.pc.in >'$(DESTDIR)$(LIBDIR)/pkgconfig/nodegate.pc'
+	chmod 644 '$(DESTDIR)$(LIBDIR)/pkgconfig/nodegate.pc'
+ifdef HAVE_SLURM
+	install -m 755 $(OUT)/spank_nodegate.so '$(DESTDIR)$(LIBDIR)/nodegate/'
+endif
+
+# The lab: a Debian tree with Slurm, and nodegate installed for it. See docs/testing.md.
+SUITE ?= $(shell . /etc/os-release && echo "$$VERSION_CODENAME")
+LAB := $(abspath $(CARGO_TARGET_DIR))/lab/$(SUITE)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+LAB_INSTALL := install DESTDIR='$(LAB)/stage' SLURM_CPPFLAGS="-I'$(LAB)/include'" \
+	CFLAGS='$(CFLAGS) -Werror'
+
+setup:
+	@scripts/install-packages
+
+lab: setup
+	@mkdir -p '$(LAB)/include'
+	@$(SUDO) tests/lab/make-root '$(SUITE)' '$(LAB)/root'
+	@ln -sfn ../root/usr/include/slurm '$(LAB)/include/slurm'
+	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate
+
+demo: lab
+	@$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh demo
+
+test: lab
+	$(CARGO) test --locked
+	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate-panic PROFILE=dev FEATURES=panic-injection
+	$(CARGO) build --locked --example wait_for_fabric
+	@cp $(CARGO_TARGET_DIR)/debug/examples/wait_for_fabric '$(LAB)/stage/opt/'
+	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
+
+C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/lab/*.c)
+SCRIPTS := .ci/run $(wildcard scripts/* tests/*.sh tests/lab/*.sh tests/scenarios/*.sh) \
+	$(addprefix tests/lab/,boot make-root run)
+
+lint: setup
+	$(CARGO) fmt --check
+	$(CARGO) clippy --locked --all-targets --all-features -- -D warnings
+	$(CARGO) clippy --locked --all-targets --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --no-deps
+	$(CC) -fsyntax-only $(WARNINGS) -Werror -Iinclude $(SLURM_CPPFLAGS) $(C_SOURCES)
+	$(CC) -fsyntax-only $(WARNINGS) -Werror -std=c99 -pedantic include/nodegate.h
+	cppcheck --quiet --error-exitcode=1 --enable=warning,portability -Iinclude \
+		'-DSPANK_PLUGIN(name,version)=' $(C_SOURCES)
+	shellcheck --external-sources $(SCRIPTS)

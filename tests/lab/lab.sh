@@ -1,0 +1,68 @@
+# What every scenario starts from. The scenario runs on the node n1; the controller, the DNS server
+# and Slurm's clients run on the machine "head", at the far end of n1's eth0.
+# shellcheck shell=bash
+set -Eeuo pipefail
+
+# shellcheck source=tests/lab/expect.sh
+source /src/tests/lab/expect.sh
+# shellcheck source=tests/lab/parts.sh
+source /src/tests/lab/parts.sh
+
+HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
+declare -A pids
+
+power_on() {
+    trap 'fail "\"$BASH_COMMAND\" exited with $?"' ERR
+    mkdir -p /var/log/lab /etc/nodegate
+    cd /tmp
+    hostname n1
+    printf '127.0.0.1 localhost\n%s head\n%s n1\n' "$HEAD_IP" "$NODE_IP" >/etc/hosts
+    rm -f /etc/resolv.conf
+    : >/etc/resolv.conf
+    # The real /sys may show the host's fabric. Scenarios put stand-ins here.
+    mount -t tmpfs tmpfs /sys/class
+    mount -t tmpfs tmpfs /sys/bus
+
+    ip netns add head
+    touch /run/head.uts
+    unshare --uts=/run/head.uts hostname head
+    ip link add eth0 type veth peer name eth0 netns head
+    ip address add "$NODE_IP/24" dev eth0
+    on_head ip address add "$HEAD_IP/24" dev eth0
+    local link
+    for link in lo eth0; do
+        ip link set "$link" up
+        on_head ip link set "$link" up
+    done
+    eventually says 'state UP' ip link show eth0
+}
+
+ON_HEAD=(nsenter --net=/run/netns/head --uts=/run/head.uts env SLURM_CONF=/etc/head/slurm.conf)
+
+on_head() { "${ON_HEAD[@]}" "$@"; }
+
+# start NAME COMMAND...: runs a command in the background, with its output in the log NAME.
+start() {
+    : >"/var/log/lab/$1"
+    "${@:2}" &>>"/var/log/lab/$1" &
+    pids[$1]=$!
+}
+
+start_on_head() { start "$1" "${ON_HEAD[@]}" "${@:2}"; }
+
+is_running() { kill -0 "${pids[$1]}" 2>/dev/null; }
+
+has_ended() { ! is_running "$1"; }
+
+stop() {
+    kill "${pids[$1]}"
+    wait "${pids[$1]}" || true
+}
+
+# logged NAME PATTERN
+logged() { grep -Eq -- "$2" "/var/log/lab/$1"; }
+
+# compile SOURCE [FLAGS...]: builds a C file of the source tree into the current folder.
+compile() {
+    gcc -Wall -Wextra -Werror -g -o "$(basename "$1" .c)" "/src/$1" "${@:2}"
+}
