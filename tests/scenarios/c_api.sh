@@ -1,0 +1,85 @@
+# The installed library, and the C programs of ffi-tests/ and c-examples/ built against it.
+# shellcheck shell=bash
+
+PREFIX=/opt/nodegate
+VALGRIND=(valgrind --quiet --error-exitcode=99 --leak-check=full)
+
+# build SOURCE: as a user would, through pkg-config.
+build() {
+    local flags
+    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs nodegate)
+    compile "$1" -pthread "${flags[@]}"
+}
+
+# What the C tests count on: a DNS server, a port that stays INIT and one that is ACTIVE.
+surroundings() {
+    start_dns
+    write_resolv_conf
+    rdma_port mlx5_0 ACTIVE
+    rdma_port stuck0 INIT
+}
+
+# Valgrind emulates signals and process creation, so each test also runs without it.
+passes() {
+    surroundings
+    build "ffi-tests/$1.c"
+    expect 0 '^$' "./$1"
+    expect 0 '^$' "${VALGRIND[@]}" "./$1"
+}
+
+test_results() { passes results; }
+test_bad_arguments() { passes bad_arguments; }
+test_cancellation() { passes cancellation; }
+test_the_host_is_left_as_it_was() { passes host_state; }
+test_after_fork() { passes after_fork; }
+test_hold() { passes hold; }
+test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
+
+test_two_thousand_loads() {
+    surroundings
+    compile ffi-tests/reload.c -pthread "-I$PREFIX/include" -ldl
+    expect 0 '^$' ./reload "$PREFIX/lib/libnodegate.so.1" 2000
+    expect 0 '^$' "${VALGRIND[@]}" ./reload "$PREFIX/lib/libnodegate.so.1" 20
+}
+
+test_the_static_library_works_without_a_worker() {
+    surroundings
+    local name flags
+    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --static --libs-only-l nodegate)
+    for name in results host_state; do
+        compile "ffi-tests/$name.c" "-I$PREFIX/include" "-L$PREFIX/lib" "${flags[@]/-lnodegate/-l:libnodegate.a}"
+        not says libnodegate ldd "$name"
+        expect 0 '^$' "./$name"
+    done
+}
+
+test_the_examples() {
+    surroundings
+    build c-examples/find_controller.c
+    expect 0 'ctl.cluster.example:6817' "${VALGRIND[@]}" ./find_controller
+    build c-examples/check_node.c
+    expect 0 'rdma: 1 port active' "${VALGRIND[@]}" ./check_node auto=false rdma.ports=1
+    expect 1 'rdma: 1 of 2 ports active' "${VALGRIND[@]}" ./check_node auto=false rdma.ports=2
+    expect 2 'did you mean "ports"' "${VALGRIND[@]}" ./check_node rdma.prots=2
+    build c-examples/wait_for_fabric.c
+    start example ./wait_for_fabric 2
+    eventually logged example '1 of 2 ports active'
+    kill -TERM "${pids[example]}"
+    expect_end example 4
+}
+
+test_exports_are_the_header_and_are_versioned() {
+    local library=$PREFIX/lib/libnodegate.so
+    gcc -E -P "$PREFIX/include/nodegate.h" | grep -o 'nodegate_[a-z_]*(' | sed 's/($/@@NODEGATE_1.0/' |
+        sort >declared
+    nm -D --defined-only "$library" | awk '$2 != "A" { print $3 }' | sort >exported
+    expect 0 'nodegate_hold' cat declared
+    expect 0 '^$' diff declared exported
+    expect 0 'soname: \[libnodegate.so.1\].*NODELETE' readelf -d "$library"
+    not says 'undefined symbol' ldd -r "$library"
+}
+
+test_the_plugin_exports_only_what_spank_wants() {
+    expect 0 $'^plugin_name\nplugin_type\nplugin_version\nslurm_spank_init\nspank_plugin_version$' \
+        nm -D --defined-only --just-symbols "$PREFIX/lib/nodegate/spank_nodegate.so"
+}

@@ -1,0 +1,127 @@
+# `nodegate hold`: when it must not hold, its policies, and the controller check.
+# shellcheck shell=bash
+
+# A hold that could never be satisfied, and would exit 1.
+hopeless_hold() { nodegate hold --set rdma.ports=1 --set on_timeout=fail --timeout 0 "$@"; }
+
+test_never_holds_when_a_local_rule_forbids_it() {
+    expect 1 'slurmd must not start' hopeless_hold
+    SLURMD_RECONF=1 expect 0 'not holding: slurmd is reconfiguring' hopeless_hold
+    expect 0 'not holding: slurmd will only print' hopeless_hold -- -vG
+    expect 1 'slurmd must not start' hopeless_hold -- -N Gpu1
+    touch /etc/nodegate/disable
+    expect 0 'not holding: /etc/nodegate/disable exists' hopeless_hold
+    expect_json '.state == "skipped" and .decision == "exempt"' hopeless_hold --json
+    # None of these was a release.
+    rm /etc/nodegate/disable
+    expect 1 'slurmd must not start' hopeless_hold
+}
+
+test_local_rules_come_before_the_config() {
+    echo 'not toml' >/etc/nodegate/nodegate.toml
+    touch /etc/nodegate/disable
+    expect 0 'not holding' nodegate hold --set on_error=fail
+}
+
+test_only_the_first_start_in_a_boot_is_held() {
+    expect 0 'ready' nodegate wait --set auto=false
+    expect 1 'slurmd must not start' hopeless_hold
+    expect 0 'releasing slurmd' nodegate hold --set auto=false
+    expect 0 'already released in this boot' hopeless_hold
+    cat /proc/sys/kernel/random/uuid >/run/nodegate/released
+    expect 1 'slurmd must not start' hopeless_hold
+}
+
+test_an_unwritable_marker_does_not_stop_slurmd() {
+    touch /run/nodegate
+    expect 0 'warning: cannot write /run/nodegate/released' nodegate hold --set auto=false
+}
+
+test_the_socket_file_of_a_dead_step_does_not_count() {
+    start step perl -MSocket -e 'socket S, AF_UNIX, SOCK_STREAM, 0;
+        bind S, pack_sockaddr_un("/tmp/n1_7.0"); listen S, 1; sleep'
+    eventually test -S /tmp/n1_7.0
+    expect 0 'a job step is running' hopeless_hold
+    chown nobody /tmp/n1_7.0
+    expect 1 'slurmd must not start' hopeless_hold
+    chown root /tmp/n1_7.0
+    stop step
+    expect 1 'slurmd must not start' hopeless_hold
+}
+
+test_proceed_starts_slurmd_at_the_deadline() {
+    start_cluster
+    start_gated_slurmd --set rdma.ports=1 --set on_timeout=proceed --timeout 1
+    eventually is_registered
+    logged slurmd 'warning: slurmd starts anyway .*timed out after .*rdma: 0 of 1 port active'
+}
+
+test_hold_goes_on_past_the_deadline() {
+    start_cluster
+    start_gated_slurmd --set rdma.ports=1 --set on_timeout=hold --timeout 1
+    eventually logged slurmd 'error: still holding slurmd'
+    throughout 1 not is_registered
+    rdma_port mlx5_0 ACTIVE
+    eventually is_registered
+}
+
+test_a_failed_check_ends_the_wait_before_the_deadline() {
+    expect 3 'controller failed: .*head:0' \
+        nodegate hold --timeout 7d --set on_timeout=fail -- --conf-server head:0
+}
+
+test_a_bad_config_lets_slurmd_start() {
+    printf '[rdma]\nprots = 2\n' >/etc/nodegate/nodegate.toml
+    local message='/etc/nodegate/nodegate.toml:2:1: unknown key "prots" for rdma; did you mean "ports"\?'
+    expect 2 "$message" nodegate check
+    expect 2 "$message" nodegate wait
+    expect 2 "$message" nodegate hold --set on_error=fail
+    start_cluster
+    start_gated_slurmd
+    eventually is_registered
+    logged slurmd "error: $message"
+    logged slurmd 'slurmd starts UNCHECKED'
+}
+
+test_every_kind_of_bad_setting_lets_slurmd_start() {
+    expect 0 'cannot read the file' nodegate hold --config /absent.toml
+    expect 0 'minutes or months' nodegate hold --timeout 5M
+    expect 0 'did you mean "rdma"' nodegate hold --only rmda
+    expect 0 'expected KEY=VALUE' nodegate hold --set ports
+    expect 0 'did you mean "fail"' nodegate hold --set on_error=fial
+    expect_json '.state == "failed" and .decision == "proceeded"' nodegate hold --json --set a=b
+}
+
+test_a_full_or_closed_log_does_not_stop_slurmd() {
+    nodegate hold --json --set auto=false &>/dev/full
+    nodegate hold --json --set auto=false >&- 2>&-
+}
+
+test_conf_server_needs_no_dns_and_may_name_a_dead_primary() {
+    local options=(--conf-server "192.0.2.77,$HEAD_IP")
+    start hold nodegate hold -- "${options[@]}"
+    eventually logged hold "no slurmctld answers at $HEAD_IP:6817 .*connection refused"
+    start_controller
+    expect_end hold 0
+    start_slurmd "${options[@]}"
+    eventually is_registered
+}
+
+test_an_srv_record_without_a_controller_is_not_enough() {
+    start_dns
+    write_resolv_conf
+    expect 1 'no slurmctld answers at ctl.cluster.example:6817' nodegate check
+    expect 0 '_slurmctld._tcp is ctl.cluster.example:6817' \
+        nodegate check --only dns --set dns.srv=_slurmctld._tcp
+}
+
+test_a_late_slurm_conf_is_named_beside_the_srv_record() {
+    dns_server dns "$HEAD_IP"
+    write_resolv_conf
+    start hold nodegate hold
+    eventually logged hold '_slurmctld._tcp: NXDOMAIN .*there is no /etc/slurm/slurm.conf either'
+    touch /etc/slurm/slurm.conf
+    eventually logged hold 'slurm.conf is empty'
+    echo ClusterName=lab >/etc/slurm/slurm.conf
+    expect_end hold 0
+}

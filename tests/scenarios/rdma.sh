@@ -1,0 +1,94 @@
+# The rdma check through the worker, on stand-in cards. The unit tests cover more layouts.
+# shellcheck shell=bash
+
+# rdma KEY=VALUE...: one look.
+rdma() {
+    local settings=("${@/#/--set=rdma.}")
+    nodegate check --only rdma "${settings[@]}"
+}
+
+rails() {
+    local number
+    for ((number = 0; number < $1; number++)); do
+        rdma_port "mlx5_$number" ACTIVE
+    done
+}
+
+test_a_fabric_only_gate_needs_nothing_else() {
+    # No DNS, no controller and no slurm.conf: mounts can be ordered after this without a cycle.
+    printf '[rdma]\n[dns]\nhost = "files.%s"\n' "$DOMAIN" >/etc/nodegate/nodegate.toml
+    start wait nodegate wait --only rdma
+    eventually logged wait 'there is no RDMA device'
+    rdma_port hfi1_0 ACTIVE
+    expect_end wait 0
+    not test -e /run/nodegate/released
+}
+
+test_an_ethernet_card_does_not_pose_as_the_fabric() {
+    rdma_port irdma0 ACTIVE Ethernet
+    rdma_port hfi1_0 INIT
+    expect 1 'hfi1_0/1 has a link but no subnet manager' rdma ports=1
+}
+
+test_a_card_whose_driver_is_not_loaded() {
+    mkdir -p /sys/bus/pci/devices/0000:3b:00.0
+    echo 0x020700 >/sys/bus/pci/devices/0000:3b:00.0/class
+    expect 1 '0000:3b:00.0: its driver is not loaded yet' rdma ports=1
+}
+
+test_spare_ports_do_not_matter() {
+    rails 8
+    rdma_port mlx5_8 DOWN Ethernet
+    rdma_port mlx5_9 DOWN Ethernet
+    expect 0 '8 ports active' rdma ports=8 min_rate=400
+    rdma_port mlx5_3 INIT
+    expect 1 '7 of 8 ports active; mlx5_3/1 has a link but no subnet manager' rdma ports=8
+    rdma_port mlx5_3 DOWN
+    expect 1 '7 of 8 ports active; mlx5_3/1 has no link' rdma ports=8
+}
+
+test_nvswitch_management_ports_are_not_rails_and_counters_stay_shut() {
+    rails 12
+    rdma_port mlx5_7 DOWN
+    local number card
+    for number in {8..11}; do
+        card=/sys/bus/pci/devices/0000:05:00.$((number - 8))
+        mkdir -p "$card"
+        echo SMDL=SW_MNG >"$card/vpd"
+        ln -s "$card" "/sys/class/infiniband/mlx5_$number/device"
+    done
+    mkdir /sys/class/infiniband/mlx5_0/ports/1/counters
+    mkfifo /sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error
+    # This writer goes on only when someone opens the counter.
+    start counter tee /sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error
+    expect 1 '7 of 8 ports active; mlx5_7/1 has no link' rdma ports=8
+    is_running counter
+}
+
+test_roce_waits_for_an_address_on_a_real_link() {
+    rdma_port bnxt_re0 ACTIVE Ethernet
+    mkdir -p /sys/class/infiniband/bnxt_re0/ports/1/gid_attrs/ndevs
+    echo eth0 >/sys/class/infiniband/bnxt_re0/ports/1/gid_attrs/ndevs/0
+    ip address flush dev eth0
+    expect 1 'bnxt_re0/1 is active, but eth0 has no address yet' rdma link_layer=ethernet
+    ip address add "$NODE_IP/24" dev eth0
+    expect 0 '1 port active' rdma link_layer=ethernet
+}
+
+test_a_card_that_never_answers_is_reported_and_leaves_no_worker() {
+    rails 1
+    local state=/sys/class/infiniband/mlx5_0/ports/1/state
+    rm "$state"
+    mkfifo "$state"
+    exec 3<>"$state"
+    expect 1 'did not answer in time' rdma timeout=1
+    eventually not pgrep -f nodegate-worker
+}
+
+test_the_rust_example() {
+    start example /opt/wait_for_fabric 2
+    rails 1
+    eventually logged example '1 of 2 ports active'
+    rails 2
+    expect_end example 0
+}

@@ -1,0 +1,102 @@
+# The SPANK plugin, inside and outside slurmd.
+# shellcheck shell=bash
+
+held_by_the_plugin() {
+    plugstack "$@"
+    start_cluster
+    rdma_port mlx5_0 INIT
+    start_slurmd
+    eventually logged slurmd 'nodegate: rdma waiting'
+}
+
+test_sigterm_ends_a_held_slurmd_and_its_worker() {
+    held_by_the_plugin optional rdma.ports=1
+    pgrep -f nodegate-worker
+    kill -TERM "${pids[slurmd]}"
+    # 128 + SIGTERM: the signal itself ended it, with no handler and so no delay.
+    expect_end slurmd 143
+    eventually not pgrep -f nodegate-worker
+    not is_registered
+}
+
+test_srun_and_sbatch_are_not_held() {
+    held_by_the_plugin required rdma.ports=1
+    rdma_port mlx5_0 ACTIVE
+    eventually is_registered
+    # Nothing but the plugin's own test of its context now keeps it from waiting.
+    rdma_port mlx5_0 DOWN
+    rm /run/nodegate/released
+    expect 0 '^n1$' on_head srun hostname
+    submit 'srun hostname'
+    eventually job_is 2 COMPLETED
+    [[ $(</var/log/lab/job-2) == n1 ]]
+}
+
+test_a_daemonising_slurmd_is_held_too() {
+    plugstack optional rdma.ports=1
+    start_cluster
+    rdma_port mlx5_0 INIT
+    submit true
+    start launcher slurmd -L /var/log/lab/slurmd
+    eventually logged slurmd 'nodegate: rdma waiting'
+    not is_registered
+    rdma_port mlx5_0 ACTIVE
+    eventually job_is 1 COMPLETED
+}
+
+test_the_fail_policy_stops_slurmd() {
+    held_by_the_plugin required rdma.ports=1 timeout=1 on_timeout=fail
+    expect_end slurmd 1
+    logged slurmd 'slurmd must not start .*no subnet manager'
+    not is_registered
+}
+
+test_a_bad_argument_lets_slurmd_start() {
+    plugstack required rdma.prots=1
+    start_cluster
+    start_slurmd
+    eventually is_registered
+    logged slurmd 'error: nodegate: .*did you mean "ports"'
+}
+
+test_an_argument_that_is_not_utf8_lets_slurmd_start() {
+    plugstack required $'rdma.name=r\xe9seau'
+    start_cluster
+    start_slurmd
+    eventually is_registered
+    logged slurmd 'error: nodegate: argv\[0\] is not UTF-8'
+}
+
+test_percent_signs_reach_the_log_as_text() {
+    plugstack optional 'rdma.name=%n%s%s'
+    start_cluster
+    start_slurmd
+    eventually logged slurmd 'nodegate: %n%s%s waiting'
+}
+
+test_a_restart_under_a_running_job_is_not_held() {
+    held_by_the_plugin optional rdma.ports=1
+    rdma_port mlx5_0 ACTIVE
+    submit 'touch /tmp/began; until [ -e /tmp/finish ]; do sleep 0.1; done'
+    eventually test -e /tmp/began
+    stop slurmd
+    rdma_port mlx5_0 DOWN
+    rm /run/nodegate/released
+    start_slurmd
+    eventually logged slurmd 'not holding: a job step is running'
+    touch /tmp/finish
+    eventually job_is 1 COMPLETED
+}
+
+test_a_reconfigure_is_not_held() {
+    held_by_the_plugin optional rdma.ports=1
+    rdma_port mlx5_0 ACTIVE
+    eventually is_registered
+    rdma_port mlx5_0 DOWN
+    rm /run/nodegate/released
+    on_head scontrol reconfigure
+    # Later releases start slurmd anew, and so call the plugin again.
+    [[ $(slurm_release) == 22.05 ]] || eventually logged slurmd 'not holding: slurmd is reconfiguring'
+    eventually submit true
+    eventually job_is 1 COMPLETED
+}
