@@ -100,7 +100,9 @@ lab: setup
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate
 
 demo: lab
-	@$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh demo
+	@for act in stock_with_late_dns stock_with_late_fabric gated; do \
+		$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh $$act || exit; \
+	done
 
 test: lab
 	$(CARGO) test --locked

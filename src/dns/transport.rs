@@ -67,8 +67,9 @@ async fn send(query: &Query<'_>) -> Result<DnsResponse, NetError> {
     let request = DnsRequest::from_query(question, options);
     let provider = ConnectedSockets::default();
     if query.tcp {
+        // The connection's task is aborted when the last clone of the provider is dropped.
         let connecting =
-            TcpClientStream::exchange(query.server, None, query.timeout, None, provider);
+            TcpClientStream::exchange(query.server, None, query.timeout, None, provider.clone());
         connecting.await?.send(request).first_answer().await
     } else {
         let mut client = UdpClientStream::builder(query.server, provider)

@@ -16,6 +16,8 @@ const TOGETHER: Duration = Duration::from_millis(50);
 const OPTIONAL_GRACE: Duration = Duration::from_millis(100);
 /// The time that a look is given however near the deadline is.
 const LAST_LOOK: Duration = Duration::from_millis(500);
+/// How long giving up may take, even if a look ignores its interruption.
+const MAX_CLOSING: Duration = Duration::from_millis(1500);
 
 /// When the gate has its answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,6 +101,7 @@ impl Machine {
         }
 
         let mut alarms = vec![OPTIONAL_GRACE];
+        alarms.extend(self.closing_since.map(|since| since + MAX_CLOSING));
         let latest_end = self.latest_end(now);
         for check in 0..self.tracks.len() {
             let due = self.due(&self.tracks[check]);
@@ -167,19 +170,16 @@ impl Machine {
 
     /// At the deadline or on a failure, looks once more at what does not pass, and then ends.
     fn give_up(&mut self, deadline: Duration, now: Duration) -> Option<Outcome> {
-        let Some(since) = self.closing_since else {
-            if now >= deadline || self.any_failed() {
-                self.closing_since = Some(now);
-                // A look that is under way gets a moment to finish, and then makes room.
-                self.tracks.iter_mut().for_each(|track| track.interrupt_at(now + TOGETHER));
-            }
-            return None;
-        };
+        if self.closing_since.is_none() && (now >= deadline || self.any_failed()) {
+            self.closing_since = Some(now);
+            // A look that is under way gets a moment to finish, and then makes room.
+            self.tracks.iter_mut().for_each(|track| track.interrupt_at(now + TOGETHER));
+        }
+        let since = self.closing_since?;
         let has_last_word = |track: &Track| {
             track.settled_at().is_some() || track.seen_since(since) || track.is_stuck()
         };
-        // A look that ignores its interruption must not delay the end.
-        let out_of_patience = now >= since + 3 * LAST_LOOK;
+        let out_of_patience = now >= since + MAX_CLOSING;
         let confirming = self.all_passed_at().is_some_and(|at| at <= now);
         if !out_of_patience && (confirming || !self.required().all(has_last_word)) {
             return None;

@@ -9,7 +9,8 @@ use crate::probe::{Pace, Verdict};
 use crate::report::{CheckReport, State};
 use crate::text;
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+/// Each delay is between half of the back-off and all of it.
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// The least time between two remote looks, however many hints arrive.
 const REMOTE_GAP: Duration = Duration::from_millis(100);

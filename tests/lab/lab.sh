@@ -54,8 +54,10 @@ is_running() { kill -0 "${pids[$1]}" 2>/dev/null; }
 
 has_ended() { ! is_running "$1"; }
 
+terminate() { kill -TERM "${pids[$1]}"; }
+
 stop() {
-    kill "${pids[$1]}"
+    terminate "$1"
     wait "${pids[$1]}" || true
 }
 

@@ -18,7 +18,8 @@ faulty_dns_server() {
     eventually logged "dns-$2" listening
 }
 
-# The site's DNS server, which names the controller.
+# start_dns [DNSMASQ_OPTIONS...]: the site's DNS server, which names the controller.
+# shellcheck disable=SC2120 # Scenarios pass the options.
 start_dns() {
     dns_server dns "$HEAD_IP" --host-record="ctl.$DOMAIN,$HEAD_IP" \
         --srv-host="_slurmctld._tcp.$DOMAIN,ctl.$DOMAIN,6817" "$@"

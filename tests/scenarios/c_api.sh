@@ -64,7 +64,7 @@ test_the_examples() {
     build c-examples/wait_for_fabric.c
     start example ./wait_for_fabric 2
     eventually logged example '1 of 2 ports active'
-    kill -TERM "${pids[example]}"
+    terminate example
     expect_end example 4
 }
 

@@ -8,9 +8,9 @@ QUICK='options timeout:1 attempts:1'
 
 # Each record's target says which server and which domain it came from.
 start_servers() {
-    local domain number options=()
-    for domain in a.test b.test host.test under_score.test site.local; do
-        options+=("--srv-host=$NAME.$domain,from.$domain,6817")
+    local zone number options=()
+    for zone in a.test b.test host.test under_score.test site.local; do
+        options+=("--srv-host=$NAME.$zone,from.$zone,6817")
     done
     for number in {1..40}; do
         options+=("--srv-host=$NAME.big.test,ctl$number.big.test,6817,$number")
@@ -29,6 +29,8 @@ start_servers() {
         "--srv-host=$NAME.odd.test,my_ctl.odd.test,6817" \
         "--cname=$NAME.alias.test,$NAME.b.test"
 }
+
+slurmd_forces_ndots() { (($(slurm_release | tr -d .) >= 2511)); }
 
 resolv_conf() { printf '%s\n' "$@" >/etc/resolv.conf; }
 
@@ -90,7 +92,7 @@ test_the_host_name_and_the_environment_as_glibc() {
 test_the_bare_name_and_ndots_as_glibc() {
     start_servers "--srv-host=$NAME,from.root,6817"
     local server="nameserver $GOOD"
-    if [[ $(slurm_release) > 25.10 ]]; then
+    if slurmd_forces_ndots; then
         # This slurmd forces ndots to 2, so the judge must too.
         export RES_OPTIONS=ndots:2
     else
@@ -179,7 +181,7 @@ test_rotate_spreads_queries_as_glibc() {
 test_an_answer_without_srv_for_the_bare_name_as_glibc() {
     start_servers "--cname=$NAME,web.a.test" --host-record=web.a.test,192.0.2.80
     resolv_conf "nameserver $GOOD" 'search a.test'
-    if [[ $(slurm_release) > 25.10 ]]; then
+    if slurmd_forces_ndots; then
         RES_OPTIONS=ndots:2 both_find from.a.test
     else
         both_find nothing

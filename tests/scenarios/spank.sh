@@ -12,7 +12,7 @@ held_by_the_plugin() {
 test_sigterm_ends_a_held_slurmd_and_its_worker() {
     held_by_the_plugin optional rdma.ports=1
     pgrep -f nodegate-worker
-    kill -TERM "${pids[slurmd]}"
+    terminate slurmd
     # 128 + SIGTERM: the signal itself ended it, with no handler and so no delay.
     expect_end slurmd 143
     eventually not pgrep -f nodegate-worker

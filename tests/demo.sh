@@ -1,0 +1,65 @@
+# `make demo`: one node, booted with late parts, first on stock Slurm and then behind nodegate.
+# shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
+
+JOB='grep -q ACTIVE /sys/class/infiniband/mlx5_0/ports/1/state'
+
+# boot TITLE DNS_AT FABRIC_AT START_FUNCTION: the times are seconds after slurmd's start.
+boot() {
+    local title=$1 dns_at=$2 fabric_at=$3
+    printf '\n== %s ==\n' "$title"
+    start_controller
+    rdma_port mlx5_0 INIT
+    submit "$JOB"
+    ((dns_at > 0)) || { start_dns && write_resolv_conf; }
+
+    began=${EPOCHREALTIME/./}
+    "$4"
+    narrate boot 'slurmd.service starts; a job that needs InfiniBand is queued'
+    follow_slurmd &
+    if ((dns_at > 0)); then
+        sleep "$dns_at"
+        narrate boot 'DNS comes up'
+        start_dns
+        write_resolv_conf
+    fi
+    sleep $((fabric_at - dns_at))
+    narrate boot 'the InfiniBand port becomes ACTIVE'
+    rdma_port mlx5_0 ACTIVE
+
+    eventually has_played_out
+    local node='never registered: slurmd died'
+    ! is_registered || node='registered'
+    printf 'Result: the node %s; the job is %s.\n' "$node" "$(job_state 1)"
+}
+
+has_played_out() { has_ended slurmd || job_is 1 COMPLETED || job_is 1 FAILED; }
+
+narrate() {
+    local tenths=$(((${EPOCHREALTIME/./} - began) / 100000))
+    printf '%3d.%ds  %-8s  %s\n' $((tenths / 10)) $((tenths % 10)) "$1" "$2"
+}
+
+follow_slurmd() {
+    local line
+    tail -f -s 0.05 -n +1 /var/log/lab/slurmd | while read -r line; do
+        case $line in
+        nodegate:*) narrate nodegate "${line#nodegate: }" ;;
+        *'DNS SRV lookup failed' | *'initialization failed' | *Retrying* | *'slurmd started'* | \
+            *'Launching batch'*) narrate slurmd "${line#slurmd: }" ;;
+        esac
+    done
+}
+
+stock_with_late_dns() {
+    boot "Without nodegate: DNS and the fabric are late (Slurm $(slurm_release))" 3 6 start_slurmd
+}
+
+stock_with_late_fabric() {
+    boot 'Without nodegate: only the fabric is late' 0 6 start_slurmd
+}
+
+gated() {
+    echo '[rdma]' >/etc/nodegate/nodegate.toml
+    boot 'With nodegate: DNS and the fabric are late' 3 6 start_gated_slurmd
+    job_is 1 COMPLETED
+}
