@@ -25,6 +25,8 @@ static void null_arguments(nodegate_gate *gate)
 	REFUSED(nodegate_report_check(NULL, 0, NULL, &error), "check is NULL");
 	REFUSED(nodegate_srv_record(NULL, 0, &record, &error), "srv is NULL");
 	REFUSED(nodegate_srv_record(NULL, 0, NULL, &error), "record is NULL");
+	REFUSED(nodegate_gres_watcher_new(NULL, NULL, &error), "watcher is NULL");
+	REFUSED(nodegate_gres_watcher_report(NULL, NULL, &error), "watcher is NULL");
 	CHECK(!made && !report && !check_ && !record);
 	CHECK(nodegate_gate_new(NULL, NULL) == NODEGATE_INVALID_ARGUMENT);
 }
@@ -42,6 +44,8 @@ static void null_objects(void)
 	CHECK(!*nodegate_srv_summary(NULL) && !*nodegate_srv_json(NULL) && !nodegate_srv_count(NULL));
 	CHECK(!*nodegate_record_target(NULL) && !nodegate_record_port(NULL));
 	CHECK(!nodegate_record_priority(NULL) && !nodegate_record_weight(NULL));
+	CHECK(nodegate_gres_watcher_fd(NULL) == -1);
+	nodegate_gres_watcher_free(NULL);
 	nodegate_context_cancel(NULL);
 	nodegate_context_free(NULL);
 	nodegate_error_free(NULL);
@@ -73,6 +77,7 @@ static void out_of_range(const nodegate_gate *gate)
 	REFUSED(nodegate_network_wait(NULL, NULL, INT64_MAX, NULL, &error), "7 days");
 	REFUSED(nodegate_network_wait(NULL, "[", 0, NULL, &error), "not a valid pattern");
 	REFUSED(nodegate_rdma_wait(NULL, NULL, 1, INT64_MIN, NULL, &error), "7 days");
+	REFUSED(nodegate_gpu_wait(NULL, -1, 0, NULL, &error), "1 to 4096");
 	REFUSED(nodegate_rdma_wait(NULL, NULL, 0, 0, NULL, &error), "1 to 4096");
 	REFUSED(nodegate_rdma_wait(NULL, NULL, INT_MIN, 0, NULL, &error), "1 to 4096");
 	REFUSED(nodegate_rdma_wait(NULL, NULL, INT_MAX, 0, NULL, &error), "1 to 4096");

@@ -1,6 +1,7 @@
 /*
  * Shared by the C tests. They run on a lab node (tests/scenarios/c_api.sh) that has eth0, a DNS
- * server, an ACTIVE port on mlx5_0 and an INIT one on stuck0. A test that passes prints nothing.
+ * server, an ACTIVE port on mlx5_0 and an INIT one on stuck0, and four stand-in GPUs. A test that
+ * passes prints nothing.
  */
 #include <nodegate.h>
 #include <stdio.h>
@@ -48,7 +49,7 @@ static inline void use_everything(void)
 					"[[dns]]\nsrv = '_slurmctld._tcp'\n"
 					"[[dns]]\nhost = 'ctl'\n"
 					"[network]\nconnect = 'head:53'\n"
-					"[rdma]\n");
+					"[rdma]\n[gpu]\ncount = 4\n");
 
 	CHECK(nodegate_gate_check(gate, NULL, NULL, NULL) == NODEGATE_OK);
 	CHECK(nodegate_gate_wait(gate, NULL, NULL, NULL) == NODEGATE_OK);

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -79,6 +80,17 @@ static void cancel_a_hold(void)
 	nodegate_context_free(context);
 }
 
+static void watch_gres_and_stop(void)
+{
+	nodegate_gres_watcher *watcher;
+	struct pollfd news = { .events = POLLIN };
+
+	CHECK(nodegate_gres_watcher_new(NULL, &watcher, NULL) == NODEGATE_OK);
+	news.fd = nodegate_gres_watcher_fd(watcher);
+	CHECK(poll(&news, 1, LONG_ENOUGH_MS) == 1);
+	nodegate_gres_watcher_free(watcher);
+}
+
 static nodegate_gate *kept_gate;
 static nodegate_context *kept_context;
 
@@ -105,6 +117,7 @@ int main(void)
 
 	changes_nothing(use_everything);
 	changes_nothing(cancel_a_hold);
+	changes_nothing(watch_gres_and_stop);
 	changes_nothing(use_handles_and_keep_them);
 	nodegate_gate_free(kept_gate);
 	nodegate_context_free(kept_context);

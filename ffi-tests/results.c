@@ -77,6 +77,8 @@ static void each_probe_works_alone(void)
 	CHECK(nodegate_rdma_wait(NULL, NULL, 1, 0, NULL, NULL) == NODEGATE_OK);
 	CHECK_FAILS(nodegate_rdma_wait(NULL, NULL, 2, 100, NULL, &error), NODEGATE_NOT_READY,
 		    "timed out");
+	CHECK(nodegate_gpu_wait(NULL, 0, 0, NULL, NULL) == NODEGATE_OK);
+	CHECK_FAILS(nodegate_gpu_wait(NULL, 5, 0, NULL, &error), NODEGATE_NOT_READY, "4 of 5 GPUs");
 }
 
 static void a_gate_comes_from_a_file(void)

@@ -1,12 +1,13 @@
 //! Holds a Slurm node's registration until the node can really run jobs.
 //!
-//! slurmd often starts before DNS, the network or the fabric is ready. This crate waits for them,
+//! slurmd often starts before DNS, the fabric or its GPUs are ready. This crate waits for them,
 //! says what it is waiting for, and is safe to call from inside a daemon: it installs no signal
 //! handler, prints nothing, and keeps no thread or descriptor between calls.
 //!
 //! - [`Config`] names the checks, and [`Gate`] runs them and gives a [`Report`].
 //! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
+//! - [`GresWatcher`] follows gres.conf for a program that has its own event loop.
 //! - [`Control`] lets a caller watch or cancel any of these.
 //!
 //! ```
@@ -25,6 +26,7 @@
 //!
 //! - `cli` (default): the `nodegate` command.
 //! - `capi` (default): the C functions of `nodegate.h`.
+//! - `nvml` (default): the `gpu` check.
 
 mod config;
 mod control;
@@ -44,6 +46,7 @@ mod settings;
 mod slurm;
 mod sys;
 mod text;
+mod watcher;
 mod worker;
 
 pub use config::Config;
@@ -55,6 +58,7 @@ pub use hold::{Decision, Hold, HoldReport};
 pub use report::{CheckReport, Outcome, Report, State};
 pub use resolve::SrvResolver;
 pub use settings::ConfigError;
+pub use watcher::GresWatcher;
 
 /// Lets this program be its own worker. Call it first in `main`, before any thread starts.
 ///

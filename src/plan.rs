@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
-use crate::probe::{self, Kind, Look, Pace, Probe, Triggers, Verdict};
-use crate::settings::{ConfigError, Origin, did_you_mean};
-use crate::slurm::{HostList, Slurmd};
+use crate::probe::{self, KINDS, Kind, OnNodes, Pace, Probe};
+use crate::settings::{ConfigError, did_you_mean};
+use crate::slurm::Slurmd;
 
-/// Long enough for glibc's default of two rounds over three silent DNS servers.
 const REMOTE_LOOK_TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_LOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -21,7 +20,13 @@ pub(crate) struct Rules {
     pub(crate) settle: Duration,
     /// The limit for one look.
     pub(crate) timeout: Duration,
+    /// Whether `timeout` doubles after a look that it cut short. slurmd has no such limit, so a
+    /// lookup that is merely slow must pass in the end.
+    pub(crate) timeout_grows: bool,
     pub(crate) pace: Pace,
+    /// The check that must have passed before this one can look.
+    pub(crate) after: Option<usize>,
+    pub(crate) is_implied: bool,
 }
 
 impl Rules {
@@ -37,8 +42,17 @@ impl Rules {
                 Pace::Local(_) => LOCAL_LOOK_TIMEOUT,
                 Pace::Remote => REMOTE_LOOK_TIMEOUT,
             },
+            timeout_grows: pace == Pace::Remote,
             pace,
+            after: None,
+            is_implied: false,
         }
+    }
+
+    fn usual(kind: &'static str, name: String, probe: &dyn Probe) -> Self {
+        let plain = Self::plain(kind, probe.pace());
+        let timeout = probe.default_timeout().unwrap_or(plain.timeout);
+        Self { name, timeout, settle: probe.default_settle(), ..plain }
     }
 }
 
@@ -58,12 +72,12 @@ impl Plan {
         let options = config.options()?;
         let explicit = config.named_checks();
         let mut checks = Vec::new();
-        if options.auto {
-            let taken: Vec<String> = explicit.iter().map(|(name, _)| name.clone()).collect();
-            for implied in implied_checks(slurmd) {
-                if explicit.iter().all(|(_, own)| own.kind.name != implied.kind.name) {
-                    checks.push(planned(config::unused_name(implied.kind, &taken), &implied)?);
-                }
+        let taken: Vec<String> = explicit.iter().map(|(name, _)| name.clone()).collect();
+        for kind in KINDS.iter().filter(|_| options.auto && slurmd.is_expected()) {
+            let is_replaced = explicit.iter().any(|(_, own)| own.kind.name == kind.name);
+            if let Some(probe) = kind.implied.filter(|_| !is_replaced).map(|implied| implied()) {
+                let usual = Rules::usual(kind.name, config::unused_name(kind, &taken), &*probe);
+                checks.push(Planned { rules: Rules { is_implied: true, ..usual }, probe });
             }
         }
         for (name, check) in explicit {
@@ -71,7 +85,23 @@ impl Plan {
         }
         let mut plan = Self { options, checks, warnings: Vec::new() };
         plan.keep_selected()?;
+        plan.order_after_controller();
+        for Planned { rules, probe } in &plan.checks {
+            if rules.settle > plan.options.timeout && rules.settle != probe.default_settle() {
+                plan.warnings.push(format!("{}: settle is longer than the timeout", rules.name));
+            }
+        }
         Ok(plan)
+    }
+
+    /// The other automatic checks need the files that the controller check waits for.
+    fn order_after_controller(&mut self) {
+        let is_controller = |rules: &Rules| rules.kind == probe::controller::KIND.name;
+        let mut all = self.checks.iter().map(|check| &check.rules);
+        let controller = all.position(|rules| rules.is_implied && is_controller(rules));
+        for Planned { rules, .. } in &mut self.checks {
+            rules.after = controller.filter(|_| rules.is_implied && !is_controller(rules));
+        }
     }
 
     fn keep_selected(&mut self) -> Result<(), ConfigError> {
@@ -100,12 +130,6 @@ impl Plan {
     }
 }
 
-fn implied_checks(slurmd: &Slurmd) -> Vec<CheckConfig> {
-    let origin = Origin::Argument("auto=true".to_owned());
-    let controller = CheckConfig::new(&probe::controller::KIND, origin);
-    Vec::from_iter(slurmd.is_expected().then_some(controller))
-}
-
 fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
     let CheckConfig { kind, settings, origin } = check;
     let needed = kind.needs_one_of;
@@ -115,44 +139,19 @@ fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
     }
     let options = CheckOptions::read(check)?;
     let mut probe = (kind.build)(settings)?;
+    let usual = Rules::usual(kind.name, name, &*probe);
     if let Some((nodes, listed)) = options.nodes {
         probe = Box::new(OnNodes { nodes, listed, probe });
     }
-    let plain = Rules::plain(kind.name, probe.pace());
     let rules = Rules {
-        name,
         required: options.required,
         feature: options.feature,
-        settle: options.settle,
-        timeout: options.timeout.unwrap_or(plain.timeout),
-        ..plain
+        settle: options.settle.unwrap_or(usual.settle),
+        timeout: options.timeout.unwrap_or(usual.timeout),
+        timeout_grows: usual.timeout_grows && options.timeout.is_none(),
+        ..usual
     };
     Ok(Planned { rules, probe })
-}
-
-/// A check for some nodes only. The name is read at each look, since it may be set late in boot.
-struct OnNodes {
-    nodes: HostList,
-    listed: String,
-    probe: Box<dyn Probe>,
-}
-
-impl Probe for OnNodes {
-    fn pace(&self) -> Pace {
-        self.probe.pace()
-    }
-
-    fn triggers(&self, slurmd: &Slurmd) -> Triggers {
-        self.probe.triggers(slurmd)
-    }
-
-    fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        let names = look.slurmd.node_names();
-        if names.iter().any(|name| self.nodes.contains(name)) {
-            return self.probe.look(look);
-        }
-        Verdict::skipped(format!("{} is not among {}", names.join(" or "), self.listed))
-    }
 }
 
 #[cfg(test)]
@@ -171,15 +170,15 @@ mod tests {
     }
 
     #[test]
-    fn a_controller_is_implied_only_where_slurmd_is_expected() {
-        assert_eq!(names("[rdma]"), ["controller", "rdma"]);
+    fn checks_are_implied_only_where_slurmd_is_expected() {
+        assert_eq!(names("[rdma]")[..3], ["controller", "node", "gres"]);
         assert_eq!(names("auto = false\n[rdma]"), ["rdma"]);
         assert!(plan("", &Slurmd::default()).unwrap().checks.is_empty());
     }
 
     #[test]
     fn an_explicit_check_replaces_the_automatic_one() {
-        assert_eq!(names("[controller]\nname = 'head'"), ["head"]);
+        assert_eq!(names("only = 'controller'\n[controller]\nname = 'head'"), ["head"]);
     }
 
     #[test]
@@ -196,6 +195,13 @@ mod tests {
         assert!(error.ends_with("did you mean \"rdma\"?"), "{error}");
         let warnings = plan("only = 'rdma'", slurmd).unwrap().warnings;
         assert_eq!(warnings, ["there is no rdma check to run"]);
+    }
+
+    #[test]
+    fn a_settle_that_cannot_fit_draws_a_warning() {
+        let warnings =
+            plan("timeout = 5\n[rdma]\nsettle = 6", &Slurmd::default()).unwrap().warnings;
+        assert_eq!(warnings, ["rdma: settle is longer than the timeout"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::text;
 
@@ -36,6 +36,27 @@ impl fmt::Display for State {
             Self::Failed => "failed",
             Self::Skipped => "skipped",
         })
+    }
+}
+
+/// Why something is not ready.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    may_heal: bool,
+    pub(crate) message: String,
+}
+
+impl Fault {
+    pub(crate) fn waiting(message: impl Into<String>) -> Self {
+        Self { may_heal: true, message: message.into() }
+    }
+
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
+        Self { may_heal: false, message: message.into() }
+    }
+
+    pub(crate) fn state(&self) -> State {
+        if self.may_heal { State::Waiting } else { State::Failed }
     }
 }
 

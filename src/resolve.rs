@@ -12,7 +12,7 @@ use crate::gate::{Goal, Session};
 use crate::plan::{Planned, Rules};
 use crate::probe::{Look, Pace, Probe, Triggers, Verdict};
 use crate::settings::value::MAX_DURATION;
-use crate::slurm::{Options, SRV_NAME, Slurmd};
+use crate::slurm::{SRV_NAME, Slurmd};
 use crate::text;
 
 /// Finds the SRV records that the installed slurmd would find.
@@ -71,7 +71,7 @@ impl SrvResolver {
             rules: Rules::plain("dns", Pace::Remote),
             probe: Box::new(Keeper { name: self.name.clone(), kept: kept.clone() }),
         };
-        let slurmd = Slurmd::to_be_started(Options::default());
+        let slurmd = Slurmd::observed();
         Session::start(vec![check], slurmd, goal)?.run(control)?;
         Ok(kept.lock().clone())
     }

@@ -134,7 +134,7 @@ fn syntax_fix(message: &str, line: &str) -> Option<String> {
     if code.contains('\0') {
         return Some("save the file as UTF-8".to_owned());
     }
-    if let Some(odd) = code.chars().find(|c| !c.is_ascii()) {
+    if let Some(odd) = code.chars().find(|c| !c.is_ascii() && !c.is_alphanumeric()) {
         let number = u32::from(odd);
         return Some(format!("retype U+{number:04X} as a plain quote, space or dash"));
     }

@@ -156,7 +156,7 @@ impl Config {
 }
 
 impl CheckConfig {
-    pub(crate) fn new(kind: &'static Kind, origin: Origin) -> Self {
+    fn new(kind: &'static Kind, origin: Origin) -> Self {
         Self { kind, settings: Settings::default(), origin }
     }
 

@@ -55,7 +55,7 @@ impl GateOptions {
 pub(crate) struct CheckOptions {
     /// The host list, and the text that it was read from.
     pub(crate) nodes: Option<(HostList, String)>,
-    pub(crate) settle: Duration,
+    pub(crate) settle: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) required: bool,
     pub(crate) feature: Option<String>,
@@ -73,7 +73,7 @@ impl CheckOptions {
         let nodes = |text: &str| Ok((HostList::parse(text)?, text.to_owned()));
         Ok(Self {
             nodes: settings.get("nodes", nodes)?,
-            settle: settings.get("settle", value::duration)?.unwrap_or_default(),
+            settle: settings.get("settle", value::duration)?,
             timeout: settings.get("timeout", time_for_one_look)?,
             required: settings.get("required", value::boolean)?.unwrap_or(true),
             feature: settings.get("feature", feature)?,

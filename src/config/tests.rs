@@ -67,6 +67,9 @@ fn each_fault_has_its_place_and_its_fix() {
         ("[rdma]\nlink_layer = 'ethrenet'", "f:2:1", "did you mean \"ethernet\"?"),
         ("[rdma]\nnodes = 'n[1-'", "f:2:1", "nodes: found \"n[1-\""),
         ("[rdma]\ntimeout = 0", "f:2:1", "more than zero"),
+        ("[network]\nroute_to = '192.0.2.300'", "f:2:1", "not a valid IPv4 address"),
+        #[cfg(feature = "nvml")]
+        ("[gpu]\nmig = 'big:2'", "f:2:1", "such as \"3g.20gb:4"),
         ("ports = 2", "f:1:1", "under a heading such as [rdma]"),
         ("rdma = true", "f:1:1", "write [rdma]"),
         ("[rdma]\non_timeout = 'fail'", "f:2:1", "above the first [heading]"),

@@ -12,7 +12,7 @@ use super::report::{conclude, nodegate_report};
 use crate::{Config, Gate};
 
 /// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
-pub struct nodegate_gate(Config);
+pub struct nodegate_gate(pub(super) Config);
 
 /// Makes a gate with no checks but the automatic ones. Reads no file.
 #[unsafe(no_mangle)]

@@ -12,7 +12,8 @@ use crate::{Error, Hold};
 
 /// The caller is about to start slurmd. slurmd's options may follow a "--" in `argv`.
 pub const NODEGATE_STAGE_BEFORE_START: c_int = 1;
-/// The caller is a plugin that slurmd has loaded.
+/// The caller is a plugin that slurmd has loaded. If slurmd's GRES changes during the hold, the call
+/// does not return: it executes slurmd anew, once at most, as it was first started.
 pub const NODEGATE_STAGE_PLUGIN: c_int = 2;
 
 const MAX_ARGUMENTS: usize = 4096;

@@ -13,6 +13,7 @@ mod hold;
 mod probe;
 mod report;
 mod srv;
+mod watcher;
 
 use std::ffi::c_char;
 

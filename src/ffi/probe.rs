@@ -51,6 +51,24 @@ pub unsafe extern "C" fn nodegate_rdma_wait(
     })
 }
 
+/// Waits until `count` NVIDIA GPUs, from 1 to 4096, answer and are healthy. 0 means those that
+/// Slurm's files give this node, or else one. For MIG and nvidia-uvm, use a gate. Reports as
+/// nodegate_gate_check() does.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_gpu_wait(
+    context: Option<&nodegate_context>,
+    count: c_int,
+    timeout_ms: i64,
+    report: Option<&mut MaybeUninit<*mut nodegate_report>>,
+    error: Option<&mut MaybeUninit<*mut nodegate_error>>,
+) -> c_int {
+    let report = Output::cleared(report);
+    guard(error, || {
+        let count = (count != 0).then(|| format!("gpu.count={count}"));
+        conclude(&run(context, "gpu.fabric=auto", count, timeout_ms)?, report)
+    })
+}
+
 fn assignment(kind: &str, key: &str, value: Option<&CStr>) -> Result<Option<String>, Error> {
     value.map(|value| Ok(format!("{kind}.{key}={}", utf8(value, key)?))).transpose()
 }

@@ -6,8 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
 use super::crew::{Crew, Event};
-use crate::probe::{Look, Probe, TASKS};
-use crate::slurm::Slurmd;
+use crate::probe::{Look, Probe, Shared, TASKS};
 use crate::sys::{Bell, Limit};
 use crate::worker::Worker;
 
@@ -22,7 +21,7 @@ impl Lane {
         crew: &mut Crew,
         check: usize,
         mut probe: Box<dyn Probe>,
-        slurmd: Arc<Slurmd>,
+        shared: Arc<Shared>,
     ) -> io::Result<Self> {
         let (deadlines, orders) = mpsc::channel();
         let interrupt = Arc::new(Bell::new()?);
@@ -32,7 +31,8 @@ impl Lane {
             for deadline in orders {
                 let verdict = probe.look(&mut Look {
                     limit: Limit { deadline, interrupt: &bell },
-                    slurmd: &slurmd,
+                    slurmd: &shared.slurmd,
+                    shared: &shared,
                     worker: &mut worker,
                 });
                 outbox.send(Event::Verdict(check, verdict));

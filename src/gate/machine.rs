@@ -28,6 +28,8 @@ pub(crate) enum Goal {
     ReadyBy(Duration),
     /// Only when the node is ready.
     Ready,
+    /// Never: the checks are watched until the call is cancelled.
+    Watch,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -128,7 +130,13 @@ impl Machine {
     }
 
     fn all_have_verdicts(&self) -> bool {
-        self.tracks.iter().all(|track| track.state().is_some())
+        self.tracks.iter().all(|track| track.state().is_some() || self.is_blocked(track))
+    }
+
+    /// Whether a check has never looked, and cannot until another one passes.
+    fn is_blocked(&self, track: &Track) -> bool {
+        let is_unmet = |first: usize| !self.tracks[first].state().is_some_and(State::passes);
+        track.state().is_none() && !track.is_looking() && track.rules.after.is_some_and(is_unmet)
     }
 
     /// When the last required check came to pass, or will have settled. `None` unless all pass.
@@ -159,12 +167,15 @@ impl Machine {
                 false => Outcome::NotReady,
             });
         }
-        if all_pass && self.required().all(|track| self.confirmation_due(track).is_none()) {
+        if all_pass
+            && self.goal != Goal::Watch
+            && self.required().all(|track| self.confirmation_due(track).is_none())
+        {
             return (self.all_have_verdicts() || now >= OPTIONAL_GRACE).then_some(Outcome::Ready);
         }
         match self.goal {
             Goal::ReadyBy(deadline) => self.give_up(deadline, now),
-            Goal::OneLook(_) | Goal::Ready => None,
+            Goal::OneLook(_) | Goal::Ready | Goal::Watch => None,
         }
     }
 
@@ -173,15 +184,19 @@ impl Machine {
         if self.closing_since.is_none() && (now >= deadline || self.any_failed()) {
             self.closing_since = Some(now);
             // A look that is under way gets a moment to finish, and then makes room.
-            self.tracks.iter_mut().for_each(|track| track.interrupt_at(now + TOGETHER));
+            let holding = self.tracks.iter_mut().filter(|track| track.settled_at().is_none());
+            holding.for_each(|track| track.interrupt_at(now + TOGETHER));
         }
         let since = self.closing_since?;
         let has_last_word = |track: &Track| {
-            track.settled_at().is_some() || track.seen_since(since) || track.is_stuck()
+            track.settled_at().is_some()
+                || track.seen_since(since)
+                || track.is_stuck()
+                || self.is_blocked(track)
         };
         let out_of_patience = now >= since + MAX_CLOSING;
         let confirming = self.all_passed_at().is_some_and(|at| at <= now);
-        if !out_of_patience && (confirming || !self.required().all(has_last_word)) {
+        if confirming || !(out_of_patience || self.required().all(has_last_word)) {
             return None;
         }
         if self.any_failed() {
@@ -193,7 +208,7 @@ impl Machine {
 
     /// When a check is to begin its next look.
     fn due(&self, track: &Track) -> Option<Duration> {
-        if track.is_looking() {
+        if track.is_looking() || self.is_blocked(track) {
             return None;
         }
         let routine = match (self.goal, self.closing_since) {
@@ -213,7 +228,7 @@ impl Machine {
             Goal::OneLook(deadline) | Goal::ReadyBy(deadline) => {
                 Some(deadline.max(now + LAST_LOOK))
             }
-            Goal::Ready => None,
+            Goal::Ready | Goal::Watch => None,
         }
     }
 }

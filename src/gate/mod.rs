@@ -22,7 +22,7 @@ use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::report::Report;
-use crate::slurm::{Options, Slurmd};
+use crate::slurm::Slurmd;
 
 /// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
 ///
@@ -79,7 +79,7 @@ impl Gate {
     }
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
-        let slurmd = Slurmd::to_be_started(Options::default());
+        let slurmd = Slurmd::observed();
         let plan = Plan::new(&self.config, &slurmd)?;
         plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
         Session::start(plan.checks, slurmd, goal(plan.options.timeout))?.run(control)

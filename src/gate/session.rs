@@ -13,7 +13,8 @@ use crate::control::Control;
 use crate::error::Error;
 use crate::jitter;
 use crate::plan::Planned;
-use crate::report::{Outcome, Report};
+use crate::probe::Shared;
+use crate::report::{CheckReport, Outcome, Report};
 use crate::slurm::Slurmd;
 
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
@@ -25,6 +26,7 @@ pub(crate) struct Session {
     machine: Machine,
     narrator: Narrator,
     began: Instant,
+    pub(crate) shared: Arc<Shared>,
     lanes: Vec<Lane>,
     _lookout: Option<Lookout>,
     /// Last, so that its threads have been told to end when it waits for them.
@@ -33,20 +35,24 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn start(checks: Vec<Planned>, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
-        Self::try_start(checks, &Arc::new(slurmd), goal).map_err(Error::system("start the checks"))
+        let has_gpu_check = checks.iter().any(|check| check.rules.kind == "gpu");
+        let shared = Arc::new(Shared::new(slurmd, has_gpu_check));
+        Self::try_start(checks, shared, goal).map_err(Error::system("start the checks"))
     }
 
-    fn try_start(checks: Vec<Planned>, slurmd: &Arc<Slurmd>, goal: Goal) -> io::Result<Self> {
+    fn try_start(checks: Vec<Planned>, shared: Arc<Shared>, goal: Goal) -> io::Result<Self> {
         let began = Instant::now();
         let mut crew = Crew::new()?;
-        let triggers = checks.iter().map(|check| check.probe.triggers(slurmd));
+        let triggers = checks.iter().map(|check| check.probe.triggers(&shared.slurmd));
         let lookout = match goal {
             Goal::OneLook(_) => None,
-            Goal::ReadyBy(_) | Goal::Ready => Some(Lookout::post(&mut crew, triggers.collect())?),
+            Goal::ReadyBy(_) | Goal::Ready | Goal::Watch => {
+                Some(Lookout::post(&mut crew, triggers.collect())?)
+            }
         };
         let (mut lanes, mut all_rules) = (Vec::new(), Vec::new());
         for (check, Planned { rules, probe }) in checks.into_iter().enumerate() {
-            lanes.push(Lane::open(&mut crew, check, probe, slurmd.clone())?);
+            lanes.push(Lane::open(&mut crew, check, probe, shared.clone())?);
             all_rules.push(rules);
         }
         let machine = Machine::new(all_rules, goal, jitter::generator());
@@ -54,6 +60,7 @@ impl Session {
             narrator: Narrator::new(machine.checks()),
             machine,
             began,
+            shared,
             lanes,
             _lookout: lookout,
             crew,
@@ -63,6 +70,10 @@ impl Session {
     /// Makes the next [`run`](Self::run) go on towards another goal.
     pub(crate) fn aim_for(&mut self, goal: Goal) {
         self.machine.aim_for(goal);
+    }
+
+    pub(crate) fn checks(&self) -> Vec<CheckReport> {
+        self.machine.checks()
     }
 
     pub(crate) fn run(&mut self, control: &mut Control<'_>) -> Result<Report, Error> {

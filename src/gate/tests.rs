@@ -25,11 +25,13 @@ struct Script {
     phases: Vec<(u64, State, u64)>,
     /// Whether a look ignores its limit and interruptions.
     deaf: bool,
+    /// If the probe can tell how long things have been so: their age at time zero.
+    age: Option<u64>,
 }
 
 fn script(pace: Pace, phases: &[(u64, State)]) -> Script {
     let phases = phases.iter().map(|&(from, state)| (from, state, 1)).collect();
-    Script { rules: Rules::plain("test", pace), phases, deaf: false }
+    Script { rules: Rules::plain("test", pace), phases, deaf: false, age: None }
 }
 
 fn local(phases: &[(u64, State)]) -> Script {
@@ -51,10 +53,11 @@ impl Script {
     }
 
     fn look(&self, now: u64, limit: u64) -> (u64, Verdict) {
-        let &(_, state, takes) = self.phases.iter().rfind(|(from, ..)| *from <= now).unwrap();
+        let &(since, state, takes) = self.phases.iter().rfind(|(from, ..)| *from <= now).unwrap();
+        let steady_for = self.age.map(|age| ms(if since == 0 { age + now } else { now - since }));
         match now + takes {
             end if end > limit && !self.deaf => (limit, Verdict::waiting("cut short")),
-            end => (end, Verdict { state, message: state.to_string() }),
+            end => (end, Verdict { steady_for, ..Verdict::new(state, state) }),
         }
     }
 }
@@ -261,7 +264,7 @@ fn a_hint_restarts_a_slow_look() {
 fn a_storm_of_hints_neither_floods_the_server_nor_starves_a_slow_look() {
     let storm = || (0..10_000).map(|n| n * 3);
     let run = wait(10_000, &[remote(&[(0, Waiting)])]).hinted(Hint::Network, storm());
-    assert!(run.ends(Outcome::TimedOut, 10_000..=10_005).looks[0].len() <= 102);
+    assert!(run.ends(Outcome::TimedOut, 10_000..=10_005).looks[0].len() <= 35);
     let run = wait(10_000, &[slow_remote(&[(0, Ready, 5000)])]).hinted(Hint::Network, storm());
     run.ends(Outcome::Ready, 5000..=5400);
 }
@@ -271,6 +274,58 @@ fn a_hold_can_go_on_after_a_failure() {
     let mut run = wait(1000, &[local(&[(0, Failed), (5000, Ready)])]).ends(Outcome::Failed, 2..=2);
     run.machine.aim_for(Goal::Ready);
     run.ends(Outcome::Ready, 5000..=5055);
+}
+
+#[test]
+fn a_ready_remote_check_ignores_hints() {
+    let run = wait(9000, &[remote(&[(0, Ready)]), local(&[(0, Waiting), (5000, Ready)])]);
+    let run = run.hinted(Hint::Network, 1..4000).ends(Outcome::Ready, 5000..=5055);
+    assert_eq!(run.looks[0].len(), 2);
+}
+
+#[test]
+fn a_slow_check_is_confirmed_at_its_own_pace_even_at_the_deadline() {
+    let scripts = [slow_remote(&[(0, Ready, 10_000)]), local(&[(0, Waiting), (18_000, Ready)])];
+    wait(20_000, &scripts).ends(Outcome::Ready, 28_000..=28_055);
+}
+
+#[test]
+fn a_lookup_that_is_slower_than_its_limit_passes_in_the_end() {
+    let slow = slow_remote(&[(0, Ready, 45_000)]);
+    wait(300_000, std::slice::from_ref(&slow)).ends(Outcome::Ready, 75_000..=75_200);
+    let capped = slow.with(|rules| rules.timeout_grows = false);
+    wait(300_000, &[capped]).ends(Outcome::TimedOut, 300_000..=300_600);
+}
+
+fn files(age: u64, phases: &[(u64, State)]) -> Script {
+    Script { age: Some(age), ..local(phases) }.with(|rules| rules.settle = ms(1000))
+}
+
+#[test]
+fn files_that_were_quiet_before_the_call_cost_no_wait() {
+    wait(9000, &[files(1000, &[(0, Ready)])]).ends(Outcome::Ready, 1..=1);
+    wait(9000, &[files(700, &[(0, Ready)])]).ends(Outcome::Ready, 300..=310);
+}
+
+#[test]
+fn a_change_that_keeps_files_complete_still_restarts_settling() {
+    wait(9000, &[files(0, &[(0, Ready), (800, Ready)])]).ends(Outcome::Ready, 1800..=1810);
+}
+
+#[test]
+fn files_fail_only_once_they_have_stopped_changing() {
+    wait(9000, &[files(0, &[(0, Failed), (900, Ready)])]).ends(Outcome::Ready, 1900..=1910);
+    wait(9000, &[files(0, &[(0, Failed)])]).ends(Outcome::Failed, 1000..=1055);
+}
+
+#[test]
+fn a_check_does_not_look_before_the_one_that_it_needs_passes() {
+    let second = local(&[(0, Ready)]).with(|rules| rules.after = Some(0));
+    let scripts = [local(&[(0, Waiting), (2000, Ready)]), second];
+    assert!(wait(9000, &scripts).ends(Outcome::Ready, 2000..=2055).looks[1][0] > 2000);
+    let run = wait(1000, &scripts).ends(Outcome::TimedOut, 1000..=1005);
+    assert_eq!(run.message(1), "needs slurmd's configuration first");
+    Simulation::new(Goal::OneLook(ms(9000)), &scripts).ends(Outcome::NotReady, 1..=1);
 }
 
 fn any_script() -> impl Strategy<Value = Script> {
@@ -284,7 +339,7 @@ fn any_script() -> impl Strategy<Value = Script> {
             phases[0].0 = 0;
             let plain = if is_local { local(&[]) } else { remote(&[]) };
             let rules = Rules { settle: ms(settle), required, ..plain.rules };
-            Script { rules, phases, deaf }
+            Script { rules, phases, deaf, age: None }
         },
     )
 }
@@ -301,7 +356,10 @@ proptest! {
         let mut run = wait(deadline, &scripts).hinted(Hint::File, (1..50).map(|n| n * hint_every));
         let outcome = run.run();
         let checks = run.machine.checks();
-        prop_assert!(run.now <= deadline + 1500, "ended at {}", run.now);
+        // A check that passes slowly may be confirmed at its own pace.
+        let took = scripts.iter().flat_map(|script| &script.phases).map(|(.., takes)| *takes);
+        let slowest = took.filter(|takes| *takes < NEVER).max().unwrap_or(0);
+        prop_assert!(run.now <= deadline + 1500 + 4 * slowest, "ended at {}", run.now);
         prop_assert!(outcome != Outcome::TimedOut || run.now >= deadline);
         prop_assert_eq!(outcome == Outcome::Ready, !checks.iter().any(|check| check.holds()));
         let failed = checks.iter().any(|check| check.required && check.state == Failed);

@@ -7,13 +7,13 @@ use fastrand::Rng;
 use crate::plan::Rules;
 use crate::probe::{Pace, Verdict};
 use crate::report::{CheckReport, State};
-use crate::text;
+use crate::{jitter, text};
 
-/// Each delay is between half of the back-off and all of it.
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// The least time between two remote looks, however many hints arrive.
 const REMOTE_GAP: Duration = Duration::from_millis(100);
+const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
 const LOCAL_GAP: Duration = Duration::from_millis(5);
 /// How long after its limit a look is reported as not answering.
 const OVERDUE_GRACE: Duration = Duration::from_millis(100);
@@ -57,11 +57,18 @@ pub(super) struct Track {
     seen_at: Option<Duration>,
     /// When the current unbroken run of passing verdicts began.
     passing_since: Option<Duration>,
+    /// How long that run must last.
+    settle: Duration,
+    /// How long the last passing look took.
+    usual_duration: Duration,
     flight: Option<Flight>,
     last_started: Duration,
     next_look: Option<Duration>,
     backoff: Duration,
     restarts: u32,
+    /// How many looks in a row were brought on by changes to the network.
+    hinted_looks: u32,
+    is_hinted: bool,
 }
 
 impl Track {
@@ -71,11 +78,15 @@ impl Track {
             verdict: None,
             seen_at: None,
             passing_since: None,
+            settle: Duration::ZERO,
+            usual_duration: Duration::ZERO,
             flight: None,
             last_started: Duration::ZERO,
             next_look: Some(Duration::ZERO),
             backoff: FIRST_BACKOFF,
             restarts: 0,
+            hinted_looks: 0,
+            is_hinted: false,
         }
     }
 
@@ -94,10 +105,7 @@ impl Track {
     }
 
     pub(super) fn settle(&self) -> Duration {
-        match self.state() {
-            Some(State::Ready) => self.rules.settle,
-            _ => Duration::ZERO,
-        }
+        self.settle
     }
 
     fn is_settling(&self) -> bool {
@@ -116,7 +124,12 @@ impl Track {
     /// Records the start of a look, and gives its limit.
     pub(super) fn start(&mut self, now: Duration, latest_end: Option<Duration>) -> Duration {
         let own_limit = now + self.rules.timeout;
-        let limit = latest_end.map_or(own_limit, |end| end.min(own_limit));
+        // A check that passes, but slowly, must not be failed by the hurry of its confirmation.
+        let usual_end =
+            now + self.passing_since.map_or(Duration::ZERO, |_| 2 * self.usual_duration);
+        let limit = latest_end.map_or(own_limit, |end| end.max(usual_end).min(own_limit));
+        self.hinted_looks =
+            if std::mem::take(&mut self.is_hinted) { self.hinted_looks + 1 } else { 0 };
         self.last_started = now;
         self.flight = Some(Flight {
             started: now,
@@ -135,41 +148,61 @@ impl Track {
         let Some(flight) = self.flight.take() else {
             return;
         };
-        let inconclusive = verdict.state == State::Waiting;
+        let (inconclusive, rest) = (verdict.state == State::Waiting, verdict.rest);
+        let ran_out = inconclusive && now >= flight.limit;
         if inconclusive && flight.interrupted {
             // It says more about our interruption than about the node.
             self.verdict.get_or_insert(verdict);
         } else {
-            let ran_out = inconclusive && flight.hurried && now >= flight.limit;
-            let fuller = self.verdict.clone().filter(|old| ran_out && !old.state.passes());
+            let fuller =
+                self.verdict.clone().filter(|old| ran_out && flight.hurried && !old.state.passes());
             self.record(fuller.unwrap_or(verdict), flight.started, now);
             self.restarts = 0;
         }
-        self.next_look = if flight.outdated || flight.interrupted {
+        if ran_out && !flight.hurried && self.rules.timeout_grows {
+            self.rules.timeout = MAX_GROWN_TIMEOUT.min(2 * self.rules.timeout);
+        }
+        self.next_look = if flight.interrupted || (flight.outdated && !self.is_resting()) {
             Some(flight.started + self.gap())
         } else {
-            self.routine_look(now, rng)
+            self.routine_look(now, rest, rng)
         };
     }
 
-    fn record(&mut self, verdict: Verdict, seen_at: Duration, now: Duration) {
-        if self.state() != Some(verdict.state) || self.passing_since.is_none() {
+    fn record(&mut self, mut verdict: Verdict, seen_at: Duration, now: Duration) {
+        let settle_left = self.rules.settle.saturating_sub(verdict.steady_for.unwrap_or_default());
+        if verdict.state == State::Failed && verdict.steady_for.is_some() && !settle_left.is_zero()
+        {
+            // What is wrong may be in the middle of being put right.
+            verdict.state = State::Waiting;
+        }
+        let is_new = self.state() != Some(verdict.state) || self.passing_since.is_none();
+        let is_recounted = verdict.steady_for.is_some() && !(settle_left + self.settle).is_zero();
+        if is_new || is_recounted {
             self.passing_since = verdict.state.passes().then_some(now);
+            self.settle = if verdict.state == State::Ready { settle_left } else { Duration::ZERO };
+        }
+        if verdict.state.passes() {
+            self.usual_duration = now - seen_at;
         }
         self.verdict = Some(verdict);
         self.seen_at = Some(seen_at);
     }
 
-    fn routine_look(&mut self, now: Duration, rng: &mut Rng) -> Option<Duration> {
+    /// A remote check that is ready leaves its server alone until the look before release.
+    fn is_resting(&self) -> bool {
+        self.rules.pace == Pace::Remote && self.state() == Some(State::Ready) && !self.is_settling()
+    }
+
+    fn routine_look(&mut self, now: Duration, rest: Duration, rng: &mut Rng) -> Option<Duration> {
         let delay = match self.rules.pace {
-            Pace::Local(interval) => interval,
-            // It is looked at again before release; until then the server is left alone.
-            Pace::Remote if self.state() == Some(State::Ready) && !self.is_settling() => {
+            Pace::Local(interval) => interval.max(rest),
+            Pace::Remote if self.is_resting() => {
                 self.backoff = FIRST_BACKOFF;
                 return None;
             }
             Pace::Remote => {
-                let delay = self.backoff.mul_f64(0.5 + rng.f64() / 2.0);
+                let delay = jitter::spread(self.backoff, rng);
                 self.backoff = MAX_BACKOFF.min(self.backoff * 2);
                 delay
             }
@@ -181,13 +214,23 @@ impl Track {
     fn gap(&self) -> Duration {
         match self.rules.pace {
             Pace::Local(_) => LOCAL_GAP,
-            Pace::Remote => REMOTE_GAP,
+            // A network that never stops changing earns no more than the timer would give.
+            Pace::Remote => MAX_BACKOFF.min(REMOTE_GAP * (1 << (self.hinted_looks / 8).min(5))),
         }
     }
 
     pub(super) fn hint(&mut self, hint: Hint) {
+        if self.is_resting() {
+            return;
+        }
+        self.is_hinted = hint == Hint::Network;
+        if hint == Hint::File {
+            self.hinted_looks = 0;
+        }
         let soon = self.last_started + self.gap();
-        self.backoff = FIRST_BACKOFF;
+        if self.gap() <= REMOTE_GAP {
+            self.backoff = FIRST_BACKOFF;
+        }
         let Some(flight) = &mut self.flight else {
             self.next_look = Some(self.next_look.map_or(soon, |due| due.min(soon)));
             return;
@@ -238,8 +281,12 @@ impl Track {
     }
 
     pub(super) fn report(&self) -> CheckReport {
-        let Verdict { mut state, mut message } =
-            self.verdict.clone().unwrap_or_else(|| Verdict::waiting("no answer yet"));
+        let unseen = match self.rules.after {
+            Some(_) => "needs slurmd's configuration first",
+            None => "no answer yet",
+        };
+        let Verdict { mut state, mut message, .. } =
+            self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));
         if self.is_settling() {
             state = State::Waiting;
             message += &format!("; must stay so for {}", text::duration(self.rules.settle));

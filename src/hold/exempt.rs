@@ -2,18 +2,15 @@
 //! ends up killing them, so only a first start on an empty node is held.
 
 use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::marker;
 use crate::config::Config;
 use crate::slurm::Slurmd;
 
-const RELEASE_MARKER: &str = "/run/nodegate/released";
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-
 /// Why slurmd must start without waiting, if it must.
-pub(super) fn reason(slurmd: &Slurmd) -> Option<String> {
+pub(super) fn reason(slurmd: &Slurmd, adds_checks: bool) -> Option<String> {
     if std::env::var_os("SLURMD_RECONF").is_some() {
         return Some("slurmd is reconfiguring".to_owned());
     }
@@ -25,25 +22,11 @@ pub(super) fn reason(slurmd: &Slurmd) -> Option<String> {
     if let Some(switch) = switches.iter().find(|path| path.symlink_metadata().is_ok()) {
         return Some(format!("{} exists", switch.display()));
     }
-    if was_released() {
-        return Some(format!("slurmd was already released in this boot (see {RELEASE_MARKER})"));
+    if let Some(reason) = marker::earlier_release(adds_checks) {
+        return Some(reason);
     }
     let socket = live_step(slurmd)?;
     Some(format!("a job step is running (see {})", socket.display()))
-}
-
-fn was_released() -> bool {
-    let both = fs::read(RELEASE_MARKER).ok().zip(fs::read(BOOT_ID).ok());
-    both.is_some_and(|(marked, current)| marked.trim_ascii() == current.trim_ascii())
-}
-
-/// Records that slurmd was released. A torn write matches no boot, so it needs no rename.
-pub(super) fn mark_released() -> Result<(), (&'static str, io::Error)> {
-    let write = || {
-        fs::create_dir_all(Path::new(RELEASE_MARKER).with_file_name(""))?;
-        fs::write(RELEASE_MARKER, fs::read(BOOT_ID)?)
-    };
-    write().map_err(|error| (RELEASE_MARKER, error))
 }
 
 /// The socket of a running slurmstepd. The kernel's table lists only live sockets, and needs no

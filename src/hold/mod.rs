@@ -3,19 +3,20 @@
 mod arguments;
 mod decision;
 mod exempt;
+mod marker;
+mod policy;
 
 use std::path::PathBuf;
 
 pub use decision::{Decision, HoldReport};
+use policy::{Next, Policy};
 
-use crate::config::OnTimeout;
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::gate::{Goal, Session};
 use crate::plan::Plan;
-use crate::report::{Outcome, Report};
 use crate::slurm::{Options, Slurmd};
-use crate::text;
+use crate::{sys, text};
 
 /// Keeps slurmd from registering until the node is ready.
 ///
@@ -53,6 +54,9 @@ impl Hold {
     }
 
     /// For the slurmd that has loaded this code as a plugin.
+    ///
+    /// If its GRES changes during the hold, [`run`](Self::run) does not return: it executes slurmd
+    /// anew, once at most, with its original arguments and environment.
     pub fn in_plugin() -> Self {
         Self::at(Stage::InPlugin)
     }
@@ -97,71 +101,92 @@ impl Hold {
         HoldReport { decision, summary: error.to_string(), report: None, error: Some(error) }
     }
 
+    /// Why slurmd must not be held, if a rule forbids it. Reads no configuration.
+    pub fn exemption(&self) -> Option<String> {
+        exempt::reason(&self.slurmd(), self.adds_checks())
+    }
+
+    fn slurmd(&self) -> Slurmd {
+        match &self.stage {
+            Stage::BeforeStart(options) => Slurmd::to_be_started(options.clone()),
+            Stage::InPlugin => Slurmd::this_process(),
+        }
+    }
+
+    /// Whether this is a later stage that may ask for more than an earlier one did.
+    fn adds_checks(&self) -> bool {
+        matches!(self.stage, Stage::InPlugin)
+            && (!self.arguments.is_empty() || self.config_file.is_some())
+    }
+
     fn try_run(
         &self,
         fault: Option<Error>,
         control: &mut Control<'_>,
     ) -> Result<HoldReport, Error> {
-        let slurmd = match &self.stage {
-            Stage::BeforeStart(options) => Slurmd::to_be_started(options.clone()),
-            Stage::InPlugin => Slurmd::this_process(),
-        };
-        if let Some(summary) = exempt::reason(&slurmd) {
+        let slurmd = self.slurmd();
+        if let Some(summary) = exempt::reason(&slurmd, self.adds_checks()) {
             control.log(Level::Info, format_args!("not holding: {summary}"));
+            let summary = text::one_line(&summary);
             return Ok(HoldReport {
                 decision: Decision::Exempt,
-                summary: text::one_line(&summary),
+                summary,
                 report: None,
                 error: None,
             });
         }
         fault.map_or(Ok(()), Err)?;
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
-        let report = wait(Plan::new(&config, &slurmd)?, slurmd, control)?;
-        if report.starts_slurmd()
-            && let Err((marker, error)) = exempt::mark_released()
-        {
-            let cause = text::cause(&error);
-            let line = format_args!("cannot write {marker}: {cause}; a restart will be held again");
-            control.log(Level::Warning, line);
+        let plan = Plan::new(&config, &slurmd)?;
+        if plan.options.auto && !slurmd.is_expected() {
+            control
+                .log(Level::Warning, "found no slurmd, so no automatic check runs; add it to PATH");
         }
-        Ok(report)
+        let in_slurmd = slurmd.is_this_process();
+        let (held, gres_is_stale) = wait(plan, slurmd, control)?;
+        if held.starts_slurmd() {
+            let marked = marker::write(in_slurmd || held.decision == Decision::Proceeded);
+            if let Err(problem) = &marked {
+                control
+                    .log(Level::Warning, format_args!("{problem}; a restart will be held again"));
+            }
+            if in_slurmd && gres_is_stale {
+                start_slurmd_over(marked.is_ok(), control);
+            }
+        }
+        Ok(held)
     }
 }
 
-fn wait(plan: Plan, slurmd: Slurmd, control: &mut Control<'_>) -> Result<HoldReport, Error> {
+/// Gives the decision, and whether GRES changed meanwhile. No thread or worker outlives it.
+fn wait(
+    plan: Plan,
+    slurmd: Slurmd,
+    control: &mut Control<'_>,
+) -> Result<(HoldReport, bool), Error> {
     plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
+    let policy = Policy::new(&plan);
     let mut session = Session::start(plan.checks, slurmd, Goal::ReadyBy(plan.options.timeout))?;
     loop {
         let report = session.run(control)?;
-        let (decision, level, effect) = decide(&report, plan.options.on_timeout);
+        let (next, level, effect) = policy.apply(&report);
         control.log(level, format_args!("{effect}; {report}"));
-        match decision {
-            Some(decision) => {
-                return Ok(HoldReport {
-                    decision,
-                    summary: report.summary.clone(),
-                    report: Some(report),
-                    error: None,
-                });
+        match next {
+            Next::GoOn(goal) => session.aim_for(goal),
+            Next::End(decision) => {
+                let summary = report.summary.clone();
+                let held = HoldReport { decision, summary, report: Some(report), error: None };
+                return Ok((held, session.shared.gres_is_stale()));
             }
-            None => session.aim_for(Goal::Ready),
         }
     }
 }
 
-/// The decision, or `None` to go on holding, and how to announce it.
-fn decide(report: &Report, policy: OnTimeout) -> (Option<Decision>, Level, &'static str) {
-    use Decision::{Cancelled, Proceeded, Refused, Released};
-    match (report.outcome, policy) {
-        (Outcome::Ready, _) => (Some(Released), Level::Info, "releasing slurmd"),
-        (Outcome::Cancelled, _) => (Some(Cancelled), Level::Info, "ending the hold"),
-        (_, OnTimeout::Proceed) => {
-            (Some(Proceeded), Level::Warning, "slurmd starts anyway (on_timeout=proceed)")
-        }
-        (_, OnTimeout::Fail) => {
-            (Some(Refused), Level::Error, "slurmd must not start (on_timeout=fail)")
-        }
-        (_, OnTimeout::Hold) => (None, Level::Error, "still holding slurmd (on_timeout=hold)"),
-    }
+/// slurmd reads GRES before it loads plugins, and registers what it read. Only a new start makes
+/// it read again. That start is exempt from holding, so there is never a second.
+fn start_slurmd_over(is_marked: bool, control: &mut Control<'_>) {
+    control.log(Level::Info, "GRES changed after slurmd read it; starting slurmd over");
+    let Err(error) = sys::launch::start_over((!is_marked).then(marker::stand_in));
+    let cause = text::cause(&error);
+    control.log(Level::Error, format_args!("cannot start slurmd over: {cause}; it may be drained"));
 }

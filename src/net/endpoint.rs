@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Endpoint {
     pub(crate) host: String,
     pub(crate) port: u16,
@@ -43,6 +43,10 @@ pub(crate) fn parse_host(text: &str) -> Result<String, String> {
         (1..=63).contains(&label.len()) && label.bytes().all(allowed)
     };
     let name = text.strip_suffix('.').unwrap_or(text);
+    let is_numeric = name.contains('.') && name.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+    if is_numeric && crate::sys::parse_ipv4_like_libc(text).is_none() {
+        return Err("which is not a valid IPv4 address".to_owned());
+    }
     if unscoped.parse::<Ipv6Addr>().is_ok() || (name.len() <= 253 && name.split('.').all(is_label))
     {
         Ok(text.to_owned())

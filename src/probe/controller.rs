@@ -6,17 +6,24 @@ use std::path::Path;
 use super::{Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::dns::parse_srv_name;
 use crate::net::Endpoint;
-use crate::report::State;
+use crate::report::{Fault, State};
 use crate::settings::Settings;
 use crate::slurm::{ConfigSource, SRV_NAME, Slurmd, parse_servers};
 use crate::text;
 
-pub(crate) const KIND: Kind =
-    Kind { name: "controller", keys: &["srv", "server"], needs_one_of: &[], build };
+pub(crate) const KIND: Kind = Kind {
+    name: "controller",
+    keys: &["srv", "server"],
+    needs_one_of: &[],
+    build,
+    implied: Some(|| Box::new(Controller::AsSlurmd { is_implied: true })),
+};
 
 enum Controller {
     /// Whatever slurmd would use at the moment of each look.
-    AsSlurmd,
+    AsSlurmd {
+        is_implied: bool,
+    },
     Srv(String),
     Servers(Vec<Endpoint>),
 }
@@ -25,7 +32,7 @@ fn build(settings: &Settings) -> Built {
     settings.at_most_one_of("srv", "server")?;
     let srv = settings.get("srv", parse_srv_name)?.map(Controller::Srv);
     let servers = settings.get("server", parse_servers)?.map(Controller::Servers);
-    Ok(Box::new(srv.or(servers).unwrap_or(Controller::AsSlurmd)))
+    Ok(Box::new(srv.or(servers).unwrap_or(Controller::AsSlurmd { is_implied: false })))
 }
 
 impl Probe for Controller {
@@ -35,9 +42,9 @@ impl Probe for Controller {
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
         let mut triggers = Triggers::name_resolution();
-        if let Self::AsSlurmd = self {
+        if let Self::AsSlurmd { .. } = self {
             match slurmd.config_source(|_| false) {
-                ConfigSource::File(named) => triggers.files = vec![named],
+                ConfigSource::File(named) => triggers.files.push(named),
                 _ => triggers.files.extend(slurmd.default_confs()),
             }
         }
@@ -46,16 +53,16 @@ impl Probe for Controller {
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
         match self {
-            Self::AsSlurmd => as_slurmd(look),
+            Self::AsSlurmd { is_implied } => as_slurmd(*is_implied, look),
             Self::Srv(name) => through_srv(name, look),
             Self::Servers(servers) => any_answers(servers, look),
         }
     }
 }
 
-fn as_slurmd(look: &mut Look<'_>) -> Verdict {
+fn as_slurmd(is_implied: bool, look: &mut Look<'_>) -> Verdict {
     match look.slurmd.config_source(Path::exists) {
-        ConfigSource::File(path) => local_file(&path),
+        ConfigSource::File(_) => local_file(is_implied, look).unwrap_or_else(Verdict::from),
         ConfigSource::Servers(list) => match parse_servers(&list) {
             Ok(servers) => any_answers(&servers, look),
             Err(expected) => {
@@ -74,13 +81,18 @@ fn as_slurmd(look: &mut Look<'_>) -> Verdict {
     }
 }
 
-fn local_file(path: &Path) -> Verdict {
-    let shown = path.display();
-    Verdict::ready_or_waiting(match path.metadata() {
-        Ok(file) if file.len() == 0 => Err(format!("{shown} is empty")),
-        Ok(_) => Ok(format!("slurmd's configuration is {shown}")),
-        Err(error) => Err(format!("cannot read {shown}: {}", text::cause(&error))),
-    })
+/// A slurmd that has its own slurm.conf starts without a controller and registers later. So only a
+/// configured check insists on one.
+fn local_file(is_implied: bool, look: &mut Look<'_>) -> Result<Verdict, Fault> {
+    let survey = look.read_slurm_files()?.survey;
+    let (path, controllers) = (survey.slurm_conf.display(), survey.controllers.clone()?);
+    if is_implied {
+        return Ok(Verdict::ready(format!("slurmd's configuration is {path}")));
+    }
+    if controllers.is_empty() {
+        return Err(Fault::waiting(format!("{path} has no SlurmctldHost")));
+    }
+    Ok(first_to_answer(&controllers, false, look))
 }
 
 fn through_srv(name: &str, look: &mut Look<'_>) -> Verdict {
@@ -100,9 +112,13 @@ fn through_srv(name: &str, look: &mut Look<'_>) -> Verdict {
 }
 
 fn any_answers(servers: &[Endpoint], look: &mut Look<'_>) -> Verdict {
+    first_to_answer(servers, true, look)
+}
+
+fn first_to_answer(servers: &[Endpoint], to_fetch: bool, look: &mut Look<'_>) -> Verdict {
     let mut failures = Vec::new();
     for server in servers {
-        match answers(server, look) {
+        match answers(server, to_fetch, look) {
             Ok(address) => return Verdict::ready(format!("{server} answers at {}", address.ip())),
             Err(failure) => failures.push(failure),
         }
@@ -113,11 +129,12 @@ fn any_answers(servers: &[Endpoint], look: &mut Look<'_>) -> Verdict {
 }
 
 /// Tries the addresses that slurmd would: the first of each family, IPv4 before IPv6.
-fn answers(server: &Endpoint, look: &mut Look<'_>) -> Result<SocketAddr, String> {
+fn answers(server: &Endpoint, to_fetch: bool, look: &mut Look<'_>) -> Result<SocketAddr, String> {
     let found = look.resolve_host(&server.host, server.port)?;
     let v4 = found.iter().copied().find(SocketAddr::is_ipv4);
     let mut v6 = found.iter().copied().find(SocketAddr::is_ipv6);
-    if v6.is_some()
+    if to_fetch
+        && v6.is_some()
         && let Some(release) = look.slurm_release()
         && !release.fetches_over_ipv6()
     {

@@ -7,8 +7,13 @@ use crate::settings::Settings;
 use crate::slurm::{SRV_NAME, Slurmd};
 use crate::text;
 
-pub(super) const KIND: Kind =
-    Kind { name: "dns", keys: &["srv", "host"], needs_one_of: &["srv", "host"], build };
+pub(super) const KIND: Kind = Kind {
+    name: "dns",
+    keys: &["srv", "host"],
+    needs_one_of: &["srv", "host"],
+    build,
+    implied: None,
+};
 
 enum Dns {
     Srv(String),

@@ -2,30 +2,44 @@
 
 pub(crate) mod controller;
 mod dns;
+#[cfg(feature = "nvml")]
+mod gpu;
+mod gres;
 mod network;
+mod node;
+mod on_nodes;
 #[cfg(feature = "panic-injection")]
 mod panic;
 mod rdma;
+mod shared;
+mod slurm_files;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use on_nodes::OnNodes;
+pub(crate) use shared::Shared;
+
 use crate::dns::{ResolvConf, SrvLookup};
-use crate::report::State;
+use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Settings};
-use crate::slurm::{Release, SRV_NAME, Slurmd};
+use crate::slurm::{NoReading, Reading, Release, SRV_NAME, Slurmd};
 use crate::sys::Limit;
 use crate::text;
 use crate::worker::{Handler, NoAnswer, Task, Worker};
 
-/// Every kind that a configuration can name.
+/// Every kind that a configuration can name. Automatic checks come in this order.
 pub(crate) const KINDS: &[Kind] = &[
     controller::KIND,
     dns::KIND,
     network::KIND,
     rdma::KIND,
+    node::KIND,
+    gres::KIND,
+    #[cfg(feature = "nvml")]
+    gpu::KIND,
     #[cfg(feature = "panic-injection")]
     panic::KIND,
 ];
@@ -34,8 +48,18 @@ pub(crate) const KINDS: &[Kind] = &[
 pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<crate::dns::LookUpHost>(),
     Handler::of::<crate::slurm::AskVersion>(),
+    Handler::of::<crate::slurm::Fetch>(),
+    Handler::of::<crate::slurm::FindMissing>(),
+    Handler::of::<crate::slurm::TakeSurvey>(),
     Handler::of::<rdma::ReadPorts>(),
+    #[cfg(feature = "nvml")]
+    Handler::of::<gpu::AskNvml>(),
 ];
+
+/// How often Slurm's files are looked at. Only this notices a change over NFS or in an include.
+const CONF_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Leaves time to fetch them.
+const CONF_LOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Built = Result<Box<dyn Probe>, ConfigError>;
 
@@ -47,6 +71,8 @@ pub(crate) struct Kind {
     /// Keys of which at least one must be given.
     pub(crate) needs_one_of: &'static [&'static str],
     pub(crate) build: fn(&Settings) -> Built,
+    /// The automatic check of this kind, for a machine that runs slurmd.
+    pub(crate) implied: Option<fn() -> Box<dyn Probe>>,
 }
 
 impl Kind {
@@ -61,6 +87,15 @@ impl Kind {
 
 pub(crate) trait Probe: Send {
     fn pace(&self) -> Pace;
+
+    /// The limit for one look, if its pace does not suggest it.
+    fn default_timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    fn default_settle(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// What makes another look worthwhile ahead of its time.
     fn triggers(&self, slurmd: &Slurmd) -> Triggers;
@@ -99,12 +134,22 @@ impl Triggers {
 pub(crate) struct Verdict {
     pub(crate) state: State,
     pub(crate) message: String,
+    /// How long things have been so, where the probe can tell. It counts towards `settle`.
+    pub(crate) steady_for: Option<Duration>,
+    /// The least time before the next routine look, after one that was costly.
+    pub(crate) rest: Duration,
+}
+
+impl From<Fault> for Verdict {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.state(), fault.message)
+    }
 }
 
 impl Verdict {
-    fn new(state: State, message: impl fmt::Display) -> Self {
+    pub(crate) fn new(state: State, message: impl fmt::Display) -> Self {
         let message = text::one_line(&message.to_string());
-        Self { state, message }
+        Self { state, message, steady_for: None, rest: Duration::ZERO }
     }
 
     pub(crate) fn ready(message: impl fmt::Display) -> Self {
@@ -140,12 +185,17 @@ impl Verdict {
 pub(crate) struct Look<'a> {
     pub(crate) limit: Limit<'a>,
     pub(crate) slurmd: &'a Slurmd,
+    pub(crate) shared: &'a Shared,
     pub(crate) worker: &'a mut Worker,
 }
 
 impl Look<'_> {
     fn isolated<T: Task>(&mut self, task: &T) -> Result<T::Output, NoAnswer> {
         self.worker.run(task, self.limit)
+    }
+
+    pub(crate) fn read_slurm_files(&self) -> Result<Reading, NoReading> {
+        self.shared.read_slurm_files(self.limit)
     }
 
     fn slurm_release(&mut self) -> Option<Release> {

@@ -16,6 +16,7 @@ pub(super) const KIND: Kind = Kind {
     keys: &["interface", "family", "route_to", "connect"],
     needs_one_of: &[],
     build,
+    implied: None,
 };
 
 /// Only a fall-back: the kernel announces every change that matters here.

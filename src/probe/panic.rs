@@ -8,6 +8,7 @@ pub(super) const KIND: Kind = Kind {
     name: "panic",
     keys: &["in_look"],
     needs_one_of: &[],
+    implied: None,
     build: |settings| match settings.get("in_look", value::boolean)? {
         Some(true) => Ok(Box::new(Panic)),
         _ => panic!("injected in the calling thread"),

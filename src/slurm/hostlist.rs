@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 /// Slurm's own limit on one range.
 const MAX_RANGE: u64 = 65_536;
+/// Ours, on a list of nodes in slurm.conf.
+const MAX_NAMES: u64 = 1 << 20;
 
 /// A host list, kept unexpanded: a short text can stand for billions of names.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +38,67 @@ impl HostList {
 
     pub(crate) fn contains(&self, name: &str) -> bool {
         self.0.iter().any(|parts| matches(parts, name))
+    }
+
+    /// For a list that may have to be walked.
+    pub(crate) fn parse_bounded(text: &str) -> Result<Self, String> {
+        let list = Some(Self::parse(text)?).filter(|list| list.len() <= MAX_NAMES);
+        list.ok_or_else(|| format!("with more names than the limit of {MAX_NAMES}"))
+    }
+
+    /// Duplicates count. Saturates.
+    pub(crate) fn len(&self) -> u64 {
+        self.0.iter().map(|parts| count(parts)).fold(0, u64::saturating_add)
+    }
+
+    /// All names, in Slurm's order.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().flat_map(|parts| (0..count(parts)).map(|index| spell(parts, index)))
+    }
+
+    pub(crate) fn nth(&self, index: usize) -> Option<String> {
+        self.names().nth(index)
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.contains(name).then(|| self.names().position(|own| own == name))?
+    }
+}
+
+fn count(parts: &[Part]) -> u64 {
+    parts.iter().map(Part::len).fold(1, u64::saturating_mul)
+}
+
+/// The name at `index`. The last group of numbers changes fastest.
+fn spell(parts: &[Part], mut index: u64) -> String {
+    let mut pieces = Vec::new();
+    for part in parts.iter().rev() {
+        pieces.push(part.nth(index % part.len()));
+        index /= part.len();
+    }
+    pieces.into_iter().rev().collect()
+}
+
+impl Part {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Text(_) => 1,
+            Self::Numbers(ranges) => ranges.iter().map(Range::len).sum(),
+        }
+    }
+
+    fn nth(&self, mut index: u64) -> String {
+        let ranges = match self {
+            Self::Text(text) => return text.clone(),
+            Self::Numbers(ranges) => ranges,
+        };
+        for range in ranges {
+            match index.checked_sub(range.len()) {
+                Some(rest) => index = rest,
+                None => return range.spell(range.low + index),
+            }
+        }
+        String::new()
     }
 }
 
@@ -90,6 +153,10 @@ impl Range {
         }
     }
 
+    fn len(&self) -> u64 {
+        self.high - self.low + 1
+    }
+
     fn spell(&self, number: u64) -> String {
         // Not a format width, which cannot exceed 65535.
         let digits = number.to_string();
@@ -104,7 +171,53 @@ impl Range {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    /// A group in brackets, and the numbers that it stands for.
+    fn group() -> impl Strategy<Value = (String, Vec<String>)> {
+        prop::collection::vec((0..120u64, 0..4u64, 0..5usize), 1..3).prop_map(|ranges| {
+            let written =
+                ranges.iter().map(|(low, more, width)| format!("{low:0width$}-{}", low + more));
+            let numbers = ranges.iter().flat_map(|&(low, more, width)| {
+                (low..=low + more).map(move |n| format!("{n:0width$}"))
+            });
+            (format!("[{}]", written.collect::<Vec<_>>().join(",")), numbers.collect())
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(6817), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn a_list_has_exactly_the_names_of_its_product(
+            (first, second) in (group(), group()),
+            between in "[a-z0-9-]{0,2}",
+            stranger in "n[0-9]{1,3}[a-z]?[0-9]{1,3}",
+        ) {
+            let list = HostList::parse(&format!("n{}{between}{},login", first.0, second.0)).unwrap();
+            let pairs = first.1.iter().flat_map(|a| second.1.iter().map(move |b| (a, b)));
+            let mut expected: Vec<_> = pairs.map(|(a, b)| format!("n{a}{between}{b}")).collect();
+            expected.push("login".to_owned());
+            prop_assert_eq!(&list.names().collect::<Vec<_>>(), &expected);
+            prop_assert_eq!(list.len(), expected.len() as u64);
+            for name in expected.iter().step_by(7).chain([&stranger]) {
+                prop_assert_eq!(list.position(name), expected.iter().position(|own| own == name));
+                prop_assert_eq!(list.contains(name), expected.contains(name));
+            }
+        }
+
+        #[test]
+        fn any_text_is_refused_or_contains_its_own_names(text in "[n0-9,\\[\\] -]{0,16}") {
+            if let Ok(list) = HostList::parse(&text) {
+                prop_assert!(list.names().take(50).all(|name| list.contains(&name)));
+            }
+        }
+    }
 
     #[test]
     fn membership_respects_padding_groups_and_suffixes() {

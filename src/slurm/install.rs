@@ -64,6 +64,22 @@ impl Release {
         (self >= Self(25, 11)).then_some(2)
     }
 
+    pub(super) fn includes_relative_to_includer(self) -> bool {
+        self < Self(23, 2)
+    }
+
+    pub(super) fn refuses_unknown_types(self) -> bool {
+        self >= Self(23, 11)
+    }
+
+    pub(super) fn wants_whole_sockets(self) -> bool {
+        self >= Self(24, 11)
+    }
+
+    pub(super) fn can_skip_globs(self) -> bool {
+        self >= Self(25, 5)
+    }
+
     pub(crate) fn fetches_over_ipv6(self) -> bool {
         self >= Self(24, 5)
     }

@@ -1,58 +1,123 @@
 //! What slurmd would do on this node: its options, its installation and its config source.
 
+mod cluster;
+mod conf;
+mod fetch;
+mod gres;
 mod hostlist;
 mod install;
+mod node;
 mod options;
 mod source;
+mod survey;
+mod surveyor;
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+pub(crate) use fetch::Fetch;
+pub(crate) use gres::AutoDetect;
+#[cfg(feature = "nvml")]
+pub(crate) use gres::Gpus;
 pub(crate) use hostlist::HostList;
 use install::Installation;
 pub(crate) use install::{AskVersion, Release};
+pub(crate) use node::Hardware;
 pub(crate) use options::Options;
 pub(crate) use source::{ConfigSource, SRV_NAME, parse_servers};
+pub(crate) use survey::{FindMissing, TakeSurvey};
+pub(crate) use surveyor::{NoReading, Overrides, Reading, Surveyor};
 
 use crate::sys::{self, Limit};
 use crate::worker::Worker;
+
+/// How a call stands to slurmd.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Role {
+    /// It only looks, and changes nothing of Slurm's.
+    #[default]
+    Observer,
+    /// It holds a slurmd that has not started, and may fetch its files.
+    Starter,
+    /// It runs inside slurmd, which has read its files.
+    ThisProcess,
+}
 
 /// The slurmd that one call is about.
 #[derive(Debug, Default)]
 pub(crate) struct Slurmd {
     pub(crate) options: Options,
-    /// Whether we run inside slurmd, after it has got its configuration.
-    configured: bool,
+    role: Role,
     conf_variable: Option<PathBuf>,
     server_variable: Option<String>,
     installation: Option<Installation>,
     release: OnceCell<Option<Release>>,
+    /// When this process began, if it is slurmd.
+    began_at: Option<Duration>,
+    /// Whether this process is a configless slurmd.
+    has_fetched: bool,
 }
 
 impl Slurmd {
-    /// The slurmd that would be started from this environment with `options`.
-    pub(crate) fn to_be_started(options: Options) -> Self {
+    /// The slurmd that would be started from this environment.
+    pub(crate) fn observed() -> Self {
         Self {
-            options,
-            configured: false,
             conf_variable: env::var_os("SLURM_CONF").map(PathBuf::from),
             server_variable: env::var("SLURM_CONF_SERVER").ok(),
             installation: Installation::find(),
-            release: OnceCell::new(),
+            ..Self::default()
         }
+    }
+
+    /// The slurmd that will be started from this environment with `options`.
+    pub(crate) fn to_be_started(options: Options) -> Self {
+        Self { options, role: Role::Starter, ..Self::observed() }
     }
 
     /// The slurmd that has loaded us as a plugin.
     pub(crate) fn this_process() -> Self {
-        let arguments = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-        let arguments = String::from_utf8_lossy(&arguments);
-        Self {
-            configured: true,
+        let arguments = sys::launch::original_arguments().unwrap_or_default();
+        let arguments: Vec<_> =
+            arguments.iter().skip(1).map(|word| word.to_string_lossy()).collect();
+        let mut slurmd = Self {
+            options: Options::parse(arguments.iter().map(AsRef::as_ref)),
+            role: Role::ThisProcess,
             installation: env::current_exe().ok().map(Installation::at),
-            ..Self::to_be_started(Options::parse(arguments.split_terminator('\0').skip(1)))
-        }
+            began_at: sys::launch::began_at(),
+            ..Self::observed()
+        };
+        let environment = sys::launch::original_environment().unwrap_or_default();
+        let was_named = slurmd.options.conf_file.is_some()
+            || environment.iter().any(|entry| entry.to_bytes().starts_with(b"SLURM_CONF="));
+        slurmd.has_fetched = (slurmd.options.conf_server.is_some() || !was_named)
+            && slurmd
+                .conf_variable
+                .as_ref()
+                .is_some_and(|path| path.ends_with("conf-cache/slurm.conf"));
+        slurmd
+    }
+
+    pub(crate) fn is_this_process(&self) -> bool {
+        self.role == Role::ThisProcess
+    }
+
+    /// Whether we run in a slurmd that is older than the last change to a file.
+    #[cfg(feature = "nvml")]
+    pub(crate) fn began_before(&self, path: &std::path::Path) -> bool {
+        let is_newer = |began| path.metadata().is_ok_and(|file| conf::change_time(&file) >= began);
+        self.began_at.is_some_and(is_newer)
+    }
+
+    /// How to get the files from the controller. `-Z` and `-F` are left out: `-F` would register.
+    fn fetch(&self) -> Option<Fetch> {
+        let Options { conf_server, node_name, credentials, .. } = &self.options;
+        let mut arguments = credentials.clone();
+        arguments.extend(conf_server.iter().map(|servers| format!("--conf-server={servers}")));
+        arguments.extend(node_name.iter().map(|name| format!("-N{name}")));
+        Some(Fetch { program: self.installation.as_ref()?.slurmd.clone(), arguments })
     }
 
     /// Whether anything suggests that this machine is meant to run slurmd.

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 const SHORT_WITH_VALUE: &str = "dfLnN";
 const LONG_WITH_VALUE: [&str; 8] = [
     "authinfo",
@@ -22,6 +24,19 @@ pub(crate) struct Options {
     pub(crate) node_name: Option<String>,
     /// slurmd prints something and exits without registering: `-G`, `-C`, `-V` or `-h`.
     pub(crate) prints_and_exits: bool,
+    pub(crate) dynamic: Option<Dynamic>,
+    /// The options without which the controller would not talk to this node.
+    pub(crate) credentials: Vec<String>,
+    node_keys: String,
+}
+
+/// A node that has no record of its own in slurm.conf.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Dynamic {
+    /// `-Z`, with the keys of `--conf`.
+    Described(String),
+    /// `-F`: the controller picks one of its FUTURE nodes.
+    Future,
 }
 
 impl Options {
@@ -35,6 +50,9 @@ impl Options {
                 options.take_short(letters, &mut arguments);
             }
         }
+        if let Some(Dynamic::Described(keys)) = &mut options.dynamic {
+            keys.clone_from(&options.node_keys);
+        }
         options
     }
 
@@ -47,8 +65,13 @@ impl Options {
         match LONG_WITH_VALUE.iter().find(|known| known.starts_with(name)) {
             Some(known) => {
                 let value = attached.or_else(|| rest.next());
-                if *known == "conf-server" {
-                    self.conf_server = value.map(Into::into);
+                match (*known, value) {
+                    ("conf-server", _) => self.conf_server = value.map(Into::into),
+                    ("conf", Some(keys)) => keys.clone_into(&mut self.node_keys),
+                    ("authinfo" | "ca-cert-file", Some(value)) => {
+                        self.credentials.push(format!("--{known}={value}"));
+                    }
+                    _ => {}
                 }
             }
             None => self.prints_and_exits |= "version".starts_with(name),
@@ -69,7 +92,8 @@ impl Options {
             }
             match letter {
                 // Its optional value is the rest of this word, never the next one.
-                'F' => return,
+                'F' => return self.dynamic = Some(Dynamic::Future),
+                'Z' => self.dynamic = Some(Dynamic::Described(String::new())),
                 'G' | 'C' | 'V' | 'h' => self.prints_and_exits = true,
                 _ => {}
             }

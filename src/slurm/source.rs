@@ -9,7 +9,7 @@ use crate::net::Endpoint;
 /// The name that a configless slurmd looks up.
 pub(crate) const SRV_NAME: &str = "_slurmctld._tcp";
 
-const DEFAULT_PORT: u16 = 6817;
+pub(super) const DEFAULT_PORT: u16 = 6817;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum ConfigSource {
@@ -29,7 +29,7 @@ impl Slurmd {
     /// The source that slurmd would choose now. It never falls back from one to another.
     pub(crate) fn config_source(&self, exists: impl Fn(&Path) -> bool) -> ConfigSource {
         // By the time plugins load, slurmd has pointed this at its copy, fetched or not.
-        if let Some(path) = self.conf_variable.as_ref().filter(|_| self.configured) {
+        if let Some(path) = self.conf_variable.as_ref().filter(|_| self.is_this_process()) {
             return ConfigSource::File(path.clone());
         }
         if self.options.conf_server.is_none() {
@@ -95,7 +95,10 @@ mod tests {
 
     #[test]
     fn a_plugin_sees_the_fetched_copy() {
-        let slurmd = Slurmd { configured: true, ..slurmd("--conf-server a", Some("/cache"), None) };
+        let slurmd = Slurmd {
+            role: crate::slurm::Role::ThisProcess,
+            ..slurmd("--conf-server a", Some("/cache"), None)
+        };
         assert_eq!(slurmd.config_source(|_| false), ConfigSource::File("/cache".into()));
     }
 

@@ -1,7 +1,11 @@
 //! The operating system. With `ffi`, the only place where `unsafe` is allowed.
 #![allow(unsafe_code)]
 
+mod aliases;
 mod bell;
+pub(crate) mod launch;
+#[cfg(feature = "nvml")]
+pub(crate) mod nvml;
 mod path_watch;
 pub(crate) mod process;
 pub(crate) mod thread;
@@ -13,6 +17,7 @@ use std::net::Ipv4Addr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+pub(crate) use aliases::host_aliases;
 pub(crate) use bell::{Bell, Limit, Stopped, poll_readable};
 pub(crate) use path_watch::PathWatch;
 

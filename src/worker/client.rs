@@ -54,6 +54,10 @@ impl Worker {
         task: &T,
         limit: Limit<'_>,
     ) -> Result<T::Output, NoAnswer> {
+        // glibc derives a search domain from the host name once, and keeps it.
+        if self.server.as_ref().is_some_and(|server| server.hostname != sys::hostname()) {
+            self.retire();
+        }
         if let Some(stuck) = self.server.as_mut().filter(|server| server.dismissed) {
             stuck.await_exit(limit)?;
             self.server = None;
@@ -64,6 +68,13 @@ impl Worker {
         };
         server.ask(task, limit).inspect_err(|_| server.dismiss())
     }
+
+    /// Makes the next task run in a new server.
+    pub(crate) fn retire(&mut self) {
+        if let Some(server) = &mut self.server {
+            server.dismiss();
+        }
+    }
 }
 
 struct Server {
@@ -71,13 +82,14 @@ struct Server {
     /// Present when the server is a thread and not a process.
     thread: Option<JoinHandle<()>>,
     dismissed: bool,
+    hostname: String,
 }
 
 impl Server {
     fn start(handlers: &'static [Handler]) -> io::Result<Self> {
         let (socket, far_end) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
-        let program = installed_program();
+        let (program, hostname) = (installed_program(), sys::hostname());
         let thread = match program.map(|program| start_process(&program, &far_end)) {
             Some(Ok(())) => None,
             Some(Err(_)) | None => Some(sys::thread::spawn(move || {
@@ -85,7 +97,7 @@ impl Server {
                 let _ = server::serve(&far_end, handlers);
             })?),
         };
-        Ok(Self { socket, thread, dismissed: false })
+        Ok(Self { socket, thread, dismissed: false, hostname })
     }
 
     fn ask<T: Task>(&mut self, task: &T, limit: Limit<'_>) -> Result<T::Output, NoAnswer> {

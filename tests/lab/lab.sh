@@ -61,6 +61,18 @@ stop() {
     wait "${pids[$1]}" || true
 }
 
+# halt NAME...: as a power cut would.
+halt() {
+    local name
+    for name; do
+        kill -KILL "${pids[$name]}" 2>/dev/null || true
+        wait "${pids[$name]}" 2>/dev/null || true
+    done
+}
+
+# started_with NAME cmdline|environ|comm: what /proc says of the process.
+started_with() { tr '\0' ' ' <"/proc/${pids[$1]}/$2"; }
+
 # logged NAME PATTERN
 logged() { grep -Eq -- "$2" "/var/log/lab/$1"; }
 

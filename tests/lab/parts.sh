@@ -1,4 +1,4 @@
-# The parts of a cluster: Debian's dnsmasq, munge and Slurm, and stand-ins for RDMA cards.
+# The parts of a cluster: Debian's dnsmasq, munge and Slurm, and stand-ins for its cards.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the addresses.
 
 # dns_server NAME ADDRESS [DNSMASQ_OPTIONS...]: on head. What it is not told of is NXDOMAIN.
@@ -39,9 +39,19 @@ plugstack() {
     echo "$1 /opt/nodegate/lib/nodegate/spank_nodegate.so ${*:2}" >/etc/head/plugstack.conf
 }
 
+# What a scenario may set before it starts the controller.
+NODE_KEYS='CPUs=1' SLURM_CONF_LINES=''
+
 # Starts munged, and a slurmctld that serves its configuration. The node has no slurm.conf.
 start_controller() {
-    mkdir -p /etc/head /run/munge /var/spool/slurmctld /var/spool/slurmd
+    write_slurm_conf
+    start_munged
+    start_on_head slurmctld slurmctld -D
+    eventually says 'is UP' on_head scontrol ping
+}
+
+write_slurm_conf() {
+    mkdir -p /etc/head /var/spool/slurmctld /var/spool/slurmd
     cat >/etc/head/slurm.conf <<-END
 		ClusterName=lab
 		SlurmctldHost=head($HEAD_IP)
@@ -51,23 +61,29 @@ start_controller() {
 		SlurmdSpoolDir=/var/spool/slurmd
 		ProctrackType=proctrack/linuxproc
 		TaskPlugin=task/none
+		SelectType=select/cons_tres
 		MpiDefault=none
 		MailProg=/bin/true
 		SchedulerParameters=sched_interval=1,batch_sched_delay=0
-		NodeName=n1 NodeAddr=$NODE_IP CPUs=1
-		PartitionName=main Nodes=n1 Default=YES
+		$SLURM_CONF_LINES
+		NodeName=n1 NodeAddr=$NODE_IP $NODE_KEYS
+		PartitionName=main Nodes=ALL Default=YES
 	END
     case $(slurm_release) in
     22.05) echo CgroupPlugin=cgroup/v1 ;;
     *) echo CgroupPlugin=disabled ;;
     esac >/etc/head/cgroup.conf
+}
 
+start_munged() {
+    mkdir -p /run/munge
     mungekey --create --keyfile=/run/munge/key
     start munged munged --foreground --force --key-file=/run/munge/key
     eventually test -S /run/munge/munge.socket.2
-    start_on_head slurmctld slurmctld -D
-    eventually says 'is UP' on_head scontrol ping
 }
+
+# Gives the node its own copy of the controller's files, so that it is not configless.
+copy_config_to_node() { cp /etc/head/* /etc/slurm/; }
 
 # A cluster whose only fault is the one that the scenario adds.
 start_cluster() {
@@ -86,8 +102,13 @@ start_gated_slurmd() {
 
 is_registered() { says 'SlurmdStartTime=[0-9]' on_head scontrol show node n1; }
 
-# submit SCRIPT: queues a job. The lab's first job is job 1.
-submit() { on_head sbatch --quiet --output=/var/log/lab/job-%j --wrap "$1"; }
+is_unregistered() { says 'SlurmdStartTime=None' on_head scontrol show node n1; }
+
+# node_is STATE, such as IDLE. Flags count: IDLE+DRAIN is not IDLE.
+node_is() { says "State=$1 " on_head scontrol show node n1; }
+
+# submit [SBATCH_OPTIONS...] SCRIPT: queues a job. The lab's first job is job 1.
+submit() { on_head sbatch --quiet --output=/var/log/lab/job-%j "${@:1:$#-1}" --wrap "${*: -1}"; }
 
 job_state() { on_head squeue --noheader --states=all --jobs="$1" --format=%T; }
 
@@ -106,5 +127,43 @@ rdma_port() {
         # By renaming, since real sysfs never shows a half-written file.
         echo "${files[$file]}" >"$port/.new"
         mv "$port/.new" "$port/$file"
+    done
+}
+
+# devices PATH...: character devices, which is all that Slurm asks of a GPU.
+devices() {
+    local path
+    for path; do
+        mkdir -p "${path%/*}"
+        mknod "$path" c 1 3
+    done
+}
+
+# gpu_cluster GRES: makes the controller expect this Gres= of the node.
+gpu_cluster() { NODE_KEYS="CPUs=1 Gres=$1" SLURM_CONF_LINES=GresTypes=gpu; }
+
+# install_fake_nvml [GCC_FLAGS...]: a stand-in for NVIDIA's library, which `nvml` steers.
+install_fake_nvml() {
+    mkdir -p /run/nvml
+    gcc -Wall -Wextra -Werror -shared -fPIC -o /usr/lib/libnvidia-ml.so.1 "$@" \
+        -I "$(dirname "$(find /srv/nvml-dev -name nvml.h)")" /src/tests/lab/nvml/fake-nvml.c
+}
+
+# nvml SETTING=VALUE...: see tests/lab/nvml/fake-nvml.c.
+nvml() {
+    local setting
+    for setting; do
+        echo "${setting#*=}" >/run/nvml/.new
+        mv /run/nvml/.new "/run/nvml/${setting%%=*}"
+    done
+}
+
+# nvidia_on_pci ADDRESS...
+nvidia_on_pci() {
+    local address
+    for address; do
+        mkdir -p "/sys/bus/pci/devices/$address"
+        echo 0x10de >"/sys/bus/pci/devices/$address/vendor"
+        echo 0x030200 >"/sys/bus/pci/devices/$address/class"
     done
 }

@@ -11,12 +11,13 @@ build() {
     compile "$1" -pthread "${flags[@]}"
 }
 
-# What the C tests count on: a DNS server, a port that stays INIT and one that is ACTIVE.
+# What the C tests count on: a DNS server, a port that stays INIT, one that is ACTIVE, and 4 GPUs.
 surroundings() {
     start_dns
     write_resolv_conf
     rdma_port mlx5_0 ACTIVE
     rdma_port stuck0 INIT
+    install_fake_nvml
 }
 
 # Valgrind emulates signals and process creation, so each test also runs without it.
@@ -33,6 +34,7 @@ test_cancellation() { passes cancellation; }
 test_the_host_is_left_as_it_was() { passes host_state; }
 test_after_fork() { passes after_fork; }
 test_hold() { passes hold; }
+test_the_gres_watcher() { passes watcher; }
 test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
 
 test_two_thousand_loads() {
@@ -61,6 +63,12 @@ test_the_examples() {
     expect 0 'rdma: 1 port active' "${VALGRIND[@]}" ./check_node auto=false rdma.ports=1
     expect 1 'rdma: 1 of 2 ports active' "${VALGRIND[@]}" ./check_node auto=false rdma.ports=2
     expect 2 'did you mean "ports"' "${VALGRIND[@]}" ./check_node rdma.prots=2
+    build c-examples/watch_gres.c
+    printf 'GresTypes=gpu\nNodeName=n1 Gres=gpu:1\n' >/etc/slurm/slurm.conf
+    start watch "${VALGRIND[@]}" ./watch_gres
+    eventually logged watch '0 of the 1 gpu'
+    echo 'Name=gpu File=/dev/null' >/etc/slurm/gres.conf
+    expect_end watch 0
     build c-examples/wait_for_fabric.c
     start example ./wait_for_fabric 2
     eventually logged example '1 of 2 ports active'

@@ -21,6 +21,11 @@ test_one_file_serves_a_mixed_cluster() {
     printf 'auto = false\n[rdma]\nnodes = "gpu[001-128]"\n' >/etc/nodegate/nodegate.toml
     expect 0 'skipped +rdma +n1 is not among' nodegate check
     expect 1 'timed out' nodegate hold --timeout 0 --set on_timeout=fail -- -N gpu007
+    hostname localhost
+    expect 1 'the host name is still "localhost"' nodegate check
+    hostname box7
+    echo 'NodeName=gpu[001-009] NodeHostname=box[1-9]' >/etc/slurm/slurm.conf
+    expect 1 'waiting +rdma +0 of 1' nodegate check
     hostname gpu128.cluster.example
     expect 1 'waiting +rdma' nodegate check
 }

@@ -11,6 +11,7 @@ test_never_holds_when_a_local_rule_forbids_it() {
     expect 1 'slurmd must not start' hopeless_hold -- -N Gpu1
     touch /etc/nodegate/disable
     expect 0 'not holding: /etc/nodegate/disable exists' hopeless_hold
+    expect 0 'not holding' nodegate hold --tiemout 5
     expect_json '.state == "skipped" and .decision == "exempt"' hopeless_hold --json
     # None of these was a release.
     rm /etc/nodegate/disable
@@ -60,7 +61,7 @@ test_hold_goes_on_past_the_deadline() {
     start_cluster
     start_gated_slurmd --set rdma.ports=1 --set on_timeout=hold --timeout 1
     eventually logged slurmd 'error: still holding slurmd'
-    throughout 1 not is_registered
+    throughout 1 is_unregistered
     rdma_port mlx5_0 ACTIVE
     eventually is_registered
 }
@@ -87,6 +88,8 @@ test_every_kind_of_bad_setting_lets_slurmd_start() {
     expect 0 'cannot read the file' nodegate hold --config /absent.toml
     expect 0 'minutes or months' nodegate hold --timeout 5M
     expect 0 'did you mean "rdma"' nodegate hold --only rmda
+    expect 0 'cannot read the file' nodegate hold --config ''
+    expect 0 'unknown key' nodegate hold --set $'caf\xe9=1' -- --extra $'\xe9'
     expect 0 'expected KEY=VALUE' nodegate hold --set ports
     expect 0 'did you mean "fail"' nodegate hold --set on_error=fial
     expect_json '.state == "failed" and .decision == "proceeded"' nodegate hold --json --set a=b
@@ -122,6 +125,36 @@ test_a_late_slurm_conf_is_named_beside_the_srv_record() {
     eventually logged hold '_slurmctld._tcp: NXDOMAIN .*there is no /etc/slurm/slurm.conf either'
     touch /etc/slurm/slurm.conf
     eventually logged hold 'slurm.conf is empty'
-    echo ClusterName=lab >/etc/slurm/slurm.conf
+    echo NodeName=n1 >/etc/slurm/slurm.conf
     expect_end hold 0
+}
+
+test_a_controller_outage_does_not_trigger_the_fail_policy() {
+    start hold nodegate hold --timeout 0.5 --set on_timeout=fail -- --conf-server "$HEAD_IP"
+    eventually logged hold 'still holding slurmd, since a late controller'
+    start_controller
+    expect_end hold 0
+}
+
+test_a_configured_controller_check_wants_an_answer_for_a_local_file_too() {
+    touch /etc/slurm/slurm.conf
+    echo '[controller]' >/etc/nodegate/nodegate.toml
+    start wait nodegate wait
+    eventually logged wait 'controller waiting: /etc/slurm/slurm.conf is empty'
+    write_slurm_conf
+    copy_config_to_node
+    eventually logged wait "controller waiting: no slurmctld answers at $HEAD_IP:6817"
+    expect 0 'configuration is /etc/slurm/slurm.conf' nodegate check --config /dev/null
+    start_controller
+    expect_end wait 0
+    SLURM_CONF=/etc expect 1 'is a directory' nodegate check
+}
+
+test_a_failed_fetch_is_explained_and_tried_again() {
+    start_cluster
+    mv /run/munge/munge.socket.2 /run/munge/away
+    start_gated_slurmd
+    eventually logged slurmd 'gres waiting: cannot get the configuration from the controller: .*[Mm]unge'
+    mv /run/munge/away /run/munge/munge.socket.2
+    eventually is_registered
 }

@@ -10,7 +10,7 @@ test_late_dns_defeats_stock_slurmd() {
     logged slurmd 'DNS SRV lookup failed'
     if [[ $(slurm_release) == 22.05 ]]; then
         expect_end slurmd 1
-        not is_registered
+        is_unregistered
     else
         eventually logged slurmd 'Retrying in 10 seconds'
     fi
@@ -48,7 +48,77 @@ test_late_fabric_is_waited_for_by_the_spank_plugin() {
     start_slurmd
     eventually logged slurmd 'rdma waiting: .* mlx5_0/1 has a link but no subnet manager yet'
     throughout 3 job_is 1 PENDING
-    not is_registered
+    is_unregistered
     rdma_port mlx5_0 ACTIVE
     eventually job_is 1 COMPLETED
+}
+
+PLACEHOLDER='Name=gpu Count=0'
+
+# gres_incident local|configless START_FUNCTION: gres.conf gets its three GPUs 5 s after the start.
+gres_incident() {
+    gpu_cluster gpu:3
+    mkdir -p /etc/head
+    echo "$PLACEHOLDER" >/etc/head/gres.conf
+    start_cluster
+    [[ $1 == configless ]] || copy_config_to_node
+    "$2"
+    sleep 5
+    devices /dev/nvidia{0..2}
+    if [[ $1 == configless ]]; then
+        echo 'Name=gpu File=/dev/nvidia[0-2]' >/etc/head/gres.conf
+        on_head scontrol reconfigure
+    else
+        echo 'Name=gpu File=/dev/nvidia[0-2]' >/etc/slurm/gres.conf
+    fi
+}
+
+registers_once_with_every_gpu() {
+    logged slurmd 'gres waiting: .*gres.conf gives n1 0 of the 3 gpu that slurm.conf expects'
+    eventually node_is IDLE
+    expect 0 '^0,1,2$' on_head srun --gres=gpu:3 printenv CUDA_VISIBLE_DEVICES
+    not logged slurmctld 'lower than configured|too low'
+}
+
+test_a_late_gres_conf_drains_stock_slurmd() {
+    gres_incident local start_slurmd
+    logged slurmctld 'gres/gpu count reported lower than configured \(0 < 3\)'
+    stop slurmd
+    start_slurmd
+    eventually node_is 'IDLE\+DRAIN'
+}
+
+test_a_late_gres_conf_drains_stock_configless_slurmd() {
+    gres_incident configless start_slurmd
+    logged slurmctld 'gres/gpu count reported lower than configured \(0 < 3\)'
+    throughout 2 node_is '[A-Z]+\+DRAIN[^ ]*'
+}
+
+test_a_late_gres_conf_is_waited_for_by_hold() {
+    gres_incident local start_gated_slurmd
+    registers_once_with_every_gpu
+}
+
+test_a_late_gres_conf_is_fetched_again_by_hold() {
+    gres_incident configless start_gated_slurmd
+    registers_once_with_every_gpu
+}
+
+test_a_late_gres_conf_makes_the_plugin_start_slurmd_over() {
+    plugstack optional
+    gres_incident local start_slurmd
+    registers_once_with_every_gpu
+    expect 0 '^1$' grep -c 'starting slurmd over' /var/log/lab/slurmd
+}
+
+test_a_configless_slurmd_that_starts_over_stays_configless() {
+    plugstack optional
+    gres_incident configless start_slurmd
+    registers_once_with_every_gpu
+    not says SLURM_CONF= started_with slurmd environ
+    expect 0 '^slurmd -D $' started_with slurmd cmdline
+    expect 0 '^slurmd$' started_with slurmd comm
+    echo '# pushed' >>/etc/head/gres.conf
+    on_head scontrol reconfigure
+    eventually grep -q pushed /run/slurm/conf/gres.conf
 }

@@ -266,3 +266,12 @@ test_hosts_are_resolved_as_slurmd_resolves_them() {
     expect 0 'both is 192.0.2.50' "${check[@]}"
     expect 1 'absent' nodegate check --only dns --set dns.host=absent
 }
+
+test_a_late_host_name_brings_its_search_domain() {
+    start_dns
+    resolv_conf "nameserver $HEAD_IP"
+    start wait nodegate wait --only dns --set dns.host=ctl
+    eventually logged wait 'ctl does not resolve'
+    hostname "n1.$DOMAIN"
+    expect_end wait 0
+}

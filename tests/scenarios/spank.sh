@@ -16,7 +16,7 @@ test_sigterm_ends_a_held_slurmd_and_its_worker() {
     # 128 + SIGTERM: the signal itself ended it, with no handler and so no delay.
     expect_end slurmd 143
     eventually not pgrep -f nodegate-worker
-    not is_registered
+    is_unregistered
 }
 
 test_srun_and_sbatch_are_not_held() {
@@ -39,7 +39,7 @@ test_a_daemonising_slurmd_is_held_too() {
     submit true
     start launcher slurmd -L /var/log/lab/slurmd
     eventually logged slurmd 'nodegate: rdma waiting'
-    not is_registered
+    is_unregistered
     rdma_port mlx5_0 ACTIVE
     eventually job_is 1 COMPLETED
 }
@@ -48,7 +48,7 @@ test_the_fail_policy_stops_slurmd() {
     held_by_the_plugin required rdma.ports=1 timeout=1 on_timeout=fail
     expect_end slurmd 1
     logged slurmd 'slurmd must not start .*no subnet manager'
-    not is_registered
+    is_unregistered
 }
 
 test_a_bad_argument_lets_slurmd_start() {
@@ -99,4 +99,22 @@ test_a_reconfigure_is_not_held() {
     [[ $(slurm_release) == 22.05 ]] || eventually logged slurmd 'not holding: slurmd is reconfiguring'
     eventually submit true
     eventually job_is 1 COMPLETED
+}
+
+test_a_release_before_start_does_not_skip_the_plugins_own_checks() {
+    plugstack optional rdma.ports=1
+    start_cluster
+    start_gated_slurmd
+    eventually logged slurmd 'nodegate: rdma waiting'
+    is_unregistered
+    rdma_port mlx5_0 ACTIVE
+    eventually is_registered
+}
+
+test_two_ways_in_do_not_hold_twice() {
+    plugstack optional rdma.ports=1
+    start_cluster
+    start_gated_slurmd --set rdma.ports=1 --set on_timeout=proceed --timeout 0.5
+    eventually is_registered
+    logged slurmd 'not holding: slurmd was already released'
 }

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -27,7 +27,7 @@ pub(crate) enum Command {
         flags: Flags,
         /// The options that slurmd will be given, such as --conf-server or -N
         #[arg(last = true)]
-        slurmd_options: Vec<String>,
+        slurmd_options: Vec<OsString>,
     },
     /// Look up SRV records as slurmd would, showing each query; with --timeout, keep trying
     Resolve {
@@ -45,10 +45,10 @@ pub(crate) struct Flags {
         value_name = "FILE",
         help = format!("Read this file in place of {}", nodegate::Config::default_path().display())
     )]
-    pub(crate) config: Option<PathBuf>,
+    pub(crate) config: Option<OsString>,
     /// Set a key, such as on_timeout=fail or rdma.ports=2; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
-    pub(crate) set: Vec<String>,
+    pub(crate) set: Vec<OsString>,
     /// Run only the checks with these kinds or names
     #[arg(long, value_name = "KIND_OR_NAME,...")]
     pub(crate) only: Vec<String>,
@@ -69,7 +69,8 @@ pub(crate) struct Flags {
 impl Flags {
     /// The flags as `key=value`.
     pub(crate) fn assignments(&self) -> Vec<String> {
-        let mut assignments = self.set.clone();
+        let mut assignments: Vec<_> =
+            self.set.iter().map(|set| set.to_string_lossy().into_owned()).collect();
         assignments.extend(self.timeout.iter().map(|timeout| format!("timeout={timeout}")));
         if !self.only.is_empty() {
             assignments.push(format!("only={}", self.only.join(",")));

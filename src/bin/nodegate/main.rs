@@ -5,6 +5,7 @@ mod live;
 mod render;
 mod reporter;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -42,8 +43,11 @@ impl From<&Error> for Exit {
 
 fn main() -> ExitCode {
     nodegate::serve_if_worker();
-    let command = Cli::parse().command;
     let reporter = Reporter::new();
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => return usage(&error, &reporter),
+    };
     let result = match &command {
         Command::Check(flags) => check(flags, &reporter),
         Command::Wait(flags) => wait(flags, &reporter),
@@ -55,6 +59,20 @@ fn main() -> ExitCode {
         Exit::from(&error)
     });
     ExitCode::from(exit as u8)
+}
+
+/// Prints help or a usage error. A mistyped hold still obeys the rules that forbid holding, so that
+/// the `disable` file always gets slurmd started.
+fn usage(error: &clap::Error, reporter: &Reporter) -> ExitCode {
+    let _ = error.print();
+    let is_hold = std::env::args_os().nth(1).is_some_and(|command| command == "hold");
+    let exemption = || Hold::before_start([""; 0]).exemption();
+    match (is_hold && error.use_stderr()).then(exemption).flatten() {
+        Some(reason) => reporter.log(nodegate::Level::Info, &format!("not holding: {reason}")),
+        None if error.use_stderr() => return ExitCode::from(Exit::BadUsage as u8),
+        None => {}
+    }
+    ExitCode::SUCCESS
 }
 
 fn gate(flags: &Flags) -> Result<Gate, Error> {
@@ -79,7 +97,8 @@ fn wait(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     Ok(report.outcome.into())
 }
 
-fn hold(flags: &Flags, slurmd_options: &[String], reporter: &Reporter) -> Exit {
+fn hold(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Exit {
+    let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
     let mut hold = Hold::before_start(slurmd_options).arguments(flags.assignments());
     if let Some(file) = &flags.config {
         hold = hold.config_file(file);

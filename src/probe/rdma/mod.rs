@@ -18,6 +18,7 @@ pub(super) const KIND: Kind = Kind {
     keys: &["ports", "device", "link_layer", "min_rate"],
     needs_one_of: &[],
     build,
+    implied: None,
 };
 
 /// Nothing announces that a port has become active, short of holding the device open, which

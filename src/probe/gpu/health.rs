@@ -1,0 +1,127 @@
+//! What NVML's answers mean for a node that is starting. Pure.
+
+use nvml_wrapper::error::{NvmlError, nvml_try};
+use serde::{Deserialize, Serialize};
+
+use crate::report::Fault;
+use crate::sys::nvml::FabricInfo;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum FabricPolicy {
+    /// Wait for the fabric on GPUs that say they have one.
+    Auto,
+    Required,
+    Ignore,
+}
+
+/// `None` for an error that only says that the question does not apply.
+pub(super) fn meaning(error: &NvmlError) -> Option<Fault> {
+    use NvmlError as E;
+    Some(match error {
+        E::NotSupported | E::FunctionNotFound | E::FailedToLoadSymbol(_) | E::NotFound => {
+            return None;
+        }
+        // An old driver's answer to a new field, or ours to a new driver's.
+        E::InvalidArg | E::NoData | E::InsufficientSize(_) | E::VgpuEccNotSupported => return None,
+        E::Utf8Error(_) | E::IncorrectBits(_) | E::StringTooLong { .. } => return None,
+        E::UnexpectedVariant(24..=26) => return None,
+
+        E::GpuLost => Fault::failed("it has fallen off the bus; reboot the node"),
+        E::ResetRequired => Fault::failed("it needs a reset"),
+        E::InsufficientPower => Fault::failed("its power cables are not connected"),
+        E::IrqIssue => Fault::failed("the kernel found a fault in its interrupts"),
+        E::CorruptedInfoROM => Fault::failed("its infoROM is corrupt"),
+        E::LibRmVersionMismatch => Fault::failed("the driver and the library differ in version"),
+        E::NoPermission => Fault::failed("this user may not use the driver; try as root"),
+        E::OperatingSystem => Fault::failed("the system blocks access; see the device cgroup"),
+
+        E::DriverNotLoaded => Fault::waiting("driver not loaded"),
+        E::Timeout => Fault::waiting("the driver timed out"),
+        E::InUse => Fault::waiting("another program has it in use"),
+        E::InsufficientMemory | E::UnexpectedVariant(23) => {
+            Fault::waiting("insufficient resources")
+        }
+        E::UnexpectedVariant(27 | 29) => Fault::waiting("the driver is not ready"),
+        E::UnexpectedVariant(28) => Fault::waiting("the driver has found no GPU"),
+        E::UnexpectedVariant(code) => Fault::waiting(format!("NVML error {code}")),
+        E::Unknown => Fault::waiting("unknown NVML error; see dmesg for an Xid"),
+        other => Fault::waiting(format!("NVML error: {other}")),
+    })
+}
+
+/// For a call without which nothing can be known.
+pub(super) fn essential(error: &NvmlError) -> Fault {
+    meaning(error).unwrap_or_else(|| Fault::waiting(format!("NVML error: {error}")))
+}
+
+pub(super) fn recovery(action: u64) -> Result<(), Fault> {
+    Err(match action {
+        0 => return Ok(()),
+        1 | 4 => Fault::failed("the driver asks for a reset of this GPU"),
+        2 => Fault::failed("the driver asks for a reboot"),
+        3 => Fault::waiting("the driver is draining peer-to-peer traffic"),
+        5 => Fault::waiting("its IMEX domain is recovering"),
+        _ => Fault::failed(format!("the driver asks for recovery action {action}")),
+    })
+}
+
+pub(super) fn row_remapping((is_pending, has_failed): (bool, bool)) -> Result<(), Fault> {
+    match (is_pending, has_failed) {
+        (_, true) => Err(Fault::failed("remapping a bad memory row failed; replace the GPU")),
+        (true, _) => Err(Fault::failed("remapping a bad memory row awaits a reset of this GPU")),
+        (false, false) => Ok(()),
+    }
+}
+
+pub(super) fn fabric(info: FabricInfo, policy: FabricPolicy) -> Result<(), Fault> {
+    const UNSUPPORTED: u8 = 0;
+    const NOT_STARTED: u8 = 1;
+    const COMPLETED: u8 = 3;
+    match (info.state, nvml_try(info.status)) {
+        (UNSUPPORTED, _) if policy == FabricPolicy::Auto => Ok(()),
+        (UNSUPPORTED, _) => Err(Fault::waiting("it reports no NVLink fabric, and one is required")),
+        (NOT_STARTED, _) => {
+            Err(Fault::waiting("NVLink fabric set-up has not started; is Fabric Manager running?"))
+        }
+        (COMPLETED, Ok(())) => fabric_health(info),
+        (COMPLETED, Err(error)) => Err(Fault::failed(format!(
+            "NVLink fabric set-up ended with an error ({}); see Fabric Manager's log",
+            essential(&error).message
+        ))),
+        _ => Err(Fault::waiting("NVLink fabric set-up is in progress")),
+    }
+}
+
+/// A field of the mask is 0 for unsupported, 1 for true and 2 for false, so healthy is not zero.
+fn fabric_health(info: FabricInfo) -> Result<(), Fault> {
+    const SUMMARY_UNHEALTHY: u8 = 2;
+    const NO_PARTITION: u32 = 4;
+    let flag = |shift: u32| (info.health_mask >> shift) & 0b11;
+    let configuration = (info.health_mask >> 8) & 0xf;
+    if flag(2) == 1 || flag(6) == 1 {
+        Err(Fault::waiting("the NVLink fabric is recovering"))
+    } else if flag(12) == 2 || configuration == NO_PARTITION {
+        Err(Fault::waiting("it is in no NVLink partition yet"))
+    } else if configuration >= 2 {
+        Err(Fault::failed(format!("the NVLink fabric is misconfigured (code {configuration})")))
+    } else if flag(4) == 1 || info.health_summary == SUMMARY_UNHEALTHY {
+        Err(Fault::failed("the NVLink fabric is unhealthy"))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::State::{self, Failed, Skipped, Waiting};
+
+    #[test]
+    fn every_result_code_is_waiting_failed_or_skipped() {
+        let state = |code| meaning(&nvml_try(code).unwrap_err()).map_or(Skipped, |f| f.state());
+        let with = |wanted: State| (1..=31).chain([999]).filter(move |code| state(*code) == wanted);
+        assert_eq!(with(Failed).collect::<Vec<_>>(), [4, 8, 11, 14, 15, 16, 17, 18]);
+        assert_eq!(with(Skipped).collect::<Vec<_>>(), [2, 3, 6, 7, 13, 21, 22, 24, 25, 26]);
+        assert_eq!(with(Waiting).count(), 32 - 8 - 10);
+    }
+}

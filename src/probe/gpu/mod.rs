@@ -1,0 +1,164 @@
+//! `gpu`: enough NVIDIA GPUs answer, with their device files, fabric and MIG instances in order.
+
+mod health;
+mod judge;
+mod nvml;
+
+use std::time::{Duration, Instant};
+
+use health::FabricPolicy;
+use judge::{Evidence, Expectation, Unit};
+pub(super) use nvml::AskNvml;
+
+use super::{Built, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict};
+use crate::report::{Fault, State};
+use crate::settings::{ConfigError, Settings, value};
+use crate::slurm::{AutoDetect, NoReading, Slurmd};
+
+pub(super) const KIND: Kind = Kind {
+    name: "gpu",
+    keys: &["count", "fabric", "mig", "uvm"],
+    needs_one_of: &[],
+    build,
+    implied: Some(|| Box::new(Gpu { is_implied: true, ..Gpu::default() })),
+};
+
+/// Without persistence mode, each start of NVML takes seconds for each GPU.
+const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
+const REST_WHILE_WAITING: Duration = Duration::from_millis(500);
+const REST_WHILE_READY: Duration = Duration::from_secs(5);
+
+const FABRIC_POLICIES: &[(&str, FabricPolicy)] = &[
+    ("auto", FabricPolicy::Auto),
+    ("required", FabricPolicy::Required),
+    ("ignore", FabricPolicy::Ignore),
+];
+
+#[derive(Default)]
+struct Gpu {
+    is_implied: bool,
+    /// From `count` and `mig`. If empty, Slurm's files say.
+    demands: Vec<(Unit, u64)>,
+    fabric: Option<FabricPolicy>,
+    needs_uvm: bool,
+}
+
+fn build(settings: &Settings) -> Built {
+    let cards = settings.get("count", value::count)?.map(|count| (Unit::Card, count as u64));
+    let fabric = settings.get("fabric", |text| match value::boolean(text) {
+        Ok(true) => Ok(FabricPolicy::Required),
+        Ok(false) => Ok(FabricPolicy::Ignore),
+        Err(_) => value::choice(text, FABRIC_POLICIES),
+    })?;
+    Ok(Box::new(Gpu {
+        is_implied: false,
+        demands: cards.into_iter().chain(instances(settings)?).collect(),
+        fabric,
+        needs_uvm: settings.get("uvm", value::boolean)?.unwrap_or(false),
+    }))
+}
+
+/// Reads `mig`: a count, `true` for one, or items such as `3g.20gb:4`.
+fn instances(settings: &Settings) -> Result<Vec<(Unit, u64)>, ConfigError> {
+    let Some((items, setting)) = settings.list("mig").zip(settings.find("mig")) else {
+        return Ok(Vec::new());
+    };
+    let demand = |item: &str| {
+        if let Ok(count) = value::count(item).or_else(|_| value::boolean(item).map(usize::from)) {
+            return Some((Unit::Instance(None), count as u64));
+        }
+        let (kind, count) = item.split_once(':').unwrap_or((item, "1"));
+        let profile = judge::mig_profile(&kind.to_ascii_lowercase())?.to_owned();
+        Some((Unit::Instance(Some(profile)), value::count(count).ok()? as u64))
+    };
+    let demands: Option<Vec<_>> = items.iter().map(|item| demand(item)).collect();
+    let mut demands = demands.filter(|demands| !demands.is_empty()).ok_or_else(|| {
+        setting.error("expected a count, or profiles with counts such as \"3g.20gb:4,1g.5gb:2\"")
+    })?;
+    demands.retain(|(_, count)| *count > 0);
+    Ok(demands)
+}
+
+/// Makes the driver create its device files, which it does only when first used.
+pub(super) fn wake_driver(look: &mut Look<'_>) {
+    // Whether it worked shows in the files.
+    let _ = look.isolated(&AskNvml { fabric: FabricPolicy::Ignore });
+}
+
+impl Probe for Gpu {
+    fn pace(&self) -> Pace {
+        Pace::Local(CONF_POLL_INTERVAL)
+    }
+
+    fn default_timeout(&self) -> Option<Duration> {
+        Some(LOOK_TIMEOUT)
+    }
+
+    fn triggers(&self, _: &Slurmd) -> Triggers {
+        Triggers::default()
+    }
+
+    fn look(&mut self, look: &mut Look<'_>) -> Verdict {
+        let (expected, is_detected) = match self.expectation(look) {
+            Ok(found) => found,
+            Err(verdict) => return verdict,
+        };
+        let began = Instant::now();
+        let fabric = self.fabric.unwrap_or(FabricPolicy::Auto);
+        let verdict = match look.isolated(&AskNvml { fabric }) {
+            Ok(inventory) => {
+                // A library that could not start may stay mapped, though a new one is installed.
+                if inventory.gpus.is_err() {
+                    look.worker.retire();
+                }
+                let files =
+                    inventory.gpus.iter().flatten().filter_map(|gpu| gpu.device_file.as_deref());
+                if is_detected
+                    && files.into_iter().any(|file| look.slurmd.began_before(file.as_ref()))
+                {
+                    look.shared.note_stale_gres();
+                }
+                judge::judge(&Expectation { needs_uvm: self.needs_uvm, ..expected }, &inventory)
+            }
+            Err(no_answer) => Verdict::waiting(format!("NVML {no_answer}; see dmesg for an Xid")),
+        };
+        if is_detected && !verdict.state.passes() {
+            look.shared.note_stale_gres();
+        }
+        // The driver is left alone for at least half of the time, for whoever is setting it up.
+        let rest =
+            if verdict.state == State::Ready { REST_WHILE_READY } else { REST_WHILE_WAITING };
+        Verdict { rest: rest.max(began.elapsed()), ..verdict }
+    }
+}
+
+impl Gpu {
+    /// What to expect, and whether slurmd itself asks the driver for its GPUs.
+    fn expectation(&self, look: &mut Look<'_>) -> Result<(Expectation, bool), Verdict> {
+        let stated = |demands| Expectation { demands, ..Expectation::default() };
+        if !self.demands.is_empty() && !look.slurmd.is_this_process() {
+            return Ok((stated(self.demands.clone()), false));
+        }
+        let gpus = match look.read_slurm_files() {
+            Ok(reading) => reading.survey.node.clone().map(|node| node.map(|(_, gres)| gres.gpus)),
+            Err(NoReading::NoFiles(why)) if self.is_implied => return Err(Verdict::skipped(why)),
+            Err(NoReading::NoFiles(_)) => Ok(None),
+            Err(NoReading::Fault(fault)) => Err(fault),
+        };
+        let is_detected = gpus.iter().flatten().any(|gpus| gpus.detection != AutoDetect::Off);
+        if !self.demands.is_empty() {
+            return Ok((stated(self.demands.clone()), is_detected));
+        }
+        let unknown = |fault: Fault| {
+            Verdict::waiting(format!("how many GPUs to expect is not known: {}", fault.message))
+        };
+        let from_slurm = gpus.map_err(unknown)?.ok_or("the controller chooses this node's record");
+        let expected = match from_slurm.and_then(|gpus| Expectation::from_slurm(&gpus)) {
+            Ok(expected) if self.is_implied => expected,
+            Err(why) if self.is_implied => return Err(Verdict::skipped(why)),
+            Ok(expected) => Expectation { evidence: Evidence::Stated, ..expected },
+            Err(_) => stated(vec![(Unit::Card, 1)]),
+        };
+        Ok((expected, is_detected))
+    }
+}

@@ -1,0 +1,91 @@
+//! `node`: the host name maps to a node record whose memory and CPUs the machine has.
+
+use std::fs;
+use std::time::Duration;
+
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::slurm_files::SlurmFiles;
+use super::{
+    Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict,
+};
+use crate::settings::Settings;
+use crate::slurm::{Hardware, Slurmd};
+use crate::text;
+
+pub(super) const KIND: Kind = Kind {
+    name: "node",
+    keys: &["node"],
+    needs_one_of: &[],
+    build,
+    implied: Some(|| Box::new(Node(SlurmFiles::Implied))),
+};
+
+struct Node(SlurmFiles);
+
+fn build(settings: &Settings) -> Built {
+    Ok(Box::new(Node(SlurmFiles::new(settings)?)))
+}
+
+impl Probe for Node {
+    fn pace(&self) -> Pace {
+        Pace::Local(CONF_POLL_INTERVAL)
+    }
+
+    fn default_timeout(&self) -> Option<Duration> {
+        Some(CONF_LOOK_TIMEOUT)
+    }
+
+    fn triggers(&self, slurmd: &Slurmd) -> Triggers {
+        self.0.triggers(slurmd)
+    }
+
+    fn look(&mut self, look: &mut Look<'_>) -> Verdict {
+        let reading = match self.0.read(look) {
+            Ok(reading) => reading,
+            Err(verdict) => return verdict,
+        };
+        let node = match &reading.survey.node {
+            Ok(node) => node.as_ref().and_then(|(node, _)| Some((&node.name, node.hardware?))),
+            Err(fault) => return fault.clone().into(),
+        };
+        match (node, online_cpus().zip(memory_mib())) {
+            (None, _) => Verdict::skipped("a dynamic node has no record to match"),
+            (Some((name, wanted)), Some((cpus, memory))) => judge(name, &wanted, cpus, memory),
+            (Some(_), None) => Verdict::waiting("cannot count CPUs and memory; is /proc mounted?"),
+        }
+    }
+}
+
+fn online_cpus() -> Option<u64> {
+    sysconf(SysconfVar::_NPROCESSORS_ONLN).ok()??.try_into().ok()
+}
+
+fn memory_mib() -> Option<u64> {
+    let table = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = table.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+}
+
+fn judge(name: &str, wanted: &Hardware, cpus: u64, memory_mib: u64) -> Verdict {
+    let has_cpus = text::counted(cpus as usize, "CPU");
+    let percent = memory_mib as f64 / wanted.memory_mib as f64 * 100.0;
+    if !wanted.is_trusted && percent < wanted.memory_percent {
+        let share = match wanted.memory_percent {
+            100.0 => String::new(),
+            percent => format!("{percent}% of "),
+        };
+        return Verdict::failed(format!(
+            "{name} has too little memory for its RealMemory: {memory_mib} < {share}{} MiB; \
+             lower RealMemory, or look for a failed module",
+            wanted.memory_mib
+        ));
+    }
+    if !wanted.is_trusted && cpus < wanted.cpus {
+        return Verdict::failed(format!(
+            "{name} has {has_cpus} online and slurm.conf expects {}; is SMT switched off?",
+            wanted.cpus
+        ));
+    }
+    Verdict::ready(format!("this is {name}, with {has_cpus} and {memory_mib} MiB"))
+}

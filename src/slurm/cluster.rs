@@ -1,0 +1,138 @@
+//! What slurm.conf says. Keys that do not matter here, known or not, are passed over, and so are
+//! lines that make no sense: a file that the site's controller runs on is never refused.
+
+use super::HostList;
+use super::conf::{Line, Pairs};
+use super::node::{Node, NodeKeys};
+use super::source::DEFAULT_PORT;
+use crate::net::Endpoint;
+
+#[derive(Debug, Default)]
+pub(super) struct Cluster {
+    pub(super) gres_types: Vec<String>,
+    pub(super) is_empty: bool,
+    controller_hosts: Vec<String>,
+    /// The settings that may stand in for `SlurmctldHost`, and others with one value.
+    scalars: [Option<String>; SCALARS.len()],
+    defaults: NodeKeys,
+    records: Vec<Record>,
+}
+
+const SCALARS: [&str; 9] = [
+    "SlurmctldAddr",
+    "SlurmctldPort",
+    "ControlMachine",
+    "ControlAddr",
+    "BackupController",
+    "BackupAddr",
+    "SlurmdParameters",
+    "SlurmctldParameters",
+    "FastSchedule",
+];
+
+/// One `NodeName=` line.
+#[derive(Debug)]
+struct Record {
+    names: HostList,
+    hostnames: Option<HostList>,
+    keys: NodeKeys,
+}
+
+impl Cluster {
+    pub(super) fn new() -> Self {
+        Self { is_empty: true, ..Self::default() }
+    }
+
+    pub(super) fn take(&mut self, line: &Line) -> Result<(), String> {
+        self.is_empty = false;
+        let pairs = line.pairs();
+        if let Some(names) = pairs.leading("NodeName") {
+            return self.take_nodes(names, &pairs);
+        }
+        if let Some(types) = pairs.leading("GresTypes") {
+            self.gres_types = types.split(',').filter(|t| !t.is_empty()).map(Into::into).collect();
+        } else if let Some(hosts) = pairs.leading("SlurmctldHost") {
+            self.controller_hosts.extend(hosts.split(',').map(address_of_controller));
+        }
+        for (key, slot) in SCALARS.iter().zip(&mut self.scalars) {
+            if let Some(value) = pairs.leading(key) {
+                *slot = Some(value.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn take_nodes(&mut self, names: &str, pairs: &Pairs<'_>) -> Result<(), String> {
+        let keys = self.defaults.overridden_by(pairs);
+        if names.eq_ignore_ascii_case("DEFAULT") {
+            self.defaults = keys;
+            return Ok(());
+        }
+        let list = |key: &str, text: &str| {
+            HostList::parse_bounded(text).map_err(|problem| format!("{key} is a list {problem}"))
+        };
+        let hostnames = pairs.get("NodeHostname").map(|text| list("NodeHostname", text));
+        let (names, hostnames) = (list("NodeName", names)?, hostnames.transpose()?);
+        self.records.push(Record { names, hostnames, keys });
+        Ok(())
+    }
+
+    fn scalar(&self, key: &str) -> Option<&str> {
+        self.scalars[SCALARS.iter().position(|own| *own == key)?].as_deref()
+    }
+
+    /// Where slurmd would look for a controller, in its order.
+    pub(super) fn controllers(&self) -> Vec<Endpoint> {
+        let first_port = self.scalar("SlurmctldPort").and_then(|range| range.split('-').next());
+        let port = first_port.and_then(|port| port.parse().ok()).unwrap_or(DEFAULT_PORT);
+        let mut hosts: Vec<&str> = self.controller_hosts.iter().map(String::as_str).collect();
+        if let Some(address) = self.scalar("SlurmctldAddr") {
+            hosts = vec![address];
+        } else if hosts.is_empty() {
+            hosts.extend(self.scalar("ControlAddr").or(self.scalar("ControlMachine")));
+            hosts.extend(self.scalar("BackupAddr").or(self.scalar("BackupController")));
+        }
+        hosts.into_iter().map(|host| Endpoint { host: host.to_owned(), port }).collect()
+    }
+
+    pub(super) fn node_named(&self, name: &str) -> Option<Node> {
+        let record = self.records.iter().find(|record| record.names.contains(name))?;
+        Some(self.node(name.to_owned(), &record.keys))
+    }
+
+    pub(super) fn node_on_host(&self, hostname: &str) -> Option<Node> {
+        self.records.iter().find_map(|record| {
+            let name = match &record.hostnames {
+                Some(hosts) => record.names.nth(hosts.position(hostname)?)?,
+                None => record.names.contains(hostname).then(|| hostname.to_owned())?,
+            };
+            Some(self.node(name, &record.keys))
+        })
+    }
+
+    /// The node that `slurmd -Z --conf` describes.
+    pub(super) fn dynamic_node(&self, name: String, conf: &str) -> Node {
+        let keys = NodeKeys::default().overridden_by(&Pairs::of(conf));
+        Node { hardware: None, ..self.node(name, &keys) }
+    }
+
+    /// A few of the hosts that have records, to show beside a host name that has none.
+    pub(super) fn sample_hosts(&self) -> impl Iterator<Item = String> {
+        self.records.iter().filter_map(|r| r.hostnames.as_ref().unwrap_or(&r.names).nth(0))
+    }
+
+    fn node(&self, name: String, keys: &NodeKeys) -> Node {
+        let parameters = |key| self.scalar(key).unwrap_or_default().to_ascii_lowercase();
+        let is_trusted = parameters("SlurmdParameters").contains("config_overrides")
+            || self.scalar("FastSchedule") == Some("2");
+        let memory_percent = parameters("SlurmctldParameters")
+            .split(',')
+            .find_map(|parameter| parameter.strip_prefix("node_reg_mem_percent=")?.parse().ok());
+        keys.node(name, is_trusted, memory_percent)
+    }
+}
+
+/// The address in `name(address)`, or else the name.
+fn address_of_controller(host: &str) -> String {
+    host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')')).to_owned()
+}

@@ -1,0 +1,67 @@
+//! gres.conf, and whether it is complete for one node.
+
+mod affinity;
+mod merge;
+mod record;
+mod request;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use record::AutoDetect;
+
+use super::Release;
+use super::conf::Reader;
+use super::node::Node;
+use crate::report::Fault;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gres {
+    /// Whether slurm.conf gives the node any.
+    pub(crate) is_wanted: bool,
+    /// Why the node would not register validly, even with all its device files.
+    pub(crate) fault: Option<Fault>,
+    /// The files without which slurmd does not start.
+    pub(crate) devices: Vec<String>,
+    pub(crate) gpus: Gpus,
+}
+
+/// What Slurm's files say about the node's GPUs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gpus {
+    /// From `Gres=`: each type with its count.
+    pub(crate) wanted: Vec<(Option<String>, u64)>,
+    /// From gres.conf: the files of each device that is used.
+    pub(crate) listed: Vec<Vec<String>>,
+    pub(crate) detection: AutoDetect,
+}
+
+/// Whether the name stands for shares of a GPU, and not for devices.
+fn is_shared(name: &str) -> bool {
+    name == "mps" || name == "shard"
+}
+
+pub(super) fn read(
+    reader: &mut Reader,
+    path: &Path,
+    node: &Node,
+    gres_types: &[String],
+    release: Option<Release>,
+) -> Gres {
+    let mut conf = record::GresConf::new(&node.name, release);
+    let mut ends_open = false;
+    // Without GresTypes, slurmd never opens the file.
+    let exists = match gres_types.is_empty() {
+        true => Ok(false),
+        false => reader.read_optional(path, &mut |line| {
+            ends_open = line.is_open;
+            conf.take(line)
+        }),
+    };
+    let (records, detection) = conf.finish();
+    let absence = if exists == Ok(false) { ", which does not exist," } else { "" };
+    let source = &format!("{}{absence}", path.display());
+    let merge = merge::Merge { node, gres_types, records: &records, detection, release, source };
+    Gres { fault: exists.err().or(merge.fault(ends_open)), ..merge.outline() }
+}

@@ -1,0 +1,126 @@
+//! One reading of Slurm's files, from this node's point of view. It runs in the worker, since the
+//! files may be on a mount that never answers.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Release;
+use super::cluster::Cluster;
+use super::conf::{Reader, Stamp};
+use super::gres::{self, Gres};
+use super::node::Node;
+use super::options::Dynamic;
+use crate::net::Endpoint;
+use crate::report::Fault;
+use crate::worker::Task;
+use crate::{sys, text};
+
+/// All that a reading depends on, besides the files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(super) slurm_conf: PathBuf,
+    pub(super) gres_conf: PathBuf,
+    pub(super) node_name: Option<String>,
+    pub(super) dynamic: Option<Dynamic>,
+    pub(super) hostname: String,
+    pub(super) release: Option<Release>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Survey {
+    pub(crate) slurm_conf: PathBuf,
+    pub(crate) stamps: Vec<Stamp>,
+    pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
+    /// `None` for `slurmd -F`, whose record the controller chooses.
+    pub(crate) node: Result<Option<(Node, Gres)>, Fault>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TakeSurvey {
+    pub(super) question: Question,
+    /// The files of the last answer to the same question.
+    pub(super) known: Option<Vec<Stamp>>,
+}
+
+impl Task for TakeSurvey {
+    const NAME: &'static str = "take-survey";
+    /// `None` if the last answer stands.
+    type Output = Option<Survey>;
+
+    fn run(self) -> Option<Survey> {
+        let stands = self.known.is_some_and(|known| known.iter().all(Stamp::still_holds));
+        (!stands).then(|| self.question.answer())
+    }
+}
+
+impl Question {
+    pub(super) fn answer(&self) -> Survey {
+        let mut reader = Reader::beside(&self.slurm_conf, self.release);
+        let cluster = self.read_cluster(&mut reader);
+        let controllers = cluster.as_ref().map(Cluster::controllers).map_err(Fault::clone);
+        let node = cluster.and_then(|cluster| {
+            Ok(self.identify(&cluster)?.map(|node| {
+                let types = &cluster.gres_types;
+                let gres = gres::read(&mut reader, &self.gres_conf, &node, types, self.release);
+                (node, gres)
+            }))
+        });
+        Survey { slurm_conf: self.slurm_conf.clone(), stamps: reader.stamps, controllers, node }
+    }
+
+    fn read_cluster(&self, reader: &mut Reader) -> Result<Cluster, Fault> {
+        let mut cluster = Cluster::new();
+        reader.read(&self.slurm_conf, &mut |line| cluster.take(line))?;
+        match cluster.is_empty {
+            true => Err(Fault::waiting(format!("{} is empty", self.slurm_conf.display()))),
+            false => Ok(cluster),
+        }
+    }
+
+    /// Finds the node's record in slurmd's order.
+    fn identify(&self, cluster: &Cluster) -> Result<Option<Node>, Fault> {
+        let (full, conf) = (&self.hostname, self.slurm_conf.display());
+        match (&self.dynamic, &self.node_name) {
+            (Some(Dynamic::Future), _) => Ok(None),
+            (Some(Dynamic::Described(keys)), name) => {
+                Ok(Some(cluster.dynamic_node(name.as_ref().unwrap_or(full).clone(), keys)))
+            }
+            (None, Some(name)) => cluster
+                .node_named(name)
+                .map(Some)
+                .ok_or_else(|| Fault::waiting(format!("{conf} has no node named {name}"))),
+            (None, None) => {
+                let short = full.split('.').next().unwrap_or(full);
+                let by_alias =
+                    || sys::host_aliases(full).iter().find_map(|a| cluster.node_on_host(a));
+                let node = cluster.node_on_host(short).or_else(|| cluster.node_on_host(full));
+                let node = node.or_else(by_alias).or_else(|| cluster.node_on_host("localhost"));
+                node.map(Some).ok_or_else(|| {
+                    let hosts = text::abridged(cluster.sample_hosts(), ", ");
+                    let known = if hosts.is_empty() { "no nodes" } else { "hosts such as " };
+                    Fault::waiting(format!(
+                        "the host name {full} matches no node in {conf}, which has {known}{hosts}"
+                    ))
+                })
+            }
+        }
+    }
+}
+
+/// Lists those of some paths that do not exist.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FindMissing(pub(crate) Vec<String>);
+
+impl Task for FindMissing {
+    const NAME: &'static str = "find-missing";
+    type Output = Vec<String>;
+
+    fn run(mut self) -> Vec<String> {
+        self.0.retain(|path| std::fs::metadata(path).is_err());
+        self.0
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,226 @@
+//! Keeps a [`Survey`] current: finds slurmd's files, fetches them where it must, and reads them
+//! again when they change.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::conf::{Stamp, wall_clock};
+use super::fetch::{CACHE_LINK, Fetch};
+use super::install::AskVersion;
+use super::survey::{Question, Survey, TakeSurvey};
+use super::{ConfigSource, Role, Slurmd};
+use crate::report::Fault;
+use crate::sys::{self, Limit};
+use crate::worker::{Handler, Worker};
+use crate::{jitter, text};
+
+const TASKS: &[Handler] =
+    &[Handler::of::<TakeSurvey>(), Handler::of::<Fetch>(), Handler::of::<AskVersion>()];
+
+const FIRST_FETCH_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_FETCH_BACKOFF: Duration = Duration::from_secs(30);
+/// How long a host name that matches no node is left before its aliases are looked up again.
+const ALIAS_RETRY: Duration = Duration::from_secs(2);
+
+/// A check's own choices, in place of slurmd's.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Overrides {
+    pub(crate) slurm_conf: Option<PathBuf>,
+    pub(crate) gres_conf: Option<PathBuf>,
+    pub(crate) node: Option<String>,
+}
+
+/// A survey, with what its history adds.
+#[derive(Debug, Clone)]
+pub(crate) struct Reading {
+    pub(crate) survey: Arc<Survey>,
+    /// How long the files have been as they are.
+    pub(crate) steady_for: Duration,
+    /// Whether they changed after the slurmd that we run in began.
+    pub(crate) is_news_to_slurmd: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum NoReading {
+    /// The node has no local slurm.conf and no fetched copy, and this call cannot get one.
+    NoFiles(String),
+    Fault(Fault),
+}
+
+impl From<NoReading> for Fault {
+    fn from(reason: NoReading) -> Self {
+        match reason {
+            NoReading::NoFiles(message) => Self::waiting(message),
+            NoReading::Fault(fault) => fault,
+        }
+    }
+}
+
+struct Last {
+    question: Question,
+    survey: Arc<Survey>,
+    read_at: Instant,
+    fingerprint: u64,
+    /// When the fingerprint was first seen, and how old the files were then.
+    steady: (Instant, Duration),
+    has_changed: bool,
+}
+
+pub(crate) struct Surveyor {
+    overrides: Overrides,
+    worker: Worker,
+    last: Option<Last>,
+    /// The result of the last fetch that gave one, or else of the last that failed.
+    fetched: Option<Result<Option<PathBuf>, String>>,
+    next_fetch: Option<Instant>,
+    fetch_backoff: Duration,
+}
+
+impl Surveyor {
+    pub(crate) fn new(overrides: Overrides) -> Self {
+        Self {
+            overrides,
+            worker: Worker::new(TASKS),
+            last: None,
+            fetched: None,
+            next_fetch: None,
+            fetch_backoff: FIRST_FETCH_BACKOFF,
+        }
+    }
+
+    pub(crate) fn read(&mut self, slurmd: &Slurmd, limit: Limit<'_>) -> Result<Reading, NoReading> {
+        let (slurm_conf, is_copy) = self.locate(slurmd, limit)?;
+        let copies = is_copy.then(|| slurm_conf.with_file_name(""));
+        let beside = || slurm_conf.with_file_name("gres.conf");
+        let question = Question {
+            gres_conf: self.overrides.gres_conf.clone().unwrap_or_else(beside),
+            node_name: self.overrides.node.clone().or(slurmd.options.node_name.clone()),
+            dynamic: slurmd.options.dynamic.clone(),
+            hostname: sys::hostname(),
+            release: slurmd.release(&mut self.worker, limit),
+            slurm_conf,
+        };
+        let last = self.refresh(question, copies.as_deref(), limit)?;
+        let is_newer = |stamp: &Stamp| {
+            let touched_at = stamp.version.map(|version| version.touched_at);
+            slurmd.began_at.is_some_and(|began| touched_at >= Some(began))
+        };
+        let mut originals = originals(&last.survey.stamps, copies.as_deref());
+        Ok(Reading {
+            survey: last.survey.clone(),
+            steady_for: last.steady.1.saturating_add(last.steady.0.elapsed()),
+            is_news_to_slurmd: last.has_changed || originals.any(is_newer),
+        })
+    }
+
+    /// The path of slurm.conf, and whether it is a copy of the controller's.
+    fn locate(&mut self, slurmd: &Slurmd, limit: Limit<'_>) -> Result<(PathBuf, bool), NoReading> {
+        if let Some(path) = &self.overrides.slurm_conf {
+            return Ok((path.clone(), false));
+        }
+        let source = slurmd.config_source(Path::exists);
+        let folder = match (source, slurmd.role) {
+            (ConfigSource::File(path), _) if !slurmd.has_fetched => return Ok((path, false)),
+            (ConfigSource::File(path), _) => {
+                // The fetch renews the files where slurmd has them, so its result adds nothing.
+                self.fetch_if_due(slurmd, limit);
+                return Ok((path, true));
+            }
+            (_, Role::Observer) => Some(PathBuf::from(CACHE_LINK)).filter(|link| link.exists()),
+            (_, _) => {
+                self.fetch_if_due(slurmd, limit);
+                self.fetched.clone().unwrap_or(Ok(None)).map_err(|cause| {
+                    let message =
+                        format!("cannot get the configuration from the controller: {cause}");
+                    NoReading::Fault(Fault::waiting(message))
+                })?
+            }
+        };
+        folder.map(|folder| (folder.join("slurm.conf"), true)).ok_or_else(|| {
+            let confs = text::abridged(slurmd.default_confs().iter().map(|p| p.display()), " or ");
+            NoReading::NoFiles(format!("there is no {confs}, and no fetched copy in {CACHE_LINK}"))
+        })
+    }
+
+    /// Fetches while there is no copy, or while the copy is what is wrong.
+    fn fetch_if_due(&mut self, slurmd: &Slurmd, limit: Limit<'_>) {
+        let is_wanted = match &self.last {
+            None => !slurmd.has_fetched && !matches!(self.fetched, Some(Ok(_))),
+            Some(last) => match &last.survey.node {
+                Ok(node) => node.as_ref().is_some_and(|(_, gres)| gres.fault.is_some()),
+                Err(_) => true,
+            },
+        };
+        if slurmd.has_fetched && self.next_fetch.is_none() {
+            self.put_off_fetch();
+        }
+        let is_due = self.next_fetch.is_none_or(|at| at <= Instant::now());
+        let Some(fetch) = slurmd.fetch().filter(|_| is_wanted && is_due) else {
+            return;
+        };
+        let result = self.worker.run(&fetch, limit);
+        let result = result.unwrap_or_else(|no_answer| Err(format!("slurmd -G {no_answer}")));
+        if result.is_ok() || !matches!(self.fetched, Some(Ok(_))) {
+            self.fetched = Some(result);
+        }
+        self.put_off_fetch();
+    }
+
+    fn put_off_fetch(&mut self) {
+        let delay = jitter::spread(self.fetch_backoff, &mut jitter::generator());
+        self.next_fetch = Some(Instant::now() + delay);
+        self.fetch_backoff = MAX_FETCH_BACKOFF.min(self.fetch_backoff.mul_f64(1.5));
+    }
+
+    fn refresh(
+        &mut self,
+        question: Question,
+        copies: Option<&Path>,
+        limit: Limit<'_>,
+    ) -> Result<&Last, NoReading> {
+        let stands = |last: &&Last| {
+            last.question == question
+                && (last.survey.node.is_ok() || last.read_at.elapsed() < ALIAS_RETRY)
+        };
+        let known = self.last.as_ref().filter(stands).map(|last| last.survey.stamps.clone());
+        let task = TakeSurvey { question, known };
+        let answer = self.worker.run(&task, limit).map_err(|no_answer| {
+            let conf = task.question.slurm_conf.display();
+            NoReading::Fault(Fault::waiting(format!(
+                "{conf}, gres.conf or a file that they include {no_answer}; is a mount stuck?"
+            )))
+        })?;
+        if let Some(survey) = answer {
+            let (fingerprint, now) = (fingerprint(&survey.stamps, copies), Instant::now());
+            let (steady, has_changed) = match &self.last {
+                Some(last) if last.fingerprint == fingerprint => (last.steady, last.has_changed),
+                Some(_) => ((now, Duration::ZERO), true),
+                None => ((now, age(&survey.stamps, copies)), false),
+            };
+            let (question, survey) = (task.question, Arc::new(survey));
+            self.last =
+                Some(Last { question, survey, read_at: now, fingerprint, steady, has_changed });
+        }
+        Ok(self.last.as_ref().expect("an answer stands only if there was one"))
+    }
+}
+
+/// The files whose times mean something. Each fetch writes all copies anew.
+fn originals<'a>(stamps: &'a [Stamp], copies: Option<&'a Path>) -> impl Iterator<Item = &'a Stamp> {
+    stamps.iter().filter(move |stamp| copies.is_none_or(|folder| !stamp.path.starts_with(folder)))
+}
+
+fn fingerprint(stamps: &[Stamp], copies: Option<&Path>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    stamps.iter().for_each(|stamp| (&stamp.path, stamp.content).hash(&mut hasher));
+    originals(stamps, copies).for_each(|stamp| stamp.version.hash(&mut hasher));
+    hasher.finish()
+}
+
+/// How long ago the last of the files was written. Zero if the clock is behind them.
+fn age(stamps: &[Stamp], copies: Option<&Path>) -> Duration {
+    let written = originals(stamps, copies).filter_map(|stamp| Some(stamp.version?.written_at));
+    written.max().map_or(Duration::MAX, |newest| wall_clock().saturating_sub(newest))
+}

@@ -1,0 +1,228 @@
+/*
+ * A stand-in for libnvidia-ml.so.1, compiled against NVIDIA's header so that it has the real
+ * prototypes and struct layouts.
+ *
+ * Each call reads its settings from files in /run/nvml; NAME.N holds for GPU N alone. With
+ * -DOLD_DRIVER the newer functions do not exist.
+ */
+#include <nvml.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+enum { ALL_GPUS = -1, MAX_GPUS = 16, MIG_SLOTS = 7, TEXT_SIZE = 96 };
+
+/* A handle is an address in this table: a GPU in column 0, and its instances after it. */
+static char handles[MAX_GPUS][1 + MIG_SLOTS];
+
+static int gpu_of(nvmlDevice_t device)
+{
+	return ((char *) device - &handles[0][0]) / (1 + MIG_SLOTS);
+}
+
+static int is_instance(nvmlDevice_t device)
+{
+	return (char *) device != handles[gpu_of(device)];
+}
+
+static const char *text(const char *name, int gpu, const char *fallback)
+{
+	static _Thread_local char value[TEXT_SIZE];
+	char path[TEXT_SIZE];
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/run/nvml/%s.%d", name, gpu);
+	if (!(file = fopen(path, "r"))) {
+		*strrchr(path, '.') = '\0';
+		file = fopen(path, "r");
+	}
+	if (!file)
+		return fallback;
+	if (fscanf(file, "%95[^\n]", value) != 1)
+		abort();
+	fclose(file);
+	return value;
+}
+
+static unsigned number(const char *name, int gpu, const char *fallback)
+{
+	return strtoul(text(name, gpu, fallback), NULL, 0);
+}
+
+static void note(const char *event)
+{
+	FILE *log = fopen("/var/log/lab/nvml", "a");
+
+	if (log) {
+		fprintf(log, "%s %d\n", event, (int) getpid());
+		fclose(log);
+	}
+}
+
+nvmlReturn_t nvmlInit_v2(void)
+{
+	note("init");
+	if (!strcmp(text("init", ALL_GPUS, ""), "crash"))
+		raise(SIGSEGV);
+	while (!strcmp(text("init", ALL_GPUS, ""), "hang"))
+		pause();
+	return number("init", ALL_GPUS, "0");
+}
+
+nvmlReturn_t nvmlShutdown(void)
+{
+	note("shutdown");
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned length)
+{
+	snprintf(version, length, "12.550.2");
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+	*count = number("count", ALL_GPUS, "4");
+	return NVML_SUCCESS;
+}
+
+/* Minor numbers are not indexes on real machines either. */
+static unsigned minor_of(int gpu)
+{
+	return gpu ^ 1;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
+{
+	nvmlReturn_t result = number("handle", index, "0");
+	char path[TEXT_SIZE];
+
+	if (result != NVML_SUCCESS)
+		return result;
+	snprintf(path, sizeof(path), "/dev/nvidia%u", minor_of(index));
+	if (number("makes_device_files", index, "1"))
+		mknod(path, S_IFCHR | 0666, makedev(1, 3));
+	*device = (nvmlDevice_t) handles[index];
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor_number)
+{
+	*minor_number = minor_of(gpu_of(device));
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+	*pci = (nvmlPciInfo_t) { .bus = 0x10 + gpu_of(device) };
+	snprintf(pci->busId, sizeof(pci->busId), "00000000:%02X:00.0", pci->bus);
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
+{
+	const char *card = text("name", gpu_of(device), "NVIDIA A100-SXM4-40GB");
+	int shows_profile = is_instance(device);
+
+#ifdef OLD_DRIVER
+	shows_profile = 0;
+#endif
+	snprintf(name, length, "%s%s", card, shows_profile ? " MIG 3g.20gb" : "");
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending)
+{
+	*current = number("mig", gpu_of(device), "0");
+	*pending = number("mig_pending", gpu_of(device), *current ? "1" : "0");
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count)
+{
+	(void) device;
+	*count = MIG_SLOTS;
+	return NVML_SUCCESS;
+}
+
+/* Instances take the last slots, so that the empty ones come first. */
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned slot,
+						 nvmlDevice_t *instance)
+{
+	if (slot + number("instances", gpu_of(device), "0") < MIG_SLOTS)
+		return NVML_ERROR_NOT_FOUND;
+	*instance = (nvmlDevice_t) &handles[gpu_of(device)][1 + slot];
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttributes_t *attributes)
+{
+	*attributes = (nvmlDeviceAttributes_t) { .gpuInstanceSliceCount = 3, .memorySizeMB = 19968 };
+	return is_instance(device) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+#ifndef OLD_DRIVER
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected,
+				       unsigned *uncorrected, unsigned *is_pending,
+				       unsigned *has_failed)
+{
+	*corrected = *uncorrected = 2;
+	*is_pending = number("remap_pending", gpu_of(device), "0");
+	*has_failed = number("remap_failed", gpu_of(device), "0");
+	return number("mig", gpu_of(device), "0") ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields)
+{
+	for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+		int is_known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+
+		field->nvmlReturn = is_known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+		field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+		field->value.uiVal = number("recovery", gpu_of(device), "0");
+	}
+	return NVML_SUCCESS;
+}
+
+#define FILL_FABRIC(info, gpu)                                    \
+	do {                                                      \
+		(info)->state = number("fabric", gpu, "0");       \
+		(info)->status = number("fabric_status", gpu, "0"); \
+		(info)->cliqueId = 0;                             \
+	} while (0)
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *info)
+{
+	FILL_FABRIC(info, gpu_of(device));
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *any)
+{
+	/* Every flag false, and a correct configuration. */
+	const char *healthy = "0x11aa";
+	int gpu = gpu_of(device);
+	unsigned newest = number("fabric_version", gpu, "3");
+
+	if (any->version == nvmlGpuFabricInfo_v3 && newest >= 3) {
+		nvmlGpuFabricInfo_v3_t *info = (void *) any;
+
+		FILL_FABRIC(info, gpu);
+		info->healthMask = number("fabric_mask", gpu, healthy);
+		info->healthSummary = number("fabric_summary", gpu, "0");
+	} else if (any->version == nvmlGpuFabricInfo_v2 && newest >= 2) {
+		nvmlGpuFabricInfo_v2_t *info = (void *) any;
+
+		FILL_FABRIC(info, gpu);
+		info->healthMask = number("fabric_mask", gpu, healthy);
+	} else {
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	}
+	return number("fabric_result", gpu, "0");
+}
+#endif

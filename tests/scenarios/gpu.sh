@@ -1,0 +1,210 @@
+# The gpu check, on a stand-in NVML and on the real library without a driver.
+# shellcheck shell=bash
+
+# gpu KEY=VALUE...: one look.
+gpu() {
+    local settings=("${@/#/--set=gpu.}")
+    nodegate check --only gpu "${settings[@]}"
+}
+
+# slurm_says GRES GRES_CONF_LINES...
+slurm_says() {
+    printf 'GresTypes=gpu,shard\nNodeName=n1 Gres=%s\n' "$1" >/etc/slurm/slurm.conf
+    printf '%s\n' "${@:2}" >/etc/slurm/gres.conf
+}
+
+test_the_real_library_without_a_driver() {
+    expect 1 'waiting +gpu +cannot load libnvidia-ml.so.1' gpu count=1
+    ln -s "$(find /srv/real-nvml -type f -name 'libnvidia-ml.so.*')" /usr/lib/libnvidia-ml.so.1
+    expect 1 'waiting +gpu +driver not loaded' gpu count=1
+}
+
+test_a_late_driver() {
+    slurm_says gpu:4 AutoDetect=nvml
+    start wait nodegate wait
+    eventually logged wait 'gpu waiting: cannot load'
+    mkdir /run/nvml
+    nvml init=9
+    install_fake_nvml
+    eventually logged wait 'gpu waiting: driver not loaded'
+    nvml init=27
+    eventually logged wait 'gpu waiting: the driver is not ready'
+    nvml init=0
+    expect_end wait 0
+    logged wait 'gpu ready: 4 GPUs ready'
+}
+
+test_nvml_is_shut_down_after_each_look() {
+    install_fake_nvml
+    expect 1 'timed out' nodegate wait --only gpu --set gpu.count=5 --timeout 2
+    expect 0 $'^(init [0-9]+\nshutdown [0-9]+\n?)+$' cat /var/log/lab/nvml
+}
+
+test_device_files_that_are_made_on_first_use() {
+    install_fake_nvml
+    slurm_says gpu:4 'Name=gpu File=/dev/nvidia[0-3]'
+    expect 0 'gres ready' nodegate wait
+    rm /dev/nvidia?
+    expect 0 'with 4 device files' nodegate check --only gres
+    rm /dev/nvidia?
+    nvml makes_device_files.2=0
+    expect 1 '3 of 4 GPUs ready; GPU 2 \(0000:12:00.0\): /dev/nvidia3 does not exist' gpu count=4
+}
+
+test_nvidia_uvm() {
+    install_fake_nvml
+    expect 1 'nvidia-modprobe -u -c 0' gpu count=4 uvm=true
+    devices /dev/nvidia-uvm
+    expect 0 '4 GPUs ready' gpu count=4 uvm=true
+}
+
+test_fabric_states_in_each_struct_version() {
+    install_fake_nvml
+    local version
+    for version in 3 2 1; do
+        nvml fabric_version=$version fabric=1 fabric_status=0
+        expect 1 'is Fabric Manager running' gpu count=4
+        nvml fabric=2 fabric_status=23
+        expect 1 'in progress' gpu count=4
+        expect 0 '4 GPUs ready' gpu count=4 fabric=ignore
+        nvml fabric=3
+        expect 3 'ended with an error \(insufficient resources\)' gpu count=4
+        nvml fabric_status=0
+        expect 0 '4 GPUs ready' gpu count=4 fabric=required
+        nvml fabric=0
+        expect 0 '4 GPUs ready' gpu count=4
+        expect 1 'one is required' gpu count=4 fabric=required
+    done
+    nvml fabric_version=3 fabric=2 fabric_result=3
+    expect 0 '4 GPUs ready' gpu count=4
+}
+
+test_fabric_health() {
+    install_fake_nvml
+    nvml fabric=3 fabric_mask=0x11a6
+    expect 1 'recovering' gpu count=4
+    nvml fabric_mask=0x21aa
+    expect 1 'no NVLink partition' gpu count=4
+    nvml fabric_mask=0x119a
+    expect 3 'unhealthy' gpu count=4
+    nvml fabric_mask=0x12aa
+    expect 3 'misconfigured' gpu count=4
+    nvml fabric_mask=0 fabric_summary=2
+    expect 3 'unhealthy' gpu count=4
+    nvml fabric_summary=3 fabric_mask=0xc011a9
+    expect 0 '4 GPUs ready' gpu count=4
+}
+
+test_mig_is_sliced_at_boot() {
+    install_fake_nvml
+    nvml count=2 mig_pending=1
+    slurm_says gpu:3g.20gb:4 AutoDetect=nvml
+    start wait nodegate wait
+    eventually logged wait 'a change of MIG mode awaits a reset'
+    nvml mig=1
+    eventually logged wait 'gpu waiting: 0 of 4 3g.20gb MIG instances ready$'
+    nvml instances.0=2
+    eventually logged wait 'gpu waiting: 2 of 4 3g.20gb MIG instances'
+    nvml instances.1=2
+    expect_end wait 0
+    expect 0 '2 GPUs, 4 3g.20gb MIG instances ready' gpu count=2 mig=3g.20gb:4
+    expect 1 '0 of 1 1g.5gb MIG instance ready; found 3g.20gb' gpu mig=1g.5gb
+    expect 1 '4 of 5 MIG instances' gpu mig=5
+}
+
+test_an_old_driver_lacks_symbols() {
+    install_fake_nvml -DOLD_DRIVER
+    nvml fabric=2 recovery=1 remap_failed=1 mig.0=1 instances=2
+    expect 0 '4 GPUs, 2 3g.20gb MIG instances ready' gpu count=4 mig=3g.20gb:2
+}
+
+test_an_upgrade_under_a_loaded_module() {
+    install_fake_nvml
+    nvml init=18
+    mount -t tmpfs tmpfs /sys/module
+    mkdir /sys/module/nvidia
+    echo 550.1 >/sys/module/nvidia/version
+    expect 3 'module is version 550.1 and the library 550.2' \
+        nodegate wait --only gpu --set gpu.count=4 --timeout 7d
+}
+
+test_a_card_off_the_bus() {
+    install_fake_nvml
+    nvml count=7
+    nvidia_on_pci 0000:1{0..7}:00.0
+    slurm_says gpu:8 AutoDetect=nvml
+    expect 1 '7 of 8 GPUs ready; on PCI but not answering: 0000:17:00.0' nodegate check
+    nvml count=8 handle.3=15
+    expect 3 '7 of 8 GPUs ready; GPU 3: it has fallen off the bus.*0000:13:00.0' nodegate check
+    # An administrator's answer to a dead card must not be overruled.
+    slurm_says gpu:7 AutoDetect=nvml
+    expect 0 '7 GPUs ready; not needed: GPU 3' nodegate check
+}
+
+test_memory_rows_and_recovery_actions() {
+    install_fake_nvml
+    nvml remap_pending.1=1
+    expect 3 'GPU 1 .*awaits a reset' gpu count=4
+    nvml remap_failed.1=1
+    expect 3 'replace the GPU' gpu count=4
+    # GPU 1 has the minor number 0, and gres.conf leaves it out.
+    slurm_says gpu:3 'Name=gpu File=/dev/nvidia[1-3]'
+    expect 0 $'3 GPUs ready\n' nodegate check --only gpu
+    slurm_says gpu:3 'Name=gpu File=/dev/nvidia[0-2]'
+    expect 3 '2 of 3 GPUs' nodegate check --only gpu
+    rm /run/nvml/remap*
+    nvml recovery=3
+    expect 1 'draining' gpu count=4
+    nvml recovery=2
+    expect 3 'asks for a reboot' gpu count=4
+    nvml recovery=7
+    expect 3 'recovery action 7' gpu count=4
+}
+
+test_what_slurms_files_make_expected() {
+    slurm_says gpu:2 'Name=gpu File=/dev/nvidia[0-1]'
+    devices /dev/nvidia{0,1} /dev/dri/renderD{128,136}
+    expect 0 'skipped +gpu +there is no NVML, and no NVIDIA GPU on PCI' nodegate check
+    nvidia_on_pci 0000:10:00.0
+    expect 1 'cannot load' nodegate check
+    slurm_says gpu:2 'Name=gpu File=/dev/dri/renderD[128,136]'
+    expect 0 'skipped +gpu' nodegate check
+    slurm_says gpu:2 AutoDetect=rsmi
+    expect 0 'skipped +gpu' nodegate check
+
+    install_fake_nvml
+    slurm_says gpu:4,shard:32 AutoDetect=nvml 'Name=shard Count=32'
+    expect 0 '4 GPUs ready' nodegate check
+    nvml 'name.0=NVIDIA A10'
+    slurm_says gpu:a10:1,gpu:a100:3 AutoDetect=nvml
+    expect 0 '3 a100 GPUs, 1 a10 GPU ready' nodegate check
+    slurm_says gpu:h100:4 AutoDetect=nvml
+    expect 1 '0 of 4 h100 GPUs ready; found nvidia_a10, nvidia_a100-sxm4-40gb' nodegate check
+    hostname localhost
+    expect 1 'waiting +gpu +how many GPUs to expect is not known' nodegate check
+}
+
+workers() { pgrep -cf nodegate-worker || true; }
+
+test_a_hung_driver() {
+    install_fake_nvml
+    nvml init=hang
+    expect 1 'NVML did not answer' gpu count=4 timeout=2
+    start wait nodegate wait --only gpu --set gpu.count=4 --set gpu.timeout=0.2
+    eventually logged wait 'NVML did not answer'
+    throughout 3 says '^[01]$' workers
+    nvml init=0
+    expect_end wait 0
+}
+
+test_a_crashing_driver_does_not_harm_slurmd() {
+    install_fake_nvml
+    nvml init=crash
+    plugstack required gpu.count=4
+    start_cluster
+    start_slurmd
+    eventually logged slurmd 'gpu waiting: NVML crashed the worker'
+    not says libnvidia-ml started_with slurmd maps
+    nvml init=0
+    eventually is_registered
+}
