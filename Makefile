@@ -100,7 +100,7 @@ lab: setup
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate
 
 demo: lab
-	@for act in stock_with_late_dns stock_with_late_fabric gated; do \
+	@for act in stock_with_late_dns stock_with_late_fabric gated stock_with_late_gres gated_with_late_gres; do \
 		$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh $$act || exit; \
 	done
 
@@ -112,6 +112,8 @@ test: lab
 	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
 
 C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/lab/*.c)
+# The lab compiles it, since it needs the header that the lab has.
+C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run $(wildcard scripts/* tests/*.sh tests/lab/*.sh tests/scenarios/*.sh) \
 	$(addprefix tests/lab/,boot make-root run)
 
@@ -123,5 +125,5 @@ lint: setup
 	$(CC) -fsyntax-only $(WARNINGS) -Werror -Iinclude $(SLURM_CPPFLAGS) $(C_SOURCES)
 	$(CC) -fsyntax-only $(WARNINGS) -Werror -std=c99 -pedantic include/nodegate.h
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability -Iinclude \
-		'-DSPANK_PLUGIN(name,version)=' $(C_SOURCES)
+		'-DSPANK_PLUGIN(name,version)=' $(C_SOURCES) $(C_STAND_INS)
 	shellcheck --external-sources $(SCRIPTS)

@@ -26,13 +26,40 @@ boot() {
     narrate boot 'the InfiniBand port becomes ACTIVE'
     rdma_port mlx5_0 ACTIVE
 
+    conclude
+}
+
+# boot_gpu_node TITLE START_FUNCTION: gres.conf is a placeholder for the first five seconds.
+boot_gpu_node() {
+    printf '\n== %s ==\n' "$1"
+    gpu_cluster gpu:3
+    start_cluster
+    copy_config_to_node
+    echo 'Name=gpu Count=0' >/etc/slurm/gres.conf
+    submit --gres=gpu:3 true
+
+    began=${EPOCHREALTIME/./}
+    "$2"
+    narrate boot 'slurmd.service starts; a job that needs 3 GPUs is queued'
+    follow_slurmd &
+    sleep 5
+    narrate boot 'gres.conf gets its three GPUs'
+    devices /dev/nvidia{0..2}
+    echo 'Name=gpu File=/dev/nvidia[0-2]' >/etc/slurm/gres.conf
+    conclude
+}
+
+conclude() {
     eventually has_played_out
     local node='never registered: slurmd died'
     ! is_registered || node='registered'
+    ! is_drained || node="is drained ($(on_head sinfo --noheader --format=%E))"
     printf 'Result: the node %s; the job is %s.\n' "$node" "$(job_state 1)"
 }
 
-has_played_out() { has_ended slurmd || job_is 1 COMPLETED || job_is 1 FAILED; }
+is_drained() { node_is '[A-Z]+\+DRAIN[^ ]*'; }
+
+has_played_out() { has_ended slurmd || is_drained || job_is 1 COMPLETED || job_is 1 FAILED; }
 
 narrate() {
     local tenths=$(((${EPOCHREALTIME/./} - began) / 100000))
@@ -43,6 +70,7 @@ follow_slurmd() {
     local line
     tail -f -s 0.05 -n +1 /var/log/lab/slurmd | while read -r line; do
         case $line in
+        nodegate:*' skipped: '*) ;;
         nodegate:*) narrate nodegate "${line#nodegate: }" ;;
         *'DNS SRV lookup failed' | *'initialization failed' | *Retrying* | *'slurmd started'* | \
             *'Launching batch'*) narrate slurmd "${line#slurmd: }" ;;
@@ -61,5 +89,12 @@ stock_with_late_fabric() {
 gated() {
     echo '[rdma]' >/etc/nodegate/nodegate.toml
     boot 'With nodegate: DNS and the fabric are late' 3 6 start_gated_slurmd
+    job_is 1 COMPLETED
+}
+
+stock_with_late_gres() { boot_gpu_node 'Without nodegate: gres.conf is late' start_slurmd; }
+
+gated_with_late_gres() {
+    boot_gpu_node 'With nodegate, unconfigured: gres.conf is late' start_gated_slurmd
     job_is 1 COMPLETED
 }

@@ -69,14 +69,16 @@ fn count(parts: &[Part]) -> u64 {
     parts.iter().map(Part::len).fold(1, u64::saturating_mul)
 }
 
-/// The name at `index`. The last group of numbers changes fastest.
+/// The name at `index`. In Slurm's order the last group of numbers changes fastest, and then the
+/// others from the first on.
 fn spell(parts: &[Part], mut index: u64) -> String {
-    let mut pieces = Vec::new();
-    for part in parts.iter().rev() {
-        pieces.push(part.nth(index % part.len()));
-        index /= part.len();
+    let last_group = parts.len().saturating_sub(2);
+    let mut pieces = vec![String::new(); parts.len()];
+    for at in (last_group..parts.len()).chain(0..last_group) {
+        pieces[at] = parts[at].nth(index % parts[at].len());
+        index /= parts[at].len();
     }
-    pieces.into_iter().rev().collect()
+    pieces.concat()
 }
 
 impl Part {

@@ -68,10 +68,6 @@ impl Release {
         self < Self(23, 2)
     }
 
-    pub(super) fn refuses_unknown_types(self) -> bool {
-        self >= Self(23, 11)
-    }
-
     pub(super) fn wants_whole_sockets(self) -> bool {
         self >= Self(24, 11)
     }

@@ -32,10 +32,10 @@ has_come_up_or_died() { has_ended slurmctld || says :6817 on_head ss -Hltn; }
 
 # pair NODE_KEYS GRES_CONF_LINES...: BEFORE holds more lines for slurm.conf.
 pair() {
-    local ours=valid verdict
+    local ours=valid verdict types=${TYPES-gpu,mps,shard,nic,qpu}
     NODE_KEYS="Sockets=2 CoresPerSocket=8 ThreadsPerCore=2 $1"
     [[ $TRUST ]] || NODE_KEYS=$1
-    SLURM_CONF_LINES=$(printf '%s\n' "GresTypes=${TYPES-gpu,mps,shard,nic,qpu}" "$TRUST" "${BEFORE-}")
+    SLURM_CONF_LINES=$(printf '%s\n' "${types:+GresTypes=$types}" "$TRUST" "${BEFORE-}")
     write_slurm_conf
     rm -f /etc/head/gres.conf
     (($# == 1)) || printf '%b' "${@:2}" >/etc/head/gres.conf
@@ -84,7 +84,7 @@ test_counts_files_and_types() {
     pair Gres=gpu:A100:2 'Name=gpu Type=a100 File=/dev/nvidia0\n' 'Name=gpu Type=a100 File=/dev/nvidia1\n'
     pair Gres=gpu:a:no_consume:2 'Name=gpu Type=a File=/dev/nvidia[0-1]\n'
     pair Gres=gpu:3g.20gb:2 'Name=gpu Type=3g.20gb MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap'{'[1-2]','[3-4]'}'\n'
-    pair Gres=gpu:2 'Name=gpu MultipleFiles=/dev/nvidia[0-1]\n'
+    TYPES=gpu pair Gres=gpu:2 'Name=gpu MultipleFiles=/dev/nvidia[0-1]\n'
     pair Gres=gpu:1 'Name=gpu MultipleFiles=/dev/nvidia0\n'
     all_agree 12 12
 }
@@ -104,6 +104,10 @@ test_shares_and_other_resources() {
     pair Gres=shard:32 'Name=shard Count=32\n'
     pair Gres=qpu:2 'Name=qpu Count=2\n'
     pair Gres=qpu:2
+    pair Gres=qpu:2 'Name=QPU Count=2\n'
+    pair Gres=qpu:A:2 'Name=qpu Type=a Count=2\n'
+    pair Gres=nic:2 'Name=nic File=/dev/nic0\n'
+    pair Gres=nic:2 'Name=nic File=/dev/nic0,/dev/nic0\n'
     pair Gres=qpu:4G 'Name=qpu Count=4gib Flags=CountOnly\n'
     pair Gres=qpu:2 'Name=qpu Count=2x\n'
     pair Gres=qpu:2 'Name=qpu Count=1\n' 'Name=qpu Count=1\n'
@@ -175,7 +179,7 @@ test_affinity_flags_and_hardware() {
 test_host_lists_as_scontrol_expands_them() {
     local list names index
     for list in 'n[1-3]' 'n[08-11]' 'n[8-11]' 'n[098-101,7]' 'a,b[1,3],c7' 'n[3,1,2]' 'n[0-1]x[9-10]' \
-        'r[1-2]c[1-2]n[1-3]' '[1-2]' 'n1[0-2]' 'n[001-2]' 'x-y_z[1-2],x-y_z05' 'n[1-2]-ib'; do
+        'r[1-2]c[1-2]n[1-3]' 'a[1-2]b[1-2]c[1-2]d[1-2]' '[1-2]' 'n1[0-2]' 'n[001-2]' 'x-y_z[1-2],x-y_z05' 'n[1-2]-ib'; do
         write_slurm_conf
         mapfile -t names < <(on_head scontrol show hostnames "$list" 2>/dev/null)
         if ((${#names[@]} == 0)); then

@@ -84,14 +84,17 @@ test_a_file_that_has_long_been_quiet_costs_no_wait() {
     expect 0 'gres ready' nodegate wait --only gres
 }
 
-test_changes_are_seen_without_inotify() {
+test_changes_are_seen_where_inotify_is_silent() {
+    # As with another NFS client's write, no event reaches the mount through which nodegate reads.
+    mkdir /srv/{server,client}
+    mount -t tmpfs tmpfs /srv/server
+    mkdir /srv/server/{files,empty}
+    echo 'Name=gpu Count=0' >/srv/server/files/gres.conf
+    mount -t overlay overlay -o lowerdir=/srv/server/files:/srv/server/empty /srv/client
     two_gpus_expected
-    # In a user namespace this limit is the scenario's own.
-    # shellcheck disable=SC2016 # The inner shell expands it.
-    start wait unshare --map-root-user bash -c \
-        'echo 0 >/proc/sys/user/max_inotify_instances && exec nodegate wait --only gres'
-    eventually logged wait 'gres waiting'
-    echo "$COMPLETE" >/etc/slurm/gres.conf
+    start_waiting --set gres.gres_conf=/srv/client/gres.conf
+    sleep 2.5
+    echo "$COMPLETE" >/srv/server/files/gres.conf
     expect_end wait 0
 }
 
@@ -112,7 +115,7 @@ both_call_it() {
     expect 0 "this is $1," nodegate check --only node
     start_slurmd -vv
     eventually logged slurmd "NodeName += $1\$|Node[ _]?name: $1\$|slurmd-$1:"
-    stop slurmd
+    halt slurmd
 }
 
 test_the_node_name_is_found_as_slurmd_finds_it() {

@@ -124,6 +124,9 @@ impl Merge<'_> {
     }
 
     fn check_agreement(&self, name: &str) -> Result<(), String> {
+        if let Some(record) = self.named(name).find(|record| name == "gpu" && record.name != name) {
+            return Err(format!("the controller does not take Name={} for gpu", record.name));
+        }
         let total = self.named(name).count();
         let with_file = self.named(name).filter(|record| !record.files.is_empty()).count();
         let with_type = self.named(name).filter(|record| record.kind.is_some()).count();
@@ -210,9 +213,7 @@ impl Merge<'_> {
                 affinity::check_links(links, request.total)?;
             }
             // slurmd matches types in any case, but the controller does not.
-            let is_strict =
-                taken.records.len() > 1 || self.release.is_none_or(Release::refuses_unknown_types);
-            if let Some(kind) = record.kind.as_ref().filter(|_| is_strict)
+            if let Some(kind) = &record.kind
                 && self.detection == AutoDetect::Off
                 && request.types.iter().all(|(wanted, _)| wanted != kind)
             {
