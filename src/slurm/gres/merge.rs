@@ -124,8 +124,8 @@ impl Merge<'_> {
     }
 
     fn check_agreement(&self, name: &str) -> Result<(), String> {
-        if let Some(record) = self.named(name).find(|record| name == "gpu" && record.name != name) {
-            return Err(format!("the controller does not take Name={} for gpu", record.name));
+        if let Some(record) = self.named(name).find(|record| record.name != name) {
+            return Err(format!("the controller does not take Name={} for {name}", record.name));
         }
         let total = self.named(name).count();
         let with_file = self.named(name).filter(|record| !record.files.is_empty()).count();
@@ -198,7 +198,8 @@ impl Merge<'_> {
         let devices = || taken.records.iter().filter(|record| !record.files.is_empty());
         let mut seen = BTreeSet::new();
         let mut files = devices().filter(|r| !r.is_one_device).flat_map(|record| &record.files);
-        if let Some(file) = files.find(|file| name == "gpu" && !seen.insert(*file)) {
+        if let Some(file) = files.find(|file| matches!(name, "gpu" | "nic") && !seen.insert(*file))
+        {
             return Err(format!("{file} is listed twice"));
         }
         // The controller looks at single records only if cores or types tell them apart.
