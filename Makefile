@@ -69,6 +69,7 @@ $(OUT)/spank_nodegate.so: slurm/spank_nodegate.c $(OUT)/$(SONAME) FORCE
 
 install: all
 	install -D -m 755 $(OUT)/nodegate '$(DESTDIR)$(BINDIR)/nodegate'
+	ln -sf nodegate '$(DESTDIR)$(BINDIR)/nodegate-health'
 	install -D -m 644 include/nodegate.h '$(DESTDIR)$(INCLUDEDIR)/nodegate.h'
 	install -d '$(DESTDIR)$(LIBDIR)/nodegate' '$(DESTDIR)$(LIBDIR)/pkgconfig'
 	install -m 644 $(OUT)/libnodegate.a '$(DESTDIR)$(LIBDIR)/'
@@ -100,7 +101,8 @@ lab: setup
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate
 
 demo: lab
-	@for act in stock_with_late_dns stock_with_late_fabric gated stock_with_late_gres gated_with_late_gres; do \
+	@for act in stock_with_late_dns stock_with_late_fabric gated stock_with_late_gres \
+		gated_with_late_gres stock_with_dead_mount gated_with_dead_mount; do \
 		$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh $$act || exit; \
 	done
 

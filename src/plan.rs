@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
-use crate::probe::{self, KINDS, Kind, OnNodes, Pace, Probe};
+use crate::probe::{self, Automatic, KINDS, Kind, OnNodes, Pace, Probe};
 use crate::settings::{ConfigError, did_you_mean};
-use crate::slurm::Slurmd;
+use crate::slurm::{HostList, Slurmd};
 
 const REMOTE_LOOK_TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_LOOK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +26,10 @@ pub(crate) struct Rules {
     pub(crate) pace: Pace,
     /// The check that must have passed before this one can look.
     pub(crate) after: Option<usize>,
+    /// Whether Slurm's files state the check, and no configuration does.
     pub(crate) is_implied: bool,
+    /// For a guess, when it stops being required.
+    pub(crate) holds_until: Option<Duration>,
 }
 
 impl Rules {
@@ -46,13 +49,15 @@ impl Rules {
             pace,
             after: None,
             is_implied: false,
+            holds_until: None,
         }
     }
 
     fn usual(kind: &'static str, name: String, probe: &dyn Probe) -> Self {
         let plain = Self::plain(kind, probe.pace());
         let timeout = probe.default_timeout().unwrap_or(plain.timeout);
-        Self { name, timeout, settle: probe.default_settle(), ..plain }
+        let timeout_grows = plain.timeout_grows && probe.default_timeout().is_none();
+        Self { name, timeout, timeout_grows, settle: probe.default_settle(), ..plain }
     }
 }
 
@@ -71,17 +76,30 @@ impl Plan {
     pub(crate) fn new(config: &Config, slurmd: &Slurmd) -> Result<Self, ConfigError> {
         let options = config.options()?;
         let explicit = config.named_checks();
-        let mut checks = Vec::new();
-        let taken: Vec<String> = explicit.iter().map(|(name, _)| name.clone()).collect();
-        for kind in KINDS.iter().filter(|_| options.auto && slurmd.is_expected()) {
-            let is_replaced = explicit.iter().any(|(_, own)| own.kind.name == kind.name);
-            if let Some(probe) = kind.implied.filter(|_| !is_replaced).map(|implied| implied()) {
+        let mut checks: Vec<Planned> = Vec::new();
+        let mut taken: Vec<String> = explicit.iter().map(|(name, _)| name.clone()).collect();
+        let is_replaced = |kind: &Kind| explicit.iter().any(|(_, own)| own.kind.name == kind.name);
+        for kind in KINDS.iter().filter(|kind| options.auto && !is_replaced(kind)) {
+            let (probes, holds_until) = match kind.automatic {
+                Automatic::Stated(probe) if slurmd.is_expected() => (vec![probe()], None),
+                // Never past the deadline, where a guess would trigger the policy.
+                Automatic::Guessed(probes) => {
+                    (probes(), Some(options.guess_timeout.min(options.timeout)))
+                }
+                Automatic::Stated(_) | Automatic::Never => continue,
+            };
+            for probe in probes {
                 let usual = Rules::usual(kind.name, config::unused_name(kind, &taken), &*probe);
-                checks.push(Planned { rules: Rules { is_implied: true, ..usual }, probe });
+                taken.push(usual.name.clone());
+                let rules = Rules { is_implied: holds_until.is_none(), holds_until, ..usual };
+                checks.push(Planned { rules, probe });
             }
         }
-        for (name, check) in explicit {
-            checks.push(planned(name, check)?);
+        for (name, check) in &explicit {
+            let is_first = checks.iter().all(|other| other.rules.kind != check.kind.name);
+            let keeps_automatic = is_first && options.auto && slurmd.is_expected();
+            let elsewhere = keeps_automatic.then(|| for_unlisted_nodes(check.kind, &explicit));
+            checks.push(planned(name.clone(), check, elsewhere.flatten())?);
         }
         let mut plan = Self { options, checks, warnings: Vec::new() };
         plan.keep_selected()?;
@@ -130,7 +148,23 @@ impl Plan {
     }
 }
 
-fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
+type Elsewhere = Option<(Vec<HostList>, Box<dyn Probe>)>;
+
+/// Checks that are all for some nodes only must not take the automatic one from the rest.
+fn for_unlisted_nodes(kind: &Kind, explicit: &[(String, &CheckConfig)]) -> Elsewhere {
+    let Automatic::Stated(automatic) = kind.automatic else {
+        return None;
+    };
+    let of_kind = explicit.iter().filter(|(_, check)| check.kind.name == kind.name);
+    let lists = of_kind.map(|(_, check)| Some(CheckOptions::read(check).ok()?.nodes?.0));
+    Some((lists.collect::<Option<_>>()?, automatic()))
+}
+
+fn planned(
+    name: String,
+    check: &CheckConfig,
+    elsewhere: Elsewhere,
+) -> Result<Planned, ConfigError> {
     let CheckConfig { kind, settings, origin } = check;
     let needed = kind.needs_one_of;
     if !needed.is_empty() && needed.iter().all(|key| settings.find(key).is_none()) {
@@ -141,7 +175,7 @@ fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
     let mut probe = (kind.build)(settings)?;
     let usual = Rules::usual(kind.name, name, &*probe);
     if let Some((nodes, listed)) = options.nodes {
-        probe = Box::new(OnNodes { nodes, listed, probe });
+        probe = Box::new(OnNodes { nodes, listed, probe, elsewhere });
     }
     let rules = Rules {
         required: options.required,
@@ -165,7 +199,9 @@ mod tests {
 
     fn names(toml: &str) -> Vec<String> {
         let slurmd = Slurmd::to_be_started(Options::parse(["-N", "n1"]));
-        let checks = plan(toml, &slurmd).unwrap().checks;
+        let mut checks = plan(toml, &slurmd).unwrap().checks;
+        // Guesses depend on the machine that runs the test.
+        checks.retain(|check| check.rules.holds_until.is_none());
         checks.into_iter().map(|check| check.rules.name).collect()
     }
 
@@ -173,7 +209,8 @@ mod tests {
     fn checks_are_implied_only_where_slurmd_is_expected() {
         assert_eq!(names("[rdma]")[..3], ["controller", "node", "gres"]);
         assert_eq!(names("auto = false\n[rdma]"), ["rdma"]);
-        assert!(plan("", &Slurmd::default()).unwrap().checks.is_empty());
+        let without_slurm = plan("", &Slurmd::default()).unwrap().checks;
+        assert!(without_slurm.iter().all(|check| !check.rules.is_implied));
     }
 
     #[test]
@@ -193,7 +230,7 @@ mod tests {
         let slurmd = &Slurmd::default();
         let error = plan("only = 'rmda'", slurmd).err().unwrap();
         assert!(error.ends_with("did you mean \"rdma\"?"), "{error}");
-        let warnings = plan("only = 'rdma'", slurmd).unwrap().warnings;
+        let warnings = plan("auto = false\nonly = 'rdma'", slurmd).unwrap().warnings;
         assert_eq!(warnings, ["there is no rdma check to run"]);
     }
 

@@ -1,5 +1,6 @@
 # `make demo`: one node, booted with late parts, first on stock Slurm and then behind nodegate.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
+shopt -s extglob
 
 JOB='grep -q ACTIVE /sys/class/infiniband/mlx5_0/ports/1/state'
 
@@ -49,6 +50,26 @@ boot_gpu_node() {
     conclude
 }
 
+# boot_with_dead_mount TITLE FILE LINES: the lines name a health check on a mount that hangs.
+boot_with_dead_mount() {
+    printf '\n== %s ==\n' "$1"
+    script /lustre/nhc true
+    start_cluster
+    copy_config_to_node
+    printf '%b' "$3" >>"/etc/slurm/$2"
+    fuse_mount lustre /lustre hang
+    submit true
+
+    began=${EPOCHREALTIME/./}
+    start_slurmd
+    narrate boot 'slurmd.service starts; its health check is on a filesystem that never answers'
+    follow_slurmd &
+    sleep 3
+    narrate boot 'systemctl stop slurmd'
+    terminate slurmd
+    sleep 2
+}
+
 conclude() {
     eventually has_played_out
     local node='never registered: slurmd died'
@@ -68,10 +89,10 @@ narrate() {
 
 follow_slurmd() {
     local line
-    tail -f -s 0.05 -n +1 /var/log/lab/slurmd | while read -r line; do
+    tail -f -s 0.05 -n +1 /var/log/lab/slurmd 2>/dev/null | while read -r line; do
         case $line in
-        nodegate:*' skipped: '*) ;;
-        nodegate:*) narrate nodegate "${line#nodegate: }" ;;
+        *nodegate:*' skipped: '* | *'nodegate: '@(node|munge)' ready: '*) ;;
+        *nodegate:*) narrate nodegate "${line#*nodegate: }" ;;
         *'DNS SRV lookup failed' | *'initialization failed' | *Retrying* | *'slurmd started'* | \
             *'Launching batch'*) narrate slurmd "${line#slurmd: }" ;;
         esac
@@ -96,5 +117,25 @@ stock_with_late_gres() { boot_gpu_node 'Without nodegate: gres.conf is late' sta
 
 gated_with_late_gres() {
     boot_gpu_node 'With nodegate, unconfigured: gres.conf is late' start_gated_slurmd
+    job_is 1 COMPLETED
+}
+
+stock_with_dead_mount() {
+    boot_with_dead_mount 'Without nodegate: the health check hangs' slurm.conf \
+        'HealthCheckProgram=/lustre/nhc\nHealthCheckInterval=300\n'
+    is_running slurmd && is_unregistered
+    echo "Result: slurmd never registered, and ignores SIGTERM; the job is $(job_state 1)."
+}
+
+gated_with_dead_mount() {
+    boot_with_dead_mount 'With nodegate: the health check hangs' plugstack.conf \
+        'optional /opt/nodegate/lib/nodegate/spank_nodegate.so command.run=/lustre/nhc command.timeout=1\n'
+    has_ended slurmd
+    narrate boot 'slurmd has stopped, and is started again'
+    start_slurmd
+    sleep 2
+    narrate boot 'the filesystem comes back'
+    revive lustre /lustre
+    conclude
     job_is 1 COMPLETED
 }

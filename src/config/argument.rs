@@ -57,7 +57,11 @@ fn parse(assignment: &str) -> Result<(Option<&str>, Setting), ConfigError> {
         Some((owner, key)) => (Some(owner), key),
         None => (None, path),
     };
-    let setting = Setting { key: key.to_owned(), value: Value::Text(value.to_owned()), origin };
+    let setting = Setting {
+        key: key.to_owned(),
+        value: super::file::list(value).unwrap_or_else(|| Value::Text(value.to_owned())),
+        origin,
+    };
     Ok((owner, setting))
 }
 

@@ -108,6 +108,13 @@ impl Source<'_> {
     }
 }
 
+/// Reads text such as `["a", "b"]`, so that an argument can give a list as the file does.
+pub(super) fn list(text: &str) -> Option<Value> {
+    let value = DeValue::parse(text).ok()?;
+    let items = value.get_ref().as_array()?.iter().map(|item| scalar(item.get_ref()));
+    items.collect::<Option<_>>().map(Value::List)
+}
+
 fn is_list_of_tables(items: &[Spanned<DeValue<'_>>]) -> bool {
     !items.is_empty() && items.iter().all(|item| item.get_ref().is_table())
 }

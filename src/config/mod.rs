@@ -8,13 +8,15 @@ mod tests;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use argument::split_assignment;
 pub(crate) use schema::{CheckOptions, GateOptions, OnTimeout};
 
-use crate::probe::Kind;
-use crate::settings::{ConfigError, Origin, Settings};
-use crate::{sys, text};
+use crate::error::Error;
+use crate::probe::{self, Kind};
+use crate::settings::{ConfigError, Origin, Setting, Settings};
+use crate::worker::{self, ReadFile};
 
 const MAX_FILE_MIB: u64 = 1;
 const MAX_CHECKS: usize = 128;
@@ -69,14 +71,28 @@ impl Config {
     /// Reads a TOML file of at most 1 MiB.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        let name = path.display().to_string().into();
-        match sys::read_bounded(path, MAX_FILE_MIB) {
-            Ok(bytes) => file::parse(&name, &bytes),
-            Err(error) => Err(ConfigError::new(
-                &Origin::File(name),
-                format!("cannot read the file: {}", text::cause(&error)),
-            )),
+        let name: Arc<str> = path.display().to_string().into();
+        let read =
+            worker::run_early(ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB }, path);
+        let content =
+            read.unwrap_or_else(|no_answer| Err(format!("it {no_answer}"))).map_err(|cause| {
+                ConfigError::new(
+                    &Origin::File(Arc::clone(&name)),
+                    format!("cannot read the file: {cause}"),
+                )
+            })?;
+        let config = file::parse(&name, &content.bytes)?;
+        match config.first_program().zip(content.distrust) {
+            Some((program, reason)) => Err(program.error(format!(
+                "refusing to run a program as root from this file: {reason}; let only root write to it"
+            ))),
+            None => Ok(config),
         }
+    }
+
+    fn first_program(&self) -> Option<&Setting> {
+        let mut commands = self.checks.iter().filter_map(|check| check.settings.find("run"));
+        self.gate.find("health_program").or(commands.next())
     }
 
     /// Reads TOML text of at most 1 MiB.
@@ -108,6 +124,26 @@ impl Config {
         changed.validate()?;
         *self = changed;
         Ok(())
+    }
+
+    /// A configuration whose only check runs this one's `health_program`.
+    pub(crate) fn for_health_program(&self) -> Result<Self, Error> {
+        let program = self.gate.find("health_program").ok_or_else(|| {
+            let path = Self::default_path();
+            Error::InvalidArgument(format!(
+                "no health_program is set; add it to {}",
+                path.display()
+            ))
+        })?;
+        let mut check = CheckConfig::new(&probe::command::KIND, program.origin.clone());
+        check.settings.insert(Setting { key: "run".to_owned(), ..program.clone() });
+        let mut config = Self { checks: vec![check], ..Self::default() };
+        let timeout = self.options()?.health_timeout.as_secs_f64();
+        let limits = [format!("timeout={timeout}"), format!("command.timeout={timeout}")];
+        config.set_all(
+            limits.iter().map(String::as_str).chain(["auto=false", "command.name=health"]),
+        )?;
+        Ok(config)
     }
 
     pub(crate) fn options(&self) -> Result<GateOptions, ConfigError> {

@@ -7,10 +7,15 @@ use crate::probe::{KINDS, Kind};
 use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use crate::slurm::HostList;
 
-const GATE_KEYS: &[&str] = &["timeout", "on_timeout", "auto", "only"];
+const GATE_KEYS: &[&str] =
+    &["timeout", "on_timeout", "auto", "only", "guess_timeout", "health_program", "health_timeout"];
 const CHECK_KEYS: &[&str] = &["name", "nodes", "settle", "timeout", "required", "feature"];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+
+const DEFAULT_GUESS_TIMEOUT: Duration = Duration::from_secs(2 * 60);
+/// Slurm kills a health check at 60 s, and then waits for it without a limit.
+const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// What a hold does at its deadline, or when a check fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +30,8 @@ pub(crate) struct GateOptions {
     pub(crate) timeout: Duration,
     pub(crate) on_timeout: OnTimeout,
     pub(crate) auto: bool,
+    pub(crate) guess_timeout: Duration,
+    pub(super) health_timeout: Duration,
     /// The kinds and names to run, with the setting to blame for one that does not exist.
     pub(crate) only: Option<(Vec<String>, Setting)>,
 }
@@ -42,7 +49,14 @@ impl GateOptions {
         if let Some((_, setting)) = only.as_ref().filter(|(words, _)| words.is_empty()) {
             return Err(setting.error("the list is empty; name a kind or a check"));
         }
+        settings.argv("health_program")?;
         Ok(Self {
+            guess_timeout: settings
+                .get("guess_timeout", value::duration)?
+                .unwrap_or(DEFAULT_GUESS_TIMEOUT),
+            health_timeout: settings
+                .get("health_timeout", time_for_one_look)?
+                .unwrap_or(DEFAULT_HEALTH_TIMEOUT),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             on_timeout: on_timeout.unwrap_or(OnTimeout::Hold),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),

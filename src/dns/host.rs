@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::Limit;
 use crate::text;
-use crate::worker::{Task, Worker};
+use crate::worker::{Post, Task, Worker};
 
 /// A `getaddrinfo` call, which nothing can interrupt.
 #[derive(Serialize, Deserialize)]
@@ -19,7 +19,7 @@ impl Task for LookUpHost {
     const NAME: &'static str = "look-up-host";
     type Output = Result<Vec<SocketAddr>, String>;
 
-    fn run(self) -> Self::Output {
+    fn run(self, _: &Post<'_>) -> Self::Output {
         let addresses = (self.host, self.port).to_socket_addrs().map_err(|error| {
             let cause = text::cause(&error).to_lowercase();
             cause.replace("failed to lookup address information: ", "")

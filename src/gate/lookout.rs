@@ -1,12 +1,15 @@
-//! The thread that turns network and file changes into hints.
+//! The thread that turns changes to the network, mounts and files into hints.
 //!
 //! Hints only bring a look forward. So where the kernel refuses netlink or inotify, the gate goes
 //! on by its timers.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
+
+use nix::poll::PollFlags;
 
 use super::crew::{Crew, Event, Outbox};
 use super::track::Hint;
@@ -35,27 +38,33 @@ impl Drop for Lookout {
 
 fn watch(triggers: &[Triggers], stop: &Bell, outbox: &Outbox) {
     let wants_network = triggers.iter().any(|triggers| triggers.network);
-    let mut network = wants_network.then(Netlink::watch_changes).and_then(Result::ok);
+    let network = wants_network.then(Netlink::watch_changes).and_then(Result::ok);
     let paths: Vec<_> = triggers.iter().flat_map(|triggers| triggers.files.clone()).collect();
     let mut files = (!paths.is_empty()).then(|| PathWatch::new(paths)).and_then(Result::ok);
+    let wants_mounts = triggers.iter().any(|triggers| triggers.mounts);
+    let mounts = wants_mounts.then(|| File::open(sys::mounts::TABLE)).and_then(Result::ok);
     loop {
-        let fds = [
-            stop.as_fd(),
-            network.as_ref().map_or(stop.as_fd(), AsFd::as_fd),
-            files.as_ref().map_or(stop.as_fd(), AsFd::as_fd),
+        let idle = (stop.as_fd(), PollFlags::POLLIN);
+        let sources = [
+            idle,
+            network.as_ref().map_or(idle, |network| (network.as_fd(), PollFlags::POLLIN)),
+            mounts.as_ref().map_or(idle, |table| (table.as_fd(), PollFlags::POLLPRI)),
+            files.as_ref().map_or(idle, |files| (files.as_fd(), PollFlags::POLLIN)),
         ];
-        let readable = sys::poll_readable(&fds, Duration::from_secs(3600));
-        if readable[0] {
+        let [false, network_changed, mounts_changed, _] =
+            sys::poll(sources, Duration::from_secs(3600))[..]
+        else {
             return;
+        };
+        if let Some(network) = network.as_ref().filter(|_| network_changed) {
+            network.discard_notices();
         }
-        let network = network.as_mut().filter(|_| readable[1]);
-        let network_changed = network.map(|network| network.discard_notices()).is_some();
         let changed = files.as_mut().map(PathWatch::changed).unwrap_or_default();
         for (check, triggers) in triggers.iter().enumerate() {
             if triggers.files.iter().any(|file| changed.contains(file)) {
                 outbox.send(Event::Hint(check, Hint::File));
-            } else if triggers.network && network_changed {
-                outbox.send(Event::Hint(check, Hint::Network));
+            } else if (triggers.network && network_changed) || (triggers.mounts && mounts_changed) {
+                outbox.send(Event::Hint(check, Hint::General));
             }
         }
     }

@@ -77,6 +77,11 @@ impl Machine {
         self.closing_since = None;
     }
 
+    pub(super) fn recheck(&mut self, kinds: &[&str], now: Duration) {
+        let named = self.tracks.iter_mut().filter(|track| kinds.contains(&track.rules.kind));
+        named.for_each(|track| track.doubted_at = now);
+    }
+
     pub(super) fn observe(&mut self, check: usize, verdict: Verdict, now: Duration) {
         self.tracks[check].finish(verdict, now, &mut self.rng);
     }
@@ -94,6 +99,10 @@ impl Machine {
     pub(super) fn step(&mut self, now: Duration) -> Step {
         let mut orders = Vec::new();
         for (check, track) in self.tracks.iter_mut().enumerate() {
+            let is_one_look = matches!(self.goal, Goal::OneLook(_));
+            if !is_one_look && track.rules.holds_until.is_some_and(|until| until <= now) {
+                track.rules.required = false;
+            }
             if track.supervise(now) {
                 orders.push(Order::Interrupt { check });
             }
@@ -112,7 +121,9 @@ impl Machine {
                 let limit = track.start(now, latest_end);
                 orders.push(Order::Look { check, limit });
             }
-            alarms.extend(due.into_iter().chain(track.next_supervision()));
+            alarms.extend(
+                [due, track.next_supervision(), track.rules.holds_until].into_iter().flatten(),
+            );
         }
         if let Goal::ReadyBy(deadline) = self.goal {
             alarms.push(deadline);
@@ -155,7 +166,7 @@ impl Machine {
         } else {
             track.seen_since(together.max(settled_at))
         };
-        (!confirmed).then_some(all_passed_at)
+        (!confirmed || !track.seen_since(track.doubted_at)).then_some(all_passed_at)
     }
 
     fn decide(&mut self, now: Duration) -> Option<Outcome> {

@@ -23,6 +23,15 @@ impl Narrator {
         if !is_news && report.elapsed < self.told_at + HEARTBEAT {
             return;
         }
+        for (new, old) in report.checks.iter().zip(&self.told) {
+            if old.required && !new.required && !new.state.passes() {
+                let line = format_args!(
+                    "no longer waiting for {}, which was only a guess: {}",
+                    new.name, new.message
+                );
+                control.log(Level::Warning, line);
+            }
+        }
         if let Some(progress) = control.progress() {
             progress(report);
         } else {

@@ -35,8 +35,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn start(checks: Vec<Planned>, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
-        let has_gpu_check = checks.iter().any(|check| check.rules.kind == "gpu");
-        let shared = Arc::new(Shared::new(slurmd, has_gpu_check));
+        let shared = Arc::new(Shared::new(slurmd));
         Self::try_start(checks, shared, goal).map_err(Error::system("start the checks"))
     }
 
@@ -70,6 +69,11 @@ impl Session {
     /// Makes the next [`run`](Self::run) go on towards another goal.
     pub(crate) fn aim_for(&mut self, goal: Goal) {
         self.machine.aim_for(goal);
+    }
+
+    /// Makes the checks of these kinds pass anew before the next release.
+    pub(crate) fn recheck(&mut self, kinds: &[&str]) {
+        self.machine.recheck(kinds, self.began.elapsed());
     }
 
     pub(crate) fn checks(&self) -> Vec<CheckReport> {

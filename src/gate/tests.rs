@@ -251,7 +251,7 @@ fn remote_retries_back_off_to_two_seconds_and_differ_between_nodes() {
 #[test]
 fn a_hint_brings_the_next_look_forward() {
     let run = wait(60_000, &[remote(&[(0, Waiting), (30_000, Ready)])]);
-    run.hinted(Hint::Network, 30_000..30_001).ends(Outcome::Ready, 30_001..=30_101);
+    run.hinted(Hint::General, 30_000..30_001).ends(Outcome::Ready, 30_001..=30_101);
 }
 
 #[test]
@@ -263,9 +263,9 @@ fn a_hint_restarts_a_slow_look() {
 #[test]
 fn a_storm_of_hints_neither_floods_the_server_nor_starves_a_slow_look() {
     let storm = || (0..10_000).map(|n| n * 3);
-    let run = wait(10_000, &[remote(&[(0, Waiting)])]).hinted(Hint::Network, storm());
+    let run = wait(10_000, &[remote(&[(0, Waiting)])]).hinted(Hint::General, storm());
     assert!(run.ends(Outcome::TimedOut, 10_000..=10_005).looks[0].len() <= 35);
-    let run = wait(10_000, &[slow_remote(&[(0, Ready, 5000)])]).hinted(Hint::Network, storm());
+    let run = wait(10_000, &[slow_remote(&[(0, Ready, 5000)])]).hinted(Hint::General, storm());
     run.ends(Outcome::Ready, 5000..=5400);
 }
 
@@ -279,7 +279,7 @@ fn a_hold_can_go_on_after_a_failure() {
 #[test]
 fn a_ready_remote_check_ignores_hints() {
     let run = wait(9000, &[remote(&[(0, Ready)]), local(&[(0, Waiting), (5000, Ready)])]);
-    let run = run.hinted(Hint::Network, 1..4000).ends(Outcome::Ready, 5000..=5055);
+    let run = run.hinted(Hint::General, 1..4000).ends(Outcome::Ready, 5000..=5055);
     assert_eq!(run.looks[0].len(), 2);
 }
 
@@ -326,6 +326,23 @@ fn a_check_does_not_look_before_the_one_that_it_needs_passes() {
     let run = wait(1000, &scripts).ends(Outcome::TimedOut, 1000..=1005);
     assert_eq!(run.message(1), "needs slurmd's configuration first");
     Simulation::new(Goal::OneLook(ms(9000)), &scripts).ends(Outcome::NotReady, 1..=1);
+}
+
+#[test]
+fn a_guess_holds_for_a_while_and_never_times_the_gate_out() {
+    let guess = |phases, until| local(phases).with(|rules| rules.holds_until = Some(ms(until)));
+    wait(9000, &[guess(&[(0, Waiting), (1000, Ready)], 2000)]).ends(Outcome::Ready, 1000..=1055);
+    let run = wait(9000, &[guess(&[(0, Waiting)], 2000)]).ends(Outcome::Ready, 2000..=2000);
+    assert!(!run.machine.checks()[0].required);
+    wait(9000, &[guess(&[(0, Waiting)], 9000)]).ends(Outcome::Ready, 9000..=9000);
+}
+
+#[test]
+fn a_stuck_check_delays_no_other() {
+    let stuck = Script { deaf: true, ..slow_remote(&[(0, Ready, NEVER)]) };
+    let run = wait(9000, &[stuck, local(&[(0, Waiting), (1000, Ready)])]);
+    let run = run.ends(Outcome::TimedOut, 9000..=9100);
+    assert!(run.machine.checks()[1].ready_after.is_some_and(|at| at <= ms(1055)));
 }
 
 fn any_script() -> impl Strategy<Value = Script> {

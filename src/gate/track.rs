@@ -21,7 +21,9 @@ const OVERDUE_GRACE: Duration = Duration::from_millis(100);
 /// Something changed that may change a verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hint {
-    Network,
+    /// To any link, address, route or mount. Most such changes have nothing to do with the check.
+    General,
+    /// To a file that the check reads.
     File,
 }
 
@@ -30,7 +32,7 @@ impl Hint {
     /// slow look finish.
     fn max_restarts(self) -> u32 {
         match self {
-            Self::Network => 3,
+            Self::General => 3,
             Self::File => 16,
         }
     }
@@ -52,6 +54,8 @@ struct Flight {
 #[derive(Debug)]
 pub(super) struct Track {
     pub(super) rules: Rules,
+    /// Looks from before this do not confirm the check.
+    pub(super) doubted_at: Duration,
     verdict: Option<Verdict>,
     /// When the look behind `verdict` began.
     seen_at: Option<Duration>,
@@ -66,7 +70,7 @@ pub(super) struct Track {
     next_look: Option<Duration>,
     backoff: Duration,
     restarts: u32,
-    /// How many looks in a row were brought on by changes to the network.
+    /// How many looks in a row were brought on by general hints.
     hinted_looks: u32,
     is_hinted: bool,
 }
@@ -75,6 +79,7 @@ impl Track {
     pub(super) fn new(rules: Rules) -> Self {
         Self {
             rules,
+            doubted_at: Duration::ZERO,
             verdict: None,
             seen_at: None,
             passing_since: None,
@@ -214,7 +219,7 @@ impl Track {
     fn gap(&self) -> Duration {
         match self.rules.pace {
             Pace::Local(_) => LOCAL_GAP,
-            // A network that never stops changing earns no more than the timer would give.
+            // A machine that never stops changing earns no more than the timer would give.
             Pace::Remote => MAX_BACKOFF.min(REMOTE_GAP * (1 << (self.hinted_looks / 8).min(5))),
         }
     }
@@ -223,7 +228,7 @@ impl Track {
         if self.is_resting() {
             return;
         }
-        self.is_hinted = hint == Hint::Network;
+        self.is_hinted = hint == Hint::General;
         if hint == Hint::File {
             self.hinted_looks = 0;
         }

@@ -2,7 +2,6 @@
 //! ends up killing them, so only a first start on an empty node is held.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::marker;
@@ -36,8 +35,14 @@ fn live_step(slurmd: &Slurmd) -> Option<PathBuf> {
     let table = String::from_utf8_lossy(&table);
     // Any user can name a socket so, and must not be able to open the gate with it.
     let is_trusted = |path: &&Path| {
-        let owner = path.symlink_metadata().map(|socket| socket.uid());
-        owner.is_ok_and(|uid| uid == 0 || uid == nix::unistd::geteuid().as_raw())
+        // If the spool folder does not answer, a job may well be running.
+        let is_ours = |uid| uid == 0 || uid == nix::unistd::geteuid().as_raw();
+        let found = crate::worker::inspect_early(path);
+        found.map_or(true, |socket| {
+            socket.is_some_and(|s| {
+                is_ours(s.owner) && Path::new(&s.real_path).file_name() == path.file_name()
+            })
+        })
     };
     let node = slurmd.options.node_name.as_deref();
     step_sockets(&table, node).find(is_trusted).map(Path::to_owned)

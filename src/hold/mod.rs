@@ -167,8 +167,16 @@ fn wait(
     plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
     let policy = Policy::new(&plan);
     let mut session = Session::start(plan.checks, slurmd, Goal::ReadyBy(plan.options.timeout))?;
+    let mut was_rechecked = false;
     loop {
         let report = session.run(control)?;
+        // During a long hold the controller's files may have changed, and slurmd would get those.
+        was_rechecked = report.is_ready() && !was_rechecked && session.shared.expire_slurm_files();
+        if was_rechecked {
+            session.recheck(&["node", "gres"]);
+            session.aim_for(policy.goal_for_recheck(&report));
+            continue;
+        }
         let (next, level, effect) = policy.apply(&report);
         control.log(level, format_args!("{effect}; {report}"));
         match next {

@@ -57,6 +57,12 @@ impl Policy {
         }
     }
 
+    /// Leaves time to fetch Slurm's files once more, however near the deadline is.
+    pub(super) fn goal_for_recheck(&self, report: &Report) -> Goal {
+        const FETCH_ALLOWANCE: Duration = Duration::from_secs(40);
+        Goal::ReadyBy(self.timeout.max(report.elapsed + FETCH_ALLOWANCE))
+    }
+
     /// An outage of the controller must not leave every node without a slurmd. So the automatic
     /// check for it has no deadline, and the clock of those that need its files starts with it.
     fn later_deadline(&self, report: &Report) -> Option<Duration> {

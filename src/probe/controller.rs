@@ -1,9 +1,8 @@
 //! `controller`: slurmd's source of configuration exists, and a controller answers there.
 
 use std::net::SocketAddr;
-use std::path::Path;
 
-use super::{Built, Kind, Look, Pace, Probe, Triggers, Verdict};
+use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::dns::parse_srv_name;
 use crate::net::Endpoint;
 use crate::report::{Fault, State};
@@ -16,7 +15,7 @@ pub(crate) const KIND: Kind = Kind {
     keys: &["srv", "server"],
     needs_one_of: &[],
     build,
-    implied: Some(|| Box::new(Controller::AsSlurmd { is_implied: true })),
+    automatic: Automatic::Stated(|| Box::new(Controller::AsSlurmd { is_implied: true })),
 };
 
 enum Controller {
@@ -61,7 +60,11 @@ impl Probe for Controller {
 }
 
 fn as_slurmd(is_implied: bool, look: &mut Look<'_>) -> Verdict {
-    match look.slurmd.config_source(Path::exists) {
+    let source = match look.slurmd.current_source(look.worker, look.limit) {
+        Ok(source) => source,
+        Err(fault) => return fault.into(),
+    };
+    match source {
         ConfigSource::File(_) => local_file(is_implied, look).unwrap_or_else(Verdict::from),
         ConfigSource::Servers(list) => match parse_servers(&list) {
             Ok(servers) => any_answers(&servers, look),

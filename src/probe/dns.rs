@@ -1,6 +1,6 @@
 //! `dns`: a name resolves.
 
-use super::{Built, Kind, Look, Pace, Probe, Triggers, Verdict};
+use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::dns::parse_srv_name;
 use crate::net::parse_host;
 use crate::settings::Settings;
@@ -12,7 +12,7 @@ pub(super) const KIND: Kind = Kind {
     keys: &["srv", "host"],
     needs_one_of: &["srv", "host"],
     build,
-    implied: None,
+    automatic: Automatic::Never,
 };
 
 enum Dns {

@@ -4,27 +4,44 @@ use std::time::Duration;
 
 use super::slurm_files::SlurmFiles;
 use super::{
-    Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict,
+    Automatic, Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers,
+    Verdict,
 };
 use crate::report::Fault;
 use crate::settings::Settings;
-use crate::slurm::{AutoDetect, FindMissing, Reading, Slurmd};
+use crate::slurm::{AutoDetect, Reading, Slurmd};
 use crate::text;
+use crate::worker::Inspect;
 
 pub(super) const KIND: Kind = Kind {
     name: "gres",
     keys: &["slurm_conf", "gres_conf", "node"],
     needs_one_of: &[],
     build,
-    implied: Some(|| Box::new(Gres(SlurmFiles::Implied))),
+    automatic: Automatic::Stated(|| Box::new(Gres::new(SlurmFiles::Implied))),
 };
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(1);
 
-struct Gres(SlurmFiles);
+struct Gres {
+    files: SlurmFiles,
+    /// When the GPU driver was last woken to make its device files.
+    #[cfg(feature = "nvml")]
+    woken_at: Option<std::time::Instant>,
+}
+
+impl Gres {
+    fn new(files: SlurmFiles) -> Self {
+        Self {
+            files,
+            #[cfg(feature = "nvml")]
+            woken_at: None,
+        }
+    }
+}
 
 fn build(settings: &Settings) -> Built {
-    Ok(Box::new(Gres(SlurmFiles::new(settings)?)))
+    Ok(Box::new(Gres::new(SlurmFiles::new(settings)?)))
 }
 
 impl Probe for Gres {
@@ -41,61 +58,82 @@ impl Probe for Gres {
     }
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
-        self.0.triggers(slurmd)
+        self.files.triggers(slurmd)
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        let reading = match self.0.read(look) {
+        let reading = match self.files.read(look) {
             Ok(reading) => reading,
             Err(verdict) => return verdict,
         };
         if reading.is_news_to_slurmd {
             look.shared.note_stale_gres();
         }
-        let verdict = judge(&reading, look).unwrap_or_else(Verdict::from);
+        let verdict = self.judge(&reading, look).unwrap_or_else(Verdict::from);
+        let verdict = look.based_on_slurm_files(verdict);
         Verdict { steady_for: Some(reading.steady_for), ..verdict }
     }
 }
 
-fn judge(reading: &Reading, look: &mut Look<'_>) -> Result<Verdict, Fault> {
-    let Some((node, gres)) = reading.survey.node.as_ref().map_err(Fault::clone)? else {
-        return Ok(Verdict::skipped("the controller chooses this node's record"));
-    };
-    gres.fault.clone().map_or(Ok(()), Err)?;
-    if !gres.is_wanted && gres.devices.is_empty() {
-        return Ok(Verdict::skipped(format!("slurm.conf gives {} no GRES", node.name)));
+impl Gres {
+    fn judge(&mut self, reading: &Reading, look: &mut Look<'_>) -> Result<Verdict, Fault> {
+        let Some((node, gres)) = reading.survey.node.as_ref().map_err(Fault::clone)? else {
+            return Ok(Verdict::skipped("the controller chooses this node's record"));
+        };
+        gres.fault.clone().map_or(Ok(()), Err)?;
+        if !gres.is_wanted && gres.devices.is_empty() {
+            return Ok(Verdict::skipped(format!("slurm.conf gives {} no GRES", node.name)));
+        }
+        let missing = self.missing_devices(gres.devices.clone(), look)?;
+        let total = text::counted(gres.devices.len(), "device file");
+        if !missing.is_empty() {
+            let (found, missing) =
+                (gres.devices.len() - missing.len(), text::abridged(missing, ", "));
+            return Err(Fault::waiting(format!(
+                "{found} of {total} in gres.conf exist; missing {missing}"
+            )));
+        }
+        let with = match gres.gpus.detection {
+            AutoDetect::Off => total,
+            AutoDetect::OtherVendor => {
+                format!("{total}; other GPUs that AutoDetect may find are not verified")
+            }
+            _ => "AutoDetect".to_owned(),
+        };
+        Ok(Verdict::ready(format!(
+            "gres.conf is complete for {} (Gres={}), with {with}",
+            node.name, node.gres
+        )))
     }
-    let missing = missing_devices(gres.devices.clone(), look)?;
-    let total = text::counted(gres.devices.len(), "device file");
-    if !missing.is_empty() {
-        let (found, missing) = (gres.devices.len() - missing.len(), text::abridged(missing, ", "));
-        return Err(Fault::waiting(format!(
-            "{found} of {total} in gres.conf exist; missing {missing}"
-        )));
-    }
-    let with = match gres.gpus.detection {
-        AutoDetect::Off => total,
-        _ => "AutoDetect".to_owned(),
-    };
-    Ok(Verdict::ready(format!(
-        "gres.conf is complete for {} (Gres={}), with {with}",
-        node.name, node.gres
-    )))
-}
 
-fn missing_devices(devices: Vec<String>, look: &mut Look<'_>) -> Result<Vec<String>, Fault> {
-    let find = |paths: Vec<String>, look: &mut Look<'_>| match paths.is_empty() {
-        true => Ok(paths),
-        false => (look.isolated(&FindMissing(paths)))
-            .map_err(|no_answer| Fault::waiting(format!("a device file in gres.conf {no_answer}"))),
-    };
-    let missing = find(devices, look)?;
-    #[cfg(feature = "nvml")]
-    if missing.iter().any(|path| path.starts_with("/dev/nvidia"))
-        && look.shared.may_wake_gpu_driver()
-    {
-        super::gpu::wake_driver(look);
-        return find(missing, look);
+    fn missing_devices(
+        &mut self,
+        devices: Vec<String>,
+        look: &mut Look<'_>,
+    ) -> Result<Vec<String>, Fault> {
+        let find = |paths: Vec<String>, look: &mut Look<'_>| {
+            if paths.is_empty() {
+                return Ok(paths);
+            }
+            let found = (look.isolated(&Inspect(paths.iter().map(Into::into).collect()))).map_err(
+                |no_answer| Fault::waiting(format!("a device file in gres.conf {no_answer}")),
+            )?;
+            Ok(paths
+                .into_iter()
+                .zip(found)
+                .filter(|(_, file)| file.is_err())
+                .map(|(path, _)| path)
+                .collect())
+        };
+        let missing: Vec<String> = find(devices, look)?;
+        #[cfg(feature = "nvml")]
+        if missing.iter().any(|path| path.starts_with("/dev/nvidia"))
+            && self.woken_at.is_none_or(|at| at.elapsed() > super::gpu::REST_WHILE_READY)
+        {
+            super::gpu::wake_driver(look);
+            self.woken_at = Some(std::time::Instant::now());
+            return find(missing, look);
+        }
+        Ok(missing)
     }
-    Ok(missing)
 }

@@ -1,10 +1,16 @@
 //! The kinds of check. Each observes the machine, then judges what it saw.
 
+mod clock;
+pub(crate) mod command;
 pub(crate) mod controller;
 mod dns;
+mod file;
 #[cfg(feature = "nvml")]
 mod gpu;
 mod gres;
+mod look;
+mod mount;
+mod munge;
 mod network;
 mod node;
 mod on_nodes;
@@ -15,20 +21,19 @@ mod shared;
 mod slurm_files;
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use look::Look;
 pub(crate) use on_nodes::OnNodes;
 pub(crate) use shared::Shared;
 
-use crate::dns::{ResolvConf, SrvLookup};
+use crate::dns::SrvLookup;
 use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Settings};
-use crate::slurm::{NoReading, Reading, Release, SRV_NAME, Slurmd};
-use crate::sys::Limit;
+use crate::slurm::Slurmd;
 use crate::text;
-use crate::worker::{Handler, NoAnswer, Task, Worker};
+use crate::worker::Handler;
 
 /// Every kind that a configuration can name. Automatic checks come in this order.
 pub(crate) const KINDS: &[Kind] = &[
@@ -40,6 +45,11 @@ pub(crate) const KINDS: &[Kind] = &[
     gres::KIND,
     #[cfg(feature = "nvml")]
     gpu::KIND,
+    munge::KIND,
+    mount::KIND,
+    file::KIND,
+    clock::KIND,
+    command::KIND,
     #[cfg(feature = "panic-injection")]
     panic::KIND,
 ];
@@ -49,7 +59,10 @@ pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<crate::dns::LookUpHost>(),
     Handler::of::<crate::slurm::AskVersion>(),
     Handler::of::<crate::slurm::Fetch>(),
-    Handler::of::<crate::slurm::FindMissing>(),
+    Handler::of::<crate::worker::Inspect>(),
+    Handler::of::<crate::worker::ReadFile>(),
+    Handler::of::<crate::program::RunProgram>(),
+    Handler::of::<mount::ExamineMount>(),
     Handler::of::<crate::slurm::TakeSurvey>(),
     Handler::of::<rdma::ReadPorts>(),
     #[cfg(feature = "nvml")]
@@ -71,8 +84,17 @@ pub(crate) struct Kind {
     /// Keys of which at least one must be given.
     pub(crate) needs_one_of: &'static [&'static str],
     pub(crate) build: fn(&Settings) -> Built,
-    /// The automatic check of this kind, for a machine that runs slurmd.
-    pub(crate) implied: Option<fn() -> Box<dyn Probe>>,
+    pub(crate) automatic: Automatic,
+}
+
+/// The checks of a kind that are added without being configured.
+#[derive(Debug)]
+pub(crate) enum Automatic {
+    Never,
+    /// Slurm's files state it, on a machine that runs slurmd.
+    Stated(fn() -> Box<dyn Probe>),
+    /// The machine only suggests them, so they hold for a limited time.
+    Guessed(fn() -> Vec<Box<dyn Probe>>),
 }
 
 impl Kind {
@@ -117,15 +139,21 @@ pub(crate) enum Pace {
 pub(crate) struct Triggers {
     /// A change to a link, an address or a route.
     pub(crate) network: bool,
+    /// A mount or an unmount.
+    pub(crate) mounts: bool,
     /// A change to one of these, which need not exist yet.
     pub(crate) files: Vec<PathBuf>,
 }
 
 impl Triggers {
-    pub(crate) const NETWORK: Self = Self { network: true, files: Vec::new() };
+    pub(crate) const NETWORK: Self = Self { network: true, mounts: false, files: Vec::new() };
+
+    fn of_files(files: Vec<PathBuf>) -> Self {
+        Self { files, ..Self::default() }
+    }
 
     pub(crate) fn name_resolution() -> Self {
-        Self { network: true, files: crate::dns::FILES.map(PathBuf::from).into() }
+        Self { files: crate::dns::FILES.map(PathBuf::from).into(), ..Self::NETWORK }
     }
 }
 
@@ -178,56 +206,5 @@ impl Verdict {
     /// Ready with what was found, or waiting with what is missing.
     fn ready_or_waiting(result: Result<String, String>) -> Self {
         result.map_or_else(Self::waiting, Self::ready)
-    }
-}
-
-/// What a probe has to work with during one look.
-pub(crate) struct Look<'a> {
-    pub(crate) limit: Limit<'a>,
-    pub(crate) slurmd: &'a Slurmd,
-    pub(crate) shared: &'a Shared,
-    pub(crate) worker: &'a mut Worker,
-}
-
-impl Look<'_> {
-    fn isolated<T: Task>(&mut self, task: &T) -> Result<T::Output, NoAnswer> {
-        self.worker.run(task, self.limit)
-    }
-
-    pub(crate) fn read_slurm_files(&self) -> Result<Reading, NoReading> {
-        self.shared.read_slurm_files(self.limit)
-    }
-
-    fn slurm_release(&mut self) -> Option<Release> {
-        self.slurmd.release(self.worker, self.limit)
-    }
-
-    fn resolve_host(&mut self, host: &str, port: u16) -> Result<Vec<SocketAddr>, String> {
-        crate::dns::resolve_host(host, port, self.worker, self.limit)
-    }
-
-    pub(crate) fn lookup_srv(&mut self, name: &str) -> SrvLookup {
-        let mut conf = ResolvConf::load();
-        if name == SRV_NAME
-            && conf.has_search_list()
-            && let Some(ndots) = self.slurm_release().and_then(Release::forced_ndots)
-        {
-            conf.ndots = ndots;
-        }
-        crate::dns::lookup_srv(name, &conf, self.limit)
-    }
-
-    /// Connects to the first of `addresses` that answers, or says what each of them did.
-    fn connect_to_any(&self, addresses: &[SocketAddr]) -> Result<SocketAddr, String> {
-        // Slurm's default TCPTimeout. A short try also lets the next one start with a fresh SYN.
-        const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-        let mut failures = Vec::new();
-        for address in addresses {
-            match crate::net::try_connect(*address, self.limit.at_most(CONNECT_TIMEOUT)) {
-                Ok(()) => return Ok(*address),
-                Err(error) => failures.push(format!("{}: {}", address.ip(), text::cause(&error))),
-            }
-        }
-        Err(text::abridged(failures, ", "))
     }
 }

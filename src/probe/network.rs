@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use glob::Pattern;
 
-use super::{Built, Kind, Look, Pace, Probe, Triggers, Verdict};
+use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::net::{self, AddressState, Endpoint, Family, Interface};
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
@@ -16,7 +16,7 @@ pub(super) const KIND: Kind = Kind {
     keys: &["interface", "family", "route_to", "connect"],
     needs_one_of: &[],
     build,
-    implied: None,
+    automatic: Automatic::Never,
 };
 
 /// Only a fall-back: the kernel announces every change that matters here.

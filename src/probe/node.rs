@@ -7,7 +7,8 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::slurm_files::SlurmFiles;
 use super::{
-    Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict,
+    Automatic, Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers,
+    Verdict,
 };
 use crate::settings::Settings;
 use crate::slurm::{Hardware, Slurmd};
@@ -18,7 +19,7 @@ pub(super) const KIND: Kind = Kind {
     keys: &["node"],
     needs_one_of: &[],
     build,
-    implied: Some(|| Box::new(Node(SlurmFiles::Implied))),
+    automatic: Automatic::Stated(|| Box::new(Node(SlurmFiles::Implied))),
 };
 
 struct Node(SlurmFiles);
@@ -47,13 +48,13 @@ impl Probe for Node {
         };
         let node = match &reading.survey.node {
             Ok(node) => node.as_ref().and_then(|(node, _)| Some((&node.name, node.hardware?))),
-            Err(fault) => return fault.clone().into(),
+            Err(fault) => return look.based_on_slurm_files(fault.clone().into()),
         };
-        match (node, online_cpus().zip(memory_mib())) {
+        look.based_on_slurm_files(match (node, online_cpus().zip(memory_mib())) {
             (None, _) => Verdict::skipped("a dynamic node has no record to match"),
             (Some((name, wanted)), Some((cpus, memory))) => judge(name, &wanted, cpus, memory),
             (Some(_), None) => Verdict::waiting("cannot count CPUs and memory; is /proc mounted?"),
-        }
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Look, Pace, Probe, Triggers, Verdict};
+use crate::report::State;
 use crate::slurm::{HostList, Slurmd};
 
 /// What a machine is called before it has been given its name.
@@ -13,6 +14,8 @@ pub(crate) struct OnNodes {
     /// The list as it was written.
     pub(crate) listed: String,
     pub(crate) probe: Box<dyn Probe>,
+    /// The automatic check, for nodes in none of the lists that replaced it.
+    pub(crate) elsewhere: Option<(Vec<HostList>, Box<dyn Probe>)>,
 }
 
 impl Probe for OnNodes {
@@ -37,9 +40,8 @@ impl Probe for OnNodes {
         let is_listed = |names: &[String]| names.iter().any(|name| self.nodes.contains(name));
         if !is_listed(&names) {
             // With NodeHostname, only slurm.conf knows what the node is called.
-            let survey = look.read_slurm_files().ok().map(|reading| reading.survey);
-            match survey.as_ref().map(|survey| &survey.node) {
-                Some(Ok(Some((node, _)))) => names = vec![node.name.clone()],
+            match look.configured_node_name() {
+                Some(name) => names = vec![name],
                 _ if PLACEHOLDER_NAMES.contains(&names[0].as_str()) => {
                     return Verdict::waiting(format!(
                         "the host name is still {:?}, so it is not known whether this is one of {}",
@@ -49,11 +51,15 @@ impl Probe for OnNodes {
                 _ => {}
             }
         }
-        match is_listed(&names) {
-            true => self.probe.look(look),
-            false => {
-                Verdict::skipped(format!("{} is not among {}", names.join(" or "), self.listed))
-            }
+        if is_listed(&names) {
+            return self.probe.look(look);
         }
+        let is_covered =
+            |lists: &[HostList]| lists.iter().any(|list| names.iter().any(|n| list.contains(n)));
+        let elsewhere = self.elsewhere.as_mut().filter(|(lists, _)| !is_covered(lists));
+        let verdict = elsewhere.map(|(_, automatic)| automatic.look(look));
+        verdict.filter(|verdict| verdict.state != State::Skipped).unwrap_or_else(|| {
+            Verdict::skipped(format!("{} is not among {}", names.join(" or "), self.listed))
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! A check that panics, in the calling thread or in its own. For tests only.
 
-use super::{Kind, Look, Pace, Probe, Triggers, Verdict};
+use super::{Automatic, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::settings::value;
 use crate::slurm::Slurmd;
 
@@ -8,7 +8,7 @@ pub(super) const KIND: Kind = Kind {
     name: "panic",
     keys: &["in_look"],
     needs_one_of: &[],
-    implied: None,
+    automatic: Automatic::Never,
     build: |settings| match settings.get("in_look", value::boolean)? {
         Some(true) => Ok(Box::new(Panic)),
         _ => panic!("injected in the calling thread"),

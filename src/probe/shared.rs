@@ -1,49 +1,61 @@
 //! What the checks of one call have in common.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::report::Fault;
-use crate::slurm::{NoReading, Overrides, Reading, Slurmd, Surveyor};
+use crate::slurm::{NoReading, Overrides, Reading, Slurmd, Survey, Surveyor};
 use crate::sys::Limit;
+
+const LOCK_PATIENCE: Duration = Duration::from_millis(10);
 
 pub(crate) struct Shared {
     pub(crate) slurmd: Slurmd,
     /// One for all, so that the files are fetched and parsed once.
     surveyor: Mutex<Surveyor>,
+    /// For checks that must not wait for a fetch.
+    passive: Mutex<Surveyor>,
+    is_doubted: AtomicBool,
     gres_is_stale: AtomicBool,
-    /// When the GPU driver may next be woken for its device files. `None` if a `gpu` check does it.
-    #[cfg(feature = "nvml")]
-    next_wake: Mutex<Option<std::time::Instant>>,
 }
 
 impl Shared {
-    #[cfg_attr(not(feature = "nvml"), expect(unused_variables))]
-    pub(crate) fn new(slurmd: Slurmd, has_gpu_check: bool) -> Self {
+    pub(crate) fn new(slurmd: Slurmd) -> Self {
         Self {
             slurmd,
             surveyor: Mutex::new(Surveyor::new(Overrides::default())),
+            passive: Mutex::new(Surveyor::passive()),
+            is_doubted: AtomicBool::new(false),
             gres_is_stale: AtomicBool::new(false),
-            #[cfg(feature = "nvml")]
-            next_wake: Mutex::new((!has_gpu_check).then(std::time::Instant::now)),
         }
     }
 
     pub(super) fn read_slurm_files(&self, limit: Limit<'_>) -> Result<Reading, NoReading> {
-        const PATIENCE: Duration = Duration::from_millis(10);
-        loop {
-            match self.surveyor.try_lock_for(PATIENCE) {
-                Some(mut surveyor) => return surveyor.read(&self.slurmd, limit),
-                None if limit.has_ended() => {
-                    return Err(NoReading::Fault(Fault::waiting(
-                        "Slurm's files did not answer in time",
-                    )));
-                }
-                None => {}
-            }
+        let mut surveyor = lock(&self.surveyor, limit).ok_or_else(|| {
+            NoReading::Fault(Fault::waiting("Slurm's files did not answer in time"))
+        })?;
+        if self.is_doubted.swap(false, Ordering::Relaxed) {
+            surveyor.doubt();
         }
+        surveyor.read(&self.slurmd, limit)
+    }
+
+    pub(super) fn glance(&self, limit: Limit<'_>) -> Option<Arc<Survey>> {
+        Some(lock(&self.passive, limit)?.read(&self.slurmd, limit).ok()?.survey)
+    }
+
+    /// Records that a check does not pass on Slurm's files, which may have been corrected since.
+    pub(super) fn doubt_slurm_files(&self) {
+        self.is_doubted.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the files are a fetched copy that is too old to release slurmd on. If so, the next
+    /// look fetches them again.
+    pub(crate) fn expire_slurm_files(&self) -> bool {
+        self.surveyor.try_lock_for(20 * LOCK_PATIENCE).is_some_and(|mut own| own.expire_copy())
     }
 
     /// Records that a slurmd which has already read its GRES would now find something else.
@@ -54,12 +66,13 @@ impl Shared {
     pub(crate) fn gres_is_stale(&self) -> bool {
         self.gres_is_stale.load(Ordering::Relaxed)
     }
+}
 
-    #[cfg(feature = "nvml")]
-    pub(super) fn may_wake_gpu_driver(&self) -> bool {
-        const INTERVAL: Duration = Duration::from_secs(2);
-        let now = std::time::Instant::now();
-        let mut next_wake = self.next_wake.lock();
-        next_wake.as_mut().filter(|at| **at <= now).map(|at| *at = now + INTERVAL).is_some()
+fn lock<'a>(surveyor: &'a Mutex<Surveyor>, limit: Limit<'_>) -> Option<MutexGuard<'a, Surveyor>> {
+    loop {
+        let guard = surveyor.try_lock_for(LOCK_PATIENCE);
+        if guard.is_some() || limit.has_ended() {
+            return guard;
+        }
     }
 }

@@ -39,7 +39,7 @@ impl SlurmFiles {
         };
         let beside: Vec<_> = files.iter().map(|path| path.with_file_name("gres.conf")).collect();
         files.extend(chosen.gres_conf.map_or(beside, |path| vec![path]));
-        Triggers { network: false, files }
+        Triggers::of_files(files)
     }
 
     pub(super) fn read(&mut self, look: &mut Look<'_>) -> Result<Reading, Verdict> {

@@ -87,6 +87,30 @@ impl Settings {
         })
     }
 
+    /// Reads a program and its arguments: a list, or plain words between spaces or else commas.
+    pub(crate) fn argv(&self, key: &str) -> Result<Option<Vec<String>>, ConfigError> {
+        let Some(setting) = self.find(key) else {
+            return Ok(None);
+        };
+        let argv: Vec<String> = match &setting.value {
+            Value::Text(text) if text.contains(|c| "\"'\\|&;<>$`*".contains(c)) => {
+                return Err(setting.error(
+                    "no shell reads this; write a list, such as [\"sh\", \"-c\", \"a | b\"]",
+                ));
+            }
+            Value::Text(text) if text.trim().contains(char::is_whitespace) => {
+                text.split_whitespace().map(Into::into).collect()
+            }
+            _ => self.list(key).unwrap_or_default(),
+        };
+        let is_findable =
+            |name: &String| name.starts_with('/') || !(name.is_empty() || name.contains('/'));
+        if !argv.first().is_some_and(is_findable) || argv.iter().any(|word| word.contains('\0')) {
+            return Err(setting.error("expected a program's absolute path, then its arguments"));
+        }
+        Ok(Some(argv))
+    }
+
     /// Refuses a table that gives both of two keys.
     pub(crate) fn at_most_one_of(&self, first: &str, second: &str) -> Result<(), ConfigError> {
         match (self.find(first), self.find(second)) {

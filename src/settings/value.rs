@@ -1,5 +1,6 @@
 //! Parsers for values, as people type them. Each error says what was expected.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use glob::Pattern;
@@ -20,6 +21,11 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
 pub(crate) fn count(text: &str) -> Result<usize, String> {
     let count = text.parse().ok().filter(|count| (1..=4096).contains(count));
     count.ok_or_else(|| "expected a whole number from 1 to 4096".to_owned())
+}
+
+pub(crate) fn absolute_path(text: &str) -> Result<PathBuf, String> {
+    let path = Some(PathBuf::from(text)).filter(|path| path.is_absolute() && !text.contains('\0'));
+    path.ok_or_else(|| "expected a path that starts with /".to_owned())
 }
 
 /// One of a few words, in any case.

@@ -18,7 +18,9 @@ pub(super) struct Cluster {
     records: Vec<Record>,
 }
 
-const SCALARS: [&str; 9] = [
+const SCALARS: [&str; 11] = [
+    "AuthType",
+    "AuthInfo",
     "SlurmctldAddr",
     "SlurmctldPort",
     "ControlMachine",
@@ -29,6 +31,12 @@ const SCALARS: [&str; 9] = [
     "SlurmctldParameters",
     "FastSchedule",
 ];
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Authentication {
+    Munge { socket: Option<String> },
+    Other,
+}
 
 /// One `NodeName=` line.
 #[derive(Debug)]
@@ -79,6 +87,17 @@ impl Cluster {
 
     fn scalar(&self, key: &str) -> Option<&str> {
         self.scalars[SCALARS.iter().position(|own| *own == key)?].as_deref()
+    }
+
+    pub(super) fn authentication(&self) -> Authentication {
+        if self.scalar("AuthType").is_some_and(|plugin| !plugin.ends_with("munge")) {
+            return Authentication::Other;
+        }
+        let info = self.scalar("AuthInfo").unwrap_or_default();
+        let named = info.split(',').find_map(|option| option.strip_prefix("socket="));
+        let socket =
+            named.or(Some(info).filter(|path| path.starts_with('/') && !path.contains('=')));
+        Authentication::Munge { socket: socket.map(Into::into) }
     }
 
     /// Where slurmd would look for a controller, in its order.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conf::change_time;
 use crate::text;
-use crate::worker::Task;
+use crate::worker::{Post, Task};
 
 /// slurmd's link to the folder of its last fetch.
 pub(super) const CACHE_LINK: &str = "/run/slurm/conf";
@@ -35,9 +35,13 @@ impl Task for Fetch {
     /// The folder that holds the files; `None` if slurmd succeeded without saying where.
     type Output = Result<Option<PathBuf>, String>;
 
-    fn run(self) -> Self::Output {
+    fn subject(&self) -> Option<String> {
+        Some(self.program.display().to_string())
+    }
+
+    fn run(self, post: &Post<'_>) -> Self::Output {
         let old_link = link_age();
-        let (mut slurmd, log) = self.start().map_err(|error| text::cause(&error))?;
+        let (mut slurmd, log) = self.start(post).map_err(|error| text::cause(&error))?;
         let result = supervise(&mut slurmd, log, old_link);
         let _ = slurmd.kill();
         let _ = slurmd.wait();
@@ -46,19 +50,19 @@ impl Task for Fetch {
 }
 
 impl Fetch {
-    fn start(&self) -> io::Result<(Child, UnixStream)> {
+    fn start(&self, post: &Post<'_>) -> io::Result<(Child, UnixStream)> {
         let (log, far_end) = UnixStream::pair()?;
         log.set_read_timeout(Some(POLL_INTERVAL))?;
-        let slurmd = Command::new(&self.program)
+        let mut command = Command::new(&self.program);
+        command
             .args(["-G", "-D"])
             .args(&self.arguments)
             // Inside slurmd this names the old copy, and would prevent the fetch.
             .env_remove("SLURM_CONF")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(OwnedFd::from(far_end))
-            .spawn()?;
-        Ok((slurmd, log))
+            .stderr(OwnedFd::from(far_end));
+        Ok((post.spawn(&mut command)?, log))
     }
 }
 

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use crate::worker::Task;
+use crate::worker::{self, Post, Task};
 
 /// Searched after `PATH`, which under systemd or for an ordinary user may lack them.
 const USUAL_FOLDERS: [&str; 3] = ["/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin"];
@@ -23,11 +23,17 @@ pub(super) struct Installation {
 impl Installation {
     pub(super) fn find() -> Option<Self> {
         let path = env::var_os("PATH").unwrap_or_default();
+        let mut unanswered = None;
         env::split_paths(&path)
             .filter(|folder| folder.is_absolute())
             .chain(USUAL_FOLDERS.map(PathBuf::from))
-            .filter_map(|folder| folder.join("slurmd").canonicalize().ok())
-            .find(|program| program.is_file())
+            .map(|folder| folder.join("slurmd"))
+            .find_map(|path| match worker::inspect_early(&path) {
+                Ok(found) => found.filter(|file| file.is_file).map(|file| file.real_path.into()),
+                // A dead mount in PATH is passed over, unless nothing else has a slurmd.
+                Err(_) => unanswered.replace(path).and(None),
+            })
+            .or(unanswered)
             .map(Self::at)
     }
 
@@ -97,14 +103,14 @@ impl Task for AskVersion {
     const NAME: &'static str = "slurm-version";
     type Output = Option<Release>;
 
-    fn run(self) -> Option<Release> {
-        let mut slurmd = Command::new(self.program)
-            .arg("-V")
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .ok()?;
+    fn subject(&self) -> Option<String> {
+        Some(self.program.display().to_string())
+    }
+
+    fn run(self, post: &Post<'_>) -> Option<Release> {
+        let mut command = Command::new(self.program);
+        command.arg("-V").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut slurmd = post.spawn(&mut command).ok()?;
         let mut output = String::new();
         let read = slurmd.stdout.take().map(|out| out.take(256).read_to_string(&mut output));
         // The status is lost where the host ignores SIGCHLD; the output is what counts.

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+pub(crate) use cluster::Authentication;
 pub(crate) use fetch::Fetch;
 pub(crate) use gres::AutoDetect;
 #[cfg(feature = "nvml")]
@@ -28,11 +29,14 @@ pub(crate) use install::{AskVersion, Release};
 pub(crate) use node::Hardware;
 pub(crate) use options::Options;
 pub(crate) use source::{ConfigSource, SRV_NAME, parse_servers};
-pub(crate) use survey::{FindMissing, TakeSurvey};
+pub(crate) use survey::{Survey, TakeSurvey};
 pub(crate) use surveyor::{NoReading, Overrides, Reading, Surveyor};
 
 use crate::sys::{self, Limit};
 use crate::worker::Worker;
+
+/// Leaves time for the rest of a look if slurmd is on a dead mount.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How a call stands to slurmd.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -135,14 +139,19 @@ impl Slurmd {
         }
         // Not `get_or_init`, which would make one check wait for another's limit.
         let program = self.installation.as_ref()?.slurmd.clone();
-        let release = worker.run(&AskVersion { program }, limit).ok()?;
+        let release = worker.run(&AskVersion { program }, limit.at_most(VERSION_TIMEOUT)).ok()?;
         *self.release.get_or_init(|| release)
+    }
+
+    /// From `-N`, or from the variable that slurmd sets for its health check.
+    pub(crate) fn given_node_name(&self) -> Option<String> {
+        self.options.node_name.clone().or(env::var("SLURMD_NODENAME").ok())
     }
 
     /// The names that this node may go by, the likeliest first.
     pub(crate) fn node_names(&self) -> Vec<String> {
-        if let Some(name) = &self.options.node_name {
-            return vec![name.clone()];
+        if let Some(name) = self.given_node_name() {
+            return vec![name];
         }
         let full = sys::hostname();
         match full.split_once('.') {

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 use super::Slurmd;
 use super::install::{Installation, PACKAGED_CONF};
 use crate::net::Endpoint;
+use crate::report::Fault;
+use crate::sys::Limit;
+use crate::text;
+use crate::worker::{Inspect, Worker};
 
 /// The name that a configless slurmd looks up.
 pub(crate) const SRV_NAME: &str = "_slurmctld._tcp";
@@ -26,7 +30,26 @@ impl Slurmd {
         installed.unwrap_or_else(|| vec![PACKAGED_CONF.into()])
     }
 
-    /// The source that slurmd would choose now. It never falls back from one to another.
+    /// The source that slurmd would choose now.
+    pub(crate) fn current_source(
+        &self,
+        worker: &mut Worker,
+        limit: Limit<'_>,
+    ) -> Result<ConfigSource, Fault> {
+        if self.config_source(|_| true) == self.config_source(|_| false) {
+            return Ok(self.config_source(|_| false));
+        }
+        let defaults = self.default_confs();
+        let found = worker.run(&Inspect(defaults.clone()), limit).map_err(|no_answer| {
+            let confs = text::abridged(defaults.iter().map(|path| path.display()), " or ");
+            Fault::waiting(format!("{confs} {no_answer}; is a mount stuck?"))
+        })?;
+        Ok(self.config_source(|path| {
+            defaults.iter().zip(&found).any(|(own, file)| own == path && file.is_ok())
+        }))
+    }
+
+    /// The source, given which default files exist. slurmd never falls back from one to another.
     pub(crate) fn config_source(&self, exists: impl Fn(&Path) -> bool) -> ConfigSource {
         // By the time plugins load, slurmd has pointed this at its copy, fetched or not.
         if let Some(path) = self.conf_variable.as_ref().filter(|_| self.is_this_process()) {

@@ -6,21 +6,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::conf::{Stamp, wall_clock};
+use super::conf::Stamp;
 use super::fetch::{CACHE_LINK, Fetch};
 use super::install::AskVersion;
 use super::survey::{Question, Survey, TakeSurvey};
 use super::{ConfigSource, Role, Slurmd};
 use crate::report::Fault;
 use crate::sys::{self, Limit};
-use crate::worker::{Handler, Worker};
+use crate::worker::{Handler, Inspect, Worker};
 use crate::{jitter, text};
 
-const TASKS: &[Handler] =
-    &[Handler::of::<TakeSurvey>(), Handler::of::<Fetch>(), Handler::of::<AskVersion>()];
+const TASKS: &[Handler] = &[
+    Handler::of::<TakeSurvey>(),
+    Handler::of::<Fetch>(),
+    Handler::of::<Inspect>(),
+    Handler::of::<AskVersion>(),
+];
 
 const FIRST_FETCH_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_FETCH_BACKOFF: Duration = Duration::from_secs(30);
+/// How old a copy may be when slurmd is released on it.
+const COPY_LIFETIME: Duration = Duration::from_secs(2);
 /// How long a host name that matches no node is left before its aliases are looked up again.
 const ALIAS_RETRY: Duration = Duration::from_secs(2);
 
@@ -70,11 +76,15 @@ struct Last {
 
 pub(crate) struct Surveyor {
     overrides: Overrides,
+    may_fetch: bool,
     worker: Worker,
     last: Option<Last>,
     /// The result of the last fetch that gave one, or else of the last that failed.
     fetched: Option<Result<Option<PathBuf>, String>>,
     next_fetch: Option<Instant>,
+    /// When the copy was last asked for. `None` unless the node is configless.
+    asked_at: Option<Instant>,
+    is_doubted: bool,
     fetch_backoff: Duration,
 }
 
@@ -82,12 +92,20 @@ impl Surveyor {
     pub(crate) fn new(overrides: Overrides) -> Self {
         Self {
             overrides,
+            may_fetch: true,
             worker: Worker::new(TASKS),
             last: None,
             fetched: None,
             next_fetch: None,
+            asked_at: None,
+            is_doubted: false,
             fetch_backoff: FIRST_FETCH_BACKOFF,
         }
+    }
+
+    /// One that reads only what is on the node already.
+    pub(crate) fn passive() -> Self {
+        Self { may_fetch: false, ..Self::new(Overrides::default()) }
     }
 
     pub(crate) fn read(&mut self, slurmd: &Slurmd, limit: Limit<'_>) -> Result<Reading, NoReading> {
@@ -120,16 +138,16 @@ impl Surveyor {
         if let Some(path) = &self.overrides.slurm_conf {
             return Ok((path.clone(), false));
         }
-        let source = slurmd.config_source(Path::exists);
-        let folder = match (source, slurmd.role) {
+        let source = slurmd.current_source(&mut self.worker, limit).map_err(NoReading::Fault)?;
+        let folder = match (source, self.may_fetch && slurmd.role != Role::Observer) {
             (ConfigSource::File(path), _) if !slurmd.has_fetched => return Ok((path, false)),
             (ConfigSource::File(path), _) => {
                 // The fetch renews the files where slurmd has them, so its result adds nothing.
                 self.fetch_if_due(slurmd, limit);
                 return Ok((path, true));
             }
-            (_, Role::Observer) => Some(PathBuf::from(CACHE_LINK)).filter(|link| link.exists()),
-            (_, _) => {
+            (_, false) => Path::new(CACHE_LINK).read_link().ok(),
+            (_, true) => {
                 self.fetch_if_due(slurmd, limit);
                 self.fetched.clone().unwrap_or(Ok(None)).map_err(|cause| {
                     let message =
@@ -144,20 +162,17 @@ impl Surveyor {
         })
     }
 
-    /// Fetches while there is no copy, or while the copy is what is wrong.
+    /// Fetches while there is no copy, or while the copy may be what is wrong.
     fn fetch_if_due(&mut self, slurmd: &Slurmd, limit: Limit<'_>) {
         let is_wanted = match &self.last {
             None => !slurmd.has_fetched && !matches!(self.fetched, Some(Ok(_))),
-            Some(last) => match &last.survey.node {
-                Ok(node) => node.as_ref().is_some_and(|(_, gres)| gres.fault.is_some()),
-                Err(_) => true,
-            },
+            Some(_) => self.is_doubted,
         };
         if slurmd.has_fetched && self.next_fetch.is_none() {
             self.put_off_fetch();
         }
         let is_due = self.next_fetch.is_none_or(|at| at <= Instant::now());
-        let Some(fetch) = slurmd.fetch().filter(|_| is_wanted && is_due) else {
+        let Some(fetch) = slurmd.fetch().filter(|_| self.may_fetch && is_wanted && is_due) else {
             return;
         };
         let result = self.worker.run(&fetch, limit);
@@ -168,7 +183,22 @@ impl Surveyor {
         self.put_off_fetch();
     }
 
+    /// Says that a check does not pass on these files, so the controller may have better ones.
+    pub(crate) fn doubt(&mut self) {
+        self.is_doubted = true;
+    }
+
+    /// If the files are a copy that has aged, makes the next reading fetch them, and says so.
+    pub(crate) fn expire_copy(&mut self) -> bool {
+        let has_aged = self.asked_at.is_some_and(|at| at.elapsed() > COPY_LIFETIME);
+        if has_aged {
+            (self.is_doubted, self.next_fetch) = (true, Some(Instant::now()));
+        }
+        has_aged
+    }
+
     fn put_off_fetch(&mut self) {
+        (self.is_doubted, self.asked_at) = (false, Some(Instant::now()));
         let delay = jitter::spread(self.fetch_backoff, &mut jitter::generator());
         self.next_fetch = Some(Instant::now() + delay);
         self.fetch_backoff = MAX_FETCH_BACKOFF.min(self.fetch_backoff.mul_f64(1.5));
@@ -222,5 +252,5 @@ fn fingerprint(stamps: &[Stamp], copies: Option<&Path>) -> u64 {
 /// How long ago the last of the files was written. Zero if the clock is behind them.
 fn age(stamps: &[Stamp], copies: Option<&Path>) -> Duration {
     let written = originals(stamps, copies).filter_map(|stamp| Some(stamp.version?.written_at));
-    written.max().map_or(Duration::MAX, |newest| wall_clock().saturating_sub(newest))
+    written.max().map_or(Duration::MAX, |newest| sys::wall_clock().saturating_sub(newest))
 }

@@ -38,7 +38,15 @@ impl AsFd for Bell {
 
 /// Sleeps until one of `fds` is readable, `timeout` passes or a signal arrives.
 pub(crate) fn poll_readable(fds: &[BorrowedFd<'_>], timeout: Duration) -> Vec<bool> {
-    let fds = fds.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN));
+    poll(fds.iter().map(|fd| (*fd, PollFlags::POLLIN)), timeout)
+}
+
+/// Sleeps until one of `fds` reports its events, `timeout` passes or a signal arrives.
+pub(crate) fn poll<'a>(
+    fds: impl IntoIterator<Item = (BorrowedFd<'a>, PollFlags)>,
+    timeout: Duration,
+) -> Vec<bool> {
+    let fds = fds.into_iter().map(|(fd, events)| PollFd::new(fd, events));
     let mut fds: Vec<_> = fds.collect();
     // An error reads as "nothing yet": every caller loops under a deadline.
     let _ = ppoll(&mut fds, Some(timeout.into()), None);
@@ -65,6 +73,11 @@ impl Limit<'_> {
 
     pub(crate) fn remaining(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Sleeps until the limit ends, or a signal arrives.
+    pub(crate) fn sleep(&self) {
+        poll_readable(&[self.interrupt.as_fd()], self.remaining());
     }
 
     pub(crate) fn has_ended(&self) -> bool {

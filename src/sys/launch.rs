@@ -2,10 +2,9 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fs, io};
 
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{SysconfVar, execve, sysconf};
 
 /// The arguments that this process was started with, its own name first.
@@ -31,10 +30,9 @@ pub(crate) fn began_at() -> Option<Duration> {
     let fields = status.rsplit_once(')')?.1;
     let ticks: u64 = fields.split_whitespace().nth(STARTTIME_AFTER_NAME)?.parse().ok()?;
     let ticks_a_second = u64::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
-    let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
-    let age = since_boot
+    let age = super::uptime()
         .checked_sub(Duration::from_millis((ticks * 1000).checked_div(ticks_a_second)?))?;
-    SystemTime::UNIX_EPOCH.elapsed().ok()?.checked_sub(age)
+    super::wall_clock().checked_sub(age)
 }
 
 /// Replaces this process with what it was started as, plus `extra` in its environment.

@@ -3,12 +3,16 @@
 
 mod aliases;
 mod bell;
+mod clock;
 pub(crate) mod launch;
+pub(crate) mod mounts;
 #[cfg(feature = "nvml")]
 pub(crate) mod nvml;
 mod path_watch;
 pub(crate) mod process;
+pub(crate) mod session;
 pub(crate) mod thread;
+mod trust;
 
 use std::ffi::{CString, c_char, c_int};
 use std::fs::File;
@@ -18,8 +22,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
-pub(crate) use bell::{Bell, Limit, Stopped, poll_readable};
+pub(crate) use bell::{Bell, Limit, Stopped, poll, poll_readable};
+pub(crate) use clock::{clock_error, uptime, wall_clock};
 pub(crate) use path_watch::PathWatch;
+pub(crate) use trust::reason_to_distrust;
 
 unsafe extern "C" {
     fn inet_aton(text: *const c_char, address: *mut libc::in_addr) -> c_int;

@@ -61,7 +61,8 @@ impl PathWatch {
     fn arm(&mut self) {
         let changes = On::IN_CREATE | On::IN_DELETE | On::IN_MOVE | On::IN_MODIFY | On::IN_ATTRIB;
         self.points.clear();
-        for path in &self.paths {
+        // Looking up any other could hang, and inotify misses what other machines write there.
+        for path in self.paths.iter().filter(|path| super::mounts::is_local(path)) {
             // The file itself too: a write through a bind mount shows in none of our folders.
             let itself = (path.clone(), None);
             let links = std::iter::successors(Some(path.clone()), |link| follow(link));

@@ -5,7 +5,9 @@ use std::fs;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{ForkResult, fork, setsid};
@@ -38,15 +40,27 @@ pub(crate) fn detach() -> io::Result<()> {
         // SAFETY: at the start of `main` no Rust object owns these descriptors.
         unsafe { libc::close(fd) };
     }
-    for ignorable in Signal::iterator().filter(|s| *s != Signal::SIGPIPE) {
-        // SAFETY: the default action runs no code of ours. It fails only for KILL and STOP.
-        let _ = unsafe { signal(ignorable, SigHandler::SigDfl) };
-    }
-    SigSet::empty().thread_set_mask()?;
+    reset_signals()?;
+    // SAFETY: ignoring a signal runs no code. Rust programs count on this one being ignored.
+    unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }?;
     // SAFETY: the process has one thread, so the child inherits no lock held by another.
     if let ForkResult::Parent { .. } = unsafe { fork() }? {
         std::process::exit(0);
     }
     setsid()?;
     Ok(())
+}
+
+fn reset_signals() -> io::Result<()> {
+    for number in Signal::iterator() {
+        // SAFETY: the default action runs no code of ours. It fails only for KILL and STOP.
+        let _ = unsafe { signal(number, SigHandler::SigDfl) };
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Keeps a program from inheriting the signals that its starter ignores or blocks.
+pub(crate) fn with_default_signals(command: &mut Command) -> &mut Command {
+    // SAFETY: `reset_signals` makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(reset_signals) }
 }

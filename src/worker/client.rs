@@ -18,6 +18,9 @@ use crate::text;
 /// How long a thread that was told to end is given before it is left behind.
 const THREAD_EXIT_GRACE: Duration = Duration::from_millis(50);
 
+const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(1);
+const MAX_BUSY_PAUSE: Duration = Duration::from_millis(100);
+
 /// Why a task gave no result. Reads on from the name of what was asked.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum NoAnswer {
@@ -25,6 +28,8 @@ pub(crate) enum NoAnswer {
     Late,
     #[error("did not answer in time (a thread is left waiting: no worker program is installed)")]
     LateOnThread,
+    #[error("did not answer an earlier call, which is still waiting")]
+    Busy,
     #[error("crashed the worker process")]
     Crashed,
     #[error("could not be asked: {0}")]
@@ -66,7 +71,24 @@ impl Worker {
             Some(server) => server,
             none => none.insert(Server::start(self.handlers)?),
         };
-        server.ask(task, limit).inspect_err(|_| server.dismiss())
+        let patience = T::PATIENCE.map_or(limit, |patience| limit.at_most(patience));
+        let (mut pause, mut was_busy) = (FIRST_BUSY_PAUSE, false);
+        loop {
+            match server.ask(task, limit) {
+                Ok(output) => return Ok(output),
+                Err(NoAnswer::Busy) => was_busy = true,
+                Err(no_answer) => {
+                    server.dismiss();
+                    let is_late = matches!(no_answer, NoAnswer::Late | NoAnswer::LateOnThread);
+                    return Err(if was_busy && is_late { NoAnswer::Busy } else { no_answer });
+                }
+            }
+            patience.at_most(pause).sleep();
+            if patience.has_ended() {
+                return Err(NoAnswer::Busy);
+            }
+            pause = MAX_BUSY_PAUSE.min(2 * pause);
+        }
     }
 
     /// Makes the next task run in a new server.
@@ -94,7 +116,7 @@ impl Server {
             Some(Ok(())) => None,
             Some(Err(_)) | None => Some(sys::thread::spawn(move || {
                 // The client sees any failure as the end of the socket.
-                let _ = server::serve(&far_end, handlers);
+                let _ = server::serve(&far_end, handlers, false);
             })?),
         };
         Ok(Self { socket, thread, dismissed: false, hostname })
@@ -103,6 +125,7 @@ impl Server {
     fn ask<T: Task>(&mut self, task: &T, limit: Limit<'_>) -> Result<T::Output, NoAnswer> {
         let request = Request {
             task: T::NAME.to_owned(),
+            subject: task.subject(),
             input: serde_json::to_value(task).map_err(io::Error::from)?,
         };
         let mut line = serde_json::to_vec(&request).map_err(io::Error::from)?;
@@ -116,7 +139,11 @@ impl Server {
             }
         }
         let response: Response<_> = serde_json::from_slice(&line).map_err(io::Error::from)?;
-        response.map_err(NoAnswer::Broken)
+        match response {
+            Response::Done(output) => Ok(output),
+            Response::Busy => Err(NoAnswer::Busy),
+            Response::Broken(error) => Err(NoAnswer::Broken(error)),
+        }
     }
 
     fn send(&mut self, mut bytes: &[u8], limit: Limit<'_>) -> Result<(), NoAnswer> {
@@ -194,6 +221,7 @@ mod tests {
 
     use super::*;
     use crate::sys::Bell;
+    use crate::worker::Post;
 
     static STUCK_CALLS: AtomicUsize = AtomicUsize::new(0);
 
@@ -208,7 +236,7 @@ mod tests {
         const NAME: &'static str = "act";
         type Output = String;
 
-        fn run(self) -> String {
+        fn run(self, _: &Post<'_>) -> String {
             match self {
                 Self::Echo(text) => text,
                 Self::Panic => panic!("as asked"),

@@ -8,9 +8,13 @@
 //! and the end of its side tells us that it is really gone.
 
 mod client;
+mod files;
+mod lock;
+mod post;
 mod server;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 use serde::de::DeserializeOwned;
@@ -18,6 +22,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use client::{NoAnswer, Worker};
+pub(crate) use files::{Inspect, ReadFile, inspect_early, run_early};
+pub(crate) use post::Post;
 pub(crate) use server::serve_if_asked;
 
 /// The argument that makes a program a worker. It carries the version because a package upgrade
@@ -31,22 +37,29 @@ static OWN_PROGRAM: OnceCell<PathBuf> = OnceCell::new();
 pub(crate) trait Task: Serialize + DeserializeOwned {
     /// Names the task between processes.
     const NAME: &'static str;
+    /// How long to wait for the same call to end elsewhere, if not for the whole limit.
+    const PATIENCE: Option<Duration> = None;
     type Output: Serialize + DeserializeOwned;
 
-    fn run(self) -> Self::Output;
+    /// What the call can get stuck on. Only one call on a subject runs at a time on the machine.
+    fn subject(&self) -> Option<String> {
+        None
+    }
+
+    fn run(self, post: &Post<'_>) -> Self::Output;
 }
 
 /// The server's entry for one kind of [`Task`].
 pub(crate) struct Handler {
     name: &'static str,
-    run: fn(Value) -> serde_json::Result<Value>,
+    run: fn(Value, &Post<'_>) -> serde_json::Result<Value>,
 }
 
 impl Handler {
     pub(crate) const fn of<T: Task>() -> Self {
         Self {
             name: T::NAME,
-            run: |input| serde_json::to_value(serde_json::from_value::<T>(input)?.run()),
+            run: |input, post| serde_json::to_value(serde_json::from_value::<T>(input)?.run(post)),
         }
     }
 }
@@ -54,10 +67,16 @@ impl Handler {
 #[derive(Serialize, Deserialize)]
 struct Request {
     task: String,
+    subject: Option<String>,
     input: Value,
 }
 
-type Response<T> = Result<T, String>;
+#[derive(Serialize, Deserialize)]
+enum Response<T> {
+    Done(T),
+    Busy,
+    Broken(String),
+}
 
 /// The worker program: this one, or the link that `make install` puts beside the library.
 fn installed_program() -> Option<PathBuf> {

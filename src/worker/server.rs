@@ -8,6 +8,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::getpgrp;
 
+use super::lock::{Busy, Lock};
+use super::post::{self, Post};
 use super::{Handler, OWN_PROGRAM, Request, Response, WORKER_ARGUMENT};
 use crate::error::Error;
 use crate::sys;
@@ -28,7 +30,9 @@ fn serve_standard_input(handlers: &'static [Handler]) -> io::Result<()> {
     sys::process::detach()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sys::thread::spawn(die_on_hang_up)?;
-    serve(&socket, handlers)
+    let served = serve(&socket, handlers, true);
+    post::kill_children();
+    served
 }
 
 /// Ends this process, and whatever it started, even in the middle of a task.
@@ -36,15 +40,26 @@ fn die_on_hang_up() {
     let stdin = io::stdin();
     let hang_up = PollFlags::from_bits_retain(libc::POLLRDHUP);
     while poll(&mut [PollFd::new(stdin.as_fd(), hang_up)], PollTimeout::NONE).is_err() {}
+    post::kill_children();
     let _ = killpg(getpgrp(), Signal::SIGKILL);
 }
 
 /// Answers requests until the client hangs up.
-pub(super) fn serve(mut socket: &UnixStream, handlers: &[Handler]) -> io::Result<()> {
+pub(super) fn serve(
+    mut socket: &UnixStream,
+    handlers: &[Handler],
+    is_own_process: bool,
+) -> io::Result<()> {
     for line in BufReader::new(socket).lines() {
         let request: Request = serde_json::from_str(&line?)?;
-        let response: Response<_> =
-            Error::catching(|| dispatch(request, handlers)).map_err(|error| error.to_string());
+        let response = match Lock::take(&request.task, request.subject.as_deref()) {
+            Ok(lock) => {
+                let post = Post { client: Some(socket), lock, is_own_process };
+                Error::catching(|| dispatch(request, handlers, &post))
+                    .map_or_else(|error| Response::Broken(error.to_string()), Response::Done)
+            }
+            Err(Busy) => Response::Busy,
+        };
         let mut line = serde_json::to_vec(&response)?;
         line.push(b'\n');
         socket.write_all(&line)?;
@@ -52,10 +67,14 @@ pub(super) fn serve(mut socket: &UnixStream, handlers: &[Handler]) -> io::Result
     Ok(())
 }
 
-fn dispatch(request: Request, handlers: &[Handler]) -> Result<serde_json::Value, Error> {
+fn dispatch(
+    request: Request,
+    handlers: &[Handler],
+    post: &Post<'_>,
+) -> Result<serde_json::Value, Error> {
     let handler = handlers
         .iter()
         .find(|handler| handler.name == request.task)
         .ok_or_else(|| Error::Internal(format!("no task is named {}", request.task)))?;
-    (handler.run)(request.input).map_err(|error| Error::Internal(error.to_string()))
+    (handler.run)(request.input, post).map_err(|error| Error::Internal(error.to_string()))
 }

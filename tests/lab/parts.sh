@@ -167,3 +167,27 @@ nvidia_on_pci() {
         echo 0x030200 >"/sys/bus/pci/devices/$address/class"
     done
 }
+
+# fuse_mount NAME PATH answer|stale|hang: a real filesystem, whose server behaves so.
+fuse_mount() {
+    [[ -x /tmp/faulty-fs ]] || compile tests/lab/faulty-fs.c
+    mkdir -p "$2"
+    start "$1" /tmp/faulty-fs "$2" "$3"
+    eventually logged "$1" mounted
+}
+
+# revive NAME PATH: frees every caller, and uncovers what the mount hid.
+revive() {
+    halt "$1"
+    umount --lazy --no-canonicalize "$2"
+}
+
+# How many processes have a thread in a sleep that SIGKILL does not end.
+stuck_processes() { ps -eLo pid=,stat= | awk '$2 ~ /^D/ { stuck[$1] } END { print length(stuck) }'; }
+
+# script PATH LINES...
+script() {
+    mkdir -p "${1%/*}"
+    printf '%s\n' '#!/bin/bash' "${@:2}" >"$1"
+    chmod 755 "$1"
+}

@@ -34,6 +34,7 @@ test_cancellation() { passes cancellation; }
 test_the_host_is_left_as_it_was() { passes host_state; }
 test_after_fork() { passes after_fork; }
 test_hold() { passes hold; }
+test_programs_in_any_host() { passes programs; }
 test_the_gres_watcher() { passes watcher; }
 test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
 
@@ -90,4 +91,14 @@ test_exports_are_the_header_and_are_versioned() {
 test_the_plugin_exports_only_what_spank_wants() {
     expect 0 $'^plugin_name\nplugin_type\nplugin_version\nslurm_spank_init\nspank_plugin_version$' \
         nm -D --defined-only --just-symbols "$PREFIX/lib/nodegate/spank_nodegate.so"
+}
+
+test_a_thousand_tries_at_a_dead_mount() {
+    fuse_mount dead /dead hang
+    build ffi-tests/dead_mount.c
+    # glibc counts what is in its own cache as in use.
+    GLIBC_TUNABLES=glibc.malloc.tcache_count=0 expect 0 '^$' ./dead_mount
+    # A stuck process never ends, so this is also the most that there ever were: one for each check.
+    eventually says '^3$' stuck_processes
+    eventually says '^3$' pgrep -c worker
 }

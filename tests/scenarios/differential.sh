@@ -158,6 +158,7 @@ test_affinity_flags_and_hardware() {
     local first='Name=gpu File=/dev/nvidia0' second='Name=gpu File=/dev/nvidia1'
     pair Gres=gpu:2 "$first Cores=0-7\n" "$second CPUs=8-15\n"
     pair Gres=gpu:1 "$first CPUs=0-3\n"
+    pair Gres=gpu:1 "$first Cores=0-15:2\n"
     pair Gres=gpu:2 "$first Cores=0-7 Links=-1,2\n" "$second Cores=0-7 Links=2,-1\n"
     pair Gres=gpu:2 "$first Cores=0-7 Links=-1,2,2\n" "$second Cores=0-7 Links=2,-1,2\n"
     pair Gres=gpu:2 "$first Links=-1,2,2\n" "$second Links=2,-1,2\n"

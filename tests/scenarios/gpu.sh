@@ -9,7 +9,7 @@ gpu() {
 
 # slurm_says GRES GRES_CONF_LINES...
 slurm_says() {
-    printf 'GresTypes=gpu,shard\nNodeName=n1 Gres=%s\n' "$1" >/etc/slurm/slurm.conf
+    printf 'AuthType=auth/none\nGresTypes=gpu,shard\nNodeName=n1 Gres=%s\n' "$1" >/etc/slurm/slurm.conf
     printf '%s\n' "${@:2}" >/etc/slurm/gres.conf
 }
 
@@ -45,7 +45,7 @@ test_device_files_that_are_made_on_first_use() {
     slurm_says gpu:4 'Name=gpu File=/dev/nvidia[0-3]'
     expect 0 'gres ready' nodegate wait
     rm /dev/nvidia?
-    expect 0 'with 4 device files' nodegate check --only gres
+    expect 0 'with 4 device files' nodegate check
     rm /dev/nvidia?
     nvml makes_device_files.2=0
     expect 1 '3 of 4 GPUs ready; GPU 2 \(0000:12:00.0\): /dev/nvidia3 does not exist' gpu count=4
@@ -139,6 +139,9 @@ test_a_card_off_the_bus() {
     # An administrator's answer to a dead card must not be overruled.
     slurm_says gpu:7 AutoDetect=nvml
     expect 0 '7 GPUs ready; not needed: GPU 3' nodegate check
+    # But slurmd would detect a sick card that still answers, and hand it to jobs.
+    nvml handle.3=0 remap_failed.3=1
+    expect 3 '6 of 7 GPUs ready; GPU 3' nodegate check
 }
 
 test_memory_rows_and_recovery_actions() {
@@ -182,6 +185,20 @@ test_what_slurms_files_make_expected() {
     expect 1 '0 of 4 h100 GPUs ready; found nvidia_a10, nvidia_a100-sxm4-40gb' nodegate check
     hostname localhost
     expect 1 'waiting +gpu +how many GPUs to expect is not known' nodegate check
+}
+
+test_instances_do_not_stand_in_for_a_listed_card() {
+    install_fake_nvml
+    nvml count=2 mig.0=1 instances=4 handle.1=15
+    slurm_says gpu:2 'Name=gpu File=/dev/nvidia[0-1]'
+    expect 3 '1 of 2 GPUs ready; GPU 1: it has fallen off' nodegate check --only gpu
+}
+
+test_a_check_for_some_nodes_leaves_the_others_their_automatic_one() {
+    install_fake_nvml
+    slurm_says gpu:8 AutoDetect=nvml
+    expect 1 '4 of 8 GPUs' gpu count=4 'nodes=x[1-2]'
+    expect 0 '4 GPUs ready' gpu count=4 'nodes=n[1-2]'
 }
 
 workers() { pgrep -cf nodegate-worker || true; }

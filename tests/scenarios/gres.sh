@@ -4,7 +4,7 @@
 COMPLETE='Name=gpu File=/dev/nvidia[0-1]'
 
 two_gpus_expected() {
-    printf 'GresTypes=gpu\nNodeName=n[1-4] Gres=gpu:2\n' >/etc/slurm/slurm.conf
+    printf 'AuthType=auth/none\nGresTypes=gpu\nNodeName=n[1-4] Gres=gpu:2\n' >/etc/slurm/slurm.conf
     devices /dev/nvidia{0,1}
 }
 
@@ -134,6 +134,7 @@ NodeName=fallback NodeHostname=localhost'
 }
 
 test_memory_that_shrank() {
+    start_munged
     echo 'MemTotal:       65534976 kB' >meminfo
     mount --bind meminfo /proc/meminfo
     echo 'NodeName=n1 RealMemory=64000' >/etc/slurm/slurm.conf
@@ -208,4 +209,54 @@ test_slurmd_starts_over_only_once_even_without_a_marker() {
     echo "$COMPLETE" >/etc/slurm/gres.conf
     eventually node_is IDLE
     expect 0 '^1$' grep -c 'starting slurmd over' /var/log/lab/slurmd
+}
+
+# reconfigure_with GRES GRES_CONF: what an administrator does on the controller.
+reconfigure_with() {
+    sed -i "/^NodeName=n1/ s/Gres=.*/Gres=$1/" /etc/head/slurm.conf
+    echo "$2" >/etc/head/gres.conf
+    on_head scontrol reconfigure
+}
+
+configless_gpu_node() {
+    gpu_cluster gpu:2
+    mkdir -p /etc/head
+    echo "$1" >/etc/head/gres.conf
+    devices /dev/nvidia{0..2}
+    start_cluster
+}
+
+test_a_corrected_device_path_is_fetched() {
+    configless_gpu_node 'Name=gpu File=/dev/nvidia[2-3]'
+    start_gated_slurmd
+    eventually logged slurmd 'missing /dev/nvidia3'
+    reconfigure_with gpu:2 "$COMPLETE"
+    eventually node_is IDLE
+}
+
+test_an_old_copy_is_fetched_again_before_release() {
+    configless_gpu_node "$COMPLETE"
+    start_gated_slurmd --set rdma.ports=1
+    eventually logged slurmd 'gres ready'
+    reconfigure_with gpu:2 'Name=gpu Count=0'
+    sleep 2.5
+    rdma_port mlx5_0 ACTIVE
+    eventually logged slurmd 'gres waiting: .*0 of the 2 gpu'
+    reconfigure_with gpu:2 "$COMPLETE"
+    eventually node_is IDLE
+}
+
+test_the_plugin_notices_a_swap_made_before_it_was_loaded() {
+    plugin_on_a_gpu_node
+    mkdir /srv/{old,new}
+    echo 'Name=gpu File=/dev/late' >/srv/old/gres.conf
+    echo "$COMPLETE" >/srv/new/gres.conf
+    ln -s old /srv/current
+    ln -s /srv/current/gres.conf /etc/slurm/gres.conf
+    sleep 0.1
+    start_slurmd
+    eventually logged slurmd 'Waiting for gres.conf file'
+    ln -sfn new /srv/current
+    devices /dev/late
+    eventually node_is IDLE
 }

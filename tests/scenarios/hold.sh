@@ -125,7 +125,7 @@ test_a_late_slurm_conf_is_named_beside_the_srv_record() {
     eventually logged hold '_slurmctld._tcp: NXDOMAIN .*there is no /etc/slurm/slurm.conf either'
     touch /etc/slurm/slurm.conf
     eventually logged hold 'slurm.conf is empty'
-    echo NodeName=n1 >/etc/slurm/slurm.conf
+    printf 'AuthType=auth/none\nNodeName=n1\n' >/etc/slurm/slurm.conf
     expect_end hold 0
 }
 
@@ -144,7 +144,7 @@ test_a_configured_controller_check_wants_an_answer_for_a_local_file_too() {
     write_slurm_conf
     copy_config_to_node
     eventually logged wait "controller waiting: no slurmctld answers at $HEAD_IP:6817"
-    expect 0 'configuration is /etc/slurm/slurm.conf' nodegate check --config /dev/null
+    expect 0 'configuration is /etc/slurm/slurm.conf' nodegate check --config /dev/null --only controller
     start_controller
     expect_end wait 0
     SLURM_CONF=/etc expect 1 'is a directory' nodegate check

@@ -122,3 +122,48 @@ test_a_configless_slurmd_that_starts_over_stays_configless() {
     on_head scontrol reconfigure
     eventually grep -q pushed /run/slurm/conf/gres.conf
 }
+
+# The site's health check lives on /lustre, which hangs once the controller is up.
+health_check_on_a_dead_mount() {
+    script /lustre/nhc true
+    start_cluster
+    copy_config_to_node
+    fuse_mount lustre /lustre hang
+}
+
+test_a_hung_health_check_wedges_stock_slurmd() {
+    health_check_on_a_dead_mount
+    printf 'HealthCheckProgram=/lustre/nhc\nHealthCheckInterval=300\n' >>/etc/slurm/slurm.conf
+    start_slurmd
+    eventually logged lustre request
+    terminate slurmd
+    throughout 5 is_running slurmd
+    is_unregistered
+}
+
+test_a_hung_health_check_leaves_a_gated_slurmd_stoppable() {
+    plugstack optional command.run=/lustre/nhc command.timeout=1
+    health_check_on_a_dead_mount
+    submit true
+    start_slurmd
+    eventually logged slurmd 'command waiting: /lustre/nhc is hung'
+    terminate slurmd
+    expect_end slurmd 143
+    start_slurmd
+    eventually logged slurmd 'command waiting: /lustre/nhc is hung'
+    is_unregistered
+    revive lustre /lustre
+    eventually job_is 1 COMPLETED
+}
+
+test_a_slurmd_that_proceeded_past_a_hung_check_can_restart_on_its_port() {
+    plugstack optional command.run=/lustre/nhc timeout=1 on_timeout=proceed
+    health_check_on_a_dead_mount
+    start_slurmd
+    eventually is_registered
+    terminate slurmd
+    expect_end slurmd 0
+    expect 0 '^1$' stuck_processes
+    start_slurmd
+    expect 0 '^n1$' on_head srun hostname
+}

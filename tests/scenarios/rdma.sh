@@ -92,3 +92,44 @@ test_the_rust_example() {
     rails 2
     expect_end example 0
 }
+
+# card ADDRESS [DEVICE]: an InfiniBand function on PCI and, once it has a driver, its device.
+card() {
+    local function=/sys/bus/pci/devices/$1
+    mkdir -p "$function"
+    echo 0x020700 >"$function/class"
+    (($# > 1)) || return 0
+    mkdir -p "$function/driver" "/sys/class/infiniband/$2"
+    ln -s "$function" "/sys/class/infiniband/$2/device"
+}
+
+test_a_card_on_pci_is_waited_for_without_configuration() {
+    card 0000:3b:00.0
+    card 0000:5e:00.0
+    start wait nodegate wait --only rdma
+    eventually logged wait '0000:3b:00.0, 0000:5e:00.0: its driver is not loaded yet'
+    card 0000:3b:00.0 mlx5_0
+    rdma_port mlx5_0 ACTIVE
+    eventually logged wait 'waiting: a card is on PCI at 0000:5e:00.0:'
+    rdma_port mlx5_1 INIT
+    card 0000:5e:00.0 mlx5_1
+    eventually logged wait '1 of 2 ports active; mlx5_1/1 has a link but no subnet manager'
+    rdma_port mlx5_1 ACTIVE
+    expect_end wait 0
+}
+
+test_ports_that_are_not_meant_to_work_do_not_hold_a_healthy_node() {
+    card 0000:3b:00.0 mlx5_0 && rdma_port mlx5_0 ACTIVE
+    card 0000:3b:00.1 uncabled && rdma_port uncabled DOWN
+    card 0000:3b:00.2 idle_vf && rdma_port idle_vf INIT
+    mkdir /sys/bus/pci/devices/0000:3b:00.2/physfn
+    card 0000:05:00.0 switch && rdma_port switch INIT
+    echo SMDL=SW_MNG >/sys/bus/pci/devices/0000:05:00.0/vpd
+    expect 0 '1 port active: mlx5_0/1' nodegate check --only rdma
+
+    rdma_port mlx5_0 DOWN
+    expect 0 'only a guess.*has no link' \
+        nodegate hold --only rdma --set guess_timeout=1 --set on_timeout=fail
+    echo '3: Disabled' | tee /sys/class/infiniband/{mlx5_0,uncabled}/ports/1/phys_state
+    expect 0 'skipped +rdma' nodegate check --only rdma
+}

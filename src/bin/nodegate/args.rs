@@ -15,6 +15,14 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
 }
 
+/// Runs the config's health_program, and returns in time even if that hangs
+#[derive(Debug, Parser)]
+#[command(name = "nodegate-health", version)]
+pub(crate) struct HealthCli {
+    #[command(flatten)]
+    pub(crate) flags: Flags,
+}
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Look at each check once
@@ -29,6 +37,8 @@ pub(crate) enum Command {
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
     },
+    #[command(skip)]
+    Health(Flags),
     /// Look up SRV records as slurmd would, showing each query; with --timeout, keep trying
     Resolve {
         #[command(flatten)]

@@ -6,12 +6,13 @@ mod render;
 mod reporter;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use nodegate::{Config, Error, Gate, Hold, Outcome, SrvResolver};
 
-use args::{Cli, Command, Flags};
+use args::{Cli, Command, Flags, HealthCli};
 use reporter::Reporter;
 
 #[derive(Debug, Clone, Copy)]
@@ -44,14 +45,21 @@ impl From<&Error> for Exit {
 fn main() -> ExitCode {
     nodegate::serve_if_worker();
     let reporter = Reporter::new();
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
+    // Slurm passes a health check no arguments, so the program's name selects this command.
+    let name = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    let parsed = match name.ends_with("nodegate-health") {
+        true => HealthCli::try_parse().map(|cli| Command::Health(cli.flags)),
+        false => Cli::try_parse().map(|cli| cli.command),
+    };
+    let command = match parsed {
+        Ok(command) => command,
         Err(error) => return usage(&error, &reporter),
     };
     let result = match &command {
         Command::Check(flags) => check(flags, &reporter),
         Command::Wait(flags) => wait(flags, &reporter),
         Command::Hold { flags, slurmd_options } => Ok(hold(flags, slurmd_options, &reporter)),
+        Command::Health(flags) => health(flags, &reporter),
         Command::Resolve { flags, name } => resolve(flags, name.as_deref(), &reporter),
     };
     let exit = result.unwrap_or_else(|error| {
@@ -75,20 +83,28 @@ fn usage(error: &clap::Error, reporter: &Reporter) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn gate(flags: &Flags) -> Result<Gate, Error> {
+fn config(flags: &Flags) -> Result<Config, Error> {
     let mut config = flags.config.as_ref().map_or_else(Config::load_default, Config::load)?;
     config.set_all(flags.assignments())?;
-    Gate::new(&config)
+    Ok(config)
+}
+
+fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    let mut config = config(flags)?;
+    config.set_all(flags.timeout.iter().map(|timeout| format!("health_timeout={timeout}")))?;
+    let report = nodegate::run_health_program(&config, &mut reporter.quiet_control())?;
+    reporter.print(&if flags.json { report.to_json() } else { render::report(&report) });
+    Ok(report.outcome.into())
 }
 
 fn check(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
-    let report = gate(flags)?.check_with(&mut reporter.quiet_control())?;
+    let report = Gate::new(&config(flags)?)?.check_with(&mut reporter.quiet_control())?;
     reporter.print(&if flags.json { report.to_json() } else { render::report(&report) });
     Ok(report.outcome.into())
 }
 
 fn wait(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
-    let report = gate(flags)?.wait_with(&mut reporter.control())?;
+    let report = Gate::new(&config(flags)?)?.wait_with(&mut reporter.control())?;
     let level = if report.is_ready() { nodegate::Level::Info } else { nodegate::Level::Error };
     reporter.log(level, &report.to_string());
     if flags.json {

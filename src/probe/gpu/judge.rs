@@ -1,5 +1,7 @@
 //! Decides whether the GPUs that answered are the ones that are expected. Pure.
 
+use std::collections::BTreeSet;
+
 use super::nvml::{Gpu, Inventory, NoNvml};
 use crate::probe::Verdict;
 use crate::report::{Fault, State};
@@ -30,6 +32,8 @@ pub(super) struct Expectation {
 pub(super) enum Evidence {
     #[default]
     Stated,
+    /// slurmd asks the kernel module, so NVML need not be installed.
+    Procfs,
     /// gres.conf names NVIDIA's device files, but slurmd does not need NVML.
     FileNames,
     /// Only a card on PCI could show it.
@@ -46,7 +50,8 @@ impl Expectation {
         let device_files: Vec<String> = cards.collect();
         let evidence = match gpus.detection {
             _ if gpus.wanted.is_empty() => return Err("slurm.conf gives this node no GPU"),
-            AutoDetect::Nvidia => Evidence::Stated,
+            AutoDetect::Nvml => Evidence::Stated,
+            AutoDetect::Nvidia => Evidence::Procfs,
             AutoDetect::OtherVendor => return Err("gres.conf detects GPUs other than NVIDIA's"),
             _ if !device_files.is_empty() => Evidence::FileNames,
             _ if gpus.listed.is_empty() => Evidence::None,
@@ -86,6 +91,16 @@ pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
         (Err(NoNvml::NotInstalled), Evidence::FileNames) if !has_card => {
             return Verdict::skipped("there is no NVML, and no NVIDIA GPU on PCI");
         }
+        (Err(NoNvml::NotInstalled), Evidence::Procfs) => {
+            let wanted: u64 = expected.demands.iter().map(|(_, count)| count).sum();
+            let found = inventory.in_procfs;
+            let message =
+                format!("the kernel module lists {found} of {wanted} GPUs; there is no NVML");
+            return Verdict::new(
+                if found < wanted { State::Waiting } else { State::Ready },
+                message,
+            );
+        }
         (Err(NoNvml::NotInstalled), _) => {
             return Verdict::waiting(
                 "cannot load libnvidia-ml.so.1; is NVIDIA's driver installed?",
@@ -105,7 +120,14 @@ pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
         Some(format!("GPU {}{address}: {}", gpu.index, gpu.fault.as_ref()?.message))
     });
 
-    let tally = tally(&expected.demands, &healthy);
+    let mut tally = tally(&expected.demands, &healthy);
+    // Spare cards and instances cannot stand in for a card that slurmd will hand to jobs.
+    let used = cards_in_use(expected, gpus);
+    let is_healthy = |file: &&&str| {
+        healthy.iter().any(|gpu| gpu.device_file.as_deref().is_none_or(|own| own == **file))
+    };
+    let sound = used.iter().filter(is_healthy).count();
+    tally.extend((sound < used.len()).then_some((&Unit::Card, sound as u64, used.len() as u64)));
     let Some((unit, found, wanted)) = tally.iter().find(|(_, found, wanted)| found < wanted) else {
         if expected.needs_uvm && !inventory.has_uvm {
             return Verdict::waiting(
@@ -130,6 +152,23 @@ pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
         true => Verdict::failed(message),
         false => Verdict::waiting(message),
     }
+}
+
+/// The device files that gres.conf lists, or else those of the first cards that slurmd would detect.
+fn cards_in_use<'a>(expected: &'a Expectation, gpus: &'a [Gpu]) -> BTreeSet<&'a str> {
+    if !expected.device_files.is_empty() {
+        return expected.device_files.iter().map(String::as_str).collect();
+    }
+    let mut used = BTreeSet::new();
+    for (unit, wanted) in
+        expected.demands.iter().filter(|(unit, _)| matches!(unit, Unit::Schedulable(_)))
+    {
+        let whole = gpus.iter().filter(|gpu| gpu.instances.is_none() && unit.fits(gpu, None));
+        let mut files: Vec<_> = whole.filter_map(|gpu| gpu.device_file.as_deref()).collect();
+        files.sort_by_key(|file| (file.len(), *file));
+        used.extend(files.into_iter().take(*wanted as usize));
+    }
+    used
 }
 
 /// Found against wanted for each demand. No instance or card serves two of Slurm's types.

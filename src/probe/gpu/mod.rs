@@ -10,7 +10,7 @@ use health::FabricPolicy;
 use judge::{Evidence, Expectation, Unit};
 pub(super) use nvml::AskNvml;
 
-use super::{Built, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict};
+use super::{Automatic, Built, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Settings, value};
 use crate::slurm::{AutoDetect, NoReading, Slurmd};
@@ -20,13 +20,13 @@ pub(super) const KIND: Kind = Kind {
     keys: &["count", "fabric", "mig", "uvm"],
     needs_one_of: &[],
     build,
-    implied: Some(|| Box::new(Gpu { is_implied: true, ..Gpu::default() })),
+    automatic: Automatic::Stated(|| Box::new(Gpu { is_implied: true, ..Gpu::default() })),
 };
 
 /// Without persistence mode, each start of NVML takes seconds for each GPU.
 const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
 const REST_WHILE_WAITING: Duration = Duration::from_millis(500);
-const REST_WHILE_READY: Duration = Duration::from_secs(5);
+pub(super) const REST_WHILE_READY: Duration = Duration::from_secs(5);
 
 const FABRIC_POLICIES: &[(&str, FabricPolicy)] = &[
     ("auto", FabricPolicy::Auto),
@@ -114,7 +114,9 @@ impl Probe for Gpu {
                 let files =
                     inventory.gpus.iter().flatten().filter_map(|gpu| gpu.device_file.as_deref());
                 if is_detected
-                    && files.into_iter().any(|file| look.slurmd.began_before(file.as_ref()))
+                    && files
+                        .chain(["/dev/nvidia-caps"])
+                        .any(|file| look.slurmd.began_before(file.as_ref()))
                 {
                     look.shared.note_stale_gres();
                 }
@@ -128,7 +130,7 @@ impl Probe for Gpu {
         // The driver is left alone for at least half of the time, for whoever is setting it up.
         let rest =
             if verdict.state == State::Ready { REST_WHILE_READY } else { REST_WHILE_WAITING };
-        Verdict { rest: rest.max(began.elapsed()), ..verdict }
+        look.based_on_slurm_files(Verdict { rest: rest.max(began.elapsed()), ..verdict })
     }
 }
 

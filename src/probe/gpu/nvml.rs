@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::health::{self, FabricPolicy};
 use crate::report::Fault;
 use crate::sys;
-use crate::worker::Task;
+use crate::worker::{Post, Task};
 
 /// Far above any machine. It bounds the work if a broken driver reports nonsense.
 const MAX_DEVICES: u32 = 256;
@@ -31,6 +31,8 @@ pub(crate) struct Inventory {
     pub(super) gpus: Result<Vec<Gpu>, NoNvml>,
     /// The addresses of NVIDIA's display and 3D controllers.
     pub(super) on_pci: Vec<String>,
+    /// How many the kernel module lists.
+    pub(super) in_procfs: u64,
     pub(super) has_uvm: bool,
 }
 
@@ -55,10 +57,20 @@ impl Task for AskNvml {
     const NAME: &'static str = "ask-nvml";
     type Output = Inventory;
 
-    fn run(self) -> Inventory {
+    fn subject(&self) -> Option<String> {
+        Some(String::new())
+    }
+
+    fn run(self, _: &Post<'_>) -> Inventory {
         // First, because it is what creates the device files.
         let gpus = self.gpus();
-        Inventory { gpus, on_pci: cards_on_pci(), has_uvm: Path::new("/dev/nvidia-uvm").exists() }
+        let in_procfs = fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, Iterator::count) as u64;
+        Inventory {
+            gpus,
+            in_procfs,
+            on_pci: cards_on_pci(),
+            has_uvm: Path::new("/dev/nvidia-uvm").exists(),
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use super::{LinkLayer, Wanted};
 use crate::net::{Family, Interface};
 use crate::text;
 
-const PHYSICAL_DISABLED: u8 = 3;
-const PHYSICAL_TRAINING: u8 = 4;
+pub(super) const PHYSICAL_DISABLED: u8 = 3;
+pub(super) const PHYSICAL_TRAINING: u8 = 4;
 const PHYSICAL_LINK_UP: u8 = 5;
-const PHYSICAL_RECOVERING: u8 = 6;
+pub(super) const PHYSICAL_RECOVERING: u8 = 6;
 
 /// Ready with what was found, or not yet with what is missing.
 pub(super) fn judge(

@@ -1,5 +1,6 @@
 //! `rdma`: enough InfiniBand, Omni-Path, RoCE or EFA ports are active.
 
+mod guess;
 mod judge;
 mod sysfs;
 
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Built, Kind, Look, Pace, Probe, Triggers, Verdict};
+use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 use crate::{net, text};
@@ -18,7 +19,7 @@ pub(super) const KIND: Kind = Kind {
     keys: &["ports", "device", "link_layer", "min_rate"],
     needs_one_of: &[],
     build,
-    implied: None,
+    automatic: Automatic::Guessed(guess),
 };
 
 /// Nothing announces that a port has become active, short of holding the device open, which
@@ -44,7 +45,7 @@ enum LinkLayer {
     Efa,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Wanted {
     ports: usize,
     device: Option<glob::Pattern>,
@@ -55,6 +56,7 @@ struct Wanted {
 struct Rdma {
     wanted: Wanted,
     request: ReadPorts,
+    is_guess: bool,
 }
 
 fn build(settings: &Settings) -> Built {
@@ -66,7 +68,17 @@ fn build(settings: &Settings) -> Built {
         min_rate: settings.get("min_rate", value::rate)?.filter(|rate| *rate > 0.0),
     };
     let request = ReadPorts::new("/sys".into(), &wanted);
-    Ok(Box::new(Rdma { wanted, request }))
+    Ok(Box::new(Rdma { wanted, request, is_guess: false }))
+}
+
+fn guess() -> Vec<Box<dyn Probe>> {
+    let wanted =
+        Wanted { ports: 1, device: None, link_layer: LinkLayer::InfiniBand, min_rate: None };
+    let request = ReadPorts::new("/sys".into(), &wanted).with_all_cards();
+    match sysfs::fabric_cards("/sys".as_ref()).is_empty() {
+        true => Vec::new(),
+        false => vec![Box::new(Rdma { wanted, request, is_guess: true })],
+    }
 }
 
 impl Probe for Rdma {
@@ -79,22 +91,25 @@ impl Probe for Rdma {
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        Verdict::ready_or_waiting(self.examine(look))
+        self.examine(look).unwrap_or_else(Verdict::waiting)
     }
 }
 
 impl Rdma {
-    fn examine(&mut self, look: &mut Look<'_>) -> Result<String, String> {
+    fn examine(&mut self, look: &mut Look<'_>) -> Result<Verdict, String> {
         let fabric = look.isolated(&self.request).map_err(|no_answer| {
             format!("/sys/class/infiniband {no_answer}; a card's firmware may be stuck")
         })?;
         self.request.remember(&fabric);
+        if self.is_guess {
+            return Ok(guess::judge(&self.wanted, &fabric));
+        }
         let interfaces = match self.wanted.link_layer {
             LinkLayer::Ethernet => net::interfaces()
                 .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?,
             LinkLayer::InfiniBand | LinkLayer::Efa => Vec::new(),
         };
-        judge::judge(&self.wanted, &fabric, &interfaces)
+        Ok(Verdict::ready_or_waiting(judge::judge(&self.wanted, &fabric, &interfaces)))
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LinkLayer, Wanted};
 use crate::sys;
-use crate::worker::Task;
+use crate::worker::{Post, Task};
 
 pub(super) const STATE_INIT: u8 = 2;
 pub(super) const STATE_ARMED: u8 = 3;
@@ -30,6 +30,8 @@ pub(crate) struct ReadPorts {
     device: Option<String>,
     link_layer: LinkLayer,
     with_rate: bool,
+    /// Whether to look for cards without a driver even when others have ports.
+    with_all_cards: bool,
     /// By PCI address. Vital product data is slow to read and never changes.
     marked: BTreeMap<String, bool>,
 }
@@ -39,22 +41,26 @@ pub(crate) struct Fabric {
     pub(super) ports: Vec<Port>,
     /// PCI addresses of fabric cards, listed only when there are no ports to show for them.
     pub(super) idle_cards: Vec<String>,
+    /// PCI addresses of fabric cards that lack a driver while another has one.
+    pub(super) driverless_cards: Vec<String>,
     /// Whether this user may not read the data that identifies management ports.
     pub(super) needs_root: bool,
-    marked: BTreeMap<String, bool>,
+    pub(super) marked: BTreeMap<String, bool>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Port {
     pub(super) device: String,
     pub(super) number: String,
     pub(super) link_layer: Option<LinkLayer>,
     pub(super) is_management: bool,
+    /// A virtual function, seen from its host. In a guest it is the real port.
+    pub(super) is_virtual: bool,
     /// Read only for the ports that the check selects.
     pub(super) status: Option<Status>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Status {
     pub(super) state: Option<u8>,
     pub(super) physical_state: Option<u8>,
@@ -70,8 +76,13 @@ impl ReadPorts {
             device: wanted.device.as_ref().map(ToString::to_string),
             link_layer: wanted.link_layer,
             with_rate: wanted.min_rate.is_some(),
+            with_all_cards: false,
             marked: BTreeMap::new(),
         }
+    }
+
+    pub(super) fn with_all_cards(self) -> Self {
+        Self { with_all_cards: true, ..self }
     }
 
     pub(super) fn remember(&mut self, fabric: &Fabric) {
@@ -95,7 +106,11 @@ impl Task for ReadPorts {
     const NAME: &'static str = "read-rdma-ports";
     type Output = Fabric;
 
-    fn run(self) -> Fabric {
+    fn subject(&self) -> Option<String> {
+        Some(format!("{:?} {:?}", self.device, self.link_layer))
+    }
+
+    fn run(self, _: &Post<'_>) -> Fabric {
         let mut fabric = Fabric { marked: self.marked.clone(), ..Fabric::default() };
         // Listed afresh each time, because udev renames devices during boot.
         let devices = entries(&self.sysfs.join("class/infiniband"));
@@ -119,12 +134,20 @@ impl Task for ReadPorts {
                     number,
                     link_layer,
                     is_management,
+                    is_virtual: self.with_all_cards && device.join("device/physfn").exists(),
                 });
             }
         }
         let is_wanted_layer = |port: &Port| port.link_layer == Some(self.link_layer);
         if self.link_layer == LinkLayer::InfiniBand && !fabric.ports.iter().any(is_wanted_layer) {
             fabric.idle_cards = fabric_cards(&self.sysfs);
+        } else if self.with_all_cards {
+            let is_bound = |card: &String| {
+                self.sysfs.join("bus/pci/devices").join(card).join("driver").exists()
+            };
+            let (bound, driverless): (Vec<_>, _) =
+                fabric_cards(&self.sysfs).into_iter().partition(is_bound);
+            fabric.driverless_cards = if bound.is_empty() { Vec::new() } else { driverless };
         }
         fabric
     }
@@ -172,10 +195,13 @@ fn interface_behind(device: &Path, port: &Path, number: &str) -> Option<String> 
     })
 }
 
-fn fabric_cards(sysfs: &Path) -> Vec<String> {
+/// Reads only what the kernel has cached, so it is safe outside the worker.
+pub(super) fn fabric_cards(sysfs: &Path) -> Vec<String> {
     let is_fabric = |class: String| FABRIC_CLASSES.iter().any(|prefix| class.starts_with(prefix));
     let functions = entries(&sysfs.join("bus/pci/devices")).into_iter();
-    let cards = functions.filter(|(_, path)| read(&path.join("class")).is_some_and(is_fabric));
+    let cards = functions.filter(|(_, path)| {
+        read(&path.join("class")).is_some_and(is_fabric) && !path.join("physfn").exists()
+    });
     cards.map(|(address, _)| address).collect()
 }
 

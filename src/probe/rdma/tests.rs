@@ -47,7 +47,7 @@ impl Sysfs {
     }
 
     fn judge_with(&self, wanted: &Wanted, interfaces: &[Interface]) -> Result<String, String> {
-        let fabric = ReadPorts::new(self.0.path().into(), wanted).run();
+        let fabric = ReadPorts::new(self.0.path().into(), wanted).run(&Default::default());
         judge::judge(wanted, &fabric, interfaces)
     }
 

@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub(crate) use line::{Line, Pairs};
-pub(crate) use stamp::{Stamp, change_time, wall_clock};
+pub(crate) use stamp::{Stamp, change_time};
 
 use super::Release;
 use crate::report::Fault;

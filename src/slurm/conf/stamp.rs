@@ -3,12 +3,16 @@
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sys::wall_clock;
+
 /// The coarsest clock that a filesystem stamps files with.
 const TIMESTAMP_GRAIN: Duration = Duration::from_secs(2);
+
+const MAX_LINK_DEPTH: usize = 4;
 
 /// A file as it was at one moment. Times are spans since 1970.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,10 +32,6 @@ pub(crate) struct Version {
     pub(crate) written_at: Duration,
     /// Unlike `written_at`, also moved by a rename, by `cp -p` and by a new link.
     pub(crate) touched_at: Duration,
-}
-
-pub(crate) fn wall_clock() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 pub(crate) fn change_time(file: &Metadata) -> Duration {
@@ -58,11 +58,21 @@ impl Stamp {
 fn version(path: &Path) -> Option<Version> {
     // Opening makes NFS ask the server, where `stat` would answer from its cache.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    let (file, link) = (file.metadata().ok()?, path.symlink_metadata().ok()?);
+    let file = file.metadata().ok()?;
     Some(Version {
         identity: (file.dev(), file.ino()),
         size: file.len(),
         written_at: since_1970(file.mtime(), file.mtime_nsec()),
-        touched_at: change_time(&file).max(change_time(&link)),
+        touched_at: change_time(&file).max(newest_link(path, MAX_LINK_DEPTH)),
     })
+}
+
+/// When the last of the links on the way to `path` was made.
+fn newest_link(path: &Path, depth: usize) -> Duration {
+    let made_at = |step: &Path| {
+        let target = step.parent()?.join(step.read_link().ok()?);
+        let beyond = depth.checked_sub(1).map(|depth| newest_link(&target, depth));
+        Some(change_time(&step.symlink_metadata().ok()?).max(beyond.unwrap_or_default()))
+    };
+    path.ancestors().filter_map(made_at).max().unwrap_or_default()
 }

@@ -16,9 +16,11 @@ pub(super) fn check_cores(
     let total = (node.sockets * node.cores_per_socket).min(MAX_CORES);
     let mut cores = BTreeSet::new();
     for range in list.trim_matches(['[', ']']).split(',').filter(|range| !range.is_empty()) {
+        let (range, stride) = range.split_once(':').unwrap_or((range, "1"));
+        let stride = stride.parse().unwrap_or(1).max(1);
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         match (low.parse::<u64>(), high.parse::<u64>()) {
-            (Ok(low), Ok(high)) if high < total => cores.extend(low..=high),
+            (Ok(low), Ok(high)) if high < total => cores.extend((low..=high).step_by(stride)),
             (Ok(_), Ok(_)) => {
                 return Err(format!(
                     "Cores={list} goes past this node's last core, {}; Slurm counts cores, not threads",

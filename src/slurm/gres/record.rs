@@ -30,6 +30,8 @@ const MAX_DEVICE_FILES: u64 = 16_384;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum AutoDetect {
     Off,
+    Nvml,
+    /// From the driver's files in /proc, without NVML.
     Nvidia,
     OtherVendor,
     AnyVendor,
@@ -105,7 +107,8 @@ impl<'a> GresConf<'a> {
         self.records.sort_by_key(|record| record.for_this_node_only);
         let detection = match self.local_detection.or(self.global_detection) {
             None | Some("off") => AutoDetect::Off,
-            Some("nvml" | "nvidia") => AutoDetect::Nvidia,
+            Some("nvml") => AutoDetect::Nvml,
+            Some("nvidia") => AutoDetect::Nvidia,
             Some("full") => AutoDetect::AnyVendor,
             Some(_) => AutoDetect::OtherVendor,
         };

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Release;
-use super::cluster::Cluster;
+use super::cluster::{Authentication, Cluster};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
 use super::node::Node;
 use super::options::Dynamic;
 use crate::net::Endpoint;
 use crate::report::Fault;
-use crate::worker::Task;
+use crate::worker::{Post, Task};
 use crate::{sys, text};
 
 /// All that a reading depends on, besides the files.
@@ -32,6 +32,8 @@ pub(crate) struct Survey {
     pub(crate) slurm_conf: PathBuf,
     pub(crate) stamps: Vec<Stamp>,
     pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
+    /// `None` if slurm.conf cannot be read.
+    pub(crate) authentication: Option<Authentication>,
     /// `None` for `slurmd -F`, whose record the controller chooses.
     pub(crate) node: Result<Option<(Node, Gres)>, Fault>,
 }
@@ -48,7 +50,11 @@ impl Task for TakeSurvey {
     /// `None` if the last answer stands.
     type Output = Option<Survey>;
 
-    fn run(self) -> Option<Survey> {
+    fn subject(&self) -> Option<String> {
+        Some(format!("{:?} {:?}", self.question.slurm_conf, self.question.gres_conf))
+    }
+
+    fn run(self, _: &Post<'_>) -> Option<Survey> {
         let stands = self.known.is_some_and(|known| known.iter().all(Stamp::still_holds));
         (!stands).then(|| self.question.answer())
     }
@@ -59,6 +65,7 @@ impl Question {
         let mut reader = Reader::beside(&self.slurm_conf, self.release);
         let cluster = self.read_cluster(&mut reader);
         let controllers = cluster.as_ref().map(Cluster::controllers).map_err(Fault::clone);
+        let authentication = cluster.as_ref().ok().map(Cluster::authentication);
         let node = cluster.and_then(|cluster| {
             Ok(self.identify(&cluster)?.map(|node| {
                 let types = &cluster.gres_types;
@@ -66,7 +73,13 @@ impl Question {
                 (node, gres)
             }))
         });
-        Survey { slurm_conf: self.slurm_conf.clone(), stamps: reader.stamps, controllers, node }
+        Survey {
+            slurm_conf: self.slurm_conf.clone(),
+            stamps: reader.stamps,
+            controllers,
+            authentication,
+            node,
+        }
     }
 
     fn read_cluster(&self, reader: &mut Reader) -> Result<Cluster, Fault> {
@@ -105,20 +118,6 @@ impl Question {
                 })
             }
         }
-    }
-}
-
-/// Lists those of some paths that do not exist.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct FindMissing(pub(crate) Vec<String>);
-
-impl Task for FindMissing {
-    const NAME: &'static str = "find-missing";
-    type Output = Vec<String>;
-
-    fn run(mut self) -> Vec<String> {
-        self.0.retain(|path| std::fs::metadata(path).is_err());
-        self.0
     }
 }
 

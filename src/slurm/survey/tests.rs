@@ -80,7 +80,7 @@ fn autodetect_alone_is_complete_and_the_count_comes_from_slurm_conf() {
     let site = Site::with_gres("gpu:a100:8(S:0-1),shard:1k", "# GPUs\nAutoDetect=nvml\n");
     let gpus = site.gres(None).unwrap().gpus;
     assert_eq!(gpus.wanted, [(Some("a100".to_owned()), 8)]);
-    assert_eq!(gpus.detection, AutoDetect::Nvidia);
+    assert_eq!(gpus.detection, AutoDetect::Nvml);
 }
 
 #[test]

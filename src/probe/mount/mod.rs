@@ -1,0 +1,71 @@
+//! `mount`: a path is a mount, and its server answers.
+
+mod examine;
+mod fstab;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub(super) use examine::ExamineMount;
+
+use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
+use crate::settings::{Settings, value};
+use crate::slurm::Slurmd;
+use crate::sys;
+use crate::worker::NoAnswer;
+
+pub(super) const KIND: Kind = Kind {
+    name: "mount",
+    keys: &["path", "type", "writable"],
+    needs_one_of: &["path"],
+    build,
+    automatic: Automatic::Guessed(guess),
+};
+
+const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Each is a thread and a process.
+const MAX_GUESSES: usize = 64;
+
+fn build(settings: &Settings) -> Built {
+    let types = settings.list("type").unwrap_or_default();
+    Ok(Box::new(ExamineMount {
+        path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
+        types: types.iter().map(|kind| kind.to_ascii_lowercase()).collect(),
+        writable: settings.get("writable", value::boolean)?.unwrap_or(false),
+    }))
+}
+
+fn guess() -> Vec<Box<dyn Probe>> {
+    let fstab = sys::read_bounded(Path::new("/etc/fstab"), 1).unwrap_or_default();
+    let points =
+        fstab::network_mounts(&String::from_utf8_lossy(&fstab)).into_iter().take(MAX_GUESSES);
+    points
+        .map(|path| Box::new(ExamineMount { path, types: Vec::new(), writable: false }) as _)
+        .collect()
+}
+
+impl Probe for ExamineMount {
+    fn pace(&self) -> Pace {
+        Pace::Remote
+    }
+
+    fn default_timeout(&self) -> Option<Duration> {
+        Some(LOOK_TIMEOUT)
+    }
+
+    fn triggers(&self, _: &Slurmd) -> Triggers {
+        Triggers { mounts: true, ..Triggers::default() }
+    }
+
+    fn look(&mut self, look: &mut Look<'_>) -> Verdict {
+        let path = self.path.display();
+        match look.isolated(self) {
+            Ok(Ok(found)) => Verdict::ready(format!("{path} {found}")),
+            Ok(Err(missing)) => Verdict::waiting(format!("{path} {missing}")),
+            Err(no_answer @ (NoAnswer::Late | NoAnswer::LateOnThread | NoAnswer::Busy)) => {
+                Verdict::waiting(format!("{path} is hung: its server {no_answer}"))
+            }
+            Err(no_answer) => Verdict::waiting(format!("{path} {no_answer}")),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The kernel's table of mounts, which never blocks, and fstab.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Component, Path, PathBuf};
+
+/// Reports `POLLPRI` after each mount and unmount.
+pub(crate) const TABLE: &str = "/proc/self/mountinfo";
+
+/// Filesystems that need no server. Any other may hang.
+const LOCAL_TYPES: [&str; 17] = [
+    "btrfs", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "proc", "ramfs",
+    "rootfs", "squashfs", "sysfs", "tmpfs", "vfat", "xfs", "zfs",
+];
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Mount {
+    pub(crate) id: u64,
+    pub(crate) point: PathBuf,
+    pub(crate) kind: String,
+    pub(crate) source: String,
+}
+
+/// In the order of mounting.
+pub(crate) fn table() -> io::Result<Vec<Mount>> {
+    Ok(fs::read(TABLE)?.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
+}
+
+fn parse_mount(line: &[u8]) -> Option<Mount> {
+    let mut fields = line.split(|byte| *byte == b' ');
+    let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+    let point = unescaped(fields.nth(3)?).into();
+    let mut tail = fields.skip_while(|field| *field != b"-").skip(1);
+    let mut text = || Some(unescaped(tail.next()?).to_string_lossy().into_owned());
+    Some(Mount { id, point, kind: text()?, source: text()? })
+}
+
+/// The kernel's table and fstab both write a space as `\040`.
+pub(crate) fn unescaped(mut field: &[u8]) -> OsString {
+    let mut bytes = Vec::new();
+    while let Some((&first, rest)) = field.split_first() {
+        let digits = rest.get(..3).filter(|_| first == b'\\').and_then(|d| str::from_utf8(d).ok());
+        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        bytes.push(escaped.unwrap_or(first));
+        field = &rest[if escaped.is_some() { 3 } else { 0 }..];
+    }
+    OsString::from_vec(bytes)
+}
+
+/// The mount that an open file is on.
+pub(crate) fn mount_of(file: &File) -> io::Result<Mount> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()))?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    let mount = table()?.into_iter().find(|mount| Some(mount.id) == id);
+    mount.ok_or_else(|| io::Error::other("it is not in the table of mounts"))
+}
+
+/// Makes the filesystem's server answer, where `stat` would be served from a cache.
+pub(crate) fn ask_server(file: &File) -> io::Result<()> {
+    nix::sys::statfs::fstatfs(file.as_fd())?;
+    let mut facts = MaybeUninit::uninit();
+    let flags = libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC;
+    // SAFETY: the path is a C string, and `facts` has room for what the call writes.
+    let status = unsafe {
+        libc::statx(
+            file.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            libc::STATX_BASIC_STATS,
+            facts.as_mut_ptr(),
+        )
+    };
+    Ok(nix::Error::result(status).map(drop)?)
+}
+
+/// Whether a path can be used without asking a server. Finds out without touching any other mount.
+/// The root filesystem counts as local: if it hangs, so does every program.
+pub(crate) fn is_local(path: &Path) -> bool {
+    let (Ok(table), Ok(path)) = (table(), std::path::absolute(path)) else {
+        return false;
+    };
+    let steps = |path: &Path| -> VecDeque<OsString> {
+        path.components().map(|step| step.as_os_str().to_owned()).collect()
+    };
+    let (mut reached, mut ahead, mut links) = (PathBuf::from("/"), steps(&path), 0);
+    while let Some(step) = ahead.pop_front() {
+        if step == Component::ParentDir.as_os_str() {
+            reached.pop();
+            continue;
+        }
+        reached.push(step);
+        let mut here =
+            table.iter().filter(|mount| mount.point == reached && reached.parent().is_some());
+        if here.any(|mount| !LOCAL_TYPES.contains(&mount.kind.as_str())) || links > MAX_LINKS {
+            return false;
+        }
+        if let Ok(target) = reached.read_link() {
+            reached.pop();
+            ahead = steps(&target).into_iter().chain(ahead).collect();
+            links += 1;
+        }
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_with_optional_fields_and_escapes() {
+        let line =
+            br"61 25 0:52 / /my\040data\134x rw shared:3 master:1 - fuse.sshfs me@h:/a\040b rw";
+        let mount = parse_mount(line).unwrap();
+        assert_eq!((mount.id, &*mount.point), (61, Path::new(r"/my data\x")));
+        assert_eq!((&*mount.kind, &*mount.source), ("fuse.sshfs", "me@h:/a b"));
+    }
+}

@@ -1,0 +1,80 @@
+/*
+ * A FUSE filesystem with an empty root. Usage: faulty-fs PATH answer|stale|hang
+ *
+ * With "hang" it reads each request and never replies, which leaves callers in a sleep that not
+ * even SIGKILL ends. SIGUSR1 makes any server start to hang, and SIGUSR2 makes it stale.
+ */
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum { ANSWER, STALE, HANG, CACHE_SECONDS = 3600 };
+
+static volatile sig_atomic_t behaviour;
+static int device;
+
+static void change(int signal_number)
+{
+	behaviour = signal_number == SIGUSR1 ? HANG : STALE;
+}
+
+static void reply(const struct fuse_in_header *request, int error, void *body, size_t size)
+{
+	struct fuse_out_header header = { sizeof(header) + size, -error, request->unique };
+	struct iovec parts[] = { { &header, sizeof(header) }, { body, size } };
+
+	if (writev(device, parts, 2) < 0 && errno != ENOENT)
+		err(1, "reply");
+}
+
+static void serve(const struct fuse_in_header *request)
+{
+	struct fuse_init_out init = { .major = FUSE_KERNEL_VERSION, .minor = 26, .max_write = 4096 };
+	struct fuse_attr_out root = { .attr_valid = CACHE_SECONDS,
+				      .attr = { .ino = 1, .mode = S_IFDIR | 0755 } };
+	struct fuse_statfs_out usage = { .st.bsize = 4096 };
+
+	if (request->opcode == FUSE_INIT) {
+		reply(request, 0, &init, sizeof(init));
+		fputs("mounted\n", stderr);
+		return;
+	}
+	fputs("request\n", stderr);
+	if (behaviour == HANG || request->opcode == FUSE_INTERRUPT || request->opcode == FUSE_FORGET)
+		return;
+	if (behaviour == STALE)
+		reply(request, ESTALE, NULL, 0);
+	else if (request->opcode == FUSE_GETATTR)
+		reply(request, 0, &root, sizeof(root));
+	else if (request->opcode == FUSE_STATFS)
+		reply(request, 0, &usage, sizeof(usage));
+	else
+		reply(request, request->opcode == FUSE_LOOKUP ? ENOENT : EROFS, NULL, 0);
+}
+
+int main(int argc, char **argv)
+{
+	static union { struct fuse_in_header header; char bytes[FUSE_MIN_READ_BUFFER]; } request;
+	char options[100];
+
+	if (argc != 3)
+		errx(2, "usage: faulty-fs PATH answer|stale|hang");
+	behaviour = !strcmp(argv[2], "hang") ? HANG : !strcmp(argv[2], "stale") ? STALE : ANSWER;
+	signal(SIGUSR1, change);
+	signal(SIGUSR2, change);
+	device = open("/dev/fuse", O_RDWR);
+	snprintf(options, sizeof(options), "fd=%d,rootmode=40000,user_id=0,group_id=0", device);
+	if (device < 0 || mount("server:/export", argv[1], "fuse.faulty", 0, options))
+		err(1, "mount");
+	while (read(device, &request, sizeof(request)) > 0)
+		serve(&request.header);
+	return 0;
+}

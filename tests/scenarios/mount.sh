@@ -1,0 +1,132 @@
+# The mount check, and everything else that could touch a filesystem which never answers.
+# shellcheck shell=bash
+
+# mounted KEY=VALUE...: one look.
+mounted() {
+    local settings=("${@/#/--set=mount.}")
+    nodegate check --only mount "${settings[@]}"
+}
+
+test_an_empty_folder_is_no_mount() {
+    expect 1 '/scratch is not mounted: it does not exist' mounted path=/scratch
+    mkdir /scratch
+    start wait nodegate wait --only mount --set mount.path=/scratch/
+    eventually logged wait 'not mounted: it is only a folder of / '
+    mount -t tmpfs disk /scratch
+    expect_end wait 0
+}
+
+test_the_topmost_mount_is_judged_through_links_and_spaces() {
+    fuse_mount fs '/my data' answer
+    ln -s '/my data' /data
+    expect 0 '/data is fuse.faulty from server:/export, and answers' mounted path=/data type=fuse
+    mount -t tmpfs cover '/my data'
+    expect 1 'is tmpfs, expected lustre or fuse' mounted path=/data type=Lustre,fuse
+}
+
+test_writable_proves_a_write_and_leaves_nothing() {
+    mkdir /scratch
+    mount -t tmpfs -o size=8k disk /scratch
+    expect 0 'takes writes' mounted path=/scratch writable=true
+    expect 0 '^$' ls -A /scratch
+    head -c 8k /dev/zero >/scratch/full
+    expect 1 'not writable: no space left' mounted path=/scratch writable=true
+    expect 0 '^full$' ls -A /scratch
+    mount -o remount,ro /scratch
+    expect 1 'not writable: read-only' mounted path=/scratch writable=true
+}
+
+test_one_bad_mount_among_several() {
+    fuse_mount a /a answer
+    fuse_mount b /b stale
+    fuse_mount c /c hang
+    fuse_mount d /d hang
+    printf '[[mount]]\npath = "%s"\ntimeout = 2\n' /a /b /c >/etc/nodegate/nodegate.toml
+    echo 'server:/d /d nfs defaults' >/etc/fstab
+    expect 1 'ready +mount +/a .*/b is stale.*/c is hung' nodegate check
+    not logged d request
+}
+
+test_a_cached_stat_is_no_answer() {
+    fuse_mount fs /scratch answer
+    expect 0 answers mounted path=/scratch
+    pkill -USR1 -P $$ faulty-fs
+    stat -c %i /scratch
+    expect 1 '/scratch is hung' mounted path=/scratch timeout=1
+}
+
+test_an_automount_is_triggered() {
+    # The kernel's own automount point, which works as autofs does and needs no daemon.
+    mkdir /debug
+    mount -t debugfs debugfs /debug
+    not grep -q tracefs /proc/self/mountinfo
+    expect 0 '/debug/tracing is tracefs' mounted path=/debug/tracing type=tracefs
+}
+
+test_fstab_gives_guesses_that_hold_for_a_while() {
+    rm /usr/sbin/slurmd*
+    printf 'server:/%s\n' 'a /a nfs defaults' 'b /b nfs _netdev' 'c /c nfs nofail' 'd /d nfs noauto' \
+        >/etc/fstab
+    fuse_mount a /a answer
+    fuse_mount b /b hang
+    expect_json '[.checks[].name] == ["mount", "mount-2"]' nodegate check --json --timeout 1
+    expect 0 'warning: no longer waiting for mount-2, which was only a guess.*releasing slurmd' \
+        nodegate hold --set on_timeout=fail --timeout 1
+    expect 0 '1 optional check not ready' nodegate wait --set guess_timeout=1 --timeout 7d
+}
+
+# ends_cleanly STATUS PATTERN COMMAND...: it answers and exits, so no thread of its own is stuck.
+ends_cleanly() {
+    start command "${@:3}"
+    expect_end command "$1"
+    logged command "$2"
+}
+
+test_slurms_files_on_a_dead_mount() {
+    ln -s /dead/slurm.conf link
+    fuse_mount dead /dead hang
+    local wait=(nodegate wait --timeout 1 --set rdma.ports=1)
+    rdma_port mlx5_0 ACTIVE
+    SLURM_CONF=/dead/slurm.conf ends_cleanly 1 'did not answer.*is a mount stuck' "${wait[@]}"
+    logged command 'rdma ready'
+    ln -s /absent/slurm.conf /etc/slurm/slurm.conf
+    ends_cleanly 1 'there is no /etc/slurm/slurm.conf' "${wait[@]}"
+    rm /etc/slurm/slurm.conf
+    echo 'Include /dead/nodes.conf' >/etc/slurm/slurm.conf
+    ends_cleanly 1 'a file that they include did not answer' "${wait[@]}"
+    mv link /etc/slurm/slurm.conf
+    ends_cleanly 1 'slurm.conf did not answer.*is a mount stuck' "${wait[@]}"
+}
+
+test_our_own_config_or_path_on_a_dead_mount() {
+    fuse_mount dead /dead hang
+    ends_cleanly 0 'cannot read the file: it did not answer' nodegate hold --config /dead/nodegate.toml
+    ends_cleanly 1 'no SRV record' env "PATH=/dead/bin:$PATH" /opt/nodegate/bin/nodegate check
+}
+
+test_a_slurm_command_that_blocks() {
+    fuse_mount dead /dead hang
+    script /usr/local/sbin/slurmd 'exec stat -f /dead'
+    start_dns
+    write_resolv_conf
+    for _ in 1 2 3; do
+        PATH=/usr/local/sbin:$PATH ends_cleanly 1 'timed out' \
+            nodegate wait --timeout 1 --only controller
+    done
+    eventually says '^1$' stuck_processes
+}
+
+test_a_name_lookup_that_never_returns() {
+    ln -sf /dead/hosts /etc/hosts
+    fuse_mount dead /dead hang
+    ends_cleanly 1 'the lookup of ctl did not answer' nodegate wait --only dns --set dns.host=ctl --timeout 1
+}
+
+test_a_sysfs_read_that_is_stuck_in_firmware() {
+    rdma_port mlx5_0 ACTIVE
+    fuse_mount firmware /sys/class/infiniband/mlx5_0/ports/1 hang
+    for _ in 1 2 3; do
+        ends_cleanly 1 "a card's firmware may be stuck" nodegate wait --only rdma --set rdma.ports=1 --timeout 1
+    done
+    eventually says '^1$' stuck_processes
+}
