@@ -84,7 +84,10 @@ impl Gres {
         if !gres.is_wanted && gres.devices.is_empty() {
             return Ok(Verdict::skipped(format!("slurm.conf gives {} no GRES", node.name)));
         }
-        let missing = self.missing_devices(gres.devices.clone(), look)?;
+        let mut missing = missing_among(&gres.devices, look)?;
+        if self.wakes_driver_for(&missing, look) {
+            missing = missing_among(&missing, look)?;
+        }
         let total = text::counted(gres.devices.len(), "device file");
         if !missing.is_empty() {
             let (found, missing) =
@@ -106,34 +109,35 @@ impl Gres {
         )))
     }
 
-    fn missing_devices(
-        &mut self,
-        devices: Vec<String>,
-        look: &mut Look<'_>,
-    ) -> Result<Vec<String>, Fault> {
-        let find = |paths: Vec<String>, look: &mut Look<'_>| {
-            if paths.is_empty() {
-                return Ok(paths);
-            }
-            let found = (look.isolated(&Inspect(paths.iter().map(Into::into).collect()))).map_err(
-                |no_answer| Fault::waiting(format!("a device file in gres.conf {no_answer}")),
-            )?;
-            Ok(paths
-                .into_iter()
-                .zip(found)
-                .filter(|(_, file)| file.is_err())
-                .map(|(path, _)| path)
-                .collect())
-        };
-        let missing: Vec<String> = find(devices, look)?;
-        #[cfg(feature = "nvml")]
-        if missing.iter().any(|path| path.starts_with("/dev/nvidia"))
-            && self.woken_at.is_none_or(|at| at.elapsed() > super::gpu::REST_WHILE_READY)
-        {
+    /// Some nodes get NVIDIA's device files only when the driver is first used.
+    #[cfg(feature = "nvml")]
+    fn wakes_driver_for(&mut self, missing: &[String], look: &mut Look<'_>) -> bool {
+        let has_rested = self.woken_at.is_none_or(|at| at.elapsed() > super::gpu::REST_WHILE_READY);
+        let is_worthwhile =
+            has_rested && missing.iter().any(|path| path.starts_with("/dev/nvidia"));
+        if is_worthwhile {
             super::gpu::wake_driver(look);
             self.woken_at = Some(std::time::Instant::now());
-            return find(missing, look);
         }
-        Ok(missing)
+        is_worthwhile
     }
+
+    #[cfg(not(feature = "nvml"))]
+    fn wakes_driver_for(&mut self, _: &[String], _: &mut Look<'_>) -> bool {
+        false
+    }
+}
+
+fn missing_among(paths: &[String], look: &mut Look<'_>) -> Result<Vec<String>, Fault> {
+    if paths.is_empty() {
+        return Ok(Vec::new());
+    }
+    let found = (look.isolated(&Inspect(paths.iter().map(Into::into).collect())))
+        .map_err(|no_answer| Fault::waiting(format!("a device file in gres.conf {no_answer}")))?;
+    Ok(paths
+        .iter()
+        .zip(found)
+        .filter(|(_, file)| file.is_err())
+        .map(|(path, _)| path.clone())
+        .collect())
 }

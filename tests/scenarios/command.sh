@@ -1,5 +1,5 @@
 # Site programs, nodegate-health, and the small checks: file, munge and clock.
-# shellcheck shell=bash disable=SC2016 # The scripts expand their own variables.
+# shellcheck shell=bash disable=SC2016,SC2034 # Scripts expand their own variables; the lab reads ours.
 
 # runs LINES...: one look at a script with these lines. TIMEOUT limits it.
 runs() {

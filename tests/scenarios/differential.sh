@@ -1,8 +1,7 @@
 # nodegate against real Slurm: on each pair of files, "ready" must mean "registers as valid".
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The lab reads the variables.
 
-disagreements=()
-declare -A seen=([valid]=0 [invalid]=0)
+disagreements=() valid_pairs=0 invalid_pairs=0
 
 prepare() {
     start_munged
@@ -41,7 +40,7 @@ pair() {
     (($# == 1)) || printf '%b' "${@:2}" >/etc/head/gres.conf
     nodegate check --only node,gres >ours 2>&1 || ours=invalid
     slurms_verdict
-    seen[$verdict]=$((seen[$verdict] + 1))
+    if [[ $verdict == valid ]]; then ((++valid_pairs)); else ((++invalid_pairs)); fi
     [[ $ours == "$verdict" ]] || disagreements+=("line ${BASH_LINENO[0]}: Slurm says $verdict"
         "$(<ours)" "$(grep -hE 'error|fatal' /var/log/lab/slurm{d,ctld} | grep -iE 'gres|gpu|fatal' || true)")
 }
@@ -50,7 +49,7 @@ pair() {
 all_agree() {
     rm -f /var/log/lab/*
     ((${#disagreements[@]} == 0)) || fail "$(printf '%s\n' "${disagreements[@]}")"
-    ((${seen[valid]} >= $1 && ${seen[invalid]} >= $2)) || fail "too one-sided: $(declare -p seen)"
+    ((valid_pairs >= $1 && invalid_pairs >= $2)) || fail "$valid_pairs valid, $invalid_pairs invalid"
 }
 
 test_counts_files_and_types() {

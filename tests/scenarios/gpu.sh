@@ -201,7 +201,8 @@ test_a_check_for_some_nodes_leaves_the_others_their_automatic_one() {
     expect 0 '4 GPUs ready' gpu count=4 'nodes=n[1-2]'
 }
 
-workers() { pgrep -cf nodegate-worker || true; }
+# How many of the processes that have started NVML are still there.
+nvml_clients() { ps -o stat= -p "$(awk '{ print $2 }' /var/log/lab/nvml | xargs)" | grep -vc Z; }
 
 test_a_hung_driver() {
     install_fake_nvml
@@ -209,7 +210,7 @@ test_a_hung_driver() {
     expect 1 'NVML did not answer' gpu count=4 timeout=2
     start wait nodegate wait --only gpu --set gpu.count=4 --set gpu.timeout=0.2
     eventually logged wait 'NVML did not answer'
-    throughout 3 says '^[01]$' workers
+    throughout 3 says '^[01]$' nvml_clients
     nvml init=0
     expect_end wait 0
 }

@@ -163,7 +163,7 @@ test_a_slurmd_that_proceeded_past_a_hung_check_can_restart_on_its_port() {
     eventually is_registered
     terminate slurmd
     expect_end slurmd 0
-    expect 0 '^1$' stuck_processes
+    eventually says '^1$' stuck_processes
     start_slurmd
     expect 0 '^n1$' on_head srun hostname
 }
