@@ -1,13 +1,16 @@
 # make           builds everything that `make install` installs
-# make install   takes PREFIX, DESTDIR, BINDIR, INCLUDEDIR, LIBDIR and SYSCONFDIR
+# make install   takes PREFIX, DESTDIR, BINDIR, INCLUDEDIR, LIBDIR, DATADIR, UNITDIR and SYSCONFDIR
 # make demo      boots a lab node without and with nodegate
 # make test      runs every test; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
+# make test-full runs the lab on every Slurm release that Debian has
 # make lint      runs the formatter and the linters
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 INCLUDEDIR ?= $(PREFIX)/include
 LIBDIR ?= $(PREFIX)/lib
+DATADIR ?= $(PREFIX)/share
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSCONFDIR ?= /etc
 
 CARGO ?= cargo
@@ -34,12 +37,14 @@ HAVE_SLURM := $(shell $(CC) $(SLURM_CPPFLAGS) -E -include slurm/spank.h -xc /dev
 COMMA := ,
 RPATH := $(if $(filter /lib% /usr/lib%,$(LIBDIR)),, -Wl$(COMMA)-rpath$(COMMA)$${libdir})
 
-.PHONY: all install demo test lint setup lab FORCE
+.PHONY: all install demo test test-full scenarios lint setup lab FORCE
 .DELETE_ON_ERROR:
 
-all: $(OUT)/nodegate $(OUT)/libnodegate.a $(OUT)/$(SONAME) $(if $(HAVE_SLURM),$(OUT)/spank_nodegate.so)
+PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/node_features_nodegate.so
+
+all: $(OUT)/nodegate $(OUT)/libnodegate.a $(OUT)/$(SONAME) $(if $(HAVE_SLURM),$(PLUGINS))
 ifndef HAVE_SLURM
-	@echo "No <slurm/spank.h>, so no SPANK plugin: install Slurm's headers or set SLURM_CPPFLAGS."
+	@echo "No <slurm/spank.h>, so no plugins: install Slurm's headers or set SLURM_CPPFLAGS."
 endif
 
 # Touched only when it changes, so that `sudo make install` after `make` needs no cargo.
@@ -63,25 +68,31 @@ $(OUT)/$(SONAME): $(OUT)/libnodegate.a packaging/libnodegate.map
 		-Wl,--whole-archive $< -Wl,--no-whole-archive $(SYSTEM_LIBS)
 
 # Always rebuilt: Slurm refuses a plugin built against another release's headers.
-$(OUT)/spank_nodegate.so: slurm/spank_nodegate.c $(OUT)/$(SONAME) FORCE
+$(PLUGINS): $(OUT)/%.so: slurm/%.c $(OUT)/$(SONAME) FORCE
 	$(CC) -shared -fPIC $(WARNINGS) -Iinclude $(SLURM_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) \
-		-o $@ $< $(OUT)/$(SONAME) -Wl,-rpath,'$$ORIGIN/..'
+		-o $@ $< $(OUT)/$(SONAME) -Wl,-rpath,'$$ORIGIN/..:$(LIBDIR)'
+
+# $(call configure,FOLDER,TEMPLATES): installs each NAME.in as NAME, with its @VARIABLES@ filled in.
+FILLED := PREFIX BINDIR LIBDIR INCLUDEDIR VERSION RPATH SYSTEM_LIBS
+configure = install -d '$(DESTDIR)$(1)' && for template in $(2); do \
+	file='$(DESTDIR)$(1)'/$$(basename $$template .in) && \
+	sed $(foreach name,$(FILLED),-e 's|@$(name)@|$($(name))|g') $$template >"$$file" && \
+	chmod 644 "$$file" || exit; done
 
 install: all
 	install -D -m 755 $(OUT)/nodegate '$(DESTDIR)$(BINDIR)/nodegate'
 	ln -sf nodegate '$(DESTDIR)$(BINDIR)/nodegate-health'
 	install -D -m 644 include/nodegate.h '$(DESTDIR)$(INCLUDEDIR)/nodegate.h'
-	install -d '$(DESTDIR)$(LIBDIR)/nodegate' '$(DESTDIR)$(LIBDIR)/pkgconfig'
+	install -d '$(DESTDIR)$(LIBDIR)/nodegate'
 	install -m 644 $(OUT)/libnodegate.a '$(DESTDIR)$(LIBDIR)/'
 	install -m 755 $(OUT)/$(SONAME) '$(DESTDIR)$(LIBDIR)/'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libnodegate.so'
 	ln -sfr '$(DESTDIR)$(BINDIR)/nodegate' '$(DESTDIR)$(LIBDIR)/nodegate/worker'
-	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
-		-e 's|@VERSION@|$(VERSION)|; s|@RPATH@|$(RPATH)|; s|@SYSTEM_LIBS@|$(SYSTEM_LIBS)|' \
-		packaging/nodegate.pc.in >'$(DESTDIR)$(LIBDIR)/pkgconfig/nodegate.pc'
-	chmod 644 '$(DESTDIR)$(LIBDIR)/pkgconfig/nodegate.pc'
+	$(call configure,$(LIBDIR)/pkgconfig,packaging/nodegate.pc.in)
+	$(call configure,$(DATADIR)/nodegate,packaging/systemd/*.conf.in)
+	$(call configure,$(UNITDIR),packaging/systemd/*.service.in)
 ifdef HAVE_SLURM
-	install -m 755 $(OUT)/spank_nodegate.so '$(DESTDIR)$(LIBDIR)/nodegate/'
+	install -m 755 $(PLUGINS) '$(DESTDIR)$(LIBDIR)/nodegate/'
 endif
 
 # The lab: a Debian tree with Slurm, and nodegate installed for it. See docs/testing.md.
@@ -102,12 +113,21 @@ lab: setup
 
 demo: lab
 	@for act in stock_with_late_dns stock_with_late_fabric gated stock_with_late_gres \
-		gated_with_late_gres stock_with_dead_mount gated_with_dead_mount; do \
+		gated_with_late_gres stock_with_dead_mount gated_with_dead_mount \
+		stock_after_a_crash gated_after_a_crash; do \
 		$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh $$act || exit; \
 	done
 
 test: lab
 	$(CARGO) test --locked
+	@$(MAKE) -s scenarios
+
+test-full: test
+	@for suite in $(filter-out $(SUITE),bookworm trixie forky); do \
+		$(MAKE) -s scenarios SUITE=$$suite || exit; \
+	done
+
+scenarios: lab
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate-panic PROFILE=dev FEATURES=panic-injection
 	$(CARGO) build --locked --example wait_for_fabric
 	@cp $(CARGO_TARGET_DIR)/debug/examples/wait_for_fabric '$(LAB)/stage/opt/'
@@ -117,7 +137,7 @@ C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/lab/*.c)
 # The lab compiles it, since it needs the header that the lab has.
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run $(wildcard scripts/* tests/*.sh tests/lab/*.sh tests/scenarios/*.sh) \
-	$(addprefix tests/lab/,boot make-root run)
+	$(addprefix tests/lab/,boot build-slurmd make-root run)
 
 lint: setup
 	$(CARGO) fmt --check

@@ -26,6 +26,25 @@ static void bad_call(int stage, int argc, const char *words)
 	CHECK(start);
 }
 
+static void features(void)
+{
+	char list[NODEGATE_FEATURES_SIZE] = "stale";
+	FILE *config = fopen("/etc/nodegate/nodegate.toml", "w");
+
+	fputs("[[rdma]]\nfeature = 'up'\n[[rdma]]\nfeature = 'both'\n"
+	      "[[rdma]]\nfeature = 'both'\ndevice = 'stuck0'\n"
+	      "[[rdma]]\nfeature = 'elsewhere'\nnodes = 'n2'\n", config);
+	fclose(config);
+	CHECK(nodegate_node_features(NULL, list, sizeof(list), NULL) == NODEGATE_OK);
+	CHECK(!strcmp(list, "up,!both"));
+	CHECK_FAILS(nodegate_node_features(NULL, list, 8, &error), NODEGATE_INVALID_ARGUMENT,
+		    "size is 8, expected 9");
+	CHECK(!*list);
+	CHECK_FAILS(nodegate_node_features(NULL, NULL, 8, &error), NODEGATE_INVALID_ARGUMENT,
+		    "list is NULL");
+	unlink("/etc/nodegate/nodegate.toml");
+}
+
 int main(void)
 {
 	HOLD(NODEGATE_OK, true, "", "auto=false", "rdma.ports=1");
@@ -39,6 +58,8 @@ int main(void)
 	HOLD(NODEGATE_INVALID_ARGUMENT, true, "argv[1] is NULL", "auto=false", NULL);
 	HOLD(NODEGATE_INVALID_ARGUMENT, true, "argv[0] is not UTF-8", "\xff");
 	HOLD(NODEGATE_INVALID_ARGUMENT, false, "argv[0] is not UTF-8", "\xff", "on_error=fail");
+
+	features();
 
 	bad_call(99, 0, "stage is 99");
 	bad_call(NODEGATE_STAGE_PLUGIN, -1, "argc is -1");

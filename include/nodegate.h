@@ -96,6 +96,22 @@
 #define NODEGATE_STAGE_PLUGIN 2
 
 /**
+ * The caller is slurmd, before it finds or fetches its configuration.
+ */
+#define NODEGATE_STAGE_BEFORE_FETCH 3
+
+/**
+ * The caller is slurmd, with slurm.conf loaded and GRES not yet read. Only the node, gres and gpu
+ * checks run. slurmd may be executed anew, as at NODEGATE_STAGE_PLUGIN.
+ */
+#define NODEGATE_STAGE_BEFORE_GRES 4
+
+/**
+ * A buffer of this size holds any list from nodegate_node_features().
+ */
+#define NODEGATE_FEATURES_SIZE 16384
+
+/**
  * The condition holds.
  */
 #define NODEGATE_STATE_READY 0
@@ -262,9 +278,9 @@ void nodegate_gate_free(struct nodegate_gate *gate);
  * nodegate_gate_set() takes. It may be NULL if `argc` is 0.
  *
  * Act on `*start_slurmd`, which is set whatever the result: it is true also for a node that is not
- * ready under on_timeout=proceed, and after a bad configuration or argument unless "on_error=fail"
- * was given. The result says what was found, and all of it has been logged already. There is a
- * report if checks ran.
+ * ready but drained or under on_timeout=proceed, and after a bad configuration or argument unless
+ * "on_error=fail" was given. The result says what was found, and all of it has been logged already.
+ * There is a report if checks gave a verdict.
  */
 int nodegate_hold(const struct nodegate_context *context,
                   int stage,
@@ -273,6 +289,16 @@ int nodegate_hold(const struct nodegate_context *context,
                   bool *start_slurmd,
                   struct nodegate_report **report,
                   struct nodegate_error **error);
+
+/**
+ * For a plugin in slurmd: takes one look, of at most five seconds, at the checks that have a
+ * `feature` in the default file. Writes a list such as "ib_ready,!gpu_ready" to `list`, which has
+ * room for `size` bytes; "!" marks a feature that is not ready. After an error the list is empty.
+ */
+int nodegate_node_features(const struct nodegate_context *context,
+                           char *list,
+                           size_t size,
+                           struct nodegate_error **error);
 
 /**
  * Waits until an interface has carrier and a usable address. `interface` is a name or a pattern

@@ -1,23 +1,14 @@
 /*
- * Holds slurmd's registration until the node is ready. See docs/hold.md.
+ * Holds slurmd's registration until the node is ready. See docs/ways-in.md.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-or-later
  */
 #include <nodegate.h>
 #include <slurm/spank.h>
 
-SPANK_PLUGIN(nodegate, 1)
+#include "log.h"
 
-static void log_line(void *unused, int level, const char *line)
-{
-	(void) unused;
-	if (level == NODEGATE_LOG_ERROR)
-		slurm_error("nodegate: %s", line);
-	else if (level == NODEGATE_LOG_WARNING)
-		slurm_info("nodegate: warning: %s", line);
-	else
-		slurm_info("nodegate: %s", line);
-}
+SPANK_PLUGIN(nodegate, 1)
 
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {

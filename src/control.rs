@@ -90,6 +90,11 @@ impl<'a> Control<'a> {
         self
     }
 
+    /// Cancelled together with this one, but silent.
+    pub(crate) fn quiet(&self) -> Control<'static> {
+        Control::new().cancel_with(self.cancel.clone())
+    }
+
     pub(crate) fn is_cancelled(&self) -> bool {
         self.cancel.is_cancelled()
     }

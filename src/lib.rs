@@ -6,6 +6,7 @@
 //!
 //! - [`Config`] names the checks, and [`Gate`] runs them and gives a [`Report`].
 //! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
+//! - [`Recovery`] returns a node that a hold took out of service, once it is ready.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
 //! - [`GresWatcher`] follows gres.conf for a program that has its own event loop.
 //! - [`Control`] lets a caller watch or cancel any of these.
@@ -48,6 +49,7 @@ mod settings;
 mod slurm;
 mod sys;
 mod text;
+mod timers;
 mod watcher;
 mod worker;
 
@@ -57,7 +59,7 @@ pub use dns::{Exchange, Reply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use gate::Gate;
 pub use health::run_health_program;
-pub use hold::{Decision, Hold, HoldReport};
+pub use hold::{Decision, Feature, Hold, HoldReport, Recovery, RecoveryOutcome, RecoveryReport};
 pub use report::{CheckReport, Outcome, Report, State};
 pub use resolve::SrvResolver;
 pub use settings::ConfigError;

@@ -112,6 +112,11 @@ impl Plan {
         Ok(plan)
     }
 
+    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&Rules) -> bool) {
+        self.checks.retain(|check| is_wanted(&check.rules));
+        self.order_after_controller();
+    }
+
     /// The other automatic checks need the files that the controller check waits for.
     fn order_after_controller(&mut self) {
         let is_controller = |rules: &Rules| rules.kind == probe::controller::KIND.name;

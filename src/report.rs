@@ -3,12 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::text;
 
 /// Where one check, or the whole node, stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// The condition holds.
@@ -78,24 +78,24 @@ pub enum Outcome {
 }
 
 /// What one check last found.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckReport {
     /// The check's name, unique in its report.
     pub name: String,
     /// The kind of check, such as `rdma`.
-    pub kind: &'static str,
+    pub kind: String,
     /// Where the check stands.
     pub state: State,
     /// What was expected and what was found, as one line of plain text.
     pub message: String,
     /// How long after the start of the call the check last became ready; `None` unless it is.
-    #[serde(rename = "ready_after_ms", serialize_with = "optional_millis")]
+    #[serde(rename = "ready_after_ms", with = "optional_millis")]
     pub ready_after: Option<Duration>,
     /// Whether the check can hold the gate.
     pub required: bool,
     /// The Slurm node feature that the configuration ties to this check.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feature: Option<String>,
 }
 
@@ -117,7 +117,7 @@ pub struct Report {
     /// One line that names what holds the node, if anything does.
     pub summary: String,
     /// How long the call took.
-    #[serde(rename = "elapsed_ms", serialize_with = "millis")]
+    #[serde(rename = "elapsed_ms", with = "millis")]
     pub elapsed: Duration,
     /// Automatic checks, then configured ones in their order.
     pub checks: Vec<CheckReport>,
@@ -179,15 +179,35 @@ fn summarise(checks: &[CheckReport]) -> String {
     }
 }
 
-fn millis<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    duration.as_millis().serialize(serializer)
+/// A duration as a number of milliseconds.
+pub(crate) mod millis {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Deserialize, Duration, Serialize};
+
+    pub(crate) fn serialize<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        span.as_millis().serialize(to)
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Duration, D::Error> {
+        u64::deserialize(from).map(Duration::from_millis)
+    }
 }
 
-fn optional_millis<S: Serializer>(
-    duration: &Option<Duration>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    duration.map(|d| d.as_millis()).serialize(serializer)
+pub(crate) mod optional_millis {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Deserialize, Duration, Serialize};
+
+    type Span = Option<Duration>;
+
+    pub(crate) fn serialize<S: Serializer>(span: &Span, to: S) -> Result<S::Ok, S::Error> {
+        span.map(|span| span.as_millis()).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Span, D::Error> {
+        Ok(Option::deserialize(from)?.map(Duration::from_millis))
+    }
 }
 
 #[cfg(test)]
@@ -197,7 +217,7 @@ mod tests {
     fn check(name: &str, state: State, required: bool) -> CheckReport {
         CheckReport {
             name: name.to_owned(),
-            kind: "rdma",
+            kind: "rdma".to_owned(),
             state,
             message: format!("is {state}"),
             ready_after: (state == State::Ready).then_some(Duration::from_millis(12)),

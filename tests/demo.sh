@@ -139,3 +139,35 @@ gated_with_dead_mount() {
     conclude
     job_is 1 COMPLETED
 }
+
+# boot_after_a_crash TITLE START_FUNCTION: the node was idle, and has rebooted by itself.
+boot_after_a_crash() {
+    printf '\n== %s ==\n' "$1"
+    idle_node_without_slurmd
+    new_boot
+    began=${EPOCHREALTIME/./}
+    "$2"
+    narrate boot 'the node is back after a crash, and slurmd.service starts'
+    follow_slurmd &
+    sleep 3
+    [[ -z $(node_line Comment) ]] || narrate sinfo "$(node_line Comment)"
+    narrate boot 'the InfiniBand port becomes ACTIVE; a job is queued'
+    rdma_port mlx5_0 ACTIVE
+    eventually reason_is 'Node unexpectedly rebooted'
+    narrate sinfo 'down: Node unexpectedly rebooted'
+    submit "$JOB"
+}
+
+stock_after_a_crash() {
+    boot_after_a_crash 'Without nodegate: an unplanned reboot' start_slurmd
+    throughout 2 node_is DOWN
+    echo "Result: the node stays DOWN until a person resumes it; the job is $(job_state 1)."
+}
+
+gated_after_a_crash() {
+    printf 'resume_reasons = ["Node unexpectedly rebooted"]\n[rdma]\n' >/etc/nodegate/nodegate.toml
+    boot_after_a_crash 'With nodegate and resume_reasons: an unplanned reboot' start_gated_slurmd
+    narrate nodegate "$("${ON_NODE[@]}" nodegate recover --json 2>/dev/null | jq -r .summary)"
+    conclude
+    job_is 1 COMPLETED
+}

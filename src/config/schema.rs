@@ -7,8 +7,16 @@ use crate::probe::{KINDS, Kind};
 use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use crate::slurm::HostList;
 
-const GATE_KEYS: &[&str] =
-    &["timeout", "on_timeout", "auto", "only", "guess_timeout", "health_program", "health_timeout"];
+const GATE_KEYS: &[&str] = &[
+    "timeout",
+    "on_timeout",
+    "auto",
+    "only",
+    "guess_timeout",
+    "resume_reasons",
+    "health_program",
+    "health_timeout",
+];
 const CHECK_KEYS: &[&str] = &["name", "nodes", "settle", "timeout", "required", "feature"];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -20,6 +28,7 @@ const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(50);
 /// What a hold does at its deadline, or when a check fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum OnTimeout {
+    Drain,
     Fail,
     Proceed,
     Hold,
@@ -31,6 +40,8 @@ pub(crate) struct GateOptions {
     pub(crate) on_timeout: OnTimeout,
     pub(crate) auto: bool,
     pub(crate) guess_timeout: Duration,
+    /// The starts of reasons that `recover` may clear besides its own.
+    pub(crate) resume_reasons: Vec<String>,
     pub(super) health_timeout: Duration,
     /// The kinds and names to run, with the setting to blame for one that does not exist.
     pub(crate) only: Option<(Vec<String>, Setting)>,
@@ -41,8 +52,12 @@ impl GateOptions {
         if let Some(stray) = settings.iter().find(|s| !GATE_KEYS.contains(&&*s.key)) {
             return Err(ConfigError::new(&stray.origin, unknown_gate_key(stray)));
         }
-        let policies =
-            [("fail", OnTimeout::Fail), ("proceed", OnTimeout::Proceed), ("hold", OnTimeout::Hold)];
+        let policies = [
+            ("drain", OnTimeout::Drain),
+            ("fail", OnTimeout::Fail),
+            ("proceed", OnTimeout::Proceed),
+            ("hold", OnTimeout::Hold),
+        ];
         let timeout = settings.get("timeout", value::duration)?;
         let on_timeout = settings.get("on_timeout", |text| value::choice(text, &policies))?;
         let only = settings.list("only").zip(settings.find("only").cloned());
@@ -50,7 +65,13 @@ impl GateOptions {
             return Err(setting.error("the list is empty; name a kind or a check"));
         }
         settings.argv("health_program")?;
+        let resume_reasons = settings.list("resume_reasons").unwrap_or_default();
+        let has_blank = resume_reasons.iter().any(|reason| reason.trim().is_empty());
+        if let Some(setting) = settings.find("resume_reasons").filter(|_| has_blank) {
+            return Err(setting.error("an empty reason would match every drain; remove it"));
+        }
         Ok(Self {
+            resume_reasons: resume_reasons.iter().map(|reason| reason.trim().to_owned()).collect(),
             guess_timeout: settings
                 .get("guess_timeout", value::duration)?
                 .unwrap_or(DEFAULT_GUESS_TIMEOUT),
@@ -58,7 +79,7 @@ impl GateOptions {
                 .get("health_timeout", time_for_one_look)?
                 .unwrap_or(DEFAULT_HEALTH_TIMEOUT),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-            on_timeout: on_timeout.unwrap_or(OnTimeout::Hold),
+            on_timeout: on_timeout.unwrap_or(OnTimeout::Drain),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),
             only,
         })

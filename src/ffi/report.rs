@@ -43,7 +43,7 @@ pub(super) fn conclude(
 ) -> Result<(), nodegate_error> {
     let check = |check: &CheckReport| nodegate_check {
         name: c_string(&check.name),
-        kind: c_string(check.kind),
+        kind: c_string(&check.kind),
         state: check.state,
         message: c_string(&check.message),
         ready_after_ms: check.ready_after.map(convert::millis),

@@ -82,6 +82,12 @@ impl Machine {
         named.for_each(|track| track.doubted_at = now);
     }
 
+    pub(super) fn end_guesses_by(&mut self, time: Duration) {
+        for until in self.tracks.iter_mut().filter_map(|track| track.rules.holds_until.as_mut()) {
+            *until = time.min(*until);
+        }
+    }
+
     pub(super) fn observe(&mut self, check: usize, verdict: Verdict, now: Duration) {
         self.tracks[check].finish(verdict, now, &mut self.rng);
     }

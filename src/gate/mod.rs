@@ -15,7 +15,7 @@ mod track;
 use std::time::Duration;
 
 pub(crate) use machine::Goal;
-pub(crate) use session::Session;
+pub(crate) use session::{Progress, Session};
 
 use crate::config::Config;
 use crate::control::{Control, Level};
@@ -23,6 +23,7 @@ use crate::error::Error;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::slurm::Slurmd;
+use crate::timers;
 
 /// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
 ///
@@ -82,6 +83,15 @@ impl Gate {
         let slurmd = Slurmd::observed();
         let plan = Plan::new(&self.config, &slurmd)?;
         plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
-        Session::start(plan.checks, slurmd, goal(plan.options.timeout))?.run(control)
+        let timeout = plan.options.timeout;
+        let mut session = Session::start(plan.checks, slurmd, goal(timeout))?;
+        let report = session.run(control)?;
+        // A look is how a configuration is tried out, so it warns of what a hold would run into.
+        let is_trial = plan.options.auto && matches!(goal(timeout), Goal::OneLook(_));
+        if let Some(rules) = session.shared.service_rules().filter(|_| is_trial) {
+            let conflicts = timers::conflicts(timeout, &rules, rules.is_cloud);
+            conflicts.iter().for_each(|line| control.log(Level::Warning, line));
+        }
+        Ok(report)
     }
 }

@@ -21,11 +21,18 @@ use crate::slurm::Slurmd;
 /// descriptor, which slurmd would close.
 const CANCEL_POLL: Duration = Duration::from_millis(25);
 
+pub(crate) enum Progress {
+    SoFar(Report),
+    Done(Report),
+}
+
 /// Checks at work. Dropping it ends their threads and workers.
 pub(crate) struct Session {
     machine: Machine,
     narrator: Narrator,
     began: Instant,
+    /// When the machine wants its next step, if nothing happens before.
+    wake_at: Option<Duration>,
     pub(crate) shared: Arc<Shared>,
     lanes: Vec<Lane>,
     _lookout: Option<Lookout>,
@@ -59,6 +66,7 @@ impl Session {
             narrator: Narrator::new(machine.checks()),
             machine,
             began,
+            wake_at: Some(Duration::ZERO),
             shared,
             lanes,
             _lookout: lookout,
@@ -69,6 +77,11 @@ impl Session {
     /// Makes the next [`run`](Self::run) go on towards another goal.
     pub(crate) fn aim_for(&mut self, goal: Goal) {
         self.machine.aim_for(goal);
+    }
+
+    /// Shortens the time for which guesses may hold.
+    pub(crate) fn end_guesses_by(&mut self, time: Duration) {
+        self.machine.end_guesses_by(time);
     }
 
     /// Makes the checks of these kinds pass anew before the next release.
@@ -82,28 +95,35 @@ impl Session {
 
     pub(crate) fn run(&mut self, control: &mut Control<'_>) -> Result<Report, Error> {
         loop {
-            let now = self.began.elapsed();
-            let step = match control.is_cancelled() {
-                true => Step::Done(Outcome::Cancelled),
-                false => self.machine.step(now),
-            };
-            let wake_at = match step {
-                Step::Done(outcome) => {
-                    let report = Report::new(outcome, now, self.machine.checks());
-                    self.narrator.tell(&report, control);
-                    return Ok(report);
-                }
-                Step::Continue { orders, wake_at } => {
-                    orders.into_iter().for_each(|order| self.carry_out(order));
-                    wake_at
-                }
-            };
-            let so_far = Report::new(Outcome::NotReady, now, self.machine.checks());
-            self.narrator.tell(&so_far, control);
-
-            let until_wake = wake_at.map(|at| at.saturating_sub(self.began.elapsed()));
-            self.take_events(until_wake.unwrap_or(CANCEL_POLL).min(CANCEL_POLL))?;
+            if let Progress::Done(report) = self.advance(control)? {
+                return Ok(report);
+            }
         }
+    }
+
+    /// Waits a moment at most, and takes one step.
+    pub(crate) fn advance(&mut self, control: &mut Control<'_>) -> Result<Progress, Error> {
+        let until_wake = self.wake_at.map(|at| at.saturating_sub(self.began.elapsed()));
+        self.take_events(until_wake.unwrap_or(CANCEL_POLL).min(CANCEL_POLL))?;
+        let now = self.began.elapsed();
+        let step = match control.is_cancelled() {
+            true => Step::Done(Outcome::Cancelled),
+            false => self.machine.step(now),
+        };
+        let (outcome, progress): (_, fn(Report) -> Progress) = match step {
+            Step::Done(outcome) => {
+                self.wake_at = Some(now);
+                (outcome, Progress::Done)
+            }
+            Step::Continue { orders, wake_at } => {
+                orders.into_iter().for_each(|order| self.carry_out(order));
+                self.wake_at = wake_at;
+                (Outcome::NotReady, Progress::SoFar)
+            }
+        };
+        let report = Report::new(outcome, now, self.machine.checks());
+        self.narrator.tell(&report, control);
+        Ok(progress(report))
     }
 
     fn carry_out(&self, order: Order) {

@@ -298,7 +298,7 @@ impl Track {
         }
         CheckReport {
             name: self.rules.name.clone(),
-            kind: self.rules.kind,
+            kind: self.rules.kind.to_owned(),
             state,
             message,
             ready_after: self.settled_at().filter(|_| state == State::Ready),

@@ -21,15 +21,22 @@ pub(super) fn fails_on_error(arguments: &[String]) -> Result<bool, ConfigError> 
     })
 }
 
-/// The file that the arguments or `file` name, or else the default one, with the arguments applied.
+/// The file that the arguments name, or else `file`.
+pub(super) fn config_file<'a>(file: Option<&'a Path>, arguments: &'a [String]) -> Option<&'a Path> {
+    last_value(arguments, "config").map(Path::new).or(file)
+}
+
+/// The arguments that are settings of the configuration.
+pub(super) fn for_config(arguments: &[String]) -> impl Iterator<Item = &String> {
+    let is_ours = |word: &str| matches!(split_assignment(word), Some(("config" | "on_error", _)));
+    arguments.iter().filter(move |argument| !is_ours(argument))
+}
+
+/// The named file, or else the default one, with the arguments applied.
 pub(super) fn config(file: Option<&Path>, arguments: &[String]) -> Result<Config, ConfigError> {
     fails_on_error(arguments)?;
-    let mut config = match last_value(arguments, "config").map(Path::new).or(file) {
-        Some(path) => Config::load(path)?,
-        None => Config::load_default()?,
-    };
-    let is_ours =
-        |argument: &str| matches!(split_assignment(argument), Some(("config" | "on_error", _)));
-    config.set_all(arguments.iter().filter(|argument| !is_ours(argument)))?;
+    let mut config =
+        config_file(file, arguments).map_or_else(Config::load_default, Config::load)?;
+    config.set_all(for_config(arguments))?;
     Ok(config)
 }

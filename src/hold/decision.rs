@@ -1,25 +1,34 @@
 //! How a hold ended.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::report::{CheckReport, Report, State};
+use crate::report::{CheckReport, Outcome, Report, State};
+use crate::text;
 
 /// What a hold decided.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decision {
     /// The node is ready. slurmd starts.
     Released,
-    /// A rule forbids holding, so nothing was checked. slurmd starts.
+    /// A rule forbids holding, so there is no verdict on the node. slurmd starts.
     Exempt,
+    /// The node is not ready, and the controller will give it no job. slurmd starts.
+    Drained,
     /// The node is not ready or the hold had a fault, and the policy is `proceed`. slurmd starts.
     Proceeded,
     /// The node is not ready or the hold had a fault, and the policy is `fail`.
     Refused,
     /// The caller cancelled the hold.
     Cancelled,
+}
+
+impl Decision {
+    pub(super) fn starts_slurmd(self) -> bool {
+        matches!(self, Self::Released | Self::Exempt | Self::Drained | Self::Proceeded)
+    }
 }
 
 /// The end of a hold.
@@ -37,9 +46,32 @@ pub struct HoldReport {
 }
 
 impl HoldReport {
+    pub(super) fn exempt(reason: &str) -> Self {
+        Self {
+            decision: Decision::Exempt,
+            summary: text::one_line(reason),
+            report: None,
+            error: None,
+        }
+    }
+
+    pub(super) fn checked(decision: Decision, report: Report) -> Self {
+        let report = match report.outcome {
+            // A hold that drains ends in the middle of a wait.
+            Outcome::NotReady => {
+                let fails = |check: &CheckReport| check.holds() && check.state == State::Failed;
+                let has_failed = report.checks.iter().any(fails);
+                let outcome = if has_failed { Outcome::Failed } else { Outcome::TimedOut };
+                Report::new(outcome, report.elapsed, report.checks)
+            }
+            _ => report,
+        };
+        Self { decision, summary: report.summary.clone(), report: Some(report), error: None }
+    }
+
     /// Whether slurmd is to start.
     pub fn starts_slurmd(&self) -> bool {
-        matches!(self.decision, Decision::Released | Decision::Exempt | Decision::Proceeded)
+        self.decision.starts_slurmd()
     }
 
     /// One line of JSON, as `nodegate hold --json` prints it: a [`Report`] with a `decision`.

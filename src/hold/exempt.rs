@@ -4,12 +4,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::marker;
+use super::marker::{self, MARKER, Release};
 use crate::config::Config;
 use crate::slurm::Slurmd;
 
 /// Why slurmd must start without waiting, if it must.
-pub(super) fn reason(slurmd: &Slurmd, adds_checks: bool) -> Option<String> {
+pub(super) fn reason(slurmd: &Slurmd, settled_by: Release) -> Option<String> {
     if std::env::var_os("SLURMD_RECONF").is_some() {
         return Some("slurmd is reconfiguring".to_owned());
     }
@@ -21,8 +21,8 @@ pub(super) fn reason(slurmd: &Slurmd, adds_checks: bool) -> Option<String> {
     if let Some(switch) = switches.iter().find(|path| path.symlink_metadata().is_ok()) {
         return Some(format!("{} exists", switch.display()));
     }
-    if let Some(reason) = marker::earlier_release(adds_checks) {
-        return Some(reason);
+    if marker::read() >= Some(settled_by) {
+        return Some(format!("slurmd was already released in this boot (see {MARKER})"));
     }
     let socket = live_step(slurmd)?;
     Some(format!("a job step is running (see {})", socket.display()))

@@ -4,33 +4,52 @@
 
 use std::ffi::CString;
 use std::path::Path;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use crate::text;
 
-const MARKER: &str = "/run/nodegate/released";
+pub(super) const MARKER: &str = "/run/nodegate/released";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-const NOT_FINAL: &str = "before-start";
 /// Takes the marker's place in a slurmd that is started over where the marker cannot be written.
 const STAND_IN: &str = "NODEGATE_RELEASED";
 
-/// Says so if slurmd was released. A stage that `adds_checks` is bound only by a final release.
-pub(super) fn earlier_release(adds_checks: bool) -> Option<String> {
-    if env::var_os(STAND_IN).is_some() {
-        return Some("slurmd was already released, and has started over".to_owned());
+/// How far into its start slurmd has been let.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Release {
+    BeforeStart,
+    BeforeGres,
+    Final,
+}
+
+impl Release {
+    fn line(self) -> &'static str {
+        match self {
+            Self::BeforeStart => "before-start\n",
+            Self::BeforeGres => "before-gres\n",
+            Self::Final => "",
+        }
     }
-    let (marker, boot_id) = (fs::read_to_string(MARKER).ok()?, fs::read_to_string(BOOT_ID).ok()?);
-    let is_final = !marker.strip_prefix(&boot_id)?.starts_with(NOT_FINAL);
-    (is_final || !adds_checks)
-        .then(|| format!("slurmd was already released in this boot (see {MARKER})"))
+}
+
+pub(super) fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string(BOOT_ID)?.trim_end().to_owned())
+}
+
+pub(super) fn read() -> Option<Release> {
+    if env::var_os(STAND_IN).is_some() {
+        return Some(Release::Final);
+    }
+    let marker = fs::read_to_string(MARKER).ok()?;
+    let rest = marker.strip_prefix(&boot_id().ok()?)?.trim_start();
+    let mut earlier = [Release::BeforeStart, Release::BeforeGres].into_iter();
+    Some(earlier.find(|release| rest == release.line()).unwrap_or(Release::Final))
 }
 
 /// A torn write matches no boot, so it needs no rename.
-pub(super) fn write(is_final: bool) -> Result<(), String> {
+pub(super) fn write(release: Release) -> Result<(), String> {
     let write = || {
         fs::create_dir_all(Path::new(MARKER).with_file_name(""))?;
-        let stage = if is_final { String::new() } else { format!("{NOT_FINAL}\n") };
-        fs::write(MARKER, fs::read_to_string(BOOT_ID)? + &stage)
+        fs::write(MARKER, format!("{}\n{}", boot_id()?, release.line()))
     };
     write().map_err(|error| format!("cannot write {MARKER}: {}", text::cause(&error)))
 }

@@ -2,25 +2,49 @@
 
 mod arguments;
 mod decision;
+mod envoy;
 mod exempt;
+mod features;
+mod liaison;
 mod marker;
 mod policy;
+mod reason;
+mod recovery;
+mod remedy;
+mod schedule;
+mod stage;
+mod status;
+mod story;
+mod systemd;
+#[cfg(test)]
+mod tests;
+mod vigil;
+mod witness;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use decision::{Decision, HoldReport};
-use policy::{Next, Policy};
+pub use features::Feature;
+use marker::Release;
+pub use recovery::{Recovery, RecoveryOutcome, RecoveryReport};
+use stage::Stage;
+use status::Invocation;
+use vigil::Vigil;
+use witness::Witness;
 
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::gate::{Goal, Session};
 use crate::plan::Plan;
-use crate::slurm::{Options, Slurmd};
+use crate::slurm::Slurmd;
 use crate::{sys, text};
 
 /// Keeps slurmd from registering until the node is ready.
 ///
-/// It never holds a slurmd that is reconfiguring, has running job steps or was already released
+/// It shows the cause on the controller, to systemd and in `/run/nodegate/status.json`.
+///
+/// It never holds a slurmd that is reconfiguring, has running jobs or was already released
 /// in this boot, nor while `/etc/nodegate/disable` exists. A bad configuration or a fault in
 /// nodegate is logged and lets slurmd start, unless `on_error=fail` is among the arguments.
 ///
@@ -40,17 +64,23 @@ pub struct Hold {
     arguments: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
-enum Stage {
-    BeforeStart(Options),
-    InPlugin,
-}
-
 impl Hold {
     /// For a slurmd that is about to be started with these options.
     pub fn before_start(slurmd_options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let options: Vec<_> = slurmd_options.into_iter().collect();
-        Self::at(Stage::BeforeStart(Options::parse(options.iter().map(AsRef::as_ref))))
+        let options = slurmd_options.into_iter().map(|option| option.as_ref().to_owned());
+        Self::at(Stage::BeforeStart(options.collect()))
+    }
+
+    /// For the slurmd that calls this before it finds or fetches its configuration.
+    pub fn before_fetch() -> Self {
+        Self::at(Stage::BeforeFetch)
+    }
+
+    /// For the slurmd that calls this with slurm.conf loaded, before it reads GRES. Runs only the
+    /// `node`, `gres` and `gpu` checks, and may start slurmd over as [`in_plugin`](Self::in_plugin)
+    /// does.
+    pub fn before_gres() -> Self {
+        Self::at(Stage::BeforeGres)
     }
 
     /// For the slurmd that has loaded this code as a plugin.
@@ -86,8 +116,20 @@ impl Hold {
 
     /// [`run`](Self::run), for a caller that may have found a fault in the arguments already.
     pub(crate) fn run_unless(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
-        let result = Error::catching(|| self.try_run(fault, control));
+        let result = Error::catching(|| Ok(self.try_run(fault, control)));
         result.unwrap_or_else(|error| self.faulted(error, control))
+    }
+
+    /// Takes one look, of at most five seconds, at the checks that have a `feature`. The rules
+    /// against holding do not apply.
+    pub fn features(&self, control: &mut Control<'_>) -> Result<Vec<Feature>, Error> {
+        const LIMIT: Duration = Duration::from_secs(5);
+        let slurmd = self.stage.slurmd();
+        let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
+        let mut plan = Plan::new(&config, &slurmd)?;
+        plan.retain(|check| check.feature.is_some());
+        let mut session = Session::start(plan.checks, slurmd, Goal::OneLook(LIMIT))?;
+        Ok(features::of(&session.run(control)?.checks))
     }
 
     /// Ends the hold for a fault that is ours and not the node's.
@@ -103,49 +145,43 @@ impl Hold {
 
     /// Why slurmd must not be held, if a rule forbids it. Reads no configuration.
     pub fn exemption(&self) -> Option<String> {
-        exempt::reason(&self.slurmd(), self.adds_checks())
+        self.exemption_of(&self.stage.slurmd())
     }
 
-    fn slurmd(&self) -> Slurmd {
-        match &self.stage {
-            Stage::BeforeStart(options) => Slurmd::to_be_started(options.clone()),
-            Stage::InPlugin => Slurmd::this_process(),
+    fn exemption_of(&self, slurmd: &Slurmd) -> Option<String> {
+        let has_arguments = !self.arguments.is_empty() || self.config_file.is_some();
+        exempt::reason(slurmd, self.stage.is_settled_by(has_arguments))
+    }
+
+    fn invocation(&self) -> Invocation {
+        let file = arguments::config_file(self.config_file.as_deref(), &self.arguments);
+        Invocation {
+            config_file: file.and_then(|path| std::path::absolute(path).ok()),
+            arguments: arguments::for_config(&self.arguments).cloned().collect(),
+            slurmd_options: self.stage.slurmd_options(),
         }
     }
 
-    /// Whether this is a later stage that may ask for more than an earlier one did.
-    fn adds_checks(&self) -> bool {
-        matches!(self.stage, Stage::InPlugin)
-            && (!self.arguments.is_empty() || self.config_file.is_some())
-    }
-
-    fn try_run(
-        &self,
-        fault: Option<Error>,
-        control: &mut Control<'_>,
-    ) -> Result<HoldReport, Error> {
-        let slurmd = self.slurmd();
-        if let Some(summary) = exempt::reason(&slurmd, self.adds_checks()) {
+    fn try_run(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
+        let slurmd = self.stage.slurmd();
+        if let Some(summary) = self.exemption_of(&slurmd) {
             control.log(Level::Info, format_args!("not holding: {summary}"));
-            let summary = text::one_line(&summary);
-            return Ok(HoldReport {
-                decision: Decision::Exempt,
-                summary,
-                report: None,
-                error: None,
-            });
-        }
-        fault.map_or(Ok(()), Err)?;
-        let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
-        let plan = Plan::new(&config, &slurmd)?;
-        if plan.options.auto && !slurmd.is_expected() {
-            control
-                .log(Level::Warning, "found no slurmd, so no automatic check runs; add it to PATH");
+            return HoldReport::exempt(&summary);
         }
         let in_slurmd = slurmd.is_this_process();
-        let (held, gres_is_stale) = wait(plan, slurmd, control)?;
-        if held.starts_slurmd() {
-            let marked = marker::write(in_slurmd || held.decision == Decision::Proceeded);
+        let mut witness = Witness::new(self.invocation());
+        let result = Error::catching(|| {
+            fault.map_or(Ok(()), Err)?;
+            let plan = self.plan(&slurmd, control)?;
+            Vigil::begin(plan, slurmd, &mut witness)?.keep(control)
+        });
+        let (held, gres_is_stale) =
+            result.unwrap_or_else(|error| (self.faulted(error, control), false));
+        witness.close(&held, control);
+        if held.starts_slurmd() && held.error.is_none() {
+            let is_ready = held.decision == Decision::Released;
+            let marked =
+                marker::write(if is_ready { self.stage.release() } else { Release::Final });
             if let Err(problem) = &marked {
                 control
                     .log(Level::Warning, format_args!("{problem}; a restart will be held again"));
@@ -154,43 +190,23 @@ impl Hold {
                 start_slurmd_over(marked.is_ok(), control);
             }
         }
-        Ok(held)
+        held
+    }
+
+    fn plan(&self, slurmd: &Slurmd, control: &mut Control<'_>) -> Result<Plan, Error> {
+        let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
+        let mut plan = Plan::new(&config, slurmd)?;
+        plan.retain(|check| self.stage.runs(check));
+        if plan.options.auto && !slurmd.is_expected() {
+            control
+                .log(Level::Warning, "found no slurmd, so no automatic check runs; add it to PATH");
+        }
+        plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
+        Ok(plan)
     }
 }
 
-/// Gives the decision, and whether GRES changed meanwhile. No thread or worker outlives it.
-fn wait(
-    plan: Plan,
-    slurmd: Slurmd,
-    control: &mut Control<'_>,
-) -> Result<(HoldReport, bool), Error> {
-    plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
-    let policy = Policy::new(&plan);
-    let mut session = Session::start(plan.checks, slurmd, Goal::ReadyBy(plan.options.timeout))?;
-    let mut was_rechecked = false;
-    loop {
-        let report = session.run(control)?;
-        // During a long hold the controller's files may have changed, and slurmd would get those.
-        was_rechecked = report.is_ready() && !was_rechecked && session.shared.expire_slurm_files();
-        if was_rechecked {
-            session.recheck(&["node", "gres"]);
-            session.aim_for(policy.goal_for_recheck(&report));
-            continue;
-        }
-        let (next, level, effect) = policy.apply(&report);
-        control.log(level, format_args!("{effect}; {report}"));
-        match next {
-            Next::GoOn(goal) => session.aim_for(goal),
-            Next::End(decision) => {
-                let summary = report.summary.clone();
-                let held = HoldReport { decision, summary, report: Some(report), error: None };
-                return Ok((held, session.shared.gres_is_stale()));
-            }
-        }
-    }
-}
-
-/// slurmd reads GRES before it loads plugins, and registers what it read. Only a new start makes
+/// slurmd reads its files before it calls us, and registers what it read. Only a new start makes
 /// it read again. That start is exempt from holding, so there is never a second.
 fn start_slurmd_over(is_marked: bool, control: &mut Control<'_>) {
     control.log(Level::Info, "GRES changed after slurmd read it; starting slurmd over");

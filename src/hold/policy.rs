@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use super::Decision;
+use super::schedule::Aim;
 use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::gate::Goal;
 use crate::plan::{Plan, Rules};
-use crate::report::{Outcome, Report};
+use crate::report::{CheckReport, Outcome, Report, State};
 
 /// The least time between two looks at the deadline during a controller's outage.
 const MIN_EXTENSION: Duration = Duration::from_secs(10);
+/// slurmd dies, or registers as invalid, while one of these does not pass.
+const NEEDED_TO_START: [&str; 4] = ["controller", "node", "munge", "gres"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Next {
@@ -22,6 +25,7 @@ pub(super) struct Policy {
     timeout: Duration,
     on_timeout: OnTimeout,
     checks: Vec<Rules>,
+    has_given_up: bool,
 }
 
 impl Policy {
@@ -30,11 +34,12 @@ impl Policy {
             timeout: plan.options.timeout,
             on_timeout: plan.options.on_timeout,
             checks: plan.checks.iter().map(|check| check.rules.clone()).collect(),
+            has_given_up: false,
         }
     }
 
     /// The next step, and how to announce it.
-    pub(super) fn apply(&self, report: &Report) -> (Next, Level, &'static str) {
+    pub(super) fn apply(&mut self, report: &Report) -> (Next, Level, &'static str) {
         use Decision::{Cancelled, Proceeded, Refused, Released};
         use Next::{End, GoOn};
         match (report.outcome, self.on_timeout, self.later_deadline(report)) {
@@ -43,7 +48,7 @@ impl Policy {
             (_, OnTimeout::Proceed, _) => {
                 (End(Proceeded), Level::Warning, "slurmd starts anyway (on_timeout=proceed)")
             }
-            (Outcome::TimedOut, OnTimeout::Fail, Some(deadline)) => (
+            (Outcome::TimedOut, OnTimeout::Fail | OnTimeout::Drain, Some(deadline)) => (
                 GoOn(Goal::ReadyBy(deadline)),
                 Level::Warning,
                 "still holding slurmd, since a late controller is not this node's fault",
@@ -54,6 +59,10 @@ impl Policy {
             (_, OnTimeout::Hold, _) => {
                 (GoOn(Goal::Ready), Level::Error, "still holding slurmd (on_timeout=hold)")
             }
+            (_, OnTimeout::Drain, _) => {
+                self.has_given_up = true;
+                (GoOn(Goal::Ready), Level::Error, "the node is to be drained (on_timeout=drain)")
+            }
         }
     }
 
@@ -63,18 +72,47 @@ impl Policy {
         Goal::ReadyBy(self.timeout.max(report.elapsed + FETCH_ALLOWANCE))
     }
 
-    /// An outage of the controller must not leave every node without a slurmd. So the automatic
-    /// check for it has no deadline, and the clock of those that need its files starts with it.
+    /// What to ask of the controller while the checks stand so.
+    pub(super) fn aim(&self, report: &Report, has_gpus: bool) -> Aim {
+        let mut holding = report.checks.iter().filter(|check| check.holds());
+        let has_failed = holding.clone().any(|check| check.state == State::Failed);
+        let is_late = report.elapsed >= self.timeout && self.later_deadline(report).is_none();
+        let stops_slurmd = |check: &CheckReport| {
+            NEEDED_TO_START.contains(&&*check.kind) || (has_gpus && check.kind == "gpu")
+        };
+        match self.has_given_up && (has_failed || is_late) {
+            false => Aim::Announce,
+            true if holding.any(stops_slurmd) => Aim::DrainAndHold,
+            true => Aim::DrainAndStart,
+        }
+    }
+
+    /// Whether the node has nothing yet with which to call a controller.
+    pub(super) fn lacks_configuration(&self, report: &Report) -> bool {
+        let mut checks = self.checks.iter().zip(&report.checks);
+        checks.any(|(rules, check)| rules.is_implied && rules.kind == "controller" && check.holds())
+    }
+
+    /// An outage of the controller must not take every node out. So the check for it has no
+    /// deadline, and the clock of those that need its files starts with it. Under `fail`, a site
+    /// that configured that check itself gets what it asked for.
     fn later_deadline(&self, report: &Report) -> Option<Duration> {
-        let controller = self.checks.iter().position(|r| r.is_implied && r.kind == "controller")?;
-        let is_excused = |index: usize| index == controller || self.checks[index].after.is_some();
-        let mut checks = report.checks.iter().enumerate();
-        if checks.any(|(index, check)| check.holds() && !is_excused(index)) {
+        let excuses = |rules: &Rules| {
+            rules.kind == "controller" && (rules.is_implied || self.on_timeout == OnTimeout::Drain)
+        };
+        let checks = self.checks.iter().zip(&report.checks);
+        let mut holding = checks.clone().filter(|(_, check)| check.holds());
+        if holding.any(|(rules, _)| !excuses(rules) && !rules.is_implied) {
             return None;
         }
-        match report.checks[controller].ready_after {
-            Some(arrival) => Some(arrival + self.timeout).filter(|at| *at > report.elapsed),
-            None => Some(report.elapsed + self.timeout.max(MIN_EXTENSION)),
-        }
+        let controllers = checks.filter(|(rules, check)| excuses(rules) && check.required);
+        let deadline = |(_, check): (_, &CheckReport)| match check.holds() {
+            true => Some(report.elapsed + self.timeout.max(MIN_EXTENSION)),
+            // A controller that was there from the start has cost the others no time.
+            false => {
+                Some(check.ready_after.filter(|at| *at >= Duration::from_secs(1))? + self.timeout)
+            }
+        };
+        controllers.filter_map(deadline).max().filter(|at| *at > report.elapsed)
     }
 }

@@ -58,6 +58,7 @@ pub(crate) const KINDS: &[Kind] = &[
 pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<crate::dns::LookUpHost>(),
     Handler::of::<crate::slurm::AskVersion>(),
+    Handler::of::<crate::slurm::CallScontrol>(),
     Handler::of::<crate::slurm::Fetch>(),
     Handler::of::<crate::worker::Inspect>(),
     Handler::of::<crate::worker::ReadFile>(),

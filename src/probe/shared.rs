@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::report::Fault;
-use crate::slurm::{NoReading, Overrides, Reading, Slurmd, Survey, Surveyor};
+use crate::slurm::{NoReading, Overrides, Reading, ServiceRules, Slurmd, Survey, Surveyor};
 use crate::sys::Limit;
 
 const LOCK_PATIENCE: Duration = Duration::from_millis(10);
@@ -18,6 +18,8 @@ pub(crate) struct Shared {
     surveyor: Mutex<Surveyor>,
     /// For checks that must not wait for a fetch.
     passive: Mutex<Surveyor>,
+    /// From the last reading by either.
+    service_rules: Mutex<Option<ServiceRules>>,
     is_doubted: AtomicBool,
     gres_is_stale: AtomicBool,
 }
@@ -28,6 +30,7 @@ impl Shared {
             slurmd,
             surveyor: Mutex::new(Surveyor::new(Overrides::default())),
             passive: Mutex::new(Surveyor::passive()),
+            service_rules: Mutex::new(None),
             is_doubted: AtomicBool::new(false),
             gres_is_stale: AtomicBool::new(false),
         }
@@ -40,11 +43,22 @@ impl Shared {
         if self.is_doubted.swap(false, Ordering::Relaxed) {
             surveyor.doubt();
         }
-        surveyor.read(&self.slurmd, limit)
+        self.read_with(&mut surveyor, limit)
     }
 
-    pub(super) fn glance(&self, limit: Limit<'_>) -> Option<Arc<Survey>> {
-        Some(lock(&self.passive, limit)?.read(&self.slurmd, limit).ok()?.survey)
+    pub(crate) fn glance(&self, limit: Limit<'_>) -> Option<Arc<Survey>> {
+        Some(self.read_with(&mut *lock(&self.passive, limit)?, limit).ok()?.survey)
+    }
+
+    fn read_with(&self, surveyor: &mut Surveyor, limit: Limit<'_>) -> Result<Reading, NoReading> {
+        let reading = surveyor.read(&self.slurmd, limit)?;
+        *self.service_rules.lock() = reading.survey.service;
+        Ok(reading)
+    }
+
+    /// Never waits for the files. `None` until something has read them.
+    pub(crate) fn service_rules(&self) -> Option<ServiceRules> {
+        *self.service_rules.lock()
     }
 
     /// Records that a check does not pass on Slurm's files, which may have been corrected since.

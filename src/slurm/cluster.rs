@@ -1,6 +1,8 @@
 //! What slurm.conf says. Keys that do not matter here, known or not, are passed over, and so are
 //! lines that make no sense: a file that the site's controller runs on is never refused.
 
+use std::time::Duration;
+
 use super::HostList;
 use super::conf::{Line, Pairs};
 use super::node::{Node, NodeKeys};
@@ -16,9 +18,11 @@ pub(super) struct Cluster {
     scalars: [Option<String>; SCALARS.len()],
     defaults: NodeKeys,
     records: Vec<Record>,
+    /// The `Nodes` and `ResumeTimeout` of each partition that has both.
+    partition_timeouts: Vec<(String, String)>,
 }
 
-const SCALARS: [&str; 11] = [
+const SCALARS: [&str; 14] = [
     "AuthType",
     "AuthInfo",
     "SlurmctldAddr",
@@ -30,12 +34,36 @@ const SCALARS: [&str; 11] = [
     "SlurmdParameters",
     "SlurmctldParameters",
     "FastSchedule",
+    "ResumeTimeout",
+    "SlurmdTimeout",
+    "ReturnToService",
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Authentication {
     Munge { socket: Option<String> },
     Other,
+}
+
+/// How the controller treats a node that stays away. A limit of `None` is no limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ServiceRules {
+    pub(crate) resume_timeout: Option<Duration>,
+    pub(crate) slurmd_timeout: Option<Duration>,
+    /// `ReturnToService=2`: any valid registration lifts DOWN.
+    pub(crate) returns_any_node: bool,
+    pub(crate) is_cloud: bool,
+}
+
+impl Default for ServiceRules {
+    fn default() -> Self {
+        Self {
+            resume_timeout: Some(Duration::from_secs(60)),
+            slurmd_timeout: Some(Duration::from_secs(300)),
+            returns_any_node: false,
+            is_cloud: false,
+        }
+    }
 }
 
 /// One `NodeName=` line.
@@ -61,6 +89,9 @@ impl Cluster {
             self.gres_types = types.split(',').filter(|t| !t.is_empty()).map(Into::into).collect();
         } else if let Some(hosts) = pairs.leading("SlurmctldHost") {
             self.controller_hosts.extend(hosts.split(',').map(address_of_controller));
+        } else if pairs.leading("PartitionName").is_some() {
+            let timeout = pairs.get("Nodes").zip(pairs.get("ResumeTimeout"));
+            self.partition_timeouts.extend(timeout.map(|(nodes, own)| (nodes.into(), own.into())));
         }
         for (key, slot) in SCALARS.iter().zip(&mut self.scalars) {
             if let Some(value) = pairs.leading(key) {
@@ -98,6 +129,26 @@ impl Cluster {
         let socket =
             named.or(Some(info).filter(|path| path.starts_with('/') && !path.contains('=')));
         Authentication::Munge { socket: socket.map(Into::into) }
+    }
+
+    pub(super) fn service_rules(&self, node: Option<&Node>) -> ServiceRules {
+        let limit = |text: &str| text.parse().ok().filter(|s| *s != 0).map(Duration::from_secs);
+        let has_node = |nodes: &str| {
+            let is_listed =
+                |node: &Node| HostList::parse(nodes).is_ok_and(|l| l.contains(&node.name));
+            nodes.eq_ignore_ascii_case("ALL") || node.is_some_and(is_listed)
+        };
+        // Of the node's partitions, the most patient one counts.
+        let partitions = self.partition_timeouts.iter().filter(|(nodes, _)| has_node(nodes));
+        let longest =
+            partitions.map(|(_, own)| limit(own)).max_by_key(|own| own.unwrap_or(Duration::MAX));
+        let (global, usual) = (self.scalar("ResumeTimeout").map(limit), ServiceRules::default());
+        ServiceRules {
+            resume_timeout: longest.or(global).unwrap_or(usual.resume_timeout),
+            slurmd_timeout: self.scalar("SlurmdTimeout").map_or(usual.slurmd_timeout, limit),
+            returns_any_node: self.scalar("ReturnToService") == Some("2"),
+            is_cloud: node.is_some_and(|node| node.is_cloud),
+        }
     }
 
     /// Where slurmd would look for a controller, in its order.

@@ -85,7 +85,7 @@ fn supervise(
         }
         match read {
             Ok(0) if slurmd.wait().is_ok_and(|status| status.success()) => return Ok(None),
-            Ok(0) => return Err(first_error(&output)),
+            Ok(0) => return Err(cause(&output)),
             Ok(length) if output.len() < MAX_OUTPUT_BYTES => {
                 output += &String::from_utf8_lossy(&buffer[..length]);
             }
@@ -93,15 +93,18 @@ fn supervise(
         }
         // From 24.05 slurmd sleeps and tries again for ever. Our own retries are sooner.
         if output.contains("Retrying in") || Instant::now() >= deadline {
-            return Err(first_error(&output));
+            return Err(cause(&output));
         }
     }
 }
 
+fn cause(output: &str) -> String {
+    first_error(output).unwrap_or("no answer").to_owned()
+}
+
 /// The first is the cause; those after it are consequences.
-fn first_error(output: &str) -> String {
-    let mut errors = output.lines().filter_map(|line| {
+pub(super) fn first_error(output: &str) -> Option<&str> {
+    output.lines().find_map(|line| {
         line.split_once("error: ").or(line.split_once("fatal: ")).map(|(_, message)| message)
-    });
-    errors.next().unwrap_or("no answer").to_owned()
+    })
 }

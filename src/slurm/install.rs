@@ -41,11 +41,19 @@ impl Installation {
         Self { slurmd }
     }
 
+    fn prefix(&self) -> &Path {
+        self.slurmd.ancestors().nth(2).unwrap_or(Path::new("/"))
+    }
+
+    pub(super) fn scontrol(&self) -> PathBuf {
+        self.prefix().join("bin/scontrol")
+    }
+
     /// Where this build's slurm.conf may be. slurmd has one such path compiled in and no option
     /// that prints it, so it is inferred from the installation prefix.
     pub(super) fn default_confs(&self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        let prefix = self.slurmd.ancestors().nth(2).unwrap_or(Path::new("/"));
+        let prefix = self.prefix();
         if prefix != Path::new("/usr") && prefix != Path::new("/") {
             paths.extend(["etc/slurm.conf", "etc/slurm/slurm.conf"].map(|tail| prefix.join(tail)));
         }

@@ -8,17 +8,18 @@ mod hostlist;
 mod install;
 mod node;
 mod options;
+mod scontrol;
 mod source;
 mod survey;
 mod surveyor;
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
-pub(crate) use cluster::Authentication;
+pub(crate) use cluster::{Authentication, ServiceRules};
 pub(crate) use fetch::Fetch;
 pub(crate) use gres::AutoDetect;
 #[cfg(feature = "nvml")]
@@ -28,15 +29,22 @@ use install::Installation;
 pub(crate) use install::{AskVersion, Release};
 pub(crate) use node::Hardware;
 pub(crate) use options::Options;
+pub(crate) use scontrol::{CallScontrol, Daemon, Flag, NewState, NodeRecord, Scontrol, Update};
 pub(crate) use source::{ConfigSource, SRV_NAME, parse_servers};
 pub(crate) use survey::{Survey, TakeSurvey};
 pub(crate) use surveyor::{NoReading, Overrides, Reading, Surveyor};
 
 use crate::sys::{self, Limit};
-use crate::worker::Worker;
+use crate::worker::{self, Worker};
 
 /// Leaves time for the rest of a look if slurmd is on a dead mount.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The arguments that this process was started with.
+pub(crate) fn own_options() -> Vec<String> {
+    let arguments = sys::launch::original_arguments().unwrap_or_default();
+    arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
 
 /// How a call stands to slurmd.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -81,18 +89,40 @@ impl Slurmd {
         Self { options, role: Role::Starter, ..Self::observed() }
     }
 
+    /// The slurmd that was started from this environment with `options`.
+    pub(crate) fn running(options: Options) -> Self {
+        Self { options, ..Self::observed() }
+    }
+
+    /// The slurmd that has called us before it looks for its configuration.
+    pub(crate) fn about_to_fetch() -> Self {
+        Self {
+            options: Options::parse(own_options().iter().map(String::as_str)),
+            role: Role::Starter,
+            installation: env::current_exe().ok().map(Installation::at),
+            ..Self::observed()
+        }
+    }
+
+    /// The slurmd that has called us with slurm.conf loaded, but `SLURM_CONF` not yet set.
+    pub(crate) fn about_to_read_gres() -> Self {
+        let slurmd = Self::about_to_fetch();
+        let exists = |path: &Path| !matches!(worker::inspect_early(path), Ok(None));
+        let (conf_variable, has_fetched) = match slurmd.config_source(exists) {
+            ConfigSource::File(path) => (Some(path), false),
+            ConfigSource::Servers(_) | ConfigSource::Srv => {
+                let cache = Path::new(fetch::CACHE_LINK).read_link().ok();
+                (cache.as_ref().map(|folder| folder.join("slurm.conf")), cache.is_some())
+            }
+        };
+        let began_at = Some(sys::wall_clock());
+        Self { role: Role::ThisProcess, conf_variable, has_fetched, began_at, ..slurmd }
+    }
+
     /// The slurmd that has loaded us as a plugin.
     pub(crate) fn this_process() -> Self {
-        let arguments = sys::launch::original_arguments().unwrap_or_default();
-        let arguments: Vec<_> =
-            arguments.iter().skip(1).map(|word| word.to_string_lossy()).collect();
-        let mut slurmd = Self {
-            options: Options::parse(arguments.iter().map(AsRef::as_ref)),
-            role: Role::ThisProcess,
-            installation: env::current_exe().ok().map(Installation::at),
-            began_at: sys::launch::began_at(),
-            ..Self::observed()
-        };
+        let began_at = sys::launch::began_at();
+        let mut slurmd = Self { role: Role::ThisProcess, began_at, ..Self::about_to_fetch() };
         let environment = sys::launch::original_environment().unwrap_or_default();
         let was_named = slurmd.options.conf_file.is_some()
             || environment.iter().any(|entry| entry.to_bytes().starts_with(b"SLURM_CONF="));
@@ -110,7 +140,7 @@ impl Slurmd {
 
     /// Whether we run in a slurmd that is older than the last change to a file.
     #[cfg(feature = "nvml")]
-    pub(crate) fn began_before(&self, path: &std::path::Path) -> bool {
+    pub(crate) fn began_before(&self, path: &Path) -> bool {
         let is_newer = |began| path.metadata().is_ok_and(|file| conf::change_time(&file) >= began);
         self.began_at.is_some_and(is_newer)
     }

@@ -11,6 +11,7 @@ pub(crate) struct Node {
     pub(crate) name: String,
     /// Its `Gres=`, as written.
     pub(crate) gres: String,
+    pub(super) is_cloud: bool,
     /// `None` for a dynamic node, which reports whatever it has.
     pub(crate) hardware: Option<Hardware>,
 }
@@ -83,6 +84,6 @@ impl NodeKeys {
             is_trusted,
         };
         let gres = self.gres.as_deref().unwrap_or_default().to_owned();
-        Node { name, gres, hardware: Some(hardware) }
+        Node { name, gres, is_cloud: self.is_cloud, hardware: Some(hardware) }
     }
 }

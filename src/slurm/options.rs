@@ -24,6 +24,8 @@ pub(crate) struct Options {
     pub(crate) node_name: Option<String>,
     /// slurmd prints something and exits without registering: `-G`, `-C`, `-V` or `-h`.
     pub(crate) prints_and_exits: bool,
+    /// `-b`: slurmd reports that the node has just booted.
+    pub(crate) feigns_reboot: bool,
     pub(crate) dynamic: Option<Dynamic>,
     /// The options without which the controller would not talk to this node.
     pub(crate) credentials: Vec<String>,
@@ -94,6 +96,7 @@ impl Options {
                 // Its optional value is the rest of this word, never the next one.
                 'F' => return self.dynamic = Some(Dynamic::Future),
                 'Z' => self.dynamic = Some(Dynamic::Described(String::new())),
+                'b' => self.feigns_reboot = true,
                 'G' | 'C' | 'V' | 'h' => self.prints_and_exits = true,
                 _ => {}
             }

@@ -43,7 +43,12 @@ pub(crate) fn start_over(extra: Option<CString>) -> io::Result<Infallible> {
         let path = libc::getauxval(libc::AT_EXECFN) as *const c_char;
         path.as_ref().map(|path| CStr::from_ptr(path)).ok_or(io::ErrorKind::NotFound)?
     };
+    // slurmd may have changed its working folder since.
+    let program = match program.to_bytes().starts_with(b"/") {
+        true => program.to_owned(),
+        false => CString::new(std::env::current_exe()?.into_os_string().into_encoded_bytes())?,
+    };
     let mut environment = original_environment()?;
     environment.extend(extra);
-    Ok(execve(program, &original_arguments()?, &environment)?)
+    Ok(execve(&program, &original_arguments()?, &environment)?)
 }

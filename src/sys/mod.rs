@@ -15,10 +15,10 @@ pub(crate) mod thread;
 mod trust;
 
 use std::ffi::{CString, c_char, c_int};
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
 use std::net::Ipv4Addr;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
@@ -64,4 +64,14 @@ pub(crate) fn read_bounded(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
     Ok(bytes)
+}
+
+/// Gives a file new content that anyone may read. A reader sees the old or the new, never a part.
+pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension(format!("{:016x}", crate::jitter::generator().u64(..)));
+    let mut file = File::create_new(&draft)?;
+    let written = (file.set_permissions(Permissions::from_mode(0o644)))
+        .and_then(|()| file.write_all(content))
+        .and_then(|()| fs::rename(&draft, path));
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }

@@ -1,4 +1,4 @@
-//! Process set-up for the worker, and finding our own installation.
+//! Process set-up for the worker, finding our own installation, and signalling slurmd.
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::fs;
@@ -9,8 +9,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::unistd::{ForkResult, fork, setsid};
+use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::unistd::{ForkResult, Pid, fork, setsid};
 
 /// The shared library or program that this code was loaded from.
 pub(crate) fn own_object() -> Option<PathBuf> {
@@ -63,4 +63,12 @@ fn reset_signals() -> io::Result<()> {
 pub(crate) fn with_default_signals(command: &mut Command) -> &mut Command {
     // SAFETY: `reset_signals` makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(reset_signals) }
+}
+
+/// Sends SIGHUP, if the process has this name. An id from another PID namespace means nothing here.
+pub(crate) fn hang_up(pid: i32, name: &str) -> io::Result<()> {
+    match fs::read_to_string(format!("/proc/{pid}/comm"))?.starts_with(name) {
+        true => Ok(kill(Pid::from_raw(pid), Signal::SIGHUP)?),
+        false => Err(io::Error::other(format!("process {pid} is not {name}"))),
+    }
 }

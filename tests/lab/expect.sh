@@ -15,6 +15,12 @@ fail() {
     exit 1
 }
 
+# skip REASON: the runner prints the reason, and counts the scenario apart.
+skip() {
+    echo "$1"
+    exit 77
+}
+
 # eventually COMMAND...: waits until the command succeeds. The limit only guards against hangs.
 eventually() {
     local give_up=$((SECONDS + 60))

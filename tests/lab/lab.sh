@@ -7,6 +7,14 @@ set -Eeuo pipefail
 source /src/tests/lab/expect.sh
 # shellcheck source=tests/lab/parts.sh
 source /src/tests/lab/parts.sh
+# shellcheck source=tests/lab/records.sh
+source /src/tests/lab/records.sh
+# shellcheck source=tests/lab/boots.sh
+source /src/tests/lab/boots.sh
+# shellcheck source=tests/lab/gres-incident.sh
+source /src/tests/lab/gres-incident.sh
+# shellcheck source=tests/lab/systemd.sh
+source /src/tests/lab/systemd.sh
 
 HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
 declare -A pids
@@ -15,6 +23,7 @@ power_on() {
     trap 'fail "\"$BASH_COMMAND\" exited with $?"' ERR
     mkdir -p /var/log/lab /etc/nodegate
     cd /tmp
+    echo n1 >/etc/hostname
     hostname n1
     printf '127.0.0.1 localhost\n%s head\n%s n1\n' "$HEAD_IP" "$NODE_IP" >/etc/hosts
     rm -f /etc/resolv.conf
@@ -41,14 +50,19 @@ ON_HEAD=(nsenter --net=/run/netns/head --uts=/run/head.uts env SLURM_CONF=/etc/h
 
 on_head() { "${ON_HEAD[@]}" "$@"; }
 
+# What a command is run through to be in the node's current boot. See boots.sh.
+ON_NODE=()
+
 # start NAME COMMAND...: runs a command in the background, with its output in the log NAME.
-start() {
+start() { in_background "$1" "${ON_NODE[@]}" "${@:2}"; }
+
+start_on_head() { in_background "$1" "${ON_HEAD[@]}" "${@:2}"; }
+
+in_background() {
     : >"/var/log/lab/$1"
     "${@:2}" &>>"/var/log/lab/$1" &
     pids[$1]=$!
 }
-
-start_on_head() { start "$1" "${ON_HEAD[@]}" "${@:2}"; }
 
 is_running() { kill -0 "${pids[$1]}" 2>/dev/null; }
 

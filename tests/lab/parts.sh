@@ -100,20 +100,13 @@ start_gated_slurmd() {
     start slurmd bash -c 'nodegate hold "$@" && exec slurmd -D' - "$@"
 }
 
-is_registered() { says 'SlurmdStartTime=[0-9]' on_head scontrol show node n1; }
-
-is_unregistered() { says 'SlurmdStartTime=None' on_head scontrol show node n1; }
-
-# node_is STATE, such as IDLE. Flags count: IDLE+DRAIN is not IDLE.
-node_is() { says "State=$1 " on_head scontrol show node n1; }
-
-# submit [SBATCH_OPTIONS...] SCRIPT: queues a job. The lab's first job is job 1.
-submit() { on_head sbatch --quiet --output=/var/log/lab/job-%j "${@:1:$#-1}" --wrap "${*: -1}"; }
-
-job_state() { on_head squeue --noheader --states=all --jobs="$1" --format=%T; }
-
-# job_is ID STATE
-job_is() { [[ $(job_state "$1") == "$2" ]]; }
+# As after a crash of slurmd, or of the node: the controller would still send it a job.
+idle_node_without_slurmd() {
+    start_cluster
+    start_slurmd
+    eventually node_is IDLE
+    halt slurmd
+}
 
 # rdma_port DEVICE ACTIVE|INIT|DOWN [LINK_LAYER]: a stand-in, laid out as the kernel does it.
 rdma_port() {

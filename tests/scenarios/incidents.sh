@@ -53,33 +53,6 @@ test_late_fabric_is_waited_for_by_the_spank_plugin() {
     eventually job_is 1 COMPLETED
 }
 
-PLACEHOLDER='Name=gpu Count=0'
-
-# gres_incident local|configless START_FUNCTION: gres.conf gets its three GPUs 5 s after the start.
-gres_incident() {
-    gpu_cluster gpu:3
-    mkdir -p /etc/head
-    echo "$PLACEHOLDER" >/etc/head/gres.conf
-    start_cluster
-    [[ $1 == configless ]] || copy_config_to_node
-    "$2"
-    sleep 5
-    devices /dev/nvidia{0..2}
-    if [[ $1 == configless ]]; then
-        echo 'Name=gpu File=/dev/nvidia[0-2]' >/etc/head/gres.conf
-        on_head scontrol reconfigure
-    else
-        echo 'Name=gpu File=/dev/nvidia[0-2]' >/etc/slurm/gres.conf
-    fi
-}
-
-registers_once_with_every_gpu() {
-    logged slurmd 'gres waiting: .*gres.conf gives n1 0 of the 3 gpu that slurm.conf expects'
-    eventually node_is IDLE
-    expect 0 '^0,1,2$' on_head srun --gres=gpu:3 printenv CUDA_VISIBLE_DEVICES
-    not logged slurmctld 'lower than configured|too low'
-}
-
 test_a_late_gres_conf_drains_stock_slurmd() {
     gres_incident local start_slurmd
     logged slurmctld 'gres/gpu count reported lower than configured \(0 < 3\)'

@@ -83,7 +83,6 @@ ends_cleanly() {
 }
 
 test_slurms_files_on_a_dead_mount() {
-    ln -s /dead/slurm.conf link
     fuse_mount dead /dead hang
     local wait=(nodegate wait --timeout 1 --set rdma.ports=1)
     rdma_port mlx5_0 ACTIVE
@@ -94,7 +93,8 @@ test_slurms_files_on_a_dead_mount() {
     rm /etc/slurm/slurm.conf
     echo 'Include /dead/nodes.conf' >/etc/slurm/slurm.conf
     ends_cleanly 1 'a file that they include did not answer' "${wait[@]}"
-    mv link /etc/slurm/slurm.conf
+    rm /etc/slurm/slurm.conf
+    ln -sT /dead/slurm.conf /etc/slurm/slurm.conf
     ends_cleanly 1 'slurm.conf did not answer.*is a mount stuck' "${wait[@]}"
 }
 

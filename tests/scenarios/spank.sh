@@ -118,3 +118,16 @@ test_two_ways_in_do_not_hold_twice() {
     eventually is_registered
     logged slurmd 'not holding: slurmd was already released'
 }
+
+test_a_login_node_without_the_plugin_prints_no_error() {
+    mkdir -p /etc/head /etc/slurm/plugstack.d
+    echo 'include /etc/slurm/plugstack.d/*.conf' >/etc/head/plugstack.conf
+    echo 'optional /opt/nodegate/lib/nodegate/spank_nodegate.so' >/etc/slurm/plugstack.d/nodegate.conf
+    start_cluster
+    start_slurmd
+    eventually logged slurmd 'nodegate: releasing slurmd'
+    local hide='mount -t tmpfs tmpfs /opt'
+    expect 0 'spank_nodegate' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
+    hide+='; mount -t tmpfs tmpfs /etc/slurm/plugstack.d'
+    expect 0 '^Submitted batch job 2$' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
+}

@@ -37,6 +37,14 @@ pub(crate) enum Command {
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
     },
+    /// Once the node is ready and registered, return it to service if the reason is ours to clear
+    Recover {
+        #[command(flatten)]
+        flags: Flags,
+        /// slurmd's options, if this boot's hold was not given them
+        #[arg(last = true)]
+        slurmd_options: Vec<OsString>,
+    },
     #[command(skip)]
     Health(Flags),
     /// Look up SRV records as slurmd would, showing each query; with --timeout, keep trying

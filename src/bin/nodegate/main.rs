@@ -8,9 +8,10 @@ mod reporter;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
-use nodegate::{Config, Error, Gate, Hold, Outcome, SrvResolver};
+use nodegate::{Config, Error, Gate, Hold, Outcome, Recovery, SrvResolver, State};
 
 use args::{Cli, Command, Flags, HealthCli};
 use reporter::Reporter;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         Command::Check(flags) => check(flags, &reporter),
         Command::Wait(flags) => wait(flags, &reporter),
         Command::Hold { flags, slurmd_options } => Ok(hold(flags, slurmd_options, &reporter)),
+        Command::Recover { flags, slurmd_options } => recover(flags, slurmd_options, &reporter),
         Command::Health(flags) => health(flags, &reporter),
         Command::Resolve { flags, name } => resolve(flags, name.as_deref(), &reporter),
     };
@@ -131,15 +133,42 @@ fn hold(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Exit
     }
 }
 
+fn recover(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Result<Exit, Error> {
+    let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
+    let mut recovery =
+        Recovery::new().slurmd_options(slurmd_options).arguments(flags.assignments());
+    if let Some(file) = &flags.config {
+        recovery = recovery.config_file(file);
+    }
+    if let Some(timeout) = timeout(flags)? {
+        recovery = recovery.timeout(timeout);
+    }
+    let recovered = recovery.run(&mut reporter.quiet_control())?;
+    let (level, lead, exit) = match recovered.state {
+        State::Ready | State::Skipped => (nodegate::Level::Info, "", Exit::Ready),
+        State::Waiting => (nodegate::Level::Error, "timed out: ", Exit::NotReady),
+        State::Failed => (nodegate::Level::Error, "timed out: ", Exit::Failed),
+    };
+    reporter.log(level, &format!("{lead}{}", recovered.summary));
+    if flags.json {
+        reporter.print(&recovered.to_json());
+    }
+    Ok(exit)
+}
+
+fn timeout(flags: &Flags) -> Result<Option<Duration>, Error> {
+    let timeout = flags.timeout.as_deref().map(nodegate::parse_duration).transpose();
+    timeout.map_err(|error| Error::InvalidArgument(format!("--timeout: {error}")))
+}
+
 fn resolve(flags: &Flags, name: Option<&str>, reporter: &Reporter) -> Result<Exit, Error> {
     if flags.config.is_some() || !flags.set.is_empty() || !flags.only.is_empty() {
         reporter.log(nodegate::Level::Warning, "--config, --set and --only do not affect resolve");
     }
     let resolver = name.map_or(Ok(SrvResolver::controller()), SrvResolver::new)?;
-    let lookup = match flags.timeout.as_deref().map(nodegate::parse_duration).transpose() {
-        Ok(Some(timeout)) => resolver.wait(timeout, &mut reporter.control())?,
-        Ok(None) => resolver.lookup(&mut reporter.quiet_control())?,
-        Err(error) => return Err(Error::InvalidArgument(format!("--timeout: {error}"))),
+    let lookup = match timeout(flags)? {
+        Some(timeout) => resolver.wait(timeout, &mut reporter.control())?,
+        None => resolver.lookup(&mut reporter.quiet_control())?,
     };
     reporter.print(&if flags.json { lookup.to_json() } else { render::lookup(&lookup) });
     Ok(if lookup.records.is_empty() { Exit::NotReady } else { Exit::Ready })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Release;
-use super::cluster::{Authentication, Cluster};
+use super::cluster::{Authentication, Cluster, ServiceRules};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
 use super::node::Node;
@@ -34,6 +34,8 @@ pub(crate) struct Survey {
     pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
     /// `None` if slurm.conf cannot be read.
     pub(crate) authentication: Option<Authentication>,
+    /// `None` if slurm.conf cannot be read.
+    pub(crate) service: Option<ServiceRules>,
     /// `None` for `slurmd -F`, whose record the controller chooses.
     pub(crate) node: Result<Option<(Node, Gres)>, Fault>,
 }
@@ -66,14 +68,16 @@ impl Question {
         let cluster = self.read_cluster(&mut reader);
         let controllers = cluster.as_ref().map(Cluster::controllers).map_err(Fault::clone);
         let authentication = cluster.as_ref().ok().map(Cluster::authentication);
-        let node = cluster.and_then(|cluster| {
-            Ok(self.identify(&cluster)?.map(|node| {
+        let node = cluster.as_ref().map_err(Fault::clone).and_then(|cluster| {
+            Ok(self.identify(cluster)?.map(|node| {
                 let types = &cluster.gres_types;
                 let gres = gres::read(&mut reader, &self.gres_conf, &node, types, self.release);
                 (node, gres)
             }))
         });
+        let own = node.as_ref().ok().and_then(Option::as_ref).map(|(node, _)| node);
         Survey {
+            service: cluster.ok().map(|cluster| cluster.service_rules(own)),
             slurm_conf: self.slurm_conf.clone(),
             stamps: reader.stamps,
             controllers,

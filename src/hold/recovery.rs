@@ -1,0 +1,310 @@
+//! Returns a node to service once it is ready, if nodegate is why it is out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::envoy::{self, Envoy};
+use super::status::{Invocation, Status};
+use super::story::{Sight, Story};
+use super::{arguments, reason, remedy};
+use crate::config::Config;
+use crate::control::{Control, Level};
+use crate::error::Error;
+use crate::gate::{Goal, Session};
+use crate::plan::Plan;
+use crate::probe::Shared;
+use crate::report::{CheckReport, Report, State};
+use crate::slurm::{Daemon, Flag, NewState, Options, Scontrol, Slurmd, Update};
+use crate::{jitter, sys, text};
+
+const MIN_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+const CANCEL_POLL: Duration = Duration::from_millis(50);
+/// The least time between two requests that slurmd read its files again.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Waits until the node is ready and slurmd has registered, and then returns the node to service
+/// if its reason is nodegate's to clear. It runs the checks of this boot's hold, without guesses.
+///
+/// ```no_run
+/// use nodegate::{Control, Recovery};
+///
+/// let recovered = Recovery::new().run(&mut Control::new())?;
+/// println!("{}", recovered.summary);
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Recovery {
+    invocation: Invocation,
+    timeout: Option<Duration>,
+}
+
+/// How a recovery ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RecoveryOutcome {
+    /// The node was returned to service.
+    Resumed,
+    /// The node is in service, or out of it for a reason that is not nodegate's to clear.
+    NothingToClear,
+    /// The timeout passed.
+    TimedOut,
+    /// The caller cancelled the call.
+    Cancelled,
+}
+
+/// The end of a recovery.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct RecoveryReport {
+    /// Ready if nothing is left to do. Otherwise waiting, or failed if a check has.
+    pub state: State,
+    /// How it ended.
+    pub outcome: RecoveryOutcome,
+    /// What was done, or what was still missing, in one line.
+    pub summary: String,
+    /// What the checks last found. Empty if none had to run.
+    pub checks: Vec<CheckReport>,
+}
+
+impl RecoveryReport {
+    /// One line of JSON, as `nodegate recover --json` prints it.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a report has only string keys")
+    }
+}
+
+impl Recovery {
+    /// With no deadline.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads this file in place of the hold's.
+    #[must_use]
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.invocation.config_file = Some(path.into());
+        self
+    }
+
+    /// Adds whatever [`Config::set`] takes, to be applied after the hold's arguments.
+    #[must_use]
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.invocation.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// Gives slurmd's options, which are otherwise the hold's.
+    #[must_use]
+    pub fn slurmd_options(mut self, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.invocation.slurmd_options.extend(options.into_iter().map(Into::into));
+        self
+    }
+
+    /// Gives up after this long.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Blocks until nothing is left to clear. It looks ever less often, down to once a minute.
+    pub fn run(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
+        let mut attempt =
+            Attempt { recovery: self, began: Instant::now(), report: None, reloaded_at: None };
+        let (mut rng, mut last_told) = (jitter::generator(), String::new());
+        let (outcome, summary) = loop {
+            let missing = match attempt.round(control) {
+                Ok(end) => break end,
+                Err(Setback::Fault(error)) => return Err(error),
+                Err(Setback::Missing(missing)) => missing,
+                Err(Setback::OutOfTime) if last_told.is_empty() => "no answer yet".to_owned(),
+                Err(Setback::OutOfTime) => last_told.clone(),
+            };
+            if missing != last_told {
+                control.log(Level::Info, format_args!("waiting to recover: {missing}"));
+                last_told = missing;
+            }
+            let pause = (attempt.began.elapsed() / 4).clamp(MIN_PAUSE, MAX_PAUSE);
+            let until = Instant::now() + jitter::spread(pause, &mut rng);
+            while Instant::now() < until && attempt.interruption(control).is_none() {
+                std::thread::sleep(CANCEL_POLL);
+            }
+            if let Some(outcome) = attempt.interruption(control) {
+                break (outcome, last_told);
+            }
+        };
+        let checks = attempt.report.map(|report| report.checks).unwrap_or_default();
+        let state = match outcome {
+            RecoveryOutcome::Resumed | RecoveryOutcome::NothingToClear => State::Ready,
+            _ if checks.iter().any(|c| c.holds() && c.state == State::Failed) => State::Failed,
+            _ => State::Waiting,
+        };
+        Ok(RecoveryReport { state, outcome, summary: text::one_line(&summary), checks })
+    }
+}
+
+/// Why a round did not end the recovery.
+enum Setback {
+    Missing(String),
+    OutOfTime,
+    Fault(Error),
+}
+
+impl<E: Into<Error>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self::Fault(error.into())
+    }
+}
+
+fn missing<T>(what: impl Into<String>) -> Result<T, Setback> {
+    Err(Setback::Missing(what.into()))
+}
+
+struct Attempt<'a> {
+    recovery: &'a Recovery,
+    began: Instant,
+    report: Option<Report>,
+    reloaded_at: Option<Instant>,
+}
+
+/// Read anew for each round, since a hold in a plugin may still be going on, and a corrected
+/// configuration may be the cure.
+struct Brief {
+    story: Story,
+    config: Config,
+    options: Options,
+}
+
+impl Attempt<'_> {
+    fn interruption(&self, control: &Control<'_>) -> Option<RecoveryOutcome> {
+        /// Even the shortest timeout leaves time to ask the controller.
+        const LEAST_TIME: Duration = Duration::from_secs(1);
+        let is_late = |timeout: Duration| self.began.elapsed() >= timeout.max(LEAST_TIME);
+        let timed_out =
+            self.recovery.timeout.is_some_and(is_late).then_some(RecoveryOutcome::TimedOut);
+        control.is_cancelled().then_some(RecoveryOutcome::Cancelled).or(timed_out)
+    }
+
+    fn brief(&self) -> Result<Brief, Error> {
+        let own = &self.recovery.invocation;
+        // With no hold on record, no span of time is ours.
+        let never = Story { began: Duration::MAX / 4, ..Story::default() };
+        let (story, mut held) =
+            Status::read().map_or((never, Invocation::default()), |s| (s.story, s.invocation));
+        if own.config_file.is_some() {
+            held.config_file.clone_from(&own.config_file);
+        }
+        let mut config = arguments::config(held.config_file.as_deref(), &held.arguments)?;
+        config.set_all(arguments::for_config(&own.arguments))?;
+        let words = if own.slurmd_options.is_empty() { &held } else { own };
+        let options = Options::parse(words.slurmd_options.iter().map(String::as_str));
+        Ok(Brief { story, config, options })
+    }
+
+    fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), Setback> {
+        let brief = self.brief()?;
+        let listed = brief.config.options()?.resume_reasons;
+        let envoy = Envoy::start(Arc::new(Shared::new(Slurmd::running(brief.options.clone()))))?;
+        // While slurmd is away, the controller has nothing to say that is worth a call.
+        let daemon = self.ask(&envoy, control, |scontrol| Ok(scontrol.show_slurmd()))?;
+        let daemon =
+            daemon.or_else(|cause| missing(format!("slurmd does not answer ({cause})")))?;
+        let Some(sight) = self.ask(&envoy, control, envoy::see)? else {
+            return missing("the controller has no record of this node");
+        };
+        if !has_registered(&sight, daemon) {
+            return missing("slurmd has not registered");
+        }
+        if remedy::withdraw(&sight) != Update::default() {
+            self.ask(&envoy, control, |scontrol| envoy::amend(scontrol, remedy::withdraw))?;
+        }
+        let reason = &sight.record.reason.text;
+        if !reason::may_clear(&sight, &brief.story, &listed) {
+            let summary = match sight.record.is_out_of_service() {
+                true => format!("leaving the node out of service, since its reason is: {reason}"),
+                false => "the node is in service".to_owned(),
+            };
+            return Ok((RecoveryOutcome::NothingToClear, summary));
+        }
+        if sight.record.awaits_reboot() {
+            return missing("a reboot is pending");
+        }
+        self.prove_ready(&brief, control)?;
+        if sight.record.is(Flag::InvalidRegistration) {
+            return self.reload(daemon);
+        }
+        let story = brief.story;
+        let decide = move |sight: &Sight| {
+            let lifts = reason::may_clear(sight, &story, &listed) && remedy::can_resume(sight);
+            Update { state: lifts.then_some(NewState::Resume), comment: None }
+        };
+        match self.ask(&envoy, control, |scontrol| envoy::amend(scontrol, decide))?.state {
+            Some(_) => Ok((
+                RecoveryOutcome::Resumed,
+                format!("returned the node to service; its reason was: {reason}"),
+            )),
+            None => missing("the node's state has changed"),
+        }
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        envoy: &Envoy,
+        control: &Control<'_>,
+        errand: impl FnOnce(&mut Scontrol<'_>) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, Setback> {
+        let pending = envoy.send(errand);
+        loop {
+            match pending.within(CANCEL_POLL) {
+                Some(Ok(result)) => return Ok(result),
+                Some(Err(problem)) => {
+                    return missing(format!("cannot reach the controller: {problem}"));
+                }
+                None if self.interruption(control).is_some() => return Err(Setback::OutOfTime),
+                None => {}
+            }
+        }
+    }
+
+    /// A node that stays broken for days costs one look a round. Only then is `settle` waited for.
+    fn prove_ready(&mut self, brief: &Brief, control: &mut Control<'_>) -> Result<(), Setback> {
+        for goal in [Goal::OneLook, Goal::ReadyBy] {
+            let slurmd = Slurmd::running(brief.options.clone());
+            let mut plan = Plan::new(&brief.config, &slurmd)?;
+            plan.retain(|check| check.required && check.holds_until.is_none());
+            let settling = plan.checks.iter().map(|check| check.rules.settle).max();
+            let left = self.recovery.timeout.map(|all| all.saturating_sub(self.began.elapsed()));
+            let limit =
+                (MAX_PAUSE + settling.unwrap_or_default()).min(left.unwrap_or(Duration::MAX));
+            let report =
+                Session::start(plan.checks, slurmd, goal(limit))?.run(&mut control.quiet())?;
+            let report = self.report.insert(report);
+            if !report.is_ready() {
+                return missing(report.summary.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The controller refuses to resume a node until slurmd has registered again, with more GRES.
+    fn reload<T>(&mut self, daemon: Daemon) -> Result<T, Setback> {
+        if self.reloaded_at.is_none_or(|at| at.elapsed() >= RELOAD_INTERVAL) {
+            self.reloaded_at = Some(Instant::now());
+            if let Err(error) = sys::process::hang_up(daemon.pid, "slurmd") {
+                return missing(format!("cannot signal slurmd: {}", text::cause(&error)));
+            }
+        }
+        missing("slurmd was told to read its files again, and has not registered validly yet")
+    }
+}
+
+fn has_registered(sight: &Sight, daemon: Daemon) -> bool {
+    let record = &sight.record;
+    let is_current = |at: Duration| at + Duration::from_secs(1) >= daemon.started_at;
+    !record.is(Flag::NotResponding) && record.slurmd_started_at.is_some_and(is_current)
+}

@@ -1,0 +1,57 @@
+//! The points in slurmd's start at which it can be held.
+
+use super::marker::Release;
+use crate::plan::Rules;
+use crate::slurm::{self, Options, Slurmd};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// With slurmd's options.
+    BeforeStart(Vec<String>),
+    BeforeFetch,
+    BeforeGres,
+    InPlugin,
+}
+
+impl Stage {
+    pub(super) fn slurmd_options(&self) -> Vec<String> {
+        match self {
+            Self::BeforeStart(options) => options.clone(),
+            Self::BeforeFetch | Self::BeforeGres | Self::InPlugin => slurm::own_options(),
+        }
+    }
+
+    pub(super) fn slurmd(&self) -> Slurmd {
+        match self {
+            Self::BeforeStart(options) => {
+                Slurmd::to_be_started(Options::parse(options.iter().map(String::as_str)))
+            }
+            Self::BeforeFetch => Slurmd::about_to_fetch(),
+            Self::BeforeGres => Slurmd::about_to_read_gres(),
+            Self::InPlugin => Slurmd::this_process(),
+        }
+    }
+
+    /// What the marker says once this stage has found the node ready.
+    pub(super) fn release(&self) -> Release {
+        match self {
+            Self::BeforeStart(_) | Self::BeforeFetch => Release::BeforeStart,
+            Self::BeforeGres => Release::BeforeGres,
+            Self::InPlugin => Release::Final,
+        }
+    }
+
+    /// The least release that leaves this stage nothing to do. A plugin with no arguments of its
+    /// own would only repeat the checks of an earlier stage.
+    pub(super) fn is_settled_by(&self, has_arguments: bool) -> Release {
+        match self {
+            Self::InPlugin if !has_arguments => Release::BeforeStart,
+            _ => self.release(),
+        }
+    }
+
+    /// Before GRES is read, only the files that slurmd has just loaded are new.
+    pub(super) fn runs(&self, check: &Rules) -> bool {
+        *self != Self::BeforeGres || ["node", "gres", "gpu"].contains(&check.kind)
+    }
+}

@@ -1,0 +1,111 @@
+//! What a hold knows of why slurmd is starting, which `recover` needs later on.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::reason::{self, NOT_RESPONDING, REBOOT_TIMED_OUT};
+use crate::slurm::{Flag, NodeRecord, ServiceRules};
+
+/// Slurm's times are whole seconds, and the controller's clock is not ours.
+const CLOCK_SLACK: Duration = Duration::from_secs(2);
+/// How long a released slurmd may take to register.
+const REGISTRATION_TIME: Duration = Duration::from_secs(5);
+
+/// How the node came to start slurmd, as the controller showed it when it was first asked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "kind")]
+pub(super) enum Arrival {
+    /// Also a first start.
+    Restart,
+    UnplannedReboot,
+    PowerUp,
+    /// By `scontrol reboot`.
+    Reboot {
+        /// Its reason, if the node would have returned to service by registering in time.
+        returns_from: Option<String>,
+    },
+}
+
+/// Times are kept as spans since the boot, which a step of the clock leaves true.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Story {
+    #[serde(rename = "began_ms", with = "crate::report::millis")]
+    pub(super) began: Duration,
+    #[serde(rename = "ended_ms", with = "crate::report::optional_millis")]
+    pub(super) ended: Option<Duration>,
+    pub(super) arrival: Option<Arrival>,
+    /// Whether the controller's record may have something of ours.
+    pub(super) told_controller: bool,
+}
+
+/// The controller's record, and all that is needed to understand it.
+#[derive(Debug, Clone)]
+pub(super) struct Sight {
+    pub(super) record: NodeRecord,
+    pub(super) rules: Option<ServiceRules>,
+    /// Since 1970.
+    pub(super) booted_at: Duration,
+    /// Whether slurmd has `-b`, and so will tell the controller that the node has rebooted.
+    pub(super) feigns_reboot: bool,
+}
+
+impl Sight {
+    /// Whether slurmd has registered since the node came up.
+    fn registered_in_this_boot(&self) -> Option<bool> {
+        let started_at = self.record.slurmd_started_at?;
+        Some(!self.feigns_reboot && started_at + CLOCK_SLACK >= self.booted_at)
+    }
+
+    /// An allocation without a step leaves no trace on the node, and dies if slurmd stays away.
+    pub(super) fn has_live_job(&self) -> bool {
+        let record = &self.record;
+        let is_booting = record.is(Flag::PowerCycle) || record.is(Flag::RebootIssued);
+        record.is(Flag::Busy) && !is_booting && self.registered_in_this_boot() == Some(true)
+    }
+
+    fn has_crashed(&self) -> bool {
+        let record = &self.record;
+        // A controller that has restarted has forgotten the last registration.
+        let fell_silent_before_boot = || {
+            let patience = self.rules.unwrap_or_default().slurmd_timeout.unwrap_or_default();
+            record.reason.text == NOT_RESPONDING
+                && record.reason.set_at.is_some_and(|at| at < self.booted_at + patience)
+        };
+        // Slurm, too, lets a node that is out of use reboot freely.
+        let is_expected = record.is(Flag::Drain) || record.is(Flag::Maintenance);
+        !is_expected
+            && self.registered_in_this_boot().map_or_else(fell_silent_before_boot, |has| !has)
+    }
+}
+
+impl Story {
+    /// Whether the record got its reason while slurmd was being held.
+    pub(super) fn covers_reason(&self, sight: &Sight) -> bool {
+        sight.record.reason.set_at.is_some_and(|at| {
+            at + CLOCK_SLACK >= sight.booted_at + self.began
+                && self.ended.is_none_or(|end| at <= sight.booted_at + end + REGISTRATION_TIME)
+        })
+    }
+
+    pub(super) fn arrival_in(&self, sight: &Sight) -> Arrival {
+        let record = &sight.record;
+        let stem = reason::stem(&record.reason.text);
+        if record.is(Flag::RebootIssued) {
+            let returns = match &record.next_state {
+                Some(state) => !state.starts_with("DOWN"),
+                None => !record.is(Flag::Drain),
+            };
+            Arrival::Reboot { returns_from: returns.then(|| stem.to_owned()) }
+        } else if record.is(Flag::PowerCycle) {
+            Arrival::PowerUp
+        } else if record.reason.text.contains(REBOOT_TIMED_OUT) && self.covers_reason(sight) {
+            // What the operator wanted next is gone, so only a reason that nobody typed is safe.
+            Arrival::Reboot { returns_from: reason::is_default(stem).then(|| stem.to_owned()) }
+        } else if sight.has_crashed() {
+            Arrival::UnplannedReboot
+        } else {
+            Arrival::Restart
+        }
+    }
+}

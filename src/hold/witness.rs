@@ -1,0 +1,108 @@
+//! Shows a hold on the node itself: in the status file, and to systemd.
+
+use std::time::Duration;
+
+use super::marker::{self, Release};
+use super::status::{Invocation, Status};
+use super::story::Story;
+use super::systemd::Notifier;
+use super::{Decision, HoldReport};
+use crate::control::{Control, Level};
+use crate::report::{CheckReport, Report, State};
+use crate::sys;
+
+/// A later stage that ends sooner leaves the file to the stage that did the waiting.
+const WORTH_TELLING: Duration = Duration::from_secs(1);
+/// Spares a ready node all writes but the last.
+const WRITE_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Witness {
+    status: Status,
+    notifier: Option<Notifier>,
+    is_later_stage: bool,
+    next_write: Duration,
+    /// `None` before the first try.
+    is_written: Option<bool>,
+}
+
+impl Witness {
+    /// Takes up the story of an earlier hold, unless slurmd has been running since.
+    pub(super) fn new(invocation: Invocation) -> Self {
+        let is_later_stage = marker::read().is_some_and(|release| release < Release::Final);
+        let was_cut_short =
+            |earlier: &Status| !earlier.decision.is_some_and(Decision::starts_slurmd);
+        let story = match Status::read().filter(|own| is_later_stage || was_cut_short(own)) {
+            Some(earlier) => Story { ended: None, ..earlier.story },
+            None => Story { began: sys::uptime(), ..Story::default() },
+        };
+        Self {
+            status: Status::new(story, invocation),
+            notifier: Notifier::open(),
+            is_later_stage,
+            next_write: if is_later_stage { WORTH_TELLING } else { WRITE_INTERVAL },
+            is_written: None,
+        }
+    }
+
+    pub(super) fn story(&self) -> &Story {
+        &self.status.story
+    }
+
+    /// Whether `recover` will run the same checks as this hold.
+    pub(super) fn can_hand_over(&self) -> bool {
+        let Invocation { config_file, arguments, .. } = &self.status.invocation;
+        self.is_written != Some(false) || (config_file.is_none() && arguments.is_empty())
+    }
+
+    pub(super) fn show(&mut self, report: &Report, story: &Story, control: &mut Control<'_>) {
+        if let Some(notifier) = &mut self.notifier {
+            let is_held = report.checks.iter().any(CheckReport::holds);
+            let line =
+                if is_held { format!("nodegate: {}", report.summary) } else { String::new() };
+            notifier.show(&line, report.elapsed);
+        }
+        let is_urgent = *story != self.status.story;
+        let is_news = report.checks != self.status.checks && report.elapsed >= self.next_write;
+        if is_urgent || is_news {
+            self.status.story = story.clone();
+            self.take(report);
+            self.write(control);
+            self.next_write = report.elapsed + WRITE_INTERVAL;
+        }
+    }
+
+    pub(super) fn close(mut self, held: &HoldReport, control: &mut Control<'_>) {
+        match &held.report {
+            Some(report) => self.take(report),
+            None => {
+                self.status.state =
+                    if held.error.is_some() { State::Failed } else { State::Skipped };
+                self.status.summary.clone_from(&held.summary);
+                self.status.checks.clear();
+            }
+        }
+        self.status.decision = Some(held.decision);
+        self.status.story.ended = Some(sys::uptime());
+        if !self.is_later_stage || self.is_written.is_some() || held.decision != Decision::Released
+        {
+            self.write(control);
+        }
+        if let Some(notifier) = self.notifier.as_mut().filter(|_| held.starts_slurmd()) {
+            notifier.show("", self.status.elapsed);
+        }
+    }
+
+    fn take(&mut self, report: &Report) {
+        (self.status.state, self.status.elapsed) = (report.state, report.elapsed);
+        self.status.summary.clone_from(&report.summary);
+        self.status.checks.clone_from(&report.checks);
+    }
+
+    fn write(&mut self, control: &mut Control<'_>) {
+        let written = self.status.write();
+        if let (Err(problem), None | Some(true)) = (&written, self.is_written) {
+            control.log(Level::Warning, problem);
+        }
+        self.is_written = Some(written.is_ok());
+    }
+}

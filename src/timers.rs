@@ -1,0 +1,52 @@
+//! How a hold fits into the time that Slurm gives a node to come up. Pure.
+
+use std::time::Duration;
+
+use crate::slurm::ServiceRules;
+use crate::text;
+
+/// A warning for each of Slurm's limits that a hold of `timeout` would overrun.
+pub(crate) fn conflicts(timeout: Duration, rules: &ServiceRules, is_booting: bool) -> Vec<String> {
+    let ours = text::duration(timeout);
+    // ResumeTimeout has to cover the boot as well.
+    let resume =
+        rules.resume_timeout.filter(|limit| is_booting && timeout >= *limit).map(|limit| {
+            format!(
+                "timeout={ours} does not fit in ResumeTimeout={}, after which Slurm gives up on a \
+             booting node; raise ResumeTimeout to cover the boot and the hold, or lower timeout",
+                limit.as_secs()
+            )
+        });
+    let silence = rules.slurmd_timeout.filter(|limit| timeout > *limit).map(|limit| {
+        format!(
+            "timeout={ours} does not fit in SlurmdTimeout={}, after which Slurm sets a held node \
+             DOWN; lower timeout, or let `nodegate recover` return such nodes",
+            limit.as_secs()
+        )
+    });
+    resume.into_iter().chain(silence).collect()
+}
+
+/// How long a guess may still hold, when Slurm's `limit` has been running for `used`.
+pub(crate) fn left_for_guesses(limit: Duration, used: Duration) -> Duration {
+    const TIME_TO_REGISTER: Duration = Duration::from_secs(15);
+    limit.saturating_sub(used + TIME_TO_REGISTER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_defaults_conflict_only_on_a_node_that_slurm_boots() {
+        let found = |seconds, is_booting| {
+            conflicts(Duration::from_secs(seconds), &ServiceRules::default(), is_booting)
+        };
+        assert_eq!(found(300, false), [""; 0]);
+        assert_eq!(found(59, true), [""; 0]);
+        assert!(
+            found(300, true).concat().starts_with("timeout=5m does not fit in ResumeTimeout=60")
+        );
+        assert!(found(301, false).concat().contains("SlurmdTimeout=300"));
+    }
+}

@@ -1,0 +1,48 @@
+# Reboots and power cycles of the node, as slurmd and the controller see them.
+# shellcheck shell=bash
+
+# A time namespace gives what `start` runs next an uptime of one second.
+new_boot() {
+    [[ ! -v pids[slurmd] ]] || halt slurmd
+    rm -rf /run/nodegate /run/slurm
+    # Slurm compares whole seconds.
+    sleep 4
+    local uptime
+    read -r uptime _ </proc/uptime
+    # shellcheck disable=SC2034 # lab.sh uses it.
+    ON_NODE=(unshare --time --boottime "-$((${uptime%.*} - 1))")
+}
+
+# A CLOUD node, whose power switch is the file /tmp/power.
+cloud_cluster() {
+    script /usr/local/bin/power-on 'touch /tmp/power'
+    script /usr/local/bin/power-off 'rm -f /tmp/power'
+    NODE_KEYS+=' State=CLOUD'
+    SLURM_CONF_LINES+=$'\nResumeProgram=/usr/local/bin/power-on\nSuspendProgram=/usr/local/bin/power-off'
+    SLURM_CONF_LINES+=$'\nResumeFailProgram=/usr/local/bin/power-off\nSuspendTime=3600\nSuspendTimeout=2'
+    SLURM_CONF_LINES+=$'\nPrivateData=cloud\nResumeTimeout='$1
+    start_cluster
+}
+
+power_down() {
+    on_head scontrol update NodeName=n1 State=POWER_DOWN
+    eventually not test -e /tmp/power
+    halt slurmd
+    eventually node_has POWERED_DOWN
+}
+
+# A node that `scontrol reboot` can be tried on. Its RebootProgram only makes /tmp/rebooting.
+rebootable_cluster() {
+    script /usr/local/bin/reboot-node 'touch /tmp/rebooting'
+    SLURM_CONF_LINES+=$'\nRebootProgram=/usr/local/bin/reboot-node\nResumeTimeout='$1
+    start_cluster
+    start_slurmd
+    eventually node_is IDLE
+}
+
+# scontrol_reboot [OPTIONS...]
+scontrol_reboot() {
+    on_head scontrol reboot "$@" n1
+    eventually test -e /tmp/rebooting
+    new_boot
+}
