@@ -123,7 +123,8 @@ gated_with_late_gres() {
 stock_with_dead_mount() {
     boot_with_dead_mount 'Without nodegate: the health check hangs' slurm.conf \
         'HealthCheckProgram=/lustre/nhc\nHealthCheckInterval=300\n'
-    is_running slurmd && is_unregistered
+    is_running slurmd
+    is_unregistered
     echo "Result: slurmd never registered, and ignores SIGTERM; the job is $(job_state 1)."
 }
 

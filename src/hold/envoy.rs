@@ -1,7 +1,7 @@
 //! The thread that talks to the controller, so that a slow controller delays nothing else.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -76,7 +76,7 @@ impl Drop for Envoy {
     fn drop(&mut self) {
         self.errands = None;
         self.interrupt.ring();
-        if self.alive.recv_timeout(EXIT_GRACE) == Err(RecvTimeoutError::Disconnected) {
+        if receive(&self.alive, EXIT_GRACE) == Err(TryRecvError::Disconnected) {
             let _ = self.thread.take().map(JoinHandle::join);
         }
     }
@@ -85,11 +85,24 @@ impl Drop for Envoy {
 impl<T> Pending<T> {
     /// `None` if the errand is still under way after `patience`.
     pub(super) fn within(&self, patience: Duration) -> Option<Result<T, String>> {
-        match self.0.recv_timeout(patience) {
+        match receive(&self.0, patience) {
             Ok(result) => Some(result),
-            Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => Some(Err("a bug in nodegate".to_owned())),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => Some(Err("a bug in nodegate".to_owned())),
         }
+    }
+}
+
+/// Not `recv_timeout`, which leaves an allocation behind in the host's thread.
+fn receive<T>(from: &Receiver<T>, patience: Duration) -> Result<T, TryRecvError> {
+    const POLL_INTERVAL: Duration = Duration::from_millis(1);
+    let deadline = Instant::now() + patience;
+    loop {
+        match from.try_recv() {
+            Err(TryRecvError::Empty) if Instant::now() < deadline => {}
+            result => return result,
+        }
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

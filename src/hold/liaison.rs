@@ -9,9 +9,9 @@ use super::schedule::{Aim, Schedule, Wish};
 use super::story::{Sight, Story};
 use crate::control::{Control, Level};
 use crate::error::Error;
-use crate::jitter;
 use crate::probe::Shared;
 use crate::slurm::{NewState, Update};
+use crate::{jitter, sys};
 
 /// How long a slurmd that may start is kept waiting for the controller. `recover` does the rest.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -38,13 +38,23 @@ pub(super) struct Liaison {
     envoy: Option<Envoy>,
     schedule: Schedule,
     call: Option<Call>,
+    /// Whether this hold has read the record. The story may be from an earlier one.
+    has_seen: bool,
     last_warning: String,
 }
 
 impl Liaison {
     pub(super) fn new(story: Story, shared: Arc<Shared>) -> Self {
         let schedule = Schedule::new(jitter::generator());
-        Self { story, shared, envoy: None, schedule, call: None, last_warning: String::new() }
+        Self {
+            story,
+            shared,
+            envoy: None,
+            schedule,
+            call: None,
+            has_seen: false,
+            last_warning: String::new(),
+        }
     }
 
     fn envoy(&mut self) -> Result<&Envoy, Error> {
@@ -132,11 +142,11 @@ impl Liaison {
             let drainage = Drainage::Impossible("the controller has no record of it");
             return self.conclude(wish, Some(drainage), now, control);
         };
-        if self.story.arrival.is_none() {
+        if !std::mem::replace(&mut self.has_seen, true) {
             if sight.has_live_job() {
                 return Some(News::LiveJob);
             }
-            self.story.arrival = Some(self.story.arrival_in(&sight));
+            self.story = self.story.in_light_of(&sight, sys::uptime().saturating_sub(now));
         }
         let drainage = (wish.aim != Aim::Announce).then(|| remedy::drainage(&sight, &self.story));
         let mut update = match (wish.aim, drainage) {

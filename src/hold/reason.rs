@@ -63,7 +63,9 @@ fn names_crash(sight: &Sight) -> bool {
 /// Whether nodegate wrote the reason, or caused it by holding slurmd.
 pub(super) fn is_ours(sight: &Sight, story: &Story) -> bool {
     let reason = sight.record.reason.text.as_str();
-    let is_written = reason.starts_with(PREFIX) && !reason.contains(REBOOT_COMPLETE);
+    let is_to_stay_down = reason.contains(REBOOT_COMPLETE)
+        || (reason.contains(REBOOT_TIMED_OUT) && story.arrival == Some(Arrival::RebootIntoDown));
+    let is_written = reason.starts_with(PREFIX) && !is_to_stay_down;
     let was_silent =
         reason == NOT_RESPONDING && !sight.record.is(Flag::Drain) && story.covers_reason(sight);
     let was_late = matches!(&story.arrival, Some(Arrival::Reboot { returns_from: Some(own) })

@@ -209,6 +209,10 @@ impl Attempt<'_> {
     fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), Setback> {
         let brief = self.brief()?;
         let listed = brief.config.options()?.resume_reasons;
+        if brief.options.takes_any_record() {
+            let summary = "the controller chooses this node's record, so no hold has changed it";
+            return Ok((RecoveryOutcome::NothingToClear, summary.to_owned()));
+        }
         let envoy = Envoy::start(Arc::new(Shared::new(Slurmd::running(brief.options.clone()))))?;
         // While slurmd is away, the controller has nothing to say that is worth a call.
         let daemon = self.ask(&envoy, control, |scontrol| Ok(scontrol.show_slurmd()))?;

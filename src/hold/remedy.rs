@@ -26,6 +26,8 @@ pub(super) fn drainage(sight: &Sight, story: &Story) -> Drainage {
         && (!record.is(Flag::Drain) || text.contains(REBOOT_TIMED_OUT));
     if record.is(Flag::PowerCycle) {
         Drainage::Impossible("Slurm never powers up a drained node again")
+    } else if is_rebooting_drained(sight, story) {
+        Drainage::OutOfService
     } else if record.is(Flag::RebootIssued) {
         Drainage::Impossible("a reboot is under way, and its end would erase a drain")
     } else if is_slurms || reason::is_ours(sight, story) {
@@ -35,6 +37,17 @@ pub(super) fn drainage(sight: &Sight, story: &Story) -> Drainage {
     } else {
         Drainage::Impossible("its reason is an operator's, and would not keep jobs away")
     }
+}
+
+/// Whether an operator drained the node and then rebooted it. That drain outlasts a registration,
+/// but on 22.05 not the reboot's timing out.
+pub(super) fn is_rebooting_drained(sight: &Sight, story: &Story) -> bool {
+    let record = &sight.record;
+    record.is(Flag::RebootIssued)
+        && record.is(Flag::Drain)
+        && record.next_state.is_none()
+        && !reason::is_default(reason::stem(&record.reason.text))
+        && !reason::is_ours(sight, story)
 }
 
 /// Shows why the node is held, and keeps jobs away from it.

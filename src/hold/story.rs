@@ -25,6 +25,8 @@ pub(super) enum Arrival {
         /// Its reason, if the node would have returned to service by registering in time.
         returns_from: Option<String>,
     },
+    /// By `scontrol reboot nextstate=DOWN`.
+    RebootIntoDown,
 }
 
 /// Times are kept as spans since the boot, which a step of the clock leaves true.
@@ -88,12 +90,25 @@ impl Story {
         })
     }
 
+    /// Fills in the arrival. A story that slurmd has registered since is over, and the hold that
+    /// `began` then starts a new one.
+    pub(super) fn in_light_of(&self, sight: &Sight, began: Duration) -> Self {
+        let is_later = |at: Duration| at > sight.booted_at + self.began + CLOCK_SLACK;
+        let mut story = self.clone();
+        if began > self.began + CLOCK_SLACK && sight.record.slurmd_started_at.is_some_and(is_later)
+        {
+            (story.began, story.arrival) = (began, None);
+        }
+        Self { arrival: story.arrival.clone().or_else(|| Some(story.arrival_in(sight))), ..story }
+    }
+
     pub(super) fn arrival_in(&self, sight: &Sight) -> Arrival {
         let record = &sight.record;
         let stem = reason::stem(&record.reason.text);
         if record.is(Flag::RebootIssued) {
             let returns = match &record.next_state {
-                Some(state) => !state.starts_with("DOWN"),
+                Some(state) if state.starts_with("DOWN") => return Arrival::RebootIntoDown,
+                Some(_) => true,
                 None => !record.is(Flag::Drain),
             };
             Arrival::Reboot { returns_from: returns.then(|| stem.to_owned()) }

@@ -58,13 +58,21 @@ fn arrivals_are_told_apart() {
         (issued("DOWN+REBOOT_ISSUED", None), reboot(Some("upgrade"))),
         (issued("DOWN+DRAIN+REBOOT_ISSUED", Some("RESUME")), reboot(Some("upgrade"))),
         (issued("DOWN+DRAIN+REBOOT_ISSUED", None), reboot(None)),
-        (issued("DOWN+REBOOT_ISSUED", Some("DOWN")), reboot(None)),
+        (issued("DOWN+REBOOT_ISSUED", Some("DOWN")), Arrival::RebootIntoDown),
         (late("Reboot ASAP"), reboot(Some("Reboot ASAP"))),
         (late("bad DIMM"), reboot(None)),
     ];
     for (sight, expected) in cases {
         assert_eq!(story(Arrival::Restart).arrival_in(&sight), expected, "{sight:?}");
     }
+}
+
+#[test]
+fn a_story_ends_when_slurmd_registers() {
+    let (earlier, now) = (story(Arrival::UnplannedReboot), Duration::from_secs(400));
+    let after = |at| earlier.in_light_of(&started(sight("IDLE", "", 0), at), now);
+    assert_eq!(after(LAST_BOOT), earlier);
+    assert_eq!((after(1300).began, after(1300).arrival), (now, Some(Arrival::Restart)));
 }
 
 #[test]
@@ -88,6 +96,7 @@ fn a_drain_never_replaces_an_operators_reason_and_never_lets_a_job_in() {
         (sight("IDLE+FAIL", "bad DIMM", IN_HOLD), out),
         (sight("IDLE+DRAIN+REBOOT_REQUESTED", "Reboot ASAP", IN_HOLD), out),
         (sight("DOWN", "bad DIMM", IN_HOLD), out),
+        (sight("DOWN+DRAIN+REBOOT_ISSUED", "bad DIMM : reboot issued", IN_HOLD), out),
         (returning_any_node(sight("DOWN+DRAIN", "bad DIMM", IN_HOLD)), out),
         (returning_any_node(sight("DOWN", "bad DIMM", IN_HOLD)), None),
         (returning_any_node(sight("DOWN+DRAIN", late, LAST_BOOT)), None),
@@ -121,6 +130,8 @@ fn only_what_the_hold_caused_is_cleared() {
         (sight("DOWN", "Not responding", IN_HOLD), Arrival::UnplannedReboot, false),
         (sight("DOWN", late, IN_HOLD), reboot(Some("upgrade")), true),
         (sight("DOWN", late, IN_HOLD), reboot(None), false),
+        (sight("DOWN", &format!("nodegate: {late}"), IN_HOLD), reboot(None), true),
+        (sight("DOWN", &format!("nodegate: {late}"), IN_HOLD), Arrival::RebootIntoDown, false),
         (sight("DOWN", "upgrade", IN_HOLD), reboot(Some("upgrade")), false),
     ];
     for (sight, arrival, expected) in cases {

@@ -7,7 +7,7 @@ use super::policy::{Next, Policy};
 use super::schedule::{Aim, Wish};
 use super::story::{Arrival, Sight, Story};
 use super::witness::Witness;
-use super::{Decision, HoldReport};
+use super::{Decision, HoldReport, remedy};
 use crate::config::GateOptions;
 use crate::control::{Control, Level};
 use crate::error::Error;
@@ -28,6 +28,8 @@ pub(super) struct Vigil<'a> {
     witness: &'a mut Witness,
     /// Whether Slurm counts the node's GPUs. Assumed until the controller has been seen.
     has_gpus: bool,
+    /// When slurmd must start, ready or not, to save an operator's drain.
+    yields_at: Option<Duration>,
     was_rechecked: bool,
     warnings: Vec<String>,
 }
@@ -47,6 +49,7 @@ impl<'a> Vigil<'a> {
             options: plan.options,
             witness,
             has_gpus: true,
+            yields_at: None,
             was_rechecked: false,
             warnings: Vec::new(),
         })
@@ -119,6 +122,7 @@ impl<'a> Vigil<'a> {
             return None;
         }
         let aim = match self.policy.aim(report, self.has_gpus) {
+            _ if self.yields_at.is_some_and(|at| at <= report.elapsed) => Aim::DrainAndStart,
             // `recover` would return the node on other checks than those that it was drained for.
             Aim::DrainAndStart if !self.witness.can_hand_over() => Aim::DrainAndHold,
             aim => aim,
@@ -127,9 +131,12 @@ impl<'a> Vigil<'a> {
         match self.liaison.pursue(&wish, report.elapsed, control)? {
             News::Seen(sight) => {
                 self.has_gpus = sight.record.has_gpus;
-                if let Some(left) = left_for_guesses(&sight, &self.liaison.story) {
+                let left = left_for_guesses(&sight, &self.liaison.story);
+                if let Some(left) = left {
                     self.session.end_guesses_by(report.elapsed + left);
                 }
+                self.yields_at = remedy::is_rebooting_drained(&sight, &self.liaison.story)
+                    .then(|| report.elapsed + left.unwrap_or_default());
                 None
             }
             News::LiveJob => Some(exempt(control)),
@@ -148,7 +155,7 @@ impl<'a> Vigil<'a> {
         let is_booting = rules.is_cloud
             || matches!(
                 self.liaison.story.arrival,
-                Some(Arrival::PowerUp | Arrival::Reboot { .. })
+                Some(Arrival::PowerUp | Arrival::Reboot { .. } | Arrival::RebootIntoDown)
             );
         for line in timers::conflicts(self.options.timeout, &rules, is_booting) {
             if !self.warnings.contains(&line) {

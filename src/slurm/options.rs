@@ -42,6 +42,11 @@ pub(crate) enum Dynamic {
 }
 
 impl Options {
+    /// Whether the node has no name until the controller gives it a FUTURE record.
+    pub(crate) fn takes_any_record(&self) -> bool {
+        self.dynamic == Some(Dynamic::Future) && self.node_name.is_none()
+    }
+
     pub(crate) fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Self {
         let mut options = Self::default();
         let mut arguments = arguments.into_iter().take_while(|argument| *argument != "--");

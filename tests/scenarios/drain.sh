@@ -132,7 +132,8 @@ test_a_pending_reboot_is_not_cancelled() {
     on_head scontrol update NodeName=n1 State=DRAIN Reason='nodegate: rdma: 0 of 1 port active'
     on_head scontrol reboot n1
     expect 1 'a reboot is pending' nodegate recover --timeout 3
-    node_has DRAIN && node_has REBOOT_REQUESTED
+    node_has DRAIN
+    node_has REBOOT_REQUESTED
 }
 
 test_a_new_dynamic_node_is_held_with_nothing_to_drain() {
@@ -141,7 +142,8 @@ test_a_new_dynamic_node_is_held_with_nothing_to_drain() {
     start slurmd bash -c "nodegate hold ${NO_FABRIC[*]} -- -Z -N d1 && exec slurmd -D -Z -N d1"
     eventually logged slurmd 'not draining the node: the controller has no record of it'
     expect 1 'not found' on_head scontrol show node d1
-    node_is 'UNKNOWN[^ ]*' && comment_is ''
+    node_is 'UNKNOWN[^ ]*'
+    comment_is ''
     rdma_port mlx5_0 ACTIVE
     eventually says 'State=IDLE' on_head scontrol show node d1
 }
@@ -180,4 +182,12 @@ test_a_low_gres_count_is_cleared_on_request() {
     echo 'Name=gpu File=/dev/gpu0' >/etc/slurm/gres.conf
     expect_end recover 0
     expect 0 '^0$' on_head srun --quiet --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES
+}
+
+test_recover_ends_on_a_node_that_takes_a_future_record() {
+    NODE_KEYS="$(slurmd -C | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*') State=FUTURE"
+    start_cluster
+    start slurmd bash -c 'nodegate hold -- -F && exec slurmd -D -F'
+    eventually is_registered
+    expect 0 'the controller chooses' nodegate recover --timeout 5
 }

@@ -113,7 +113,7 @@ test_a_host_name_that_comes_late() {
 # both_call_it NAME: slurmd and nodegate take the node for this one.
 both_call_it() {
     expect 0 "this is $1," nodegate check --only node
-    start_slurmd -vv
+    start_slurmd -vvvv
     eventually logged slurmd "NodeName += $1\$|Node[ _]?name: $1\$|slurmd-$1:"
     halt slurmd
 }

@@ -116,3 +116,26 @@ test_a_drain_does_not_hide_an_unplanned_reboot() {
     start recover nodegate recover "${FORGIVE[@]}"
     expect 0 '^n1$' on_head srun --quiet hostname
 }
+
+test_an_operators_drain_outlasts_a_reboot_with_a_long_hold() {
+    SLURM_CONF_LINES=ReturnToService=2
+    rebootable_cluster 25
+    on_head scontrol update NodeName=n1 State=DRAIN Reason='bad DIMM'
+    scontrol_reboot
+    start_gated_slurmd --set rdma.ports=1
+    eventually node_is 'IDLE\+DRAIN'
+    reason_is 'bad DIMM*'
+    comment_is ''
+}
+
+test_a_reboot_into_down_outranks_our_own_drain() {
+    rebootable_cluster 15
+    on_head scontrol update NodeName=n1 State=DRAIN Reason='nodegate: rdma: 0 of 1 port active'
+    scontrol_reboot nextstate=DOWN
+    start_gated_slurmd --set rdma.ports=1
+    eventually reason_is '*reboot timed out'
+    rdma_port mlx5_0 ACTIVE
+    start recover nodegate recover
+    expect_end recover 0
+    node_has DOWN
+}

@@ -127,7 +127,8 @@ test_a_login_node_without_the_plugin_prints_no_error() {
     start_slurmd
     eventually logged slurmd 'nodegate: releasing slurmd'
     local hide='mount -t tmpfs tmpfs /opt'
-    expect 0 'spank_nodegate' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
+    sed -i s/^optional/required/ /etc/slurm/plugstack.d/nodegate.conf
+    expect 1 'spank_nodegate' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
     hide+='; mount -t tmpfs tmpfs /etc/slurm/plugstack.d'
-    expect 0 '^Submitted batch job 2$' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
+    expect 0 '^Submitted batch job 1$' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
 }

@@ -125,3 +125,12 @@ test_a_guess_ends_before_slurm_gives_up() {
     eventually logged slurmd 'no longer waiting for mount'
     eventually node_is IDLE
 }
+
+test_a_refused_hold_does_not_hide_a_later_allocation() {
+    idle_node_without_slurmd
+    expect 1 'must not start' nodegate hold --set rdma.ports=1 --timeout 2 --set on_timeout=fail
+    start_slurmd
+    on_head salloc --no-shell
+    stop slurmd
+    expect 0 'a job holds the node' nodegate hold --set rdma.ports=1 --timeout 20 --set on_timeout=fail
+}
