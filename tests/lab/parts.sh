@@ -92,6 +92,7 @@ start_cluster() {
     start_controller
 }
 
+# shellcheck disable=SC2120 # Scenarios pass the options.
 start_slurmd() { start slurmd slurmd -D "$@"; }
 
 # start_gated_slurmd [HOLD_FLAGS...]: as a unit with `ExecStartPre=nodegate hold` would.

@@ -1,5 +1,5 @@
 # The `drain` policy with each of its exceptions, and `nodegate recover`.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The lab shares these variables.
 
 NO_FABRIC=(--set rdma.ports=1 --timeout 2)
 

@@ -1,5 +1,5 @@
 # The node_features plugin.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # The lab shares these variables.
 
 # features_cluster PLUGINS LINES...: the lines go into the node's check for its fabric.
 features_cluster() {

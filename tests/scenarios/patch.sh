@@ -1,11 +1,11 @@
 # A slurmd built from Debian's source package with the patch, and no wrapper or plugin.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The lab shares these variables.
 
 # build_patched_slurmd [MAKE_ARGUMENTS...]
 build_patched_slurmd() {
     [[ -d /srv/slurm-source ]] || skip 'this Debian suite has no source package to count on'
     (
-        cd /srv/slurm-source
+        cd /srv/slurm-source || exit
         patch -p1 </src/slurm/slurmd-nodegate.patch
         make -C src/slurmd/slurmd AUTOMAKE=true "$@" install
     ) &>/var/log/lab/build

@@ -1,5 +1,5 @@
 # Planned and unplanned reboots, and the power cycles of a cloud node.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The lab shares these variables.
 
 NO_FABRIC=(--set rdma.ports=1 --timeout 2)
 FORGIVE=(--set 'resume_reasons=Node unexpectedly rebooted')

@@ -4,7 +4,7 @@
 # Type=notify is how Slurm ships it from 23.11. Before, only ExecStartPre counts as starting.
 impatient_slurmd() {
     unit_file slurmd.service.d/impatient.conf '[Service]' TimeoutStartSec=4
-    boot_systemd slurmd.service "$@"
+    boot_systemd slurmd.service
 }
 
 outlasts_the_start_timeout() {

@@ -1,5 +1,5 @@
 # What a held node shows on the controller and in its status file.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
 SITE_COMMENT='rack "4" | State=DOWN, 50%s'
 
@@ -78,6 +78,7 @@ test_a_hold_clears_up_after_one_that_was_killed() {
 test_a_programs_output_stays_one_line_of_text() {
     idle_node_without_slurmd
     script /usr/local/bin/noisy 'printf "a\e[2J\n   State=IDLE\n\"; State=DOWN \xff | READY=1\""' 'exit 1'
+    # shellcheck disable=SC2016 # Perl expands them.
     start systemd perl -MSocket -e '$| = 1; socket S, AF_UNIX, SOCK_DGRAM, 0;
         bind S, pack_sockaddr_un("\0notify"); print "listening\n";
         print "$_\n" while defined recv S, $_, 9999, 0'
