@@ -1,5 +1,6 @@
 # make           builds everything that `make install` installs
 # make install   takes PREFIX, DESTDIR, BINDIR, INCLUDEDIR, LIBDIR, DATADIR, UNITDIR and SYSCONFDIR
+# make deb, rpm  build packages into target/packages
 # make demo      boots a lab node without and with nodegate
 # make test      runs every test; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
 # make test-full runs the lab on every Slurm release that Debian has
@@ -20,10 +21,14 @@ FEATURES ?=
 CFLAGS ?= -O2 -g
 # Where <slurm/spank.h> is, if not in the compiler's own path: -I/opt/slurm/include
 SLURM_CPPFLAGS ?=
+# With `yes`, links against glibc 2.28, so that the result loads on EL8. See scripts/make-sysroot.
+PORTABLE ?=
+# Raise it when the same version is packaged again, as for another Slurm.
+REVISION ?= 1
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libnodegate.so.1
-SYSTEM_LIBS := -lgcc_s -lutil -lrt -lpthread -lm -ldl -lc
+SYSTEM_LIBS := -lutil -lrt -lpthread -lm -ldl
 HARDENING := -Wl,-z,defs,-z,now,-z,relro
 WARNINGS := -Wall -Wextra
 
@@ -37,7 +42,15 @@ HAVE_SLURM := $(shell $(CC) $(SLURM_CPPFLAGS) -E -include slurm/spank.h -xc /dev
 COMMA := ,
 RPATH := $(if $(filter /lib% /usr/lib%,$(LIBDIR)),, -Wl$(COMMA)-rpath$(COMMA)$${libdir})
 
-.PHONY: all install demo test test-full scenarios lint setup lab FORCE
+SYSROOT := $(abspath $(CARGO_TARGET_DIR))/glibc-2.28
+ifeq ($(PORTABLE),yes)
+OLD_GLIBC := $(shell scripts/make-sysroot '$(SYSROOT)')
+ifneq ($(.SHELLSTATUS),0)
+$(error Cannot get glibc 2.28; PORTABLE=no links against this machine's)
+endif
+endif
+
+.PHONY: all install deb rpm demo test test-full scenarios lint setup lab FORCE
 .DELETE_ON_ERROR:
 
 PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/node_features_nodegate.so
@@ -50,10 +63,11 @@ endif
 # Touched only when it changes, so that `sudo make install` after `make` needs no cargo.
 $(OUT)/options: FORCE
 	@mkdir -p $(OUT)
-	@options='$(SYSCONFDIR) $(FEATURES)'; [ "$$options" = "$$(cat $@ 2>/dev/null)" ] || echo "$$options" >$@
+	@options='$(SYSCONFDIR) $(FEATURES) $(OLD_GLIBC)'; [ "$$options" = "$$(cat $@ 2>/dev/null)" ] || echo "$$options" >$@
 
 $(OUT)/nodegate: $(RUST_INPUTS) $(OUT)/options
-	NODEGATE_SYSCONFDIR='$(SYSCONFDIR)' $(CARGO) build $(CARGO_FLAGS) --bin nodegate
+	NODEGATE_SYSCONFDIR='$(SYSCONFDIR)' $(CARGO) rustc $(CARGO_FLAGS) --bin nodegate -- \
+		$(addprefix -Clink-arg=,$(OLD_GLIBC))
 	cp -f $(CARGO_OUT)/nodegate $@
 
 $(OUT)/libnodegate.a: $(RUST_INPUTS) $(OUT)/options
@@ -63,21 +77,25 @@ $(OUT)/libnodegate.a: $(RUST_INPUTS) $(OUT)/options
 # Linked here because rustc cannot give symbols a version. nodelete, because Rust's runtime does
 # not survive being unloaded many times.
 $(OUT)/$(SONAME): $(OUT)/libnodegate.a packaging/libnodegate.map
-	$(CC) -shared $(LDFLAGS) $(HARDENING) -o $@ -Wl,-soname,$(SONAME) -Wl,-z,nodelete \
+	$(CC) -shared $(OLD_GLIBC) $(LDFLAGS) $(HARDENING) -o $@ -Wl,-soname,$(SONAME) -Wl,-z,nodelete \
 		-Wl,--version-script=packaging/libnodegate.map -Wl,--gc-sections \
-		-Wl,--whole-archive $< -Wl,--no-whole-archive $(SYSTEM_LIBS)
+		-Wl,--whole-archive $< -Wl,--no-whole-archive -Wl,--as-needed $(SYSTEM_LIBS)
 
 # Always rebuilt: Slurm refuses a plugin built against another release's headers.
 $(PLUGINS): $(OUT)/%.so: slurm/%.c $(OUT)/$(SONAME) FORCE
 	$(CC) -shared -fPIC $(WARNINGS) -Iinclude $(SLURM_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) \
-		-o $@ $< $(OUT)/$(SONAME) -Wl,-rpath,'$$ORIGIN/..:$(LIBDIR)'
+		$(OLD_GLIBC) -o $@ $< $(OUT)/$(SONAME) -Wl,-rpath,'$$ORIGIN/..$(if $(RPATH),:$(LIBDIR))'
 
-# $(call configure,FOLDER,TEMPLATES): installs each NAME.in as NAME, with its @VARIABLES@ filled in.
-FILLED := PREFIX BINDIR LIBDIR INCLUDEDIR VERSION RPATH SYSTEM_LIBS
+# $(call configure,FOLDER,TEMPLATES,MODE): installs each NAME.in as NAME, with @VARIABLES@ filled in.
+FILLED := PREFIX BINDIR LIBDIR INCLUDEDIR DATADIR UNITDIR SYSCONFDIR VERSION RPATH SYSTEM_LIBS
 configure = install -d '$(DESTDIR)$(1)' && for template in $(2); do \
 	file='$(DESTDIR)$(1)'/$$(basename $$template .in) && \
 	sed $(foreach name,$(FILLED),-e 's|@$(name)@|$($(name))|g') $$template >"$$file" && \
-	chmod 644 "$$file" || exit; done
+	chmod $(or $(3),644) "$$file" || exit; done
+
+# $(call completion,SHELL,FILE)
+completion = $(OUT)/nodegate completions $(1) >$(OUT)/completion && \
+	install -D -m 644 $(OUT)/completion '$(DESTDIR)$(DATADIR)/$(2)' && rm $(OUT)/completion
 
 install: all
 	install -D -m 755 $(OUT)/nodegate '$(DESTDIR)$(BINDIR)/nodegate'
@@ -88,19 +106,42 @@ install: all
 	install -m 755 $(OUT)/$(SONAME) '$(DESTDIR)$(LIBDIR)/'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libnodegate.so'
 	ln -sfr '$(DESTDIR)$(BINDIR)/nodegate' '$(DESTDIR)$(LIBDIR)/nodegate/worker'
-	$(call configure,$(LIBDIR)/pkgconfig,packaging/nodegate.pc.in)
-	$(call configure,$(DATADIR)/nodegate,packaging/systemd/*.conf.in)
-	$(call configure,$(UNITDIR),packaging/systemd/*.service.in)
+	@$(call configure,$(BINDIR),packaging/nodegate-setup.in,755)
+	@$(call configure,$(LIBDIR)/pkgconfig,packaging/nodegate.pc.in)
+	@$(call configure,$(DATADIR)/nodegate,packaging/systemd/*.conf.in)
+	@$(call configure,$(UNITDIR),packaging/systemd/*.service.in)
+	@$(foreach n,1 3 5,$(call configure,$(DATADIR)/man/man$(n),packaging/man/*.$(n).in);)
+	ln -sf nodegate.1 '$(DESTDIR)$(DATADIR)/man/man1/nodegate-health.1'
+	ln -sf nodegate.1 '$(DESTDIR)$(DATADIR)/man/man1/nodegate-setup.1'
+	@$(call completion,bash,bash-completion/completions/nodegate)
+	@$(call completion,zsh,zsh/site-functions/_nodegate)
+	@$(call completion,fish,fish/vendor_completions.d/nodegate.fish)
 ifdef HAVE_SLURM
 	install -m 755 $(PLUGINS) '$(DESTDIR)$(LIBDIR)/nodegate/'
 endif
+
+PACKAGES ?= $(abspath $(CARGO_TARGET_DIR))/packages
+# Empty without Slurm's headers, and then no plugin package is made.
+SLURM_VERSION = $(if $(HAVE_SLURM),$(shell scripts/slurm-version $(CC) $(SLURM_CPPFLAGS)))
+
+deb rpm: export PORTABLE := $(or $(PORTABLE),yes)
+
+deb:
+	+packaging/deb/build '$(PACKAGES)' $(VERSION)-$(REVISION) $(SLURM_VERSION)
+
+rpm:
+	+rpmbuild -bb --quiet packaging/nodegate.spec --define '_topdir $(PACKAGES)/rpmbuild' \
+		--define '_rpmdir $(PACKAGES)' --define 'source_tree $(CURDIR)' \
+		--define 'nodegate_version $(VERSION)' --define 'revision $(REVISION)' \
+		$(if $(HAVE_SLURM),--define 'slurm_version $(SLURM_VERSION)') \
+		$(if $(SLURM_PACKAGE),--define 'slurm_package $(SLURM_PACKAGE)')
 
 # The lab: a Debian tree with Slurm, and nodegate installed for it. See docs/testing.md.
 SUITE ?= $(shell . /etc/os-release && echo "$$VERSION_CODENAME")
 LAB := $(abspath $(CARGO_TARGET_DIR))/lab/$(SUITE)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-LAB_INSTALL := install DESTDIR='$(LAB)/stage' SLURM_CPPFLAGS="-I'$(LAB)/include'" \
-	CFLAGS='$(CFLAGS) -Werror'
+FOR_LAB := SLURM_CPPFLAGS="-I'$(LAB)/include'" CFLAGS='$(CFLAGS) -Werror' PORTABLE=yes
+LAB_INSTALL := install DESTDIR='$(LAB)/stage' $(FOR_LAB)
 
 setup:
 	@scripts/install-packages
@@ -129,15 +170,18 @@ test-full: test
 
 scenarios: lab
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate-panic PROFILE=dev FEATURES=panic-injection
-	$(CARGO) build --locked --example wait_for_fabric
-	@cp $(CARGO_TARGET_DIR)/debug/examples/wait_for_fabric '$(LAB)/stage/opt/'
+	@rm -rf '$(LAB)/stage/opt/packages' '$(LAB)/stage/opt/glibc-2.28'
+	@$(MAKE) -s deb rpm $(FOR_LAB) PACKAGES='$(LAB)/stage/opt/packages'
+	@[ ! -d '$(SYSROOT)' ] || cp -al '$(SYSROOT)' '$(LAB)/stage/opt/'
+	@tests/lab/build-consumers '$(abspath $(CARGO_TARGET_DIR))' '$(LAB)/stage/opt'
 	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
 
 C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/lab/*.c)
 # The lab compiles it, since it needs the header that the lab has.
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run $(wildcard scripts/* tests/*.sh tests/lab/*.sh tests/scenarios/*.sh) \
-	$(addprefix tests/lab/,boot build-slurmd make-root run)
+	$(addprefix tests/lab/,boot build-consumers build-slurmd make-root run) \
+	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/prerm)
 
 lint: setup
 	$(CARGO) fmt --check
@@ -148,4 +192,5 @@ lint: setup
 	$(CC) -fsyntax-only $(WARNINGS) -Werror -std=c99 -pedantic include/nodegate.h
 	cppcheck --quiet --error-exitcode=1 --enable=warning,portability -Iinclude \
 		'-DSPANK_PLUGIN(name,version)=' $(C_SOURCES) $(C_STAND_INS)
+	mandoc -T lint -W warning packaging/man/*.in
 	shellcheck --external-sources $(SCRIPTS)

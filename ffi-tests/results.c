@@ -14,7 +14,7 @@ static void count_line(void *lines, int level, const char *line)
 
 static void a_report_has_every_check(void)
 {
-	nodegate_gate *gate = gate_from("auto = false\n[network]\nrequired = false\n");
+	nodegate_gate *gate = gate_from("auto = false\n[network]\nrequired = false\nfeature = 'online'");
 	int lines = 0;
 	nodegate_context *context = nodegate_context_new(count_line, &lines);
 	const nodegate_check *network, *rails;
@@ -44,6 +44,9 @@ static void a_report_has_every_check(void)
 	CHECK(!strcmp(nodegate_check_kind(rails), "rdma"));
 	CHECK(nodegate_check_ready_after_ms(rails) == -1);
 	CHECK(nodegate_check_required(rails));
+	CHECK(!strcmp(nodegate_check_source(rails), "config"));
+	CHECK(!strcmp(nodegate_check_feature(rails), ""));
+	CHECK(!strcmp(nodegate_check_feature(network), "online"));
 	nodegate_report_free(report);
 }
 

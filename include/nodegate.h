@@ -403,6 +403,16 @@ int64_t nodegate_check_ready_after_ms(const struct nodegate_check *check);
 bool nodegate_check_required(const struct nodegate_check *check);
 
 /**
+ * Why the check is run: "config", "slurm" (Slurm's files state it) or "guess".
+ */
+const char *nodegate_check_source(const struct nodegate_check *check);
+
+/**
+ * The node feature that the configuration ties to the check, or "".
+ */
+const char *nodegate_check_feature(const struct nodegate_check *check);
+
+/**
  * Finds the records that slurmd would find, trying until there are some or the timeout passes.
  * A NULL `name` means "_slurmctld._tcp". `srv` may be NULL; otherwise it receives a lookup with
  * NODEGATE_OK, NODEGATE_NOT_READY and NODEGATE_CANCELLED.

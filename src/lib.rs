@@ -6,6 +6,7 @@
 //!
 //! - [`Config`] names the checks, and [`Gate`] runs them and gives a [`Report`].
 //! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
+//! - [`HoldStatus`] tells how this boot's hold stands, or how it went.
 //! - [`Recovery`] returns a node that a hold took out of service, once it is ready.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
 //! - [`GresWatcher`] follows gres.conf for a program that has its own event loop.
@@ -38,6 +39,7 @@ mod ffi;
 mod gate;
 mod health;
 mod hold;
+mod init;
 mod jitter;
 mod net;
 mod plan;
@@ -59,8 +61,11 @@ pub use dns::{Exchange, Reply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use gate::Gate;
 pub use health::run_health_program;
-pub use hold::{Decision, Feature, Hold, HoldReport, Recovery, RecoveryOutcome, RecoveryReport};
-pub use report::{CheckReport, Outcome, Report, State};
+pub use hold::{
+    Decision, Feature, Hold, HoldReport, HoldStatus, Recovery, RecoveryOutcome, RecoveryReport,
+};
+pub use init::describe_node;
+pub use report::{CheckReport, Outcome, Report, Source, State};
 pub use resolve::SrvResolver;
 pub use settings::ConfigError;
 pub use watcher::GresWatcher;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
 use crate::probe::{self, Automatic, KINDS, Kind, OnNodes, Pace, Probe};
+use crate::report::Source;
 use crate::settings::{ConfigError, did_you_mean};
 use crate::slurm::{HostList, Slurmd};
 
@@ -26,8 +27,7 @@ pub(crate) struct Rules {
     pub(crate) pace: Pace,
     /// The check that must have passed before this one can look.
     pub(crate) after: Option<usize>,
-    /// Whether Slurm's files state the check, and no configuration does.
-    pub(crate) is_implied: bool,
+    pub(crate) source: Source,
     /// For a guess, when it stops being required.
     pub(crate) holds_until: Option<Duration>,
 }
@@ -48,9 +48,14 @@ impl Rules {
             timeout_grows: pace == Pace::Remote,
             pace,
             after: None,
-            is_implied: false,
+            source: Source::Config,
             holds_until: None,
         }
+    }
+
+    /// Whether Slurm's files state the check, and no configuration does.
+    pub(crate) fn is_implied(&self) -> bool {
+        self.source == Source::Slurm
     }
 
     fn usual(kind: &'static str, name: String, probe: &dyn Probe) -> Self {
@@ -80,18 +85,18 @@ impl Plan {
         let mut taken: Vec<String> = explicit.iter().map(|(name, _)| name.clone()).collect();
         let is_replaced = |kind: &Kind| explicit.iter().any(|(_, own)| own.kind.name == kind.name);
         for kind in KINDS.iter().filter(|kind| options.auto && !is_replaced(kind)) {
-            let (probes, holds_until) = match kind.automatic {
-                Automatic::Stated(probe) if slurmd.is_expected() => (vec![probe()], None),
-                // Never past the deadline, where a guess would trigger the policy.
-                Automatic::Guessed(probes) => {
-                    (probes(), Some(options.guess_timeout.min(options.timeout)))
-                }
+            let (probes, source) = match kind.automatic {
+                Automatic::Stated(probe) if slurmd.is_expected() => (vec![probe()], Source::Slurm),
+                Automatic::Guessed(probes) => (probes(), Source::Guess),
                 Automatic::Stated(_) | Automatic::Never => continue,
             };
+            // Never past the deadline, where a guess would trigger the policy.
+            let holds_until =
+                (source == Source::Guess).then(|| options.guess_timeout.min(options.timeout));
             for probe in probes {
                 let usual = Rules::usual(kind.name, config::unused_name(kind, &taken), &*probe);
                 taken.push(usual.name.clone());
-                let rules = Rules { is_implied: holds_until.is_none(), holds_until, ..usual };
+                let rules = Rules { source, holds_until, ..usual };
                 checks.push(Planned { rules, probe });
             }
         }
@@ -121,9 +126,9 @@ impl Plan {
     fn order_after_controller(&mut self) {
         let is_controller = |rules: &Rules| rules.kind == probe::controller::KIND.name;
         let mut all = self.checks.iter().map(|check| &check.rules);
-        let controller = all.position(|rules| rules.is_implied && is_controller(rules));
+        let controller = all.position(|rules| rules.is_implied() && is_controller(rules));
         for Planned { rules, .. } in &mut self.checks {
-            rules.after = controller.filter(|_| rules.is_implied && !is_controller(rules));
+            rules.after = controller.filter(|_| rules.is_implied() && !is_controller(rules));
         }
     }
 
@@ -215,7 +220,7 @@ mod tests {
         assert_eq!(names("[rdma]")[..3], ["controller", "node", "gres"]);
         assert_eq!(names("auto = false\n[rdma]"), ["rdma"]);
         let without_slurm = plan("", &Slurmd::default()).unwrap().checks;
-        assert!(without_slurm.iter().all(|check| !check.rules.is_implied));
+        assert!(without_slurm.iter().all(|check| !check.rules.is_implied()));
     }
 
     #[test]

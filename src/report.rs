@@ -39,6 +39,29 @@ impl fmt::Display for State {
     }
 }
 
+/// Why a check is run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// Slurm's own files state it.
+    Slurm,
+    /// The machine suggests it, so it holds for a limited time.
+    Guess,
+    /// The configuration names it.
+    Config,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Slurm => "slurm",
+            Self::Guess => "guess",
+            Self::Config => "config",
+        })
+    }
+}
+
 /// Why something is not ready.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fault {
@@ -97,6 +120,23 @@ pub struct CheckReport {
     /// The Slurm node feature that the configuration ties to this check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feature: Option<String>,
+    /// Why the check is run.
+    pub source: Source,
+    #[serde(flatten)]
+    pub(crate) history: History,
+}
+
+/// What a check has been through. Times are spans since the call began.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// When its first look began. `None` until one has ended.
+    #[serde(rename = "first_look_ms", with = "optional_millis")]
+    pub(crate) first_look: Option<Duration>,
+    /// When it stopped holding the gate. `None` while it does.
+    #[serde(rename = "held_until_ms", with = "optional_millis")]
+    pub(crate) held_until: Option<Duration>,
+    /// Its last message before it came to pass.
+    pub(crate) waited_for: Option<String>,
 }
 
 impl CheckReport {
@@ -223,6 +263,8 @@ mod tests {
             ready_after: (state == State::Ready).then_some(Duration::from_millis(12)),
             required,
             feature: None,
+            source: Source::Config,
+            history: History::default(),
         }
     }
 
@@ -249,7 +291,8 @@ mod tests {
             concat!(
                 r#"{"state":"ready","outcome":"ready","summary":"1 check ready","elapsed_ms":30,"#,
                 r#""checks":[{"name":"ib","kind":"rdma","state":"ready","message":"is ready","#,
-                r#""ready_after_ms":12,"required":true}]}"#
+                r#""ready_after_ms":12,"required":true,"source":"config","first_look_ms":null,"#,
+                r#""held_until_ms":null,"waited_for":null}]}"#
             )
         );
     }

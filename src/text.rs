@@ -54,6 +54,9 @@ pub(crate) fn duration(duration: Duration) -> String {
 /// An I/O error without Rust's "(os error N)".
 pub(crate) fn cause(error: &io::Error) -> String {
     match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) if !nix::unistd::geteuid().is_root() => {
+            "permission denied; this needs root".to_owned()
+        }
         Some(code) => nix::Error::from_raw(code).desc().to_lowercase(),
         None => error.to_string(),
     }

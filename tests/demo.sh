@@ -111,6 +111,7 @@ gated() {
     echo '[rdma]' >/etc/nodegate/nodegate.toml
     boot 'With nodegate: DNS and the fabric are late' 3 6 start_gated_slurmd
     job_is 1 COMPLETED
+    printf '\n$ nodegate status\n%s\n' "$(nodegate status)"
 }
 
 stock_with_late_gres() { boot_gpu_node 'Without nodegate: gres.conf is late' start_slurmd; }

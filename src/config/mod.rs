@@ -2,6 +2,8 @@
 
 mod argument;
 mod file;
+#[cfg(all(test, feature = "nvml"))]
+mod manual_tests;
 mod schema;
 #[cfg(test)]
 mod tests;

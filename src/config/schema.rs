@@ -1,5 +1,6 @@
 //! The keys of the gate as a whole, and those that every check takes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::CheckConfig;
@@ -7,7 +8,7 @@ use crate::probe::{KINDS, Kind};
 use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use crate::slurm::HostList;
 
-const GATE_KEYS: &[&str] = &[
+pub(super) const GATE_KEYS: &[&str] = &[
     "timeout",
     "on_timeout",
     "auto",
@@ -16,8 +17,10 @@ const GATE_KEYS: &[&str] = &[
     "resume_reasons",
     "health_program",
     "health_timeout",
+    "metrics_file",
 ];
-const CHECK_KEYS: &[&str] = &["name", "nodes", "settle", "timeout", "required", "feature"];
+pub(super) const CHECK_KEYS: &[&str] =
+    &["name", "nodes", "settle", "timeout", "required", "feature"];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
@@ -43,6 +46,7 @@ pub(crate) struct GateOptions {
     /// The starts of reasons that `recover` may clear besides its own.
     pub(crate) resume_reasons: Vec<String>,
     pub(super) health_timeout: Duration,
+    pub(crate) metrics_file: Option<PathBuf>,
     /// The kinds and names to run, with the setting to blame for one that does not exist.
     pub(crate) only: Option<(Vec<String>, Setting)>,
 }
@@ -78,6 +82,7 @@ impl GateOptions {
             health_timeout: settings
                 .get("health_timeout", time_for_one_look)?
                 .unwrap_or(DEFAULT_HEALTH_TIMEOUT),
+            metrics_file: settings.get("metrics_file", metrics_file)?,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             on_timeout: on_timeout.unwrap_or(OnTimeout::Drain),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),
@@ -129,6 +134,12 @@ fn feature(text: &str) -> Result<String, String> {
     (text.len() <= 64 && text.chars().all(allowed))
         .then(|| text.to_owned())
         .ok_or_else(|| "expected at most 64 letters, digits, \"_\", \"-\" or \".\"".to_owned())
+}
+
+/// The ending also keeps a slip from replacing some other file.
+fn metrics_file(text: &str) -> Result<PathBuf, String> {
+    let path = Some(value::absolute_path(text)?).filter(|_| text.ends_with(".prom"));
+    path.ok_or_else(|| "expected a file that ends in .prom, as node_exporter does".to_owned())
 }
 
 fn time_for_one_look(text: &str) -> Result<Duration, String> {

@@ -34,6 +34,8 @@ pub struct nodegate_check {
     message: CString,
     ready_after_ms: Option<i64>,
     required: bool,
+    source: CString,
+    feature: CString,
 }
 
 /// Hands over the report, and gives the call's result.
@@ -48,6 +50,8 @@ pub(super) fn conclude(
         message: c_string(&check.message),
         ready_after_ms: check.ready_after.map(convert::millis),
         required: check.required,
+        source: c_string(&check.source.to_string()),
+        feature: c_string(check.feature.as_deref().unwrap_or_default()),
     };
     output.give(nodegate_report {
         state: report.state,
@@ -159,4 +163,16 @@ pub extern "C" fn nodegate_check_ready_after_ms(check: Option<&nodegate_check>) 
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_check_required(check: Option<&nodegate_check>) -> bool {
     check.is_some_and(|check| check.required)
+}
+
+/// Why the check is run: "config", "slurm" (Slurm's files state it) or "guess".
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_source(check: Option<&nodegate_check>) -> *const c_char {
+    borrowed(check.map(|check| &check.source))
+}
+
+/// The node feature that the configuration ties to the check, or "".
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_feature(check: Option<&nodegate_check>) -> *const c_char {
+    borrowed(check.map(|check| &check.feature))
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::plan::Rules;
 use crate::probe::{Pace, Verdict};
-use crate::report::{CheckReport, State};
+use crate::report::{CheckReport, History, State};
 use crate::{jitter, text};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
@@ -57,6 +57,9 @@ pub(super) struct Track {
     /// Looks from before this do not confirm the check.
     pub(super) doubted_at: Duration,
     verdict: Option<Verdict>,
+    /// The last message that did not pass.
+    last_fault: Option<String>,
+    first_started: Option<Duration>,
     /// When the look behind `verdict` began.
     seen_at: Option<Duration>,
     /// When the current unbroken run of passing verdicts began.
@@ -81,6 +84,8 @@ impl Track {
             rules,
             doubted_at: Duration::ZERO,
             verdict: None,
+            last_fault: None,
+            first_started: None,
             seen_at: None,
             passing_since: None,
             settle: Duration::ZERO,
@@ -136,6 +141,7 @@ impl Track {
         self.hinted_looks =
             if std::mem::take(&mut self.is_hinted) { self.hinted_looks + 1 } else { 0 };
         self.last_started = now;
+        self.first_started.get_or_insert(now);
         self.flight = Some(Flight {
             started: now,
             limit,
@@ -189,6 +195,8 @@ impl Track {
         }
         if verdict.state.passes() {
             self.usual_duration = now - seen_at;
+        } else {
+            self.last_fault = Some(verdict.message.clone());
         }
         self.verdict = Some(verdict);
         self.seen_at = Some(seen_at);
@@ -304,6 +312,19 @@ impl Track {
             ready_after: self.settled_at().filter(|_| state == State::Ready),
             required: self.rules.required,
             feature: self.rules.feature.clone(),
+            source: self.rules.source,
+            history: self.history(state),
+        }
+    }
+
+    fn history(&self, state: State) -> History {
+        let passed_at = self.settled_at().filter(|_| state.passes());
+        let released_at =
+            (!self.rules.required).then(|| self.rules.holds_until.unwrap_or_default());
+        History {
+            first_look: self.first_started.filter(|_| self.verdict.is_some()),
+            held_until: passed_at.into_iter().chain(released_at).min(),
+            waited_for: self.last_fault.clone().filter(|_| state.passes()),
         }
     }
 }

@@ -29,6 +29,7 @@ pub use features::Feature;
 use marker::Release;
 pub use recovery::{Recovery, RecoveryOutcome, RecoveryReport};
 use stage::Stage;
+pub use status::HoldStatus;
 use status::Invocation;
 use vigil::Vigil;
 use witness::Witness;
@@ -173,6 +174,7 @@ impl Hold {
         let result = Error::catching(|| {
             fault.map_or(Ok(()), Err)?;
             let plan = self.plan(&slurmd, control)?;
+            witness.metrics_file.clone_from(&plan.options.metrics_file);
             Vigil::begin(plan, slurmd, &mut witness)?.keep(control)
         });
         let (held, gres_is_stale) =

@@ -90,7 +90,8 @@ impl Policy {
     /// Whether the node has nothing yet with which to call a controller.
     pub(super) fn lacks_configuration(&self, report: &Report) -> bool {
         let mut checks = self.checks.iter().zip(&report.checks);
-        checks.any(|(rules, check)| rules.is_implied && rules.kind == "controller" && check.holds())
+        checks
+            .any(|(rules, check)| rules.is_implied() && rules.kind == "controller" && check.holds())
     }
 
     /// An outage of the controller must not take every node out. So the check for it has no
@@ -98,11 +99,12 @@ impl Policy {
     /// that configured that check itself gets what it asked for.
     fn later_deadline(&self, report: &Report) -> Option<Duration> {
         let excuses = |rules: &Rules| {
-            rules.kind == "controller" && (rules.is_implied || self.on_timeout == OnTimeout::Drain)
+            rules.kind == "controller"
+                && (rules.is_implied() || self.on_timeout == OnTimeout::Drain)
         };
         let checks = self.checks.iter().zip(&report.checks);
         let mut holding = checks.clone().filter(|(_, check)| check.holds());
-        if holding.any(|(rules, _)| !excuses(rules) && !rules.is_implied) {
+        if holding.any(|(rules, _)| !excuses(rules) && !rules.is_implied()) {
             return None;
         }
         let controllers = checks.filter(|(rules, check)| excuses(rules) && check.required);

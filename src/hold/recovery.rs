@@ -1,16 +1,16 @@
 //! Returns a node to service once it is ready, if nodegate is why it is out.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::envoy::{self, Envoy};
-use super::status::{Invocation, Status};
+use super::status::{HoldStatus, Invocation};
 use super::story::{Sight, Story};
 use super::{arguments, reason, remedy};
-use crate::config::Config;
+use crate::config::{Config, GateOptions};
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::gate::{Goal, Session};
@@ -194,8 +194,9 @@ impl Attempt<'_> {
         let own = &self.recovery.invocation;
         // With no hold on record, no span of time is ours.
         let never = Story { began: Duration::MAX / 4, ..Story::default() };
+        let status = HoldStatus::read().ok().flatten();
         let (story, mut held) =
-            Status::read().map_or((never, Invocation::default()), |s| (s.story, s.invocation));
+            status.map_or((never, Invocation::default()), |s| (s.story, s.invocation));
         if own.config_file.is_some() {
             held.config_file.clone_from(&own.config_file);
         }
@@ -208,7 +209,7 @@ impl Attempt<'_> {
 
     fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), Setback> {
         let brief = self.brief()?;
-        let listed = brief.config.options()?.resume_reasons;
+        let GateOptions { resume_reasons: listed, metrics_file, .. } = brief.config.options()?;
         if brief.options.takes_any_record() {
             let summary = "the controller chooses this node's record, so no hold has changed it";
             return Ok((RecoveryOutcome::NothingToClear, summary.to_owned()));
@@ -248,10 +249,13 @@ impl Attempt<'_> {
             Update { state: lifts.then_some(NewState::Resume), comment: None }
         };
         match self.ask(&envoy, control, |scontrol| envoy::amend(scontrol, decide))?.state {
-            Some(_) => Ok((
-                RecoveryOutcome::Resumed,
-                format!("returned the node to service; its reason was: {reason}"),
-            )),
+            Some(_) => {
+                if let Err(problem) = record_recovery(metrics_file.as_deref()) {
+                    control.log(Level::Warning, problem);
+                }
+                let summary = format!("returned the node to service; its reason was: {reason}");
+                Ok((RecoveryOutcome::Resumed, summary))
+            }
             None => missing("the node's state has changed"),
         }
     }
@@ -305,6 +309,15 @@ impl Attempt<'_> {
         }
         missing("slurmd was told to read its files again, and has not registered validly yet")
     }
+}
+
+/// Without it, the status and the metrics would show a node that is not ready until the next boot.
+fn record_recovery(metrics_file: Option<&Path>) -> Result<(), String> {
+    let Ok(Some(mut status)) = HoldStatus::read() else {
+        return Ok(());
+    };
+    status.recovered = Some(sys::uptime());
+    status.write().and(status.write_metrics(metrics_file))
 }
 
 fn has_registered(sight: &Sight, daemon: Daemon) -> bool {

@@ -1,9 +1,10 @@
-//! Shows a hold on the node itself: in the status file, and to systemd.
+//! Shows a hold on the node itself: in the status file, as metrics, and to systemd.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::marker::{self, Release};
-use super::status::{Invocation, Status};
+use super::status::{HoldStatus, Invocation};
 use super::story::Story;
 use super::systemd::Notifier;
 use super::{Decision, HoldReport};
@@ -17,12 +18,15 @@ const WORTH_TELLING: Duration = Duration::from_secs(1);
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Witness {
-    status: Status,
+    status: HoldStatus,
+    /// `None` for the default.
+    pub(super) metrics_file: Option<PathBuf>,
     notifier: Option<Notifier>,
     is_later_stage: bool,
     next_write: Duration,
     /// `None` before the first try.
     is_written: Option<bool>,
+    has_warned_of_metrics: bool,
 }
 
 impl Witness {
@@ -30,17 +34,20 @@ impl Witness {
     pub(super) fn new(invocation: Invocation) -> Self {
         let is_later_stage = marker::read().is_some_and(|release| release < Release::Final);
         let was_cut_short =
-            |earlier: &Status| !earlier.decision.is_some_and(Decision::starts_slurmd);
-        let story = match Status::read().filter(|own| is_later_stage || was_cut_short(own)) {
+            |earlier: &HoldStatus| !earlier.decision.is_some_and(Decision::starts_slurmd);
+        let earlier = HoldStatus::read().ok().flatten();
+        let story = match earlier.filter(|own| is_later_stage || was_cut_short(own)) {
             Some(earlier) => Story { ended: None, ..earlier.story },
             None => Story { began: sys::uptime(), ..Story::default() },
         };
         Self {
-            status: Status::new(story, invocation),
+            status: HoldStatus::new(story, invocation),
+            metrics_file: None,
             notifier: Notifier::open(),
             is_later_stage,
             next_write: if is_later_stage { WORTH_TELLING } else { WRITE_INTERVAL },
             is_written: None,
+            has_warned_of_metrics: false,
         }
     }
 
@@ -81,7 +88,7 @@ impl Witness {
                 self.status.checks.clear();
             }
         }
-        self.status.decision = Some(held.decision);
+        (self.status.decision, self.status.is_running) = (Some(held.decision), false);
         self.status.story.ended = Some(sys::uptime());
         if !self.is_later_stage || self.is_written.is_some() || held.decision != Decision::Released
         {
@@ -96,6 +103,7 @@ impl Witness {
         (self.status.state, self.status.elapsed) = (report.state, report.elapsed);
         self.status.summary.clone_from(&report.summary);
         self.status.checks.clone_from(&report.checks);
+        self.status.updated = sys::uptime();
     }
 
     fn write(&mut self, control: &mut Control<'_>) {
@@ -104,5 +112,10 @@ impl Witness {
             control.log(Level::Warning, problem);
         }
         self.is_written = Some(written.is_ok());
+        if let Err(problem) = self.status.write_metrics(self.metrics_file.as_deref())
+            && !std::mem::replace(&mut self.has_warned_of_metrics, true)
+        {
+            control.log(Level::Warning, problem);
+        }
     }
 }

@@ -50,7 +50,13 @@ impl Probe for Command {
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
         let mut environment = vec![("SLURMD_NODENAME".to_owned(), look.likely_node_name())];
         environment.extend(std::env::var("SLURM_CONF").map(|path| ("SLURM_CONF".to_owned(), path)));
-        judge(&self.argv[0], look.run_program(self.argv.clone(), environment), &self.fail_on)
+        let run = look.run_program(self.argv.clone(), environment);
+        let has_run = matches!(run, Ok(Run { end: End::Exited(1..), .. }));
+        let verdict = judge(&self.argv[0], run, &self.fail_on);
+        match has_run && !nix::unistd::geteuid().is_root() {
+            true => Verdict::new(verdict.state, verdict.message + "; it may need root"),
+            false => verdict,
+        }
     }
 }
 

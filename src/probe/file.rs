@@ -50,7 +50,7 @@ impl Probe for Marker {
             Ok(Some(Ok(file))) => file.written_at,
             Ok(missing) => {
                 let cause = missing.and_then(Result::err).unwrap_or_default();
-                return Verdict::waiting(format!("{path} is not there yet ({cause})"));
+                return Verdict::waiting(format!("cannot find {path}: {cause}"));
             }
             Err(no_answer) => return Verdict::waiting(format!("{path} is hung: it {no_answer}")),
         };

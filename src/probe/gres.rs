@@ -93,7 +93,7 @@ impl Gres {
             let (found, missing) =
                 (gres.devices.len() - missing.len(), text::abridged(missing, ", "));
             return Err(Fault::waiting(format!(
-                "{found} of {total} in gres.conf exist; missing {missing}"
+                "{found} of {total} in gres.conf exist; missing {missing} (is the driver loaded?)"
             )));
         }
         let with = match gres.gpus.detection {

@@ -20,9 +20,9 @@ mod rdma;
 mod shared;
 mod slurm_files;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
 pub(crate) use look::Look;
 pub(crate) use on_nodes::OnNodes;
@@ -30,10 +30,11 @@ pub(crate) use shared::Shared;
 
 use crate::dns::SrvLookup;
 use crate::report::{Fault, State};
-use crate::settings::{ConfigError, Settings};
+use crate::settings::{ConfigError, Draft, Settings};
 use crate::slurm::Slurmd;
+use crate::sys::Limit;
 use crate::text;
-use crate::worker::Handler;
+use crate::worker::{Handler, Worker};
 
 /// Every kind that a configuration can name. Automatic checks come in this order.
 pub(crate) const KINDS: &[Kind] = &[
@@ -69,6 +70,14 @@ pub(crate) const TASKS: &[Handler] = &[
     #[cfg(feature = "nvml")]
     Handler::of::<gpu::AskNvml>(),
 ];
+
+/// Writes the checks that this node would pass now.
+pub(crate) fn describe(draft: &mut Draft, worker: &mut Worker, limit: Limit<'_>) -> io::Result<()> {
+    rdma::describe(draft, worker, limit)?;
+    #[cfg(feature = "nvml")]
+    gpu::describe(draft, worker, limit)?;
+    mount::describe(draft)
+}
 
 /// How often Slurm's files are looked at. Only this notices a change over NFS or in an include.
 const CONF_POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -49,7 +49,7 @@ impl Probe for Munge {
                 Verdict { rest: REST_WHILE_READY, ..Verdict::ready("munged answers") }
             }
             Ok(Run { end: End::Exited(_), output }) => Verdict::waiting(format!(
-                "munged does not answer: {}",
+                "munged does not answer: {}; see `systemctl status munge`",
                 output.trim_start_matches("munge: Error: ")
             )),
             Ok(Run { end: End::NotFound | End::Untrusted(_) | End::StatusLost, .. })

@@ -195,10 +195,10 @@ fn judge_interfaces(
 
 fn judge_interface(interface: &Interface, family: Family) -> Result<IpAddr, String> {
     if !interface.is_up {
-        return Err("is down".to_owned());
+        return Err("is down (has the network been configured?)".to_owned());
     }
     if !interface.has_carrier {
-        return Err("has no carrier".to_owned());
+        return Err("has no carrier (is the cable in, and the switch up?)".to_owned());
     }
     let in_state = |state| {
         let mut addresses = interface.addresses.iter();
@@ -213,7 +213,7 @@ fn judge_interface(interface: &Interface, family: Family) -> Result<IpAddr, Stri
         } else if in_state(AddressState::LinkLocal).is_some() {
             format!("has carrier but no {noun} yet, other than a link-local one")
         } else {
-            format!("has carrier but no {noun} yet")
+            format!("has carrier but no {noun} yet (is DHCP answering?)")
         }
     })
 }

@@ -2,11 +2,13 @@
 //!
 //! Files and `key=value` arguments both end up here as text, so a value means the same in either.
 
+mod draft;
 mod error;
 pub(crate) mod value;
 
 use std::sync::Arc;
 
+pub(crate) use draft::Draft;
 pub use error::ConfigError;
 pub(crate) use error::did_you_mean;
 

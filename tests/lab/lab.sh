@@ -94,3 +94,15 @@ logged() { grep -Eq -- "$2" "/var/log/lab/$1"; }
 compile() {
     gcc -Wall -Wextra -Werror -g -o "$(basename "$1" .c)" "/src/$1" "${@:2}"
 }
+
+# fenced PAGE NAME: the block of a page of the manual that is marked test=NAME.
+fenced() { sed -n "/^\`\`\`.* test=$2\$/,/^\`\`\`\$/ { /^\`\`\`/!p }" "/src/$1" | grep ''; }
+
+# as_documented PAGE NAME: runs those commands.
+as_documented() {
+    local commands
+    commands=$(fenced "$@") && bash -euo pipefail -c "$commands"
+}
+
+# shellcheck disable=SC2034 # Scenarios use it.
+AS_NOBODY=(setpriv --reuid=nobody --regid=nogroup --clear-groups)

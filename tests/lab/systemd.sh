@@ -2,12 +2,8 @@
 # and network, and has its own processes and control groups.
 # shellcheck shell=bash
 
-# install_drop_in hold|in-process: what the manual tells an administrator to do.
-install_drop_in() {
-    mkdir -p /etc/systemd/system/slurmd.service.d
-    ln -s "/opt/nodegate/share/nodegate/$1.conf" /etc/systemd/system/slurmd.service.d/nodegate.conf
-    cp /opt/nodegate/lib/systemd/system/* /etc/systemd/system/
-}
+# install_drop_in hold|in-process
+install_drop_in() { nodegate-setup on "$1" >/dev/null; }
 
 # unit_file NAME LINES...
 unit_file() {

@@ -1,5 +1,5 @@
 # What the command prints, and how it exits.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
 
 two_checks() {
     printf 'auto = false\n[network]\n[[rdma]]\nname = "rails"\n' >/etc/nodegate/nodegate.toml
@@ -8,7 +8,8 @@ two_checks() {
 
 test_check_prints_a_table_or_json() {
     two_checks
-    expect 1 $'^ready    network  eth0 has 192.0.2.11\nwaiting  rails    0 of 1' nodegate check
+    expect 1 $'^From the config:\n  ready    network  eth0 has 192.0.2.11\n  waiting  rails    0 of 1' \
+        nodegate check
     expect_json '.state == "waiting" and (.summary | startswith("rails: 0 of 1"))
         and [.checks[] | [.name, .kind, .state, (.ready_after_ms | type)]]
             == [["network", "network", "ready", "number"], ["rails", "rdma", "waiting", "null"]]' \
@@ -51,7 +52,11 @@ test_a_machine_without_slurm_looks_for_no_controller() {
 test_an_ordinary_user_can_check() {
     two_checks
     rdma_port mlx5_0 ACTIVE
-    expect 0 '2 checks ready' setpriv --reuid=nobody --regid=nogroup --clear-groups nodegate check
+    expect 0 '2 checks ready' "${AS_NOBODY[@]}" nodegate check
+    mkdir -m 700 /secret
+    expect 1 'cannot find /secret/done: permission denied; this needs root' \
+        "${AS_NOBODY[@]}" nodegate check --set file.path=/secret/done
+    expect 1 'this needs root' "${AS_NOBODY[@]}" nodegate-setup on
 }
 
 test_a_log_gets_one_line_for_each_change() {
@@ -78,4 +83,59 @@ test_a_terminal_gets_a_live_table() {
 test_control_characters_from_outside_stay_text() {
     rdma_port $'evil\e[2J\nline' INIT
     expect 1 'evil\\u\{1b\}\[2J\\nline/1' nodegate check --only rdma --set rdma.ports=1
+}
+
+test_check_says_where_each_check_came_from() {
+    start_cluster
+    copy_config_to_node
+    echo 'nas:/home /home nfs defaults' >/etc/fstab
+    expect 1 $'^From Slurm\'s files:\n  ready +controller.*\nGuessed[^\n]*\n  waiting +mount[^\n]*\nFrom the config:\n  ready +network' \
+        nodegate check --set network.interface=eth0
+    expect_json '[.checks[] | select(.kind == "node", .kind == "mount", .kind == "network") | .source]
+        == ["slurm", "guess", "config"]' nodegate check --json --set network.interface=eth0
+}
+
+on_terminal() { TERM=xterm /usr/bin/script --quiet --return --command "$1" /dev/null; }
+
+test_only_a_terminal_gets_colour_and_not_with_no_color() {
+    two_checks
+    expect 1 $'\e\\[32mready' on_terminal 'nodegate check'
+    expect 1 $'^[^\e]*$' on_terminal 'NO_COLOR=1 nodegate check'
+    expect 0 $'^[^\e]*$' on_terminal 'nodegate check | cat'
+    expect 1 'timed out' on_terminal 'NO_COLOR=1 nodegate wait --timeout 0'
+    not logged last $'\e\\[[0-9;]*m'
+}
+
+# into_closed_pipe COMMAND...: both of its outputs lead to a reader that has gone.
+into_closed_pipe() {
+    python3 -c 'import os, subprocess, sys
+reader, writer = os.pipe()
+os.close(reader)
+sys.exit(subprocess.call(sys.argv[1:], stdout=writer, stderr=writer))' "$@"
+}
+
+test_a_closed_pipe_changes_no_exit_status() {
+    two_checks
+    expect 1 '^$' into_closed_pipe nodegate check
+    expect 1 '^$' into_closed_pipe nodegate wait --json --timeout 0
+    expect 1 '^$' into_closed_pipe nodegate resolve
+    expect 0 '^$' into_closed_pipe nodegate hold --json --only network
+    local command
+    for command in status init --help 'completions bash'; do
+        # shellcheck disable=SC2086 # It may be two words.
+        expect 0 '^$' into_closed_pipe nodegate $command
+    done
+}
+
+completes() {
+    COMP_WORDS=(nodegate "$@") COMP_CWORD=$#
+    _nodegate nodegate "${*: -1}" "${COMP_WORDS[-2]}"
+    echo "${COMPREPLY[*]}"
+}
+
+test_the_shell_completes_commands_and_flags() {
+    # shellcheck source=/dev/null
+    source /opt/nodegate/share/bash-completion/completions/nodegate
+    expect 0 '^recover resolve$' completes re
+    expect 0 '^--timeout$' completes wait --ti
 }

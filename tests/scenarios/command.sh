@@ -114,7 +114,7 @@ test_a_filesystem_that_hangs_under_a_running_job() {
 
 test_a_provisioning_marker_from_the_last_boot() {
     local marker=(--only file --set file.path=/srv/cloud/done)
-    expect 1 '/srv/cloud/done is not there yet' nodegate check "${marker[@]}"
+    expect 1 'cannot find /srv/cloud/done: no such file' nodegate check "${marker[@]}"
     mkdir /srv/cloud
     touch -d "@$(awk '/^btime/ { print $2 - 60 }' /proc/stat)" /srv/cloud/done
     expect 0 exists nodegate check "${marker[@]}"

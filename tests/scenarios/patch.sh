@@ -14,8 +14,10 @@ build_patched_slurmd() {
 }
 
 patched_slurmd() {
-    build_patched_slurmd CPPFLAGS='-DHAVE_NODEGATE -I/opt/nodegate/include' \
-        NODEGATE_LIBS="$(PKG_CONFIG_PATH=/opt/nodegate/lib/pkgconfig pkg-config --libs nodegate)"
+    export PKG_CONFIG_PATH=/opt/nodegate/lib/pkgconfig
+    eval "$(fenced docs/ways-in.md patch-variables)"
+    # The tree was configured without them.
+    build_patched_slurmd CPPFLAGS="$CPPFLAGS"
 }
 
 test_the_patch_alone_changes_nothing() {

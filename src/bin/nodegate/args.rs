@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
 
 /// Holds a Slurm node's registration until the node can really run jobs
 #[derive(Debug, Parser)]
@@ -45,6 +46,10 @@ pub(crate) enum Command {
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
     },
+    /// Show this boot's hold: when each check became ready, and which one cost the time
+    Status(Flags),
+    /// Print a commented config that describes this healthy node
+    Init(Flags),
     #[command(skip)]
     Health(Flags),
     /// Look up SRV records as slurmd would, showing each query; with --timeout, keep trying
@@ -54,6 +59,8 @@ pub(crate) enum Command {
         /// The name to look up [default: _slurmctld._tcp]
         name: Option<String>,
     },
+    /// Print the script with which a shell completes this command
+    Completions { shell: Shell },
 }
 
 #[derive(Debug, Args)]
@@ -61,6 +68,7 @@ pub(crate) struct Flags {
     #[arg(
         long,
         value_name = "FILE",
+        value_hint = ValueHint::FilePath,
         help = format!("Read this file in place of {}", nodegate::Config::default_path().display())
     )]
     pub(crate) config: Option<OsString>,

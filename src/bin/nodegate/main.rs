@@ -6,12 +6,16 @@ mod render;
 mod reporter;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
-use nodegate::{Config, Error, Gate, Hold, Outcome, Recovery, SrvResolver, State};
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+use nodegate::{
+    Config, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, SrvResolver, State,
+};
 
 use args::{Cli, Command, Flags, HealthCli};
 use reporter::Reporter;
@@ -61,11 +65,14 @@ fn main() -> ExitCode {
         Command::Wait(flags) => wait(flags, &reporter),
         Command::Hold { flags, slurmd_options } => Ok(hold(flags, slurmd_options, &reporter)),
         Command::Recover { flags, slurmd_options } => recover(flags, slurmd_options, &reporter),
+        Command::Status(flags) => status(flags, &reporter),
+        Command::Init(flags) => init(flags, &reporter),
+        Command::Completions { shell } => Ok(completions(*shell, &reporter)),
         Command::Health(flags) => health(flags, &reporter),
         Command::Resolve { flags, name } => resolve(flags, name.as_deref(), &reporter),
     };
     let exit = result.unwrap_or_else(|error| {
-        reporter.log(nodegate::Level::Error, &error.to_string());
+        reporter.log(Level::Error, &error.to_string());
         Exit::from(&error)
     });
     ExitCode::from(exit as u8)
@@ -78,7 +85,7 @@ fn usage(error: &clap::Error, reporter: &Reporter) -> ExitCode {
     let is_hold = std::env::args_os().nth(1).is_some_and(|command| command == "hold");
     let exemption = || Hold::before_start([""; 0]).exemption();
     match (is_hold && error.use_stderr()).then(exemption).flatten() {
-        Some(reason) => reporter.log(nodegate::Level::Info, &format!("not holding: {reason}")),
+        Some(reason) => reporter.log(Level::Info, &format!("not holding: {reason}")),
         None if error.use_stderr() => return ExitCode::from(Exit::BadUsage as u8),
         None => {}
     }
@@ -95,7 +102,12 @@ fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     let mut config = config(flags)?;
     config.set_all(flags.timeout.iter().map(|timeout| format!("health_timeout={timeout}")))?;
     let report = nodegate::run_health_program(&config, &mut reporter.quiet_control())?;
-    reporter.print(&if flags.json { report.to_json() } else { render::report(&report) });
+    // slurmd logs what a health check prints, so that is one line.
+    reporter.print(&if flags.json {
+        report.to_json()
+    } else {
+        render::rows(&report.checks, &console::Style::new()).concat()
+    });
     Ok(report.outcome.into())
 }
 
@@ -107,7 +119,7 @@ fn check(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
 
 fn wait(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     let report = Gate::new(&config(flags)?)?.wait_with(&mut reporter.control())?;
-    let level = if report.is_ready() { nodegate::Level::Info } else { nodegate::Level::Error };
+    let level = if report.is_ready() { Level::Info } else { Level::Error };
     reporter.log(level, &report.to_string());
     if flags.json {
         reporter.print(&report.to_json());
@@ -145,9 +157,9 @@ fn recover(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> R
     }
     let recovered = recovery.run(&mut reporter.quiet_control())?;
     let (level, lead, exit) = match recovered.state {
-        State::Ready | State::Skipped => (nodegate::Level::Info, "", Exit::Ready),
-        State::Waiting => (nodegate::Level::Error, "timed out: ", Exit::NotReady),
-        State::Failed => (nodegate::Level::Error, "timed out: ", Exit::Failed),
+        State::Ready | State::Skipped => (Level::Info, "", Exit::Ready),
+        State::Waiting => (Level::Error, "timed out: ", Exit::NotReady),
+        State::Failed => (Level::Error, "timed out: ", Exit::Failed),
     };
     reporter.log(level, &format!("{lead}{}", recovered.summary));
     if flags.json {
@@ -161,10 +173,55 @@ fn timeout(flags: &Flags) -> Result<Option<Duration>, Error> {
     timeout.map_err(|error| Error::InvalidArgument(format!("--timeout: {error}")))
 }
 
-fn resolve(flags: &Flags, name: Option<&str>, reporter: &Reporter) -> Result<Exit, Error> {
+fn warn_of_settings(flags: &Flags, command: &str, reporter: &Reporter) {
     if flags.config.is_some() || !flags.set.is_empty() || !flags.only.is_empty() {
-        reporter.log(nodegate::Level::Warning, "--config, --set and --only do not affect resolve");
+        reporter
+            .log(Level::Warning, &format!("--config, --set and --only do not affect {command}"));
     }
+}
+
+fn status(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    warn_of_settings(flags, "status", reporter);
+    let Some(status) = HoldStatus::read()? else {
+        reporter.print(&render::no_hold(flags.json));
+        return Ok(Exit::NotReady);
+    };
+    reporter.print(&if flags.json { status.to_json() } else { status.to_string() });
+    Ok(match status.state {
+        _ if status.is_ready() => Exit::Ready,
+        State::Ready | State::Skipped => Exit::Ready,
+        State::Waiting => Exit::NotReady,
+        State::Failed => Exit::Failed,
+    })
+}
+
+fn init(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    warn_of_settings(flags, "init", reporter);
+    let text = nodegate::describe_node()?;
+    let text =
+        if flags.json { format!("{}\n", serde_json::json!({ "config": text })) } else { text };
+    Ok(deliver(text.as_bytes(), reporter))
+}
+
+fn completions(shell: Shell, reporter: &Reporter) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "nodegate", &mut script);
+    deliver(&script, reporter)
+}
+
+/// For output that is saved as a file, where a lost end must not pass for success.
+fn deliver(content: &[u8], reporter: &Reporter) -> Exit {
+    match io::stdout().write_all(content) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            reporter.log(Level::Error, &format!("cannot write the output: {error}"));
+            Exit::Failed
+        }
+        Ok(()) | Err(_) => Exit::Ready,
+    }
+}
+
+fn resolve(flags: &Flags, name: Option<&str>, reporter: &Reporter) -> Result<Exit, Error> {
+    warn_of_settings(flags, "resolve", reporter);
     let resolver = name.map_or(Ok(SrvResolver::controller()), SrvResolver::new)?;
     let lookup = match timeout(flags)? {
         Some(timeout) => resolver.wait(timeout, &mut reporter.control())?,

@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use console::{Style, measure_text_width, pad_str};
-use nodegate::{CheckReport, Report, SrvLookup, State};
+use nodegate::{CheckReport, Report, Source, SrvLookup, State};
 
 /// One row for each check. `base` says which stream's colour support applies.
 pub(crate) fn rows(checks: &[CheckReport], base: &Style) -> Vec<String> {
@@ -21,7 +21,15 @@ pub(crate) fn rows(checks: &[CheckReport], base: &Style) -> Vec<String> {
 }
 
 pub(crate) fn report(report: &Report) -> String {
-    let mut lines = rows(&report.checks, &Style::new());
+    let mut checks = report.checks.clone();
+    checks.sort_by_key(|check| check.source);
+    let (mut lines, mut source) = (Vec::new(), None);
+    for (check, row) in checks.iter().zip(rows(&checks, &Style::new())) {
+        if source.replace(check.source) != Some(check.source) {
+            lines.push(heading(check.source).to_owned());
+        }
+        lines.push(format!("  {row}"));
+    }
     let holding = report.checks.iter().filter(|check| check.holds());
     let holding: Vec<_> = holding.map(|check| check.name.as_str()).collect();
     lines.push(match report.is_ready() {
@@ -29,6 +37,32 @@ pub(crate) fn report(report: &Report) -> String {
         false => format!("The node is not ready: see {}.", holding.join(", ")),
     });
     lines.join("\n")
+}
+
+fn heading(source: Source) -> &'static str {
+    match source {
+        Source::Slurm => "From Slurm's files:",
+        Source::Guess => "Guessed from this machine, and held for guess_timeout at most:",
+        _ => "From the config:",
+    }
+}
+
+pub(crate) fn no_hold(as_json: bool) -> String {
+    const SUMMARY: &str = "no hold has run in this boot";
+    match as_json {
+        true => serde_json::json!({
+            "state": State::Waiting,
+            "summary": SUMMARY,
+            "checks": [],
+            "decision": null,
+            "is_running": false,
+        })
+        .to_string(),
+        false => "No hold has run in this boot.\n\
+                  If slurmd has started, the gate is off (`nodegate-setup on`), or a rule forbade\n\
+                  holding (`journalctl -b -u slurmd`). `nodegate check` looks at the node now."
+            .to_owned(),
+    }
 }
 
 pub(crate) fn lookup(lookup: &SrvLookup) -> String {

@@ -35,7 +35,7 @@ pub(super) fn meaning(error: &NvmlError) -> Option<Fault> {
         E::NoPermission => Fault::failed("this user may not use the driver; try as root"),
         E::OperatingSystem => Fault::failed("the system blocks access; see the device cgroup"),
 
-        E::DriverNotLoaded => Fault::waiting("driver not loaded"),
+        E::DriverNotLoaded => Fault::waiting("driver not loaded; see dmesg"),
         E::Timeout => Fault::waiting("the driver timed out"),
         E::InUse => Fault::waiting("another program has it in use"),
         E::InsufficientMemory | E::UnexpectedVariant(23) => {

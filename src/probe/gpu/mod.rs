@@ -1,11 +1,13 @@
 //! `gpu`: enough NVIDIA GPUs answer, with their device files, fabric and MIG instances in order.
 
+mod describe;
 mod health;
 mod judge;
 mod nvml;
 
 use std::time::{Duration, Instant};
 
+pub(super) use describe::describe;
 use health::FabricPolicy;
 use judge::{Evidence, Expectation, Unit};
 pub(super) use nvml::AskNvml;

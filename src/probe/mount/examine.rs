@@ -56,12 +56,12 @@ impl ExamineMount {
         let is_named = self.types.iter().any(covers);
         if mount.point != real_path {
             Err(format!(
-                "is not mounted: it is only a folder of {} ({})",
+                "is not mounted: it is only a folder of {} ({}); see `systemctl --failed`",
                 mount.point.display(),
                 mount.kind
             ))
         } else if mount.kind == "autofs" && !is_named {
-            Err("is not mounted: the automounter has put nothing there".to_owned())
+            Err("is not mounted: the automounter has put nothing there; see its log".to_owned())
         } else if !self.types.is_empty() && !is_named {
             Err(format!("is {}, expected {}", mount.kind, self.types.join(" or ")))
         } else {

@@ -1,10 +1,11 @@
 //! The network filesystems that fstab expects at boot.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::sys;
 use crate::sys::mounts::unescaped;
 
-const NETWORK_TYPES: [&str; 15] = [
+pub(super) const NETWORK_TYPES: [&str; 15] = [
     "beegfs",
     "ceph",
     "cifs",
@@ -22,7 +23,12 @@ const NETWORK_TYPES: [&str; 15] = [
     "wekafs",
 ];
 
-pub(super) fn network_mounts(fstab: &str) -> Vec<PathBuf> {
+pub(super) fn expected() -> Vec<PathBuf> {
+    let fstab = sys::read_bounded(Path::new("/etc/fstab"), 1).unwrap_or_default();
+    network_mounts(&String::from_utf8_lossy(&fstab))
+}
+
+fn network_mounts(fstab: &str) -> Vec<PathBuf> {
     let mut points = Vec::new();
     for line in fstab.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
         let mut fields = line.split_whitespace().skip(1);

@@ -1,17 +1,17 @@
 //! `mount`: a path is a mount, and its server answers.
 
+mod describe;
 mod examine;
 mod fstab;
 
-use std::path::Path;
 use std::time::Duration;
 
+pub(super) use describe::describe;
 pub(super) use examine::ExamineMount;
 
 use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
-use crate::sys;
 use crate::worker::NoAnswer;
 
 pub(super) const KIND: Kind = Kind {
@@ -36,9 +36,7 @@ fn build(settings: &Settings) -> Built {
 }
 
 fn guess() -> Vec<Box<dyn Probe>> {
-    let fstab = sys::read_bounded(Path::new("/etc/fstab"), 1).unwrap_or_default();
-    let points =
-        fstab::network_mounts(&String::from_utf8_lossy(&fstab)).into_iter().take(MAX_GUESSES);
+    let points = fstab::expected().into_iter().take(MAX_GUESSES);
     points
         .map(|path| Box::new(ExamineMount { path, types: Vec::new(), writable: false }) as _)
         .collect()
@@ -63,7 +61,7 @@ impl Probe for ExamineMount {
             Ok(Ok(found)) => Verdict::ready(format!("{path} {found}")),
             Ok(Err(missing)) => Verdict::waiting(format!("{path} {missing}")),
             Err(no_answer @ (NoAnswer::Late | NoAnswer::LateOnThread | NoAnswer::Busy)) => {
-                Verdict::waiting(format!("{path} is hung: its server {no_answer}"))
+                Verdict::waiting(format!("{path} is hung: its server {no_answer}; see dmesg"))
             }
             Err(no_answer) => Verdict::waiting(format!("{path} {no_answer}")),
         }

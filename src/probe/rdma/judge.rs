@@ -20,10 +20,9 @@ pub(super) fn judge(
     let mut causes = Vec::new();
     for port in &fabric.ports {
         let Some(status) = &port.status else { continue };
-        let name = format!("{}/{}", port.device, port.number);
         match fault(wanted, status, interfaces) {
-            Some(fault) => causes.push(format!("{name} {fault}")),
-            None => active.push(name),
+            Some(fault) => causes.push(format!("{port} {fault}")),
+            None => active.push(port),
         }
     }
     if active.len() >= wanted.ports {
@@ -42,7 +41,7 @@ pub(super) fn judge(
     Err(parts.join("; "))
 }
 
-fn fault(wanted: &Wanted, status: &Status, interfaces: &[Interface]) -> Option<String> {
+pub(super) fn fault(wanted: &Wanted, status: &Status, interfaces: &[Interface]) -> Option<String> {
     let is_infiniband = wanted.link_layer == LinkLayer::InfiniBand;
     let fault = match (status.state, status.physical_state) {
         (Some(STATE_ACTIVE), _) => {
@@ -69,7 +68,7 @@ fn too_slow(wanted: &Wanted, status: &Status) -> Option<String> {
     let min_rate = wanted.min_rate?;
     match status.rate {
         Some(rate) if rate >= min_rate => None,
-        Some(rate) => Some(format!("runs at {rate} Gb/s, expected {min_rate}")),
+        Some(rate) => Some(format!("runs at {rate} Gb/s, expected {min_rate} (check its cable)")),
         None => Some("does not report its rate".to_owned()),
     }
 }

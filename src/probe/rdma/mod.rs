@@ -1,5 +1,6 @@
 //! `rdma`: enough InfiniBand, Omni-Path, RoCE or EFA ports are active.
 
+mod describe;
 mod guess;
 mod judge;
 mod sysfs;
@@ -12,6 +13,7 @@ use super::{Automatic, Built, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 use crate::{net, text};
+pub(super) use describe::describe;
 pub(super) use sysfs::ReadPorts;
 
 pub(super) const KIND: Kind = Kind {
@@ -26,6 +28,7 @@ pub(super) const KIND: Kind = Kind {
 /// could block a driver restart. So this sets the lag.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The three proper names, then others that people use.
 const LINK_LAYERS: &[(&str, LinkLayer)] = &[
     ("infiniband", LinkLayer::InfiniBand),
     ("ethernet", LinkLayer::Ethernet),

@@ -3,9 +3,9 @@
 //! log.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,12 @@ pub(super) struct Port {
     pub(super) status: Option<Status>,
 }
 
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.device, self.number)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Status {
     pub(super) state: Option<u8>,
@@ -83,6 +89,10 @@ impl ReadPorts {
 
     pub(super) fn with_all_cards(self) -> Self {
         Self { with_all_cards: true, ..self }
+    }
+
+    pub(super) fn with_rates(self) -> Self {
+        Self { with_rate: true, ..self }
     }
 
     pub(super) fn remember(&mut self, fabric: &Fabric) {

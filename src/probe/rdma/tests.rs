@@ -132,7 +132,7 @@ fn the_rate_counts_only_on_an_active_port() {
         ("", "does not report its rate"),
     ] {
         sysfs.set("mlx5_0", "rate", rate);
-        assert!(sysfs.judge(&wanted).unwrap_err().ends_with(cause), "{rate}");
+        assert!(sysfs.judge(&wanted).unwrap_err().contains(cause), "{rate}");
     }
 }
 

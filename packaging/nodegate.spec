@@ -1,0 +1,87 @@
+# `make rpm` runs this, and defines source_tree, nodegate_version, revision and slurm_version.
+%{!?slurm_package: %global slurm_package slurm}
+%global unit_folder /usr/lib/systemd/system
+%global debug_package %{nil}
+%global _build_id_links none
+# These steps differ between distributions, and some fail on Debian. Stripping is done below.
+%global __os_install_post %{nil}
+%define _rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm
+# EL8's first releases cannot read zstd.
+%global _binary_payload w6.gzdio
+
+Name: nodegate
+Version: %{nodegate_version}
+Release: %{revision}%{?dist}
+Summary: Readiness gate for Slurm nodes
+License: MIT OR Apache-2.0
+
+%description
+nodegate holds a Slurm node's registration until DNS, the fabric, its GPUs and
+its filesystems are ready, and says what it is waiting for.
+
+%package devel
+Summary: C header and static library of nodegate
+Requires: nodegate%{?_isa} = %{version}-%{release}
+
+%description devel
+The header, the static library and the pkg-config file of nodegate's C API.
+
+%if %{defined slurm_version}
+%package slurm
+Summary: nodegate's plugins for Slurm %{slurm_version}
+Requires: nodegate%{?_isa} = %{version}-%{release}
+Requires: %{slurm_package} = %{slurm_version}
+
+%description slurm
+The SPANK and node_features plugins. Slurm loads them only in its own version.
+%endif
+
+%install
+cd '%{source_tree}'
+make -s install DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir} UNITDIR=%{unit_folder}
+strip --strip-unneeded '%{buildroot}%{_bindir}/nodegate' '%{buildroot}%{_libdir}/libnodegate.so.1'
+install -d '%{buildroot}/etc/nodegate' '%{buildroot}%{_datadir}/licenses/nodegate'
+scripts/list-licences >'%{buildroot}%{_datadir}/licenses/nodegate/LICENSES'
+install -D -m 644 -t '%{buildroot}%{_docdir}/nodegate' README.md slurm/slurmd-nodegate.patch
+cp -r docs '%{buildroot}%{_docdir}/nodegate/'
+%if %{defined slurm_version}
+install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
+%endif
+
+%post -p /sbin/ldconfig
+
+%postun -p /sbin/ldconfig
+
+%preun
+[ "$1" != 0 ] || %{_bindir}/nodegate-setup off
+
+%files
+%dir /etc/nodegate
+%{_bindir}/nodegate*
+%{_libdir}/libnodegate.so.1
+%dir %{_libdir}/nodegate
+%{_libdir}/nodegate/worker
+%{unit_folder}/nodegate-*.service
+%{_datadir}/nodegate
+%{_datadir}/bash-completion/completions/nodegate
+%{_datadir}/fish/vendor_completions.d/nodegate.fish
+%{_datadir}/zsh/site-functions/_nodegate
+%{_mandir}/man[15]/*
+%license %{_datadir}/licenses/nodegate
+%doc %{_docdir}/nodegate
+
+%files devel
+%{_includedir}/nodegate.h
+%{_libdir}/libnodegate.a
+%{_libdir}/libnodegate.so
+%{_libdir}/pkgconfig/nodegate.pc
+%{_mandir}/man3/*
+
+%if %{defined slurm_version}
+%preun slurm
+[ "$1" != 0 ] || %{_libdir}/nodegate/plugins-unused
+
+%files slurm
+%{_libdir}/nodegate/*_nodegate.so
+%{_libdir}/nodegate/plugins-unused
+%endif

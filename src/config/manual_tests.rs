@@ -1,0 +1,71 @@
+//! The manual against the code.
+
+use std::fs;
+
+use super::Config;
+use super::schema::{CHECK_KEYS, GATE_KEYS};
+use crate::gate::Gate;
+use crate::probe::KINDS;
+
+const MAN_PAGE: &str = include_str!("../../packaging/man/nodegate.toml.5.in");
+
+fn all_in(folder: &str) -> String {
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    files.map(|path| fs::read_to_string(path).unwrap()).collect()
+}
+
+fn manual() -> String {
+    all_in("docs") + include_str!("../../README.md")
+}
+
+/// The text after each opening fence, and the lines inside it.
+fn blocks(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split("\n```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+#[test]
+fn every_sample_configuration_makes_a_gate() {
+    let manual = manual();
+    let samples = blocks(&manual).filter(|(kind, _)| kind.starts_with("toml"));
+    let mut samples: Vec<_> = samples.map(|(_, text)| text).collect();
+    samples.push(MAN_PAGE.split(".EX\n").nth(1).unwrap().split(".EE").next().unwrap());
+    assert!(samples.len() > 1);
+    for sample in samples {
+        let config = Config::from_toml(sample).unwrap_or_else(|error| panic!("{error}: {sample}"));
+        Gate::new(&config).unwrap();
+    }
+}
+
+#[test]
+fn every_block_of_commands_is_run_by_a_scenario() {
+    let scenarios = all_in("tests/scenarios");
+    for (kind, text) in blocks(&manual()).filter(|(kind, _)| kind.starts_with("sh")) {
+        let is_run = match kind.split_once(" test=") {
+            Some((_, name)) => scenarios.contains(&format!(".md {name}")),
+            // The tests themselves are started so.
+            None => text.lines().all(|line| line.starts_with("make ")),
+        };
+        assert!(is_run, "no scenario runs:\n{text}");
+    }
+}
+
+#[test]
+fn every_key_is_in_the_man_page_and_the_manual() {
+    let manual = manual();
+    let kinds = KINDS.iter().filter(|kind| kind.name != "panic");
+    let sections = kinds.map(|kind| (format!(".SS {}\n", kind.name), kind.keys)).chain([
+        (".SH KEYS OF THE GATE\n".to_owned(), GATE_KEYS),
+        (".SH KEYS OF EVERY CHECK\n".to_owned(), CHECK_KEYS),
+    ]);
+    for (heading, keys) in sections {
+        let section = MAN_PAGE.split_once(&heading).unwrap().1.split("\n.S").next().unwrap();
+        let mut listed: Vec<_> = section.lines().filter_map(|l| l.strip_prefix(".B ")).collect();
+        let mut keys = keys.to_vec();
+        listed.sort_unstable();
+        keys.sort_unstable();
+        assert_eq!(listed, keys, "{heading}");
+        for key in keys {
+            assert!(manual.contains(&format!("`{key}`")), "{key}");
+        }
+    }
+}

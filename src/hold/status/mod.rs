@@ -1,0 +1,160 @@
+//! The status file: the current or last hold of this boot.
+
+mod metrics;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::story::Story;
+use super::{Decision, marker};
+use crate::error::Error;
+use crate::report::{CheckReport, State, millis, optional_millis};
+use crate::{sys, text};
+
+const PATH: &str = "/run/nodegate/status.json";
+const DEFAULT_METRICS_PATH: &str = "/run/nodegate/nodegate.prom";
+/// Raised only if a reader of an earlier format would misread the file. Fields may be added.
+const FORMAT: u32 = 1;
+const MAX_MIB: u64 = 16;
+
+/// How a hold was called, so that `recover` can run the same checks.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Invocation {
+    pub(super) config_file: Option<PathBuf>,
+    pub(super) arguments: Vec<String>,
+    pub(super) slurmd_options: Vec<String>,
+}
+
+/// The current or last hold of this boot. It displays as the timeline of `nodegate status`.
+///
+/// ```
+/// match nodegate::HoldStatus::read()? {
+///     Some(status) => println!("{status}"),
+///     None => println!("No hold has run in this boot."),
+/// }
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldStatus {
+    format: u32,
+    boot_id: String,
+    /// The node's state when the hold last looked. `Skipped` if the hold gave no verdict.
+    pub state: State,
+    /// One line that names what holds or held the node, if anything does.
+    pub summary: String,
+    /// How long the hold has lasted.
+    #[serde(rename = "elapsed_ms", with = "millis")]
+    pub elapsed: Duration,
+    /// What each check last found.
+    pub checks: Vec<CheckReport>,
+    /// `None` while the hold lasts, and if it was killed.
+    pub decision: Option<Decision>,
+    /// Whether the hold is still going on.
+    pub is_running: bool,
+    /// The process that holds.
+    pid: u32,
+    /// When `elapsed` was taken, as a span since the boot.
+    #[serde(rename = "updated_ms", with = "millis")]
+    pub(super) updated: Duration,
+    /// When `recover` returned the node to service, as a span since the boot.
+    #[serde(rename = "recovered_ms", with = "optional_millis")]
+    pub(super) recovered: Option<Duration>,
+    #[serde(flatten)]
+    pub(super) story: Story,
+    #[serde(flatten)]
+    pub(super) invocation: Invocation,
+}
+
+impl HoldStatus {
+    pub(super) fn new(story: Story, invocation: Invocation) -> Self {
+        Self {
+            format: FORMAT,
+            boot_id: marker::boot_id().unwrap_or_default(),
+            state: State::Waiting,
+            summary: String::new(),
+            elapsed: Duration::ZERO,
+            checks: Vec::new(),
+            decision: None,
+            is_running: true,
+            pid: std::process::id(),
+            updated: sys::uptime(),
+            recovered: None,
+            story,
+            invocation,
+        }
+    }
+
+    /// Reads `/run/nodegate/status.json`. `None` if no hold has written it in this boot.
+    pub fn read() -> Result<Option<Self>, Error> {
+        let read = || Self::parse(&sys::read_bounded(Path::new(PATH), MAX_MIB)?);
+        let mut status = match read() {
+            Ok(status) if marker::boot_id().is_ok_and(|id| id == status.boot_id) => status,
+            Err(source) if source.kind() != io::ErrorKind::NotFound => {
+                return Err(Error::System { action: "read /run/nodegate/status.json", source });
+            }
+            Ok(_) | Err(_) => return Ok(None),
+        };
+        // The file is written only when something changes, and not at all by a hold that is killed.
+        let holder = Pid::from_raw(status.pid.cast_signed());
+        status.is_running &= nix::unistd::getpgid(Some(holder)) != Err(Errno::ESRCH);
+        if status.is_running {
+            let now = sys::uptime();
+            status.elapsed += now.saturating_sub(status.updated);
+            status.updated = now;
+        }
+        Ok(Some(status))
+    }
+
+    fn parse(json: &[u8]) -> io::Result<Self> {
+        match serde_json::from_slice::<Self>(json)? {
+            status if status.format == FORMAT => Ok(status),
+            _ => Err(io::Error::other("it is in the format of a later release")),
+        }
+    }
+
+    /// Whether the hold found the node ready, or `recover` has since.
+    pub fn is_ready(&self) -> bool {
+        self.state == State::Ready || self.recovered.is_some()
+    }
+
+    /// One line of JSON, as `nodegate status --json` prints it.
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            #[serde(flatten)]
+            status: &'a HoldStatus,
+            slowest: Option<&'a str>,
+        }
+        let slowest = self.slowest().map(|check| check.name.as_str());
+        serde_json::to_string(&Json { status: self, slowest }).expect("its paths are UTF-8")
+    }
+
+    pub(super) fn write(&self) -> Result<(), String> {
+        publish(Path::new(PATH), serde_json::to_string(self).map(|json| json + "\n"))
+    }
+
+    pub(super) fn write_metrics(&self, path: Option<&Path>) -> Result<(), String> {
+        if let Some(path) = path.filter(|path| !sys::mounts::is_local(path)) {
+            let path = path.display();
+            return Err(format!("not writing {path}, since a mount that is not local could hang"));
+        }
+        let booted_at = sys::wall_clock().saturating_sub(sys::uptime());
+        publish(path.unwrap_or(Path::new(DEFAULT_METRICS_PATH)), Ok(self.metrics(booted_at)))
+    }
+}
+
+fn publish(path: &Path, content: serde_json::Result<String>) -> Result<(), String> {
+    let write = || {
+        fs::create_dir_all(path.with_file_name(""))?;
+        sys::replace_file(path, content?.as_bytes())
+    };
+    write().map_err(|error| format!("cannot write {}: {}", path.display(), text::cause(&error)))
+}

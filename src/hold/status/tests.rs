@@ -1,0 +1,80 @@
+use serde_json::Value;
+
+use super::*;
+
+/// What the first release writes. It never changes, and every later release must open it whole.
+const FORMAT_1: &str = include_str!("format-1.json");
+
+fn drained() -> HoldStatus {
+    HoldStatus::parse(FORMAT_1.as_bytes()).unwrap()
+}
+
+#[test]
+fn the_first_format_opens_whole() {
+    let stored: Value = serde_json::from_str(FORMAT_1).unwrap();
+    assert_eq!(serde_json::to_value(drained()).unwrap(), stored);
+}
+
+#[test]
+fn added_fields_are_passed_over_and_a_later_format_is_named() {
+    let changed = |new| HoldStatus::parse(FORMAT_1.replace(r#""format": 1"#, new).as_bytes());
+    assert_eq!(changed(r#""format": 1, "new": []"#).unwrap(), drained());
+    assert!(changed(r#""format": 2"#).unwrap_err().to_string().contains("a later release"));
+}
+
+#[test]
+fn the_timeline_shows_each_check_and_names_the_costliest() {
+    let expected = "\
+slurmd started after 12s, with the node out of service.
+The hold began 8s after the boot.
+The node was returned to service 1m 35s after the boot.
+
+           0                                  12s
+controller |############                        | ready after 4s
+gres       |............###                     | ready after 5s
+mount      |#########                           | given up after 3s
+rails      |####################################| waiting
+           # holding   . waiting for slurmd's configuration
+
+rails cost the most time: 12s.
+mount: /old is not mounted
+rails: 7 of 8 ports active";
+    assert_eq!(drained().to_string(), expected);
+}
+
+#[test]
+fn a_check_that_only_queued_is_not_blamed() {
+    let mut status = drained();
+    status.checks.truncate(3);
+    assert!(
+        status.to_string().contains("controller cost the most time: 4s.\nIt last said: no SRV")
+    );
+    status.checks[1].history.held_until = Some(Duration::from_secs(9));
+    assert_eq!(status.slowest().unwrap().name, "gres");
+}
+
+#[test]
+fn a_brief_hold_blames_nothing() {
+    let status = HoldStatus { elapsed: Duration::ZERO, ..drained() };
+    assert!(status.to_json().ends_with(r#""slowest":null}"#));
+    assert!(!status.to_string().contains("cost"));
+}
+
+#[test]
+fn metrics_have_the_holds_figures_and_a_name_stays_a_label() {
+    let mut status = drained();
+    status.checks[1].name = r#"a"} 1 \"#.to_owned();
+    let metrics = status.metrics(Duration::from_secs(1000));
+    for line in [
+        "nodegate_ready 1",
+        "nodegate_holding 0",
+        "nodegate_hold_error 0",
+        "nodegate_hold_start_time_seconds 1008",
+        "nodegate_hold_duration_seconds 12",
+        r#"nodegate_hold_decision{decision="drained"} 1"#,
+        r#"nodegate_check_state{check="rails",kind="rdma",source="config",state="waiting"} 1"#,
+        r#"nodegate_check_held_seconds{check="a\"} 1 \\",kind="gres",source="slurm"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|own| own == line), "{line} is not in {metrics}");
+    }
+}

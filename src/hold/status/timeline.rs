@@ -1,0 +1,122 @@
+//! A hold as a picture, in 80 columns of ASCII for a serial console. Pure.
+
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::HoldStatus;
+use crate::hold::Decision;
+use crate::report::{CheckReport, Source, State};
+use crate::text;
+
+const BAR_WIDTH: usize = 36;
+/// A hold that is over sooner has not cost the boot anything worth a name.
+const WORTH_BLAMING: Duration = Duration::from_millis(250);
+
+impl HoldStatus {
+    /// The check that cost the hold its time. `None` if the hold was brief.
+    pub fn slowest(&self) -> Option<&CheckReport> {
+        let last = self.last_to_pass(self.checks.iter())?;
+        let Range { start, end } = self.span(last);
+        // One that could not look for most of the time was only queueing.
+        let earlier = self.checks.iter().filter(|check| self.span(check).start < start);
+        let blocker = (start > end - start).then(|| self.last_to_pass(earlier)).flatten();
+        (end >= WORTH_BLAMING).then(|| blocker.unwrap_or(last))
+    }
+
+    fn last_to_pass<'a>(
+        &self,
+        checks: impl Iterator<Item = &'a CheckReport>,
+    ) -> Option<&'a CheckReport> {
+        checks.max_by_key(|check| {
+            let span = self.span(check);
+            (span.end, span.end - span.start, check.state == State::Failed)
+        })
+    }
+
+    /// When a check was holding the node on its own account.
+    pub(super) fn span(&self, check: &CheckReport) -> Range<Duration> {
+        let end = check.history.held_until.map_or(self.elapsed, |at| at.min(self.elapsed));
+        check.history.first_look.map_or(end, |at| at.min(end))..end
+    }
+
+    fn headline(&self) -> String {
+        let after = text::duration(self.elapsed);
+        match self.decision {
+            None if self.is_running => format!("slurmd is being held, for {after} so far."),
+            None => format!("The hold was killed, after {after} or more."),
+            Some(Decision::Released) => format!("slurmd was released after {after}."),
+            Some(Decision::Exempt) => format!("slurmd was not held: {}.", self.summary),
+            Some(Decision::Cancelled) => format!("The hold was cancelled after {after}."),
+            Some(Decision::Drained) => {
+                format!("slurmd started after {after}, with the node out of service.")
+            }
+            Some(Decision::Proceeded) if self.checks.is_empty() => {
+                format!("slurmd started UNCHECKED: {}", self.summary)
+            }
+            Some(Decision::Proceeded) => {
+                format!("slurmd started after {after}, though the node was not ready.")
+            }
+            Some(Decision::Refused) if self.checks.is_empty() => {
+                format!("slurmd was not let start: {}", self.summary)
+            }
+            Some(Decision::Refused) => format!("slurmd was not let start, after {after}."),
+        }
+    }
+
+    fn chart(&self) -> Vec<String> {
+        let width = self.checks.iter().map(|check| check.name.chars().count()).max().unwrap_or(0);
+        let column = |time: Duration| {
+            let share = time.as_secs_f64() / self.elapsed.max(WORTH_BLAMING).as_secs_f64();
+            (share * BAR_WIDTH as f64).round() as usize
+        };
+        let row = |check: &CheckReport| {
+            let Range { start, end } = self.span(check);
+            let bar = ".".repeat(column(start)) + &"#".repeat(column(end) - column(start));
+            let ending = match (check.ready_after, check.source) {
+                (Some(at), _) => format!("ready after {}", text::duration(at)),
+                _ if check.state.passes() || check.required => check.state.to_string(),
+                (None, Source::Guess) => format!("given up after {}", text::duration(end)),
+                (None, _) => format!("{} (optional)", check.state),
+            };
+            format!("{:width$} |{bar:BAR_WIDTH$}| {ending}", check.name)
+        };
+        let scale = text::duration(self.elapsed.max(WORTH_BLAMING));
+        let mut lines = vec![format!("{:width$} 0 {scale:>BAR_WIDTH$}", "")];
+        lines.extend(self.checks.iter().map(row));
+        lines.push(format!("{:width$} # holding   . waiting for slurmd's configuration", ""));
+        lines
+    }
+
+    fn causes(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(check) = self.slowest() {
+            let span = self.span(check);
+            let cost = text::duration(span.end - span.start);
+            lines.push(format!("{} cost the most time: {cost}.", check.name));
+            lines.extend(check.history.waited_for.iter().map(|why| format!("It last said: {why}")));
+        }
+        let unready = self
+            .checks
+            .iter()
+            .filter(|check| !check.state.passes() && check.history.first_look.is_some());
+        lines.extend(unready.map(|check| format!("{}: {}", check.name, check.message)));
+        lines
+    }
+}
+
+impl fmt::Display for HoldStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let began = text::duration(self.updated.saturating_sub(self.elapsed));
+        let mut opening = vec![self.headline(), format!("The hold began {began} after the boot.")];
+        opening.extend(self.recovered.map(|at| {
+            format!("The node was returned to service {} after the boot.", text::duration(at))
+        }));
+        let chart = if self.checks.is_empty() { Vec::new() } else { self.chart() };
+        let paragraphs = [opening, chart, self.causes()].into_iter().filter(|p| !p.is_empty());
+        let paragraphs = paragraphs.map(|lines| {
+            lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
+        });
+        f.write_str(&paragraphs.collect::<Vec<_>>().join("\n\n"))
+    }
+}

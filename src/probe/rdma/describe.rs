@@ -1,0 +1,68 @@
+//! The `rdma` checks of `nodegate init`. They count ports and name none, so renames do not matter.
+
+use std::io;
+
+use super::judge;
+use super::sysfs::{Fabric, ReadPorts};
+use super::{KIND, LINK_LAYERS, LinkLayer, Wanted};
+use crate::net::{self, Interface};
+use crate::settings::Draft;
+use crate::sys::Limit;
+use crate::text;
+use crate::worker::Worker;
+
+pub(crate) fn describe(draft: &mut Draft, worker: &mut Worker, limit: Limit<'_>) -> io::Result<()> {
+    let interfaces = net::interfaces()?;
+    for &(word, link_layer) in &LINK_LAYERS[..3] {
+        let any = Wanted { ports: 1, device: None, link_layer, min_rate: None };
+        let request = ReadPorts::new("/sys".into(), &any).with_rates();
+        let fabric = (worker.run(&request, limit))
+            .map_err(|no_answer| io::Error::other(format!("/sys/class/infiniband {no_answer}")))?;
+        write_layer(draft, word, &any, &fabric, &interfaces);
+    }
+    Ok(())
+}
+
+fn write_layer(draft: &mut Draft, word: &str, any: &Wanted, fabric: &Fabric, links: &[Interface]) {
+    let mut active = Vec::new();
+    let mut left_out = Vec::new();
+    for port in &fabric.ports {
+        let Some(status) = &port.status else { continue };
+        match judge::fault(any, status, links) {
+            Some(fault) => left_out.push(format!("{port} {fault}")),
+            None => active.push((port, status.rate.unwrap_or(0.0))),
+        }
+    }
+    left_out.extend(fabric.idle_cards.iter().map(|card| format!("the card at {card} has no port")));
+
+    // One table for each rate, which counts the faster ports too. A single table would let a slow
+    // port stand in for a fast one.
+    let mut rates: Vec<f64> = active.iter().map(|(_, rate)| *rate).collect();
+    rates.sort_by(|a, b| b.total_cmp(a));
+    rates.dedup();
+    for &min_rate in &rates {
+        let ports = active.iter().filter(|(_, rate)| *rate >= min_rate).map(|(port, _)| port);
+        draft.paragraph();
+        draft.comment(format_args!("Active now: {}", text::abridged(ports.clone(), ", ")));
+        if fabric.needs_root {
+            draft.comment("This count may include NVSwitch management ports; only root can tell.");
+        }
+        if any.link_layer == LinkLayer::Ethernet {
+            draft.comment("Many Ethernet cards offer RDMA. Remove this table if no job uses it.");
+        }
+        draft.table(KIND.name);
+        draft.text(
+            "name",
+            &if rates.len() > 1 { format!("{word}-{min_rate}") } else { word.into() },
+        );
+        draft.text("link_layer", word);
+        draft.number("ports", ports.count());
+        if min_rate > 0.0 {
+            draft.number("min_rate", min_rate);
+        }
+    }
+    if !left_out.is_empty() {
+        draft.paragraph();
+        left_out.iter().for_each(|why| draft.comment(format_args!("Left out: {why}")));
+    }
+}

@@ -1,0 +1,177 @@
+# The deb and the rpm, on a node that has no other nodegate.
+# shellcheck shell=bash
+
+without_other_nodegate() {
+    PATH=${PATH#/opt/nodegate/bin:}
+    rmdir /etc/nodegate
+    mkdir -p target
+    ln -s /opt/packages target/packages
+    # apt would ask.
+    echo 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/yes
+    script /usr/bin/sudo '"$@"'
+}
+
+install_and_turn_on() {
+    without_other_nodegate
+    expect 0 'The gate is on' as_documented README.md install
+}
+
+runs_a_job() { expect 0 '^n1$' on_head srun --quiet hostname; }
+
+test_installing_changes_nothing_about_slurmd() {
+    without_other_nodegate
+    start_cluster
+    copy_config_to_node
+    boot_systemd slurmd.service
+    in_systemd systemctl cat slurmd >before
+    expect 0 'Setting up nodegate-slurm' in_systemd apt-get install /opt/packages/*.deb
+    in_systemd systemctl daemon-reload
+    in_systemd systemctl restart slurmd
+    runs_a_job
+    in_systemd systemctl cat slurmd | diff before -
+    not test -e /run/nodegate
+}
+
+test_the_dns_incident_after_the_one_step() {
+    install_and_turn_on
+    start_controller
+    boot_systemd slurmd.service
+    eventually journal_has 'controller waiting: no SRV record'
+    throughout 3 unit_is slurmd activating
+    start_dns
+    write_resolv_conf
+    runs_a_job
+    not journal_has 'DNS SRV lookup failed'
+}
+
+boot_with_slurmd() { boot_systemd slurmd.service; }
+
+test_the_gres_incident_after_the_one_step() {
+    install_and_turn_on
+    gres_incident configless boot_with_slurmd
+    eventually is_registered
+    in_systemd journalctl --no-pager >/var/log/lab/slurmd
+    registers_once_with_every_gpu
+}
+
+test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
+    install_and_turn_on
+    echo '[network] # ours' >/etc/nodegate/nodegate.toml
+    start_cluster
+    boot_systemd slurmd.service nodegate-fabric.service
+    submit 'until [ -e /tmp/done ]; do sleep 0.1; done'
+    eventually job_is 1 RUNNING
+
+    dpkg-deb --raw-extract /opt/packages/nodegate_*.deb newer
+    sed -i 's/^Version: .*/&+1/' newer/DEBIAN/control
+    dpkg-deb -Znone --build newer newer.deb
+    expect 0 'Unpacking nodegate .* over' in_systemd dpkg --install /tmp/newer.deb
+    expect 0 'ExecStartPre=/usr/bin/nodegate hold' in_systemd systemctl cat slurmd
+    in_systemd systemctl restart slurmd
+    touch /tmp/done
+    eventually job_is 1 COMPLETED
+
+    # A site's copy of the drop-in must not be left to call a program that has gone.
+    cp /usr/share/nodegate/hold.conf /etc/systemd/system/slurmd.service.d/site.conf
+    expect 0 'Commented out' in_systemd apt-get purge nodegate
+    in_systemd systemctl restart slurmd
+    rm /etc/systemd/system/slurmd.service.d/site.conf
+    in_systemd systemctl daemon-reload
+    in_systemd systemctl restart slurmd
+    eventually unit_is slurmd active
+    runs_a_job
+    expect 0 '^\[network\] # ours$' cat /etc/nodegate/nodegate.toml
+    expect 0 '^$' find /etc/systemd -name 'nodegate*'
+}
+
+test_the_plugins_are_pinned_and_stay_while_slurm_needs_them() {
+    without_other_nodegate
+    local version
+    version=$(slurmd -V | cut -d ' ' -f 2)
+    expect 0 "plugins \(>= $version\).*plugins \(<< " dpkg-deb --field /opt/packages/nodegate-slurm_*.deb Depends
+    expect 0 $'\nslurm = '"$version" rpm --query --requires --package /opt/packages/nodegate-slurm-*.rpm
+    expect 0 . apt-get install /opt/packages/*.deb
+    mkdir /etc/head
+    echo "required $(pkg-config --variable=plugindir nodegate)/spank_nodegate.so" >/etc/head/plugstack.conf
+    start_cluster
+    start_slurmd
+    runs_a_job
+    logged slurmd 'nodegate: releasing slurmd'
+    expect 100 'would not start without.*plugstack.conf:required' apt-get remove nodegate
+    sed -i s/required/optional/ /etc/head/plugstack.conf
+    on_head scontrol reconfigure
+    eventually grep -q optional /run/slurm/conf/plugstack.conf
+    expect 0 . apt-get remove nodegate
+    stop slurmd
+    start_slurmd
+    eventually logged slurmd 'slurmd started'
+}
+
+test_a_c_program_builds_against_the_development_package() {
+    without_other_nodegate
+    expect 0 . apt-get install /opt/packages/{nodegate,libnodegate-dev}_*.deb
+    cp /src/c-examples/check_node.c .
+    runs_a_gate() { expect 0 'network: eth0 has' ./check_node auto=false network.interface=eth0; }
+    as_documented docs/c-api.md shared
+    says libnodegate ldd check_node
+    runs_a_gate
+    as_documented docs/c-api.md static
+    not says libnodegate ldd check_node
+    runs_a_gate
+    read -ra flags < <(pkg-config --static --cflags --libs nodegate)
+    expect 0 '' gcc -static -o check_node check_node.c "${flags[@]}"
+    runs_a_gate
+    expect 0 'NODEGATE_OK' man libnodegate
+    expect 0 'on_timeout' man 5 nodegate.toml
+    expect 0 'nodegate-setup off' man nodegate-setup
+}
+
+test_the_rpm_installs_and_its_removal_turns_the_gate_off() {
+    without_other_nodegate
+    expect 0 '' rpm --install --nodeps /opt/packages/*.rpm
+    expect 0 'The gate is on' nodegate-setup on
+    echo '[network] # ours' >/etc/nodegate/nodegate.toml
+    expect 0 '' rpm --upgrade --nodeps --replacepkgs /opt/packages/*.rpm
+    test -e /etc/systemd/system/slurmd.service.d/nodegate.conf
+    expect 0 'The gate is off' rpm --erase --nodeps nodegate{,-devel,-slurm}
+    expect 0 '^$' find /etc/systemd -name 'nodegate*'
+    grep ours /etc/nodegate/nodegate.toml
+}
+
+# Makes /el8, a tree that has glibc 2.28, the rpms and nothing else.
+unpack_on_glibc_2_28() {
+    [[ -d /opt/glibc-2.28 ]] || skip 'without micromamba there is no glibc 2.28 to link against'
+    mkdir -p /el8/{etc,proc,dev}
+    cp -a /opt/glibc-2.28/*/sysroot/{lib,lib64} /el8/
+    cp /opt/glibc-2.28/lib/libgcc_s.so.1 /el8/lib64/
+    expect 0 '' rpm --root /el8 --install --nodeps --noscripts /opt/packages/*.rpm
+    cp /etc/{hosts,resolv.conf} /el8/etc/
+    mount --bind /proc /el8/proc
+    mount --rbind /dev /el8/dev
+}
+
+newest_glibc() { readelf -V "$@" | grep -o 'GLIBC_[A-Z0-9_.]*' | sort -V | tail -n 1; }
+
+test_no_binary_needs_more_than_glibc_2_28() {
+    unpack_on_glibc_2_28
+    dpkg-deb --extract /opt/packages/nodegate_*.deb deb
+    dpkg-deb --extract /opt/packages/nodegate-slurm_*.deb deb
+    mapfile -t binaries < <(find /el8/usr deb -type f \( -name nodegate -path '*/bin/*' -o -name '*.so*' \))
+    ((${#binaries[@]} == 8))
+    expect 0 '^GLIBC_2\.(1[0-9]|2[0-8])$' newest_glibc "${binaries[@]}"
+}
+
+test_the_rpms_command_and_library_run_on_glibc_2_28() {
+    start_cluster
+    unpack_on_glibc_2_28
+    expect 0 'version 2.28' chroot /el8 /lib64/libc.so.6
+    expect 0 'ctl.cluster.example:6817 answers' chroot /el8 nodegate check --set controller.srv=_slurmctld._tcp
+    read -ra flags < <(/src/scripts/make-sysroot /opt/glibc-2.28)
+    gcc "${flags[@]}" -o /el8/check_node /src/c-examples/check_node.c -I/el8/usr/include /el8/usr/lib*/libnodegate.so
+    expect 0 'dns: ctl is 192.0.2.1' chroot /el8 /check_node dns.host=ctl
+}
+
+test_cargo_install_gives_a_whole_command() {
+    start_cluster
+    expect 0 'releasing slurmd' /opt/cargo/bin/nodegate hold
+}
