@@ -84,7 +84,8 @@ $(OUT)/$(SONAME): $(OUT)/libnodegate.a packaging/libnodegate.map
 # Always rebuilt: Slurm refuses a plugin built against another release's headers.
 $(PLUGINS): $(OUT)/%.so: slurm/%.c $(OUT)/$(SONAME) FORCE
 	$(CC) -shared -fPIC $(WARNINGS) -Iinclude $(SLURM_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) \
-		$(OLD_GLIBC) -o $@ $< $(OUT)/$(SONAME) -Wl,-rpath,'$$ORIGIN/..$(if $(RPATH),:$(LIBDIR))'
+		$(OLD_GLIBC) -o $@ $< -Wl,--as-needed $(OUT)/$(SONAME) -ldl \
+		-Wl,-rpath,'$$ORIGIN/..$(if $(RPATH),:$(LIBDIR))'
 
 # $(call configure,FOLDER,TEMPLATES,MODE): installs each NAME.in as NAME, with @VARIABLES@ filled in.
 FILLED := PREFIX BINDIR LIBDIR INCLUDEDIR DATADIR UNITDIR SYSCONFDIR VERSION RPATH SYSTEM_LIBS

@@ -3,6 +3,8 @@
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-or-later
  */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <nodegate.h>
 #include <slurm/spank.h>
 
@@ -10,20 +12,29 @@
 
 SPANK_PLUGIN(nodegate, 1)
 
+#define FIND(library, name) ((__typeof__(&name)) dlvsym(library, #name, "NODEGATE_1.0"))
+
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
 	nodegate_context *context;
 	bool start_slurmd;
+	void *library;
 
 	(void) spank;
 	/* srun, sbatch, salloc and slurmstepd load the plugin too. */
 	if (spank_context() != S_CTX_SLURMD)
 		return ESPANK_SUCCESS;
 
-	context = nodegate_context_new(log_line, NULL);
-	nodegate_hold(context, NODEGATE_STAGE_PLUGIN, argc, (const char *const *) argv,
-		      &start_slurmd, NULL, NULL);
-	nodegate_context_free(context);
+	/* Not linked, since loading it would cost each of those most of a millisecond. */
+	library = dlopen("libnodegate.so.1", RTLD_NOW);
+	if (!library) {
+		slurm_error("nodegate: %s; no check can run", dlerror());
+		return -1;
+	}
+	context = FIND(library, nodegate_context_new)(log_line, NULL);
+	FIND(library, nodegate_hold)(context, NODEGATE_STAGE_PLUGIN, argc, (const char *const *) argv,
+				     &start_slurmd, NULL, NULL);
+	FIND(library, nodegate_context_free)(context);
 
 	/* Some releases of slurmd carry on after a positive error code. */
 	return start_slurmd ? ESPANK_SUCCESS : -1;

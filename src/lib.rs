@@ -57,15 +57,15 @@ mod worker;
 
 pub use config::Config;
 pub use control::{CancelToken, Control, Level};
-pub use dns::{Exchange, Reply, SrvLookup, SrvRecord};
+pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use gate::Gate;
 pub use health::run_health_program;
 pub use hold::{
-    Decision, Feature, Hold, HoldReport, HoldStatus, Recovery, RecoveryOutcome, RecoveryReport,
+    Decision, Hold, HoldReport, HoldStatus, NodeFeature, Recovery, RecoveryOutcome, RecoveryReport,
 };
 pub use init::describe_node;
-pub use report::{CheckReport, Outcome, Report, Source, State};
+pub use report::{CheckReport, CheckSource, Outcome, Report, State};
 pub use resolve::SrvResolver;
 pub use settings::ConfigError;
 pub use watcher::GresWatcher;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
 use crate::probe::{self, Automatic, KINDS, Kind, OnNodes, Pace, Probe};
-use crate::report::Source;
+use crate::report::CheckSource;
 use crate::settings::{ConfigError, did_you_mean};
 use crate::slurm::{HostList, Slurmd};
 
@@ -27,7 +27,7 @@ pub(crate) struct Rules {
     pub(crate) pace: Pace,
     /// The check that must have passed before this one can look.
     pub(crate) after: Option<usize>,
-    pub(crate) source: Source,
+    pub(crate) source: CheckSource,
     /// For a guess, when it stops being required.
     pub(crate) holds_until: Option<Duration>,
 }
@@ -48,14 +48,14 @@ impl Rules {
             timeout_grows: pace == Pace::Remote,
             pace,
             after: None,
-            source: Source::Config,
+            source: CheckSource::Config,
             holds_until: None,
         }
     }
 
     /// Whether Slurm's files state the check, and no configuration does.
     pub(crate) fn is_implied(&self) -> bool {
-        self.source == Source::Slurm
+        self.source == CheckSource::Slurm
     }
 
     fn usual(kind: &'static str, name: String, probe: &dyn Probe) -> Self {
@@ -86,13 +86,15 @@ impl Plan {
         let is_replaced = |kind: &Kind| explicit.iter().any(|(_, own)| own.kind.name == kind.name);
         for kind in KINDS.iter().filter(|kind| options.auto && !is_replaced(kind)) {
             let (probes, source) = match kind.automatic {
-                Automatic::Stated(probe) if slurmd.is_expected() => (vec![probe()], Source::Slurm),
-                Automatic::Guessed(probes) => (probes(), Source::Guess),
+                Automatic::Stated(probe) if slurmd.is_expected() => {
+                    (vec![probe()], CheckSource::Slurm)
+                }
+                Automatic::Guessed(probes) => (probes(), CheckSource::Guess),
                 Automatic::Stated(_) | Automatic::Never => continue,
             };
             // Never past the deadline, where a guess would trigger the policy.
             let holds_until =
-                (source == Source::Guess).then(|| options.guess_timeout.min(options.timeout));
+                (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
             for probe in probes {
                 let usual = Rules::usual(kind.name, config::unused_name(kind, &taken), &*probe);
                 taken.push(usual.name.clone());

@@ -43,7 +43,7 @@ impl fmt::Display for State {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Source {
+pub enum CheckSource {
     /// Slurm's own files state it.
     Slurm,
     /// The machine suggests it, so it holds for a limited time.
@@ -52,7 +52,7 @@ pub enum Source {
     Config,
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for CheckSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Slurm => "slurm",
@@ -121,7 +121,7 @@ pub struct CheckReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feature: Option<String>,
     /// Why the check is run.
-    pub source: Source,
+    pub source: CheckSource,
     #[serde(flatten)]
     pub(crate) history: History,
 }
@@ -263,7 +263,7 @@ mod tests {
             ready_after: (state == State::Ready).then_some(Duration::from_millis(12)),
             required,
             feature: None,
-            source: Source::Config,
+            source: CheckSource::Config,
             history: History::default(),
         }
     }

@@ -71,7 +71,7 @@ impl SrvResolver {
             rules: Rules::plain("dns", Pace::Remote),
             probe: Box::new(Keeper { name: self.name.clone(), kept: kept.clone() }),
         };
-        let slurmd = Slurmd::observed();
+        let slurmd = Slurmd::recently_observed();
         Session::start(vec![check], slurmd, goal)?.run(control)?;
         Ok(kept.lock().clone())
     }

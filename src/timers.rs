@@ -5,18 +5,22 @@ use std::time::Duration;
 use crate::slurm::ServiceRules;
 use crate::text;
 
-/// A warning for each of Slurm's limits that a hold of `timeout` would overrun.
-pub(crate) fn conflicts(timeout: Duration, rules: &ServiceRules, is_booting: bool) -> Vec<String> {
+/// A warning for each of Slurm's limits that a hold of `timeout` would overrun. `boot_limit` is the
+/// ResumeTimeout that is running, if one is.
+pub(crate) fn conflicts(
+    timeout: Duration,
+    rules: &ServiceRules,
+    boot_limit: Option<Duration>,
+) -> Vec<String> {
     let ours = text::duration(timeout);
     // ResumeTimeout has to cover the boot as well.
-    let resume =
-        rules.resume_timeout.filter(|limit| is_booting && timeout >= *limit).map(|limit| {
-            format!(
-                "timeout={ours} does not fit in ResumeTimeout={}, after which Slurm gives up on a \
+    let resume = boot_limit.filter(|limit| timeout >= *limit).map(|limit| {
+        format!(
+            "timeout={ours} does not fit in ResumeTimeout={}, after which Slurm gives up on a \
              booting node; raise ResumeTimeout to cover the boot and the hold, or lower timeout",
-                limit.as_secs()
-            )
-        });
+            limit.as_secs()
+        )
+    });
     let silence = rules.slurmd_timeout.filter(|limit| timeout > *limit).map(|limit| {
         format!(
             "timeout={ours} does not fit in SlurmdTimeout={}, after which Slurm sets a held node \
@@ -40,7 +44,12 @@ mod tests {
     #[test]
     fn the_defaults_conflict_only_on_a_node_that_slurm_boots() {
         let found = |seconds, is_booting| {
-            conflicts(Duration::from_secs(seconds), &ServiceRules::default(), is_booting)
+            let rules = ServiceRules::default();
+            conflicts(
+                Duration::from_secs(seconds),
+                &rules,
+                rules.resume_timeout.filter(|_| is_booting),
+            )
         };
         assert_eq!(found(300, false), [""; 0]);
         assert_eq!(found(59, true), [""; 0]);

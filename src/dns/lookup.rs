@@ -27,7 +27,7 @@ pub struct SrvRecord {
 /// What came back from one server for one name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Reply {
+pub enum DnsReply {
     /// SRV records.
     Records,
     /// Records, but none of type SRV. Such an answer ends the search.
@@ -56,7 +56,7 @@ pub enum Reply {
     Unreachable(String),
 }
 
-impl Reply {
+impl DnsReply {
     fn code(&self) -> &'static str {
         match self {
             Self::Records => "answer",
@@ -76,7 +76,7 @@ impl Reply {
     }
 }
 
-impl fmt::Display for Reply {
+impl fmt::Display for DnsReply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Records => "SRV records",
@@ -96,7 +96,7 @@ impl fmt::Display for Reply {
     }
 }
 
-impl Serialize for Reply {
+impl Serialize for DnsReply {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.code())
     }
@@ -105,7 +105,7 @@ impl Serialize for Reply {
 /// One query and its reply.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Exchange {
+pub struct DnsExchange {
     /// The full name asked for, without a final dot.
     pub name: String,
     /// The server asked.
@@ -113,7 +113,7 @@ pub struct Exchange {
     /// Whether the query went over TCP.
     pub tcp: bool,
     /// What came back.
-    pub reply: Reply,
+    pub reply: DnsReply,
 }
 
 /// What one try at a name found.
@@ -125,7 +125,7 @@ pub struct SrvLookup {
     /// The records, lowest priority number first. Empty if none were found.
     pub records: Vec<SrvRecord>,
     /// Every query, in the order sent.
-    pub trace: Vec<Exchange>,
+    pub trace: Vec<DnsExchange>,
     /// Oddities of resolv.conf or of the answer, one line each.
     pub notes: Vec<String>,
     #[serde(skip)]
@@ -162,18 +162,19 @@ impl SrvLookup {
 
     /// The trace in brief: each server's distinct replies, with the names that drew them.
     fn causes(&self) -> Vec<String> {
-        let mut groups: Vec<(&Exchange, Vec<&str>)> = Vec::new();
+        let mut groups: Vec<(&DnsExchange, Vec<&str>)> = Vec::new();
         for exchange in &self.trace {
-            let same =
-                |first: &Exchange| first.server == exchange.server && first.reply == exchange.reply;
+            let same = |first: &DnsExchange| {
+                first.server == exchange.server && first.reply == exchange.reply
+            };
             match groups.iter_mut().find(|(first, _)| same(first)) {
                 Some((_, names)) if names.contains(&exchange.name.as_str()) => {}
                 Some((_, names)) => names.push(&exchange.name),
                 None => groups.push((exchange, vec![&exchange.name])),
             }
         }
-        let describe = |(first, names): (&Exchange, Vec<&str>)| match first.reply {
-            Reply::PortClosed | Reply::Unreachable(_) => {
+        let describe = |(first, names): (&DnsExchange, Vec<&str>)| match first.reply {
+            DnsReply::PortClosed | DnsReply::Unreachable(_) => {
                 format!("DNS server {}: {}", first.server, first.reply)
             }
             _ => {

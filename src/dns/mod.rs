@@ -10,7 +10,7 @@ mod search;
 mod transport;
 
 pub(crate) use host::{LookUpHost, resolve_host};
-pub use lookup::{Exchange, Reply, SrvLookup, SrvRecord};
+pub use lookup::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub(crate) use resolv_conf::ResolvConf;
 
 use crate::sys::Limit;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hickory_resolver::proto::rr::Name;
 
-use super::{Exchange, Reply, ResolvConf, SrvLookup, SrvRecord};
+use super::{DnsExchange, DnsReply, ResolvConf, SrvLookup, SrvRecord};
 use crate::sys::Stopped;
 use crate::text;
 
@@ -18,13 +18,13 @@ pub(super) struct Query<'a> {
 }
 
 pub(super) struct Answer {
-    pub(super) reply: Reply,
+    pub(super) reply: DnsReply,
     pub(super) records: Vec<SrvRecord>,
     pub(super) bytes: usize,
 }
 
-impl From<Reply> for Answer {
-    fn from(reply: Reply) -> Self {
+impl From<DnsReply> for Answer {
+    fn from(reply: DnsReply) -> Self {
         Self { reply, records: Vec::new(), bytes: 0 }
     }
 }
@@ -48,6 +48,8 @@ pub(super) fn search(name: &str, conf: &ResolvConf, ask: Ask<'_>) -> SrvLookup {
     let mut search = Search { conf, ask, lookup };
     search.try_names(name);
     let mut lookup = search.lookup;
+    // Of records with equal priority, slurmd takes the last first.
+    lookup.records.reverse();
     lookup.records.sort_by_key(|record| record.priority);
     lookup.notes.extend(lookup.too_large_for_slurmd());
     lookup
@@ -98,7 +100,7 @@ impl Search<'_, '_> {
         for _ in 0..self.conf.attempts {
             for index in (first..servers).chain(0..first) {
                 let mut reply = self.exchange(name, &wire_name, index, tcp);
-                if reply == Ok(Reply::Truncated) {
+                if reply == Ok(DnsReply::Truncated) {
                     tcp = true;
                     reply = self.exchange(name, &wire_name, index, tcp);
                 }
@@ -106,20 +108,25 @@ impl Search<'_, '_> {
                     return Then::Finish;
                 };
                 match reply {
-                    Reply::Records | Reply::OtherRecords => return Then::Finish,
-                    Reply::NxDomain | Reply::NoData => return Then::NextName,
-                    Reply::OtherCode(_) | Reply::Truncated => return Then::LeaveSearchList,
+                    DnsReply::Records | DnsReply::OtherRecords => return Then::Finish,
+                    DnsReply::NxDomain | DnsReply::NoData => return Then::NextName,
+                    DnsReply::OtherCode(_) | DnsReply::Truncated => return Then::LeaveSearchList,
                     // Over TCP any response is final: there is no second opinion.
-                    Reply::ServFail | Reply::Referral if tcp => return Then::NextName,
-                    Reply::Refused | Reply::NotImplemented if tcp => return Then::LeaveSearchList,
-                    Reply::ServFail | Reply::Referral | Reply::Refused | Reply::NotImplemented => {
-                        last_said_servfail = reply == Reply::ServFail;
+                    DnsReply::ServFail | DnsReply::Referral if tcp => return Then::NextName,
+                    DnsReply::Refused | DnsReply::NotImplemented if tcp => {
+                        return Then::LeaveSearchList;
+                    }
+                    DnsReply::ServFail
+                    | DnsReply::Referral
+                    | DnsReply::Refused
+                    | DnsReply::NotImplemented => {
+                        last_said_servfail = reply == DnsReply::ServFail;
                         failure = Then::LeaveSearchList;
                     }
-                    Reply::PortClosed if tcp => failure = Then::GiveUp,
-                    Reply::Unreachable(_) if tcp => failure = Then::LeaveSearchList,
-                    Reply::Silent => failure = Then::LeaveSearchList,
-                    Reply::PortClosed | Reply::Unreachable(_) => {}
+                    DnsReply::PortClosed if tcp => failure = Then::GiveUp,
+                    DnsReply::Unreachable(_) if tcp => failure = Then::LeaveSearchList,
+                    DnsReply::Silent => failure = Then::LeaveSearchList,
+                    DnsReply::PortClosed | DnsReply::Unreachable(_) => {}
                 }
             }
             if tcp {
@@ -138,22 +145,30 @@ impl Search<'_, '_> {
         wire_name: &Name,
         index: usize,
         tcp: bool,
-    ) -> Result<Reply, Stopped> {
+    ) -> Result<DnsReply, Stopped> {
         let server = self.conf.servers[index];
+        // glibc asks again, microseconds later, and learns nothing new.
+        let is_closed = |earlier: &DnsExchange| {
+            (earlier.server, earlier.tcp, &earlier.reply)
+                == (server.ip(), tcp, &DnsReply::PortClosed)
+        };
+        if self.lookup.trace.iter().any(is_closed) {
+            return Ok(DnsReply::PortClosed);
+        }
         let answer = (self.ask)(&Query {
             name: wire_name,
             server,
             tcp,
             timeout: self.conf.timeout_for(index),
         });
-        self.lookup.trace.push(Exchange {
+        self.lookup.trace.push(DnsExchange {
             name: text::one_line(name),
             server: server.ip(),
             tcp,
-            reply: answer.as_ref().map_or(Reply::Silent, |answer| answer.reply.clone()),
+            reply: answer.as_ref().map_or(DnsReply::Silent, |answer| answer.reply.clone()),
         });
         let answer = answer?;
-        if answer.reply == Reply::Records {
+        if answer.reply == DnsReply::Records {
             self.lookup.records = answer.records;
             self.lookup.answer_bytes = answer.bytes;
         }
@@ -166,7 +181,10 @@ mod tests {
     use super::*;
     use crate::dns::resolv_conf::Environment;
 
-    fn run(resolv_conf: &str, reply: impl Fn(&Query<'_>) -> Result<Reply, Stopped>) -> SrvLookup {
+    fn run(
+        resolv_conf: &str,
+        reply: impl Fn(&Query<'_>) -> Result<DnsReply, Stopped>,
+    ) -> SrvLookup {
         let conf = ResolvConf::parse(resolv_conf, &Environment::default());
         search("_s._tcp", &conf, &mut |query| reply(query).map(Answer::from))
     }
@@ -178,17 +196,33 @@ mod tests {
     #[test]
     fn each_kind_of_failure_moves_on_as_far_as_glibc_does() {
         let conf = "nameserver ::1\nsearch a b\noptions ndots:2 attempts:1";
-        let cases: [(Reply, &[&str]); 6] = [
-            (Reply::NxDomain, &["_s._tcp.a", "_s._tcp.b", "_s._tcp"]),
-            (Reply::ServFail, &["_s._tcp.a", "_s._tcp.b", "_s._tcp"]),
-            (Reply::Refused, &["_s._tcp.a", "_s._tcp"]),
-            (Reply::Silent, &["_s._tcp.a", "_s._tcp"]),
-            (Reply::PortClosed, &["_s._tcp.a"]),
-            (Reply::OtherRecords, &["_s._tcp.a"]),
+        let cases: [(DnsReply, &[&str]); 6] = [
+            (DnsReply::NxDomain, &["_s._tcp.a", "_s._tcp.b", "_s._tcp"]),
+            (DnsReply::ServFail, &["_s._tcp.a", "_s._tcp.b", "_s._tcp"]),
+            (DnsReply::Refused, &["_s._tcp.a", "_s._tcp"]),
+            (DnsReply::Silent, &["_s._tcp.a", "_s._tcp"]),
+            (DnsReply::PortClosed, &["_s._tcp.a"]),
+            (DnsReply::OtherRecords, &["_s._tcp.a"]),
         ];
         for (reply, expected) in cases {
             assert_eq!(names(&run(conf, |_| Ok(reply.clone()))), expected, "{reply}");
         }
+    }
+
+    #[test]
+    fn a_closed_port_is_asked_once() {
+        assert_eq!(names(&run("search a b", |_| Ok(DnsReply::PortClosed))), ["_s._tcp"]);
+    }
+
+    #[test]
+    fn records_come_in_slurmds_order() {
+        let record = |(priority, port)| SrvRecord { target: "a".into(), port, priority, weight: 0 };
+        let records = [(1, 1), (0, 2), (0, 3)].map(record);
+        let conf = ResolvConf::parse("", &Environment::default());
+        let lookup = search("_s._tcp", &conf, &mut |_| {
+            Ok(Answer { records: records.to_vec(), ..DnsReply::Records.into() })
+        });
+        assert_eq!(lookup.records.iter().map(|own| own.port).collect::<Vec<_>>(), [3, 2, 1]);
     }
 
     #[test]
@@ -200,7 +234,7 @@ mod tests {
     fn the_summary_groups_replies_by_server() {
         let lookup = run("nameserver 192.0.2.1\nnameserver 192.0.2.2\nsearch a", |query| {
             let is_first = query.server.ip().to_string() == "192.0.2.1";
-            Ok(if is_first { Reply::Refused } else { Reply::NxDomain })
+            Ok(if is_first { DnsReply::Refused } else { DnsReply::NxDomain })
         });
         assert_eq!(
             lookup.summary(),

@@ -24,7 +24,7 @@ use tokio::net::UdpSocket;
 use tokio::runtime::{Builder, Runtime};
 
 use super::search::{Answer, Query};
-use super::{Reply, SrvRecord};
+use super::{DnsReply, SrvRecord};
 use crate::sys::{Limit, Stopped};
 use crate::text;
 
@@ -46,7 +46,7 @@ impl<'a> Transport<'a> {
     pub(super) fn ask(&mut self, query: &Query<'_>) -> Result<Answer, Stopped> {
         let runtime = match &self.runtime {
             Ok(runtime) => runtime,
-            Err(error) => return Ok(Reply::Unreachable(text::cause(error)).into()),
+            Err(error) => return Ok(DnsReply::Unreachable(text::cause(error)).into()),
         };
         runtime.block_on(async {
             tokio::select! {
@@ -83,12 +83,12 @@ async fn send(query: &Query<'_>) -> Result<DnsResponse, NetError> {
 
 fn undelivered(error: NetError) -> Answer {
     Answer::from(match error {
-        NetError::Timeout => Reply::Silent,
+        NetError::Timeout => DnsReply::Silent,
         NetError::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-            Reply::PortClosed
+            DnsReply::PortClosed
         }
-        NetError::Io(error) => Reply::Unreachable(text::cause(&error)),
-        other => Reply::Unreachable(text::one_line(&other.to_string())),
+        NetError::Io(error) => DnsReply::Unreachable(text::cause(&error)),
+        other => DnsReply::Unreachable(text::one_line(&other.to_string())),
     })
 }
 
@@ -98,16 +98,16 @@ fn classify(response: DnsResponse) -> Answer {
     let is_referral =
         !header.authoritative && !header.recursion_available && response.additionals.is_empty();
     let reply = match header.response_code {
-        ResponseCode::ServFail => Reply::ServFail,
-        ResponseCode::Refused => Reply::Refused,
-        ResponseCode::NotImp => Reply::NotImplemented,
-        _ if header.truncation => Reply::Truncated,
-        ResponseCode::NXDomain => Reply::NxDomain,
-        ResponseCode::NoError if !records.is_empty() => Reply::Records,
-        ResponseCode::NoError if !response.answers.is_empty() => Reply::OtherRecords,
-        ResponseCode::NoError if is_referral => Reply::Referral,
-        ResponseCode::NoError => Reply::NoData,
-        other => Reply::OtherCode(other.into()),
+        ResponseCode::ServFail => DnsReply::ServFail,
+        ResponseCode::Refused => DnsReply::Refused,
+        ResponseCode::NotImp => DnsReply::NotImplemented,
+        _ if header.truncation => DnsReply::Truncated,
+        ResponseCode::NXDomain => DnsReply::NxDomain,
+        ResponseCode::NoError if !records.is_empty() => DnsReply::Records,
+        ResponseCode::NoError if !response.answers.is_empty() => DnsReply::OtherRecords,
+        ResponseCode::NoError if is_referral => DnsReply::Referral,
+        ResponseCode::NoError => DnsReply::NoData,
+        other => DnsReply::OtherCode(other.into()),
     };
     Answer { reply, records, bytes: response.as_buffer().len() }
 }
@@ -179,7 +179,12 @@ impl DnsUdpSocket for ConnectedUdp {
 
     // Unlike `poll_recv`, `recv` also wakes for an ICMP error.
     async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        Ok((self.socket.recv(buffer).await?, self.server))
+        let mut datagram = vec![0; buffer.len() + 1];
+        let length = self.socket.recv(&mut datagram).await?;
+        datagram.truncate(length);
+        drop_cut_records(&mut datagram, buffer.len());
+        buffer[..datagram.len()].copy_from_slice(&datagram);
+        Ok((datagram.len(), self.server))
     }
 
     fn poll_send_to(
@@ -189,5 +194,40 @@ impl DnsUdpSocket for ConnectedUdp {
         _: SocketAddr,
     ) -> Poll<io::Result<usize>> {
         self.socket.poll_send(cx, bytes)
+    }
+}
+
+/// Reduces a reply that its server cut short, or that is over `room`, to a question marked as
+/// truncated. hickory would take half a record for a stray packet, and never try TCP.
+fn drop_cut_records(reply: &mut Vec<u8>, room: usize) {
+    const HEADER_LEN: usize = 12;
+    const TRUNCATED: u8 = 0b10;
+    let is_cut = reply.len() > room || reply.get(2).is_some_and(|flags| flags & TRUNCATED != 0);
+    reply.truncate(room);
+    let name_len = reply.iter().skip(HEADER_LEN).position(|byte| *byte == 0);
+    if let Some(name_len) = name_len.filter(|_| is_cut) {
+        reply[2] |= TRUNCATED;
+        reply[6..HEADER_LEN].fill(0);
+        reply.truncate(HEADER_LEN + name_len + 5);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_record_reads_as_truncation() {
+        let question = b"\x02_s\0\0\x21\0\x01";
+        for (flags, room) in [(0x83, 512), (0x81, 24)] {
+            let header = [0, 7, flags, 0x80, 0, 1, 0, 9, 0, 0, 0, 0];
+            let mut reply = [&header[..], question, b"\xc0\x0c\0\x21\0"].concat();
+            assert!(DnsResponse::from_buffer(reply.clone()).is_err());
+            drop_cut_records(&mut reply, room);
+            assert_eq!(
+                classify(DnsResponse::from_buffer(reply).unwrap()).reply,
+                DnsReply::Truncated
+            );
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::convert::{Output, c_str, c_string, required, utf8};
 use super::error::nodegate_error;
 use super::guard::guard;
 use super::report::{conclude, nodegate_report};
-use crate::{Error, Feature, Hold};
+use crate::{Error, Hold, NodeFeature};
 
 /// The caller is about to start slurmd. slurmd's options may follow a "--" in `argv`.
 pub const NODEGATE_STAGE_BEFORE_START: c_int = 1;
@@ -104,7 +104,8 @@ pub unsafe extern "C" fn nodegate_node_features(
         };
         write("")?;
         let features = Hold::in_plugin().features(&mut control(context))?;
-        let word = |own: &Feature| format!("{}{}", if own.is_ready { "" } else { "!" }, own.name);
+        let word =
+            |own: &NodeFeature| format!("{}{}", if own.is_ready { "" } else { "!" }, own.name);
         Ok(write(&features.iter().map(word).collect::<Vec<_>>().join(","))?)
     })
 }

@@ -16,6 +16,7 @@ use super::track::Hint;
 use crate::net::netlink::Netlink;
 use crate::probe::Triggers;
 use crate::sys::{self, Bell, PathWatch};
+use crate::worker;
 
 /// Dropping it tells the thread to end.
 pub(super) struct Lookout(Arc<Bell>);
@@ -40,9 +41,13 @@ fn watch(triggers: &[Triggers], stop: &Bell, outbox: &Outbox) {
     let wants_network = triggers.iter().any(|triggers| triggers.network);
     let network = wants_network.then(Netlink::watch_changes).and_then(Result::ok);
     let paths: Vec<_> = triggers.iter().flat_map(|triggers| triggers.files.clone()).collect();
+    // Declared first, to be dropped last. The last close of an inotify descriptor waits for the
+    // kernel's readers, which takes several times as long as all else in a release.
+    let _keeper;
     let mut files = (!paths.is_empty()).then(|| PathWatch::new(paths)).and_then(Result::ok);
     let wants_mounts = triggers.iter().any(|triggers| triggers.mounts);
     let mounts = wants_mounts.then(|| File::open(sys::mounts::TABLE)).and_then(Result::ok);
+    _keeper = files.as_ref().and_then(|files| worker::keep_open(files.as_fd()));
     loop {
         let idle = (stop.as_fd(), PollFlags::POLLIN);
         let sources = [

@@ -89,7 +89,8 @@ impl Gate {
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let is_trial = plan.options.auto && matches!(goal(timeout), Goal::OneLook(_));
         if let Some(rules) = session.shared.service_rules().filter(|_| is_trial) {
-            let conflicts = timers::conflicts(timeout, &rules, rules.is_cloud);
+            let boot_limit = rules.resume_timeout.filter(|_| rules.is_cloud);
+            let conflicts = timers::conflicts(timeout, &rules, boot_limit);
             conflicts.iter().for_each(|line| control.log(Level::Warning, line));
         }
         Ok(report)

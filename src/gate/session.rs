@@ -19,7 +19,7 @@ use crate::slurm::Slurmd;
 
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
 /// descriptor, which slurmd would close.
-const CANCEL_POLL: Duration = Duration::from_millis(25);
+const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 pub(crate) enum Progress {
     SoFar(Report),
@@ -95,16 +95,20 @@ impl Session {
 
     pub(crate) fn run(&mut self, control: &mut Control<'_>) -> Result<Report, Error> {
         loop {
-            if let Progress::Done(report) = self.advance(control)? {
+            if let Progress::Done(report) = self.advance(None, control)? {
                 return Ok(report);
             }
         }
     }
 
-    /// Waits a moment at most, and takes one step.
-    pub(crate) fn advance(&mut self, control: &mut Control<'_>) -> Result<Progress, Error> {
+    /// Waits a moment at most, or `patience` if that is less, and takes one step.
+    pub(crate) fn advance(
+        &mut self,
+        patience: Option<Duration>,
+        control: &mut Control<'_>,
+    ) -> Result<Progress, Error> {
         let until_wake = self.wake_at.map(|at| at.saturating_sub(self.began.elapsed()));
-        self.take_events(until_wake.unwrap_or(CANCEL_POLL).min(CANCEL_POLL))?;
+        self.take_events(until_wake.into_iter().chain(patience).fold(CANCEL_POLL, Duration::min))?;
         let now = self.began.elapsed();
         let step = match control.is_cancelled() {
             true => Step::Done(Outcome::Cancelled),

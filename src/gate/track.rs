@@ -11,9 +11,11 @@ use crate::{jitter, text};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
-/// The least time between two remote looks, however many hints arrive.
+/// The least time between two remote looks that hints bring on.
 const REMOTE_GAP: Duration = Duration::from_millis(100);
 const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
+/// How often a local check that passes looks, until the look before release.
+const WHILE_PASSING: Duration = Duration::from_secs(1);
 const LOCAL_GAP: Duration = Duration::from_millis(5);
 /// How long after its limit a look is reported as not answering.
 const OVERDUE_GRACE: Duration = Duration::from_millis(100);
@@ -70,12 +72,15 @@ pub(super) struct Track {
     usual_duration: Duration,
     flight: Option<Flight>,
     last_started: Duration,
+    /// When the last look that a hint brought on began.
+    last_hinted: Option<Duration>,
     next_look: Option<Duration>,
     backoff: Duration,
     restarts: u32,
     /// How many looks in a row were brought on by general hints.
     hinted_looks: u32,
-    is_hinted: bool,
+    /// The hint that the next look will answer.
+    pending_hint: Option<Hint>,
 }
 
 impl Track {
@@ -92,11 +97,12 @@ impl Track {
             usual_duration: Duration::ZERO,
             flight: None,
             last_started: Duration::ZERO,
+            last_hinted: None,
             next_look: Some(Duration::ZERO),
             backoff: FIRST_BACKOFF,
             restarts: 0,
             hinted_looks: 0,
-            is_hinted: false,
+            pending_hint: None,
         }
     }
 
@@ -138,8 +144,9 @@ impl Track {
         let usual_end =
             now + self.passing_since.map_or(Duration::ZERO, |_| 2 * self.usual_duration);
         let limit = latest_end.map_or(own_limit, |end| end.max(usual_end).min(own_limit));
-        self.hinted_looks =
-            if std::mem::take(&mut self.is_hinted) { self.hinted_looks + 1 } else { 0 };
+        let hint = self.pending_hint.take();
+        self.hinted_looks = if hint == Some(Hint::General) { self.hinted_looks + 1 } else { 0 };
+        self.last_hinted = hint.map(|_| now).or(self.last_hinted);
         self.last_started = now;
         self.first_started.get_or_insert(now);
         self.flight = Some(Flight {
@@ -202,6 +209,10 @@ impl Track {
         self.seen_at = Some(seen_at);
     }
 
+    fn passes_steadily(&self) -> bool {
+        self.passing_since.is_some() && !self.is_settling()
+    }
+
     /// A remote check that is ready leaves its server alone until the look before release.
     fn is_resting(&self) -> bool {
         self.rules.pace == Pace::Remote && self.state() == Some(State::Ready) && !self.is_settling()
@@ -209,15 +220,17 @@ impl Track {
 
     fn routine_look(&mut self, now: Duration, rest: Duration, rng: &mut Rng) -> Option<Duration> {
         let delay = match self.rules.pace {
+            Pace::Local(_) if self.passes_steadily() => WHILE_PASSING.max(rest),
             Pace::Local(interval) => interval.max(rest),
             Pace::Remote if self.is_resting() => {
                 self.backoff = FIRST_BACKOFF;
                 return None;
             }
             Pace::Remote => {
-                let delay = jitter::spread(self.backoff, rng);
-                self.backoff = MAX_BACKOFF.min(self.backoff * 2);
-                delay
+                let ceiling = if rest.is_zero() { MAX_BACKOFF } else { rest };
+                let backoff = self.backoff.min(ceiling);
+                self.backoff = 2 * backoff;
+                jitter::spread(backoff, rng)
             }
         };
         let settled_at = self.settled_at().filter(|_| self.is_settling());
@@ -236,22 +249,22 @@ impl Track {
         if self.is_resting() {
             return;
         }
-        self.is_hinted = hint == Hint::General;
+        self.pending_hint = Some(hint);
         if hint == Hint::File {
             self.hinted_looks = 0;
         }
-        let soon = self.last_started + self.gap();
         if self.gap() <= REMOTE_GAP {
             self.backoff = FIRST_BACKOFF;
         }
         let Some(flight) = &mut self.flight else {
+            let soon = self.last_hinted.map_or(Duration::ZERO, |at| at + self.gap());
             self.next_look = Some(self.next_look.map_or(soon, |due| due.min(soon)));
             return;
         };
         flight.outdated = true;
         // A query to a server that is no longer the right one may take many seconds to time out.
         if self.rules.pace == Pace::Remote && self.restarts < hint.max_restarts() {
-            self.interrupt_at(soon);
+            self.interrupt_at(self.last_started + self.gap());
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::story::Sight;
 use crate::error::Error;
 use crate::probe::Shared;
-use crate::slurm::{CallScontrol, Scontrol, Update};
+use crate::slurm::{CallScontrol, Flag, NodeRecord, Release, Scontrol, Update};
 use crate::sys::{self, Bell, Limit};
 use crate::worker::{Handler, Worker};
 
@@ -95,25 +95,40 @@ impl<T> Pending<T> {
 
 /// Not `recv_timeout`, which leaves an allocation behind in the host's thread.
 fn receive<T>(from: &Receiver<T>, patience: Duration) -> Result<T, TryRecvError> {
-    const POLL_INTERVAL: Duration = Duration::from_millis(1);
-    let deadline = Instant::now() + patience;
+    const MIN_PAUSE: Duration = Duration::from_millis(1);
+    let began = Instant::now();
     loop {
         match from.try_recv() {
-            Err(TryRecvError::Empty) if Instant::now() < deadline => {}
+            Err(TryRecvError::Empty) if began.elapsed() < patience => {}
             result => return result,
         }
-        std::thread::sleep(POLL_INTERVAL);
+        std::thread::sleep(MIN_PAUSE.max(began.elapsed() / 4));
     }
 }
 
 /// `None` if the controller has no record of this node.
 pub(super) fn see(scontrol: &mut Scontrol<'_>) -> Result<Option<Sight>, String> {
-    Ok(scontrol.show_node()?.map(|record| Sight {
+    Ok(scontrol.show_node()?.map(|record| sight_of(record, scontrol)))
+}
+
+/// [`see`], but much cheaper for the controller if the node is in service. The record then does
+/// not say when slurmd registered.
+pub(super) fn glimpse(scontrol: &mut Scontrol<'_>) -> Result<Option<Sight>, String> {
+    match scontrol.show_node_in_service()? {
+        Some(record) => Ok(Some(sight_of(record, scontrol))),
+        None => see(scontrol),
+    }
+}
+
+fn sight_of(record: NodeRecord, scontrol: &mut Scontrol<'_>) -> Sight {
+    Sight {
+        may_reboot_freely: record.is(Flag::Maintenance)
+            && scontrol.release().is_none_or(Release::excuses_reboots_in_maintenance),
         record,
         rules: scontrol.rules(),
         booted_at: sys::wall_clock().saturating_sub(sys::uptime()),
         feigns_reboot: scontrol.slurmd.options.feigns_reboot,
-    }))
+    }
 }
 
 /// Reads the record, and at once makes the change that `decide` derives from it. Slurm has no
@@ -122,7 +137,7 @@ pub(super) fn amend(
     scontrol: &mut Scontrol<'_>,
     decide: impl Fn(&Sight) -> Update,
 ) -> Result<Update, String> {
-    let Some(sight) = see(scontrol)? else {
+    let Some(sight) = glimpse(scontrol)? else {
         return Ok(Update::default());
     };
     let update = decide(&sight);

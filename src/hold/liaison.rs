@@ -64,6 +64,11 @@ impl Liaison {
         })
     }
 
+    /// How soon [`pursue`](Self::pursue) should be called again, while a call is under way.
+    pub(super) fn patience(&self) -> Option<Duration> {
+        self.call.as_ref().map(|_| Duration::from_millis(20))
+    }
+
     pub(super) fn note_unreachable(&mut self, now: Duration) {
         self.schedule.note_unreachable(now);
     }
@@ -76,7 +81,7 @@ impl Liaison {
         control: &mut Control<'_>,
     ) -> Option<News> {
         if self.call.is_none() && self.schedule.is_due(wish, now) {
-            self.begin_call(now, control);
+            self.begin_call(wish, now, control);
         }
         self.follow_call(wish, now, Duration::ZERO, control)
     }
@@ -91,7 +96,7 @@ impl Liaison {
         const PATIENCE: Duration = Duration::from_secs(5);
         let deadline = Instant::now() + PATIENCE;
         if self.call.is_none() {
-            self.begin_call(now, control);
+            self.begin_call(wish, now, control);
         }
         while self.call.is_some()
             && let Some(patience) = deadline.checked_duration_since(Instant::now())
@@ -103,9 +108,11 @@ impl Liaison {
         false
     }
 
-    fn begin_call(&mut self, now: Duration, control: &mut Control<'_>) {
+    fn begin_call(&mut self, wish: &Wish, now: Duration, control: &mut Control<'_>) {
+        let is_routine = self.has_seen && wish.aim == Aim::Announce;
+        let read = if is_routine { envoy::glimpse } else { envoy::see };
         match self.envoy() {
-            Ok(envoy) => self.call = Some(Call::Reading(envoy.send(envoy::see))),
+            Ok(envoy) => self.call = Some(Call::Reading(envoy.send(read))),
             Err(error) => self.fail(&error.to_string(), now, control),
         }
     }

@@ -25,7 +25,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use decision::{Decision, HoldReport};
-pub use features::Feature;
+pub use features::NodeFeature;
 use marker::Release;
 pub use recovery::{Recovery, RecoveryOutcome, RecoveryReport};
 use stage::Stage;
@@ -123,7 +123,7 @@ impl Hold {
 
     /// Takes one look, of at most five seconds, at the checks that have a `feature`. The rules
     /// against holding do not apply.
-    pub fn features(&self, control: &mut Control<'_>) -> Result<Vec<Feature>, Error> {
+    pub fn features(&self, control: &mut Control<'_>) -> Result<Vec<NodeFeature>, Error> {
         const LIMIT: Duration = Duration::from_secs(5);
         let slurmd = self.stage.slurmd();
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;

@@ -20,9 +20,10 @@ use crate::report::{CheckReport, Report, State};
 use crate::slurm::{Daemon, Flag, NewState, Options, Scontrol, Slurmd, Update};
 use crate::{jitter, sys, text};
 
+const IN_SERVICE: &str = "the node is in service";
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-const CANCEL_POLL: Duration = Duration::from_millis(50);
+const CANCEL_POLL: Duration = Duration::from_millis(100);
 /// The least time between two requests that slurmd read its files again.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -219,6 +220,17 @@ impl Attempt<'_> {
         let daemon = self.ask(&envoy, control, |scontrol| Ok(scontrol.show_slurmd()))?;
         let daemon =
             daemon.or_else(|cause| missing(format!("slurmd does not answer ({cause})")))?;
+        // Every node comes here at every boot, so a healthy one must cost the controller little.
+        // Only a reason in `listed` can arise from a registration that is still to come.
+        if listed.is_empty()
+            && let Some(record) = self.ask(&envoy, control, |own| own.show_node_in_service())?
+            && reason::site_comment(&record.comment) == record.comment
+        {
+            return match record.is(Flag::NotResponding) {
+                true => missing("slurmd has not registered"),
+                false => Ok((RecoveryOutcome::NothingToClear, IN_SERVICE.to_owned())),
+            };
+        }
         let Some(sight) = self.ask(&envoy, control, envoy::see)? else {
             return missing("the controller has no record of this node");
         };
@@ -232,7 +244,7 @@ impl Attempt<'_> {
         if !reason::may_clear(&sight, &brief.story, &listed) {
             let summary = match sight.record.is_out_of_service() {
                 true => format!("leaving the node out of service, since its reason is: {reason}"),
-                false => "the node is in service".to_owned(),
+                false => IN_SERVICE.to_owned(),
             };
             return Ok((RecoveryOutcome::NothingToClear, summary));
         }

@@ -53,8 +53,11 @@ pub(super) fn is_rebooting_drained(sight: &Sight, story: &Story) -> bool {
 /// Shows why the node is held, and keeps jobs away from it.
 pub(super) fn announce(sight: &Sight, summary: &str) -> Update {
     let record = &sight.record;
-    // Nothing would take the flag off a node that is powered down again.
-    let needs_flag = !record.is(Flag::NotResponding) && !record.is(Flag::PowerCycle);
+    // Nothing would take the flag off a node that is powered down again. On one that is out of
+    // service, setting it would cancel a ResumeAfter, or the next state of a late reboot.
+    let needs_flag = !record.is(Flag::NotResponding)
+        && !record.is(Flag::PowerCycle)
+        && !record.is_out_of_service();
     Update {
         state: needs_flag.then_some(NewState::NotResponding),
         comment: changed(reason::comment(summary, &record.comment), &record.comment),

@@ -50,6 +50,8 @@ pub(super) struct Sight {
     pub(super) booted_at: Duration,
     /// Whether slurmd has `-b`, and so will tell the controller that the node has rebooted.
     pub(super) feigns_reboot: bool,
+    /// Whether the node is in a maintenance in which Slurm takes no reboot for a crash.
+    pub(super) may_reboot_freely: bool,
 }
 
 impl Sight {
@@ -75,7 +77,7 @@ impl Sight {
                 && record.reason.set_at.is_some_and(|at| at < self.booted_at + patience)
         };
         // Slurm, too, lets a node that is out of use reboot freely.
-        let is_expected = record.is(Flag::Drain) || record.is(Flag::Maintenance);
+        let is_expected = record.is(Flag::Drain) || self.may_reboot_freely;
         !is_expected
             && self.registered_in_this_boot().map_or_else(fell_silent_before_boot, |has| !has)
     }

@@ -17,6 +17,7 @@ fn sight(state: &str, reason: &str, set_at: u64) -> Sight {
         rules: Some(ServiceRules::default()),
         booted_at: Duration::from_secs(1000),
         feigns_reboot: false,
+        may_reboot_freely: false,
     }
 }
 
@@ -47,13 +48,18 @@ fn arrivals_are_told_apart() {
         sight
     };
     let late = |stem| sight("DOWN", &format!("{stem} : reboot issued : reboot timed out"), IN_HOLD);
+    let in_maintenance = |may_reboot_freely| Sight {
+        may_reboot_freely,
+        ..started(sight("IDLE+MAINTENANCE", "", 0), LAST_BOOT)
+    };
     let cases = [
         (sight("UNKNOWN", "", 0), Arrival::Restart),
         (started(sight("IDLE", "", 0), BEFORE_HOLD), Arrival::Restart),
         (started(sight("ALLOCATED", "", 0), LAST_BOOT), Arrival::UnplannedReboot),
         (sight("DOWN", "Not responding", BEFORE_HOLD), Arrival::UnplannedReboot),
         (started(sight("IDLE+DRAIN", "nodegate: x", 0), LAST_BOOT), Arrival::Restart),
-        (started(sight("IDLE+MAINTENANCE", "", 0), LAST_BOOT), Arrival::Restart),
+        (in_maintenance(true), Arrival::Restart),
+        (in_maintenance(false), Arrival::UnplannedReboot),
         (started(sight("ALLOCATED+CLOUD+POWERING_UP", "", 0), LAST_BOOT), Arrival::PowerUp),
         (issued("DOWN+REBOOT_ISSUED", None), reboot(Some("upgrade"))),
         (issued("DOWN+DRAIN+REBOOT_ISSUED", Some("RESUME")), reboot(Some("upgrade"))),

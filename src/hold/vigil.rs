@@ -58,7 +58,7 @@ impl<'a> Vigil<'a> {
     /// Gives the decision, and whether GRES changed meanwhile.
     pub(super) fn keep(mut self, control: &mut Control<'_>) -> Result<(HoldReport, bool), Error> {
         let (decision, report) = loop {
-            let progress = self.session.advance(control)?;
+            let progress = self.session.advance(self.liaison.patience(), control)?;
             self.warn_of_timers(control);
             let (decision, report) = match progress {
                 Progress::SoFar(report) => (self.tend(&report, control), report),
@@ -152,12 +152,12 @@ impl<'a> Vigil<'a> {
         let Some(rules) = self.session.shared.service_rules() else {
             return;
         };
-        let is_booting = rules.is_cloud
-            || matches!(
-                self.liaison.story.arrival,
-                Some(Arrival::PowerUp | Arrival::Reboot { .. } | Arrival::RebootIntoDown)
-            );
-        for line in timers::conflicts(self.options.timeout, &rules, is_booting) {
+        let boot_limit = match self.liaison.story.arrival {
+            Some(Arrival::Reboot { .. } | Arrival::RebootIntoDown) => rules.reboot_timeout,
+            Some(Arrival::PowerUp) => rules.resume_timeout,
+            _ => rules.resume_timeout.filter(|_| rules.is_cloud),
+        };
+        for line in timers::conflicts(self.options.timeout, &rules, boot_limit) {
             if !self.warnings.contains(&line) {
                 control.log(Level::Warning, &line);
                 self.warnings.push(line);
@@ -177,7 +177,7 @@ fn left_for_guesses(sight: &Sight, story: &Story) -> Option<Duration> {
     let held_for = uptime.saturating_sub(story.began);
     let (limit, used) = if record.is(Flag::RebootIssued) {
         let issued_at = record.reason.set_at?;
-        (rules.resume_timeout?, (sight.booted_at + uptime).saturating_sub(issued_at))
+        (rules.reboot_timeout?, (sight.booted_at + uptime).saturating_sub(issued_at))
     } else if record.is(Flag::PowerCycle) {
         // A container or a resumed machine is older than the request that started it.
         let limit = rules.resume_timeout?;

@@ -77,7 +77,8 @@ fn as_slurmd(is_implied: bool, look: &mut Look<'_>) -> Verdict {
             verdict if verdict.state == State::Waiting => {
                 let confs = look.slurmd.default_confs();
                 let confs = text::abridged(confs.iter().map(|path| path.display()), " or ");
-                Verdict::waiting(format!("{}; there is no {confs} either", verdict.message))
+                let message = format!("{}; there is no {confs} either", verdict.message);
+                Verdict { rest: verdict.rest, ..Verdict::waiting(message) }
             }
             verdict => verdict,
         },
@@ -104,7 +105,7 @@ fn through_srv(name: &str, look: &mut Look<'_>) -> Verdict {
         return Verdict::failed(fault);
     }
     let Some(first) = lookup.records.first() else {
-        return Verdict::waiting(lookup.summary());
+        return Verdict::of_lookup(&lookup);
     };
     // slurmd uses the first record's port for every host.
     let servers = lookup

@@ -28,7 +28,7 @@ pub(crate) use look::Look;
 pub(crate) use on_nodes::OnNodes;
 pub(crate) use shared::Shared;
 
-use crate::dns::SrvLookup;
+use crate::dns::{DnsReply, SrvLookup};
 use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Draft, Settings};
 use crate::slurm::Slurmd;
@@ -66,6 +66,7 @@ pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<crate::program::RunProgram>(),
     Handler::of::<mount::ExamineMount>(),
     Handler::of::<crate::slurm::TakeSurvey>(),
+    Handler::of::<rdma::AwaitChange>(),
     Handler::of::<rdma::ReadPorts>(),
     #[cfg(feature = "nvml")]
     Handler::of::<gpu::AskNvml>(),
@@ -80,7 +81,7 @@ pub(crate) fn describe(draft: &mut Draft, worker: &mut Worker, limit: Limit<'_>)
 }
 
 /// How often Slurm's files are looked at. Only this notices a change over NFS or in an include.
-const CONF_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const CONF_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Leaves time to fetch them.
 const CONF_LOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -174,7 +175,8 @@ pub(crate) struct Verdict {
     pub(crate) message: String,
     /// How long things have been so, where the probe can tell. It counts towards `settle`.
     pub(crate) steady_for: Option<Duration>,
-    /// The least time before the next routine look, after one that was costly.
+    /// Unless zero, what this look's cost asks of the next routine one: the least time before a
+    /// local look, or the time to which a remote one backs off.
     pub(crate) rest: Duration,
 }
 
@@ -206,9 +208,16 @@ impl Verdict {
         Self::new(State::Skipped, message)
     }
 
+    /// A failed lookup is repeated as often as two queries a second allow, with the jitter.
     pub(crate) fn of_lookup(lookup: &SrvLookup) -> Self {
+        const PER_QUERY: Duration = Duration::from_millis(750);
+        /// Still sooner than slurmd's own next try.
+        const MAX_COUNTED: usize = 12;
+        // Silence has been paid for in time already.
+        let quick = lookup.trace.iter().filter(|exchange| exchange.reply != DnsReply::Silent);
+        let rest = PER_QUERY * quick.count().clamp(1, MAX_COUNTED) as u32;
         match lookup.records.is_empty() {
-            true => Self::waiting(lookup.summary()),
+            true => Self { rest, ..Self::waiting(lookup.summary()) },
             false => Self::ready(lookup.summary()),
         }
     }

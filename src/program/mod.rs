@@ -18,7 +18,8 @@ use crate::worker::{Post, Task};
 use crate::{sys, text};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_PAUSE: Duration = Duration::from_millis(1);
+const MAX_PAUSE: Duration = Duration::from_millis(25);
 const PIPE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -113,15 +114,18 @@ fn supervise(
             }
         }
     };
+    let began = Instant::now();
     let end = loop {
-        read(POLL_INTERVAL.min(deadline.saturating_duration_since(Instant::now())));
+        // Most programs end within milliseconds.
+        let pause = (began.elapsed() / 8).clamp(MIN_PAUSE, MAX_PAUSE);
+        read(pause.min(deadline.saturating_duration_since(Instant::now())));
         match program.try_wait() {
             Ok(Some(status)) => {
                 break status
                     .code()
                     .map_or(End::Signalled(status.signal().unwrap_or(0)), End::Exited);
             }
-            Ok(None) if Instant::now() < deadline && !post.is_abandoned() => {}
+            Ok(None) if Instant::now() < deadline && !post.is_abandoned_within(Duration::ZERO) => {}
             Ok(None) => break End::Hung,
             Err(_) => break End::StatusLost,
         }

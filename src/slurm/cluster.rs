@@ -49,6 +49,8 @@ pub(crate) enum Authentication {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ServiceRules {
     pub(crate) resume_timeout: Option<Duration>,
+    /// Before 26.05, a partition's ResumeTimeout does not lengthen it.
+    pub(crate) reboot_timeout: Option<Duration>,
     pub(crate) slurmd_timeout: Option<Duration>,
     /// `ReturnToService=2`: any valid registration lifts DOWN.
     pub(crate) returns_any_node: bool,
@@ -59,6 +61,7 @@ impl Default for ServiceRules {
     fn default() -> Self {
         Self {
             resume_timeout: Some(Duration::from_secs(60)),
+            reboot_timeout: Some(Duration::from_secs(60)),
             slurmd_timeout: Some(Duration::from_secs(300)),
             returns_any_node: false,
             is_cloud: false,
@@ -142,9 +145,11 @@ impl Cluster {
         let partitions = self.partition_timeouts.iter().filter(|(nodes, _)| has_node(nodes));
         let longest =
             partitions.map(|(_, own)| limit(own)).max_by_key(|own| own.unwrap_or(Duration::MAX));
-        let (global, usual) = (self.scalar("ResumeTimeout").map(limit), ServiceRules::default());
+        let usual = ServiceRules::default();
+        let global = self.scalar("ResumeTimeout").map_or(usual.resume_timeout, limit);
         ServiceRules {
-            resume_timeout: longest.or(global).unwrap_or(usual.resume_timeout),
+            resume_timeout: longest.unwrap_or(global),
+            reboot_timeout: longest.flatten().into_iter().chain(global).min(),
             slurmd_timeout: self.scalar("SlurmdTimeout").map_or(usual.slurmd_timeout, limit),
             returns_any_node: self.scalar("ReturnToService") == Some("2"),
             is_cloud: node.is_some_and(|node| node.is_cloud),

@@ -5,15 +5,22 @@ use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use crate::sys;
 use crate::worker::{self, Post, Task};
 
 /// Searched after `PATH`, which under systemd or for an ordinary user may lack them.
 const USUAL_FOLDERS: [&str; 3] = ["/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin"];
 
 pub(super) const PACKAGED_CONF: &str = "/etc/slurm/slurm.conf";
+
+/// The release that this process last found, and when that expires. No lock, which a fork could
+/// leave held.
+static REMEMBERED: AtomicU64 = AtomicU64::new(0);
+const MEMORY_SECONDS: u64 = 60;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Installation {
@@ -45,8 +52,8 @@ impl Installation {
         self.slurmd.ancestors().nth(2).unwrap_or(Path::new("/"))
     }
 
-    pub(super) fn scontrol(&self) -> PathBuf {
-        self.prefix().join("bin/scontrol")
+    pub(super) fn command(&self, name: &str) -> PathBuf {
+        self.prefix().join("bin").join(name)
     }
 
     /// Where this build's slurm.conf may be. slurmd has one such path compiled in and no option
@@ -66,11 +73,26 @@ impl Installation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Release(pub(crate) u8, pub(crate) u8);
 
+/// Gives the installed release. That means starting slurmd, so ask only where the answer matters.
+pub(super) type AskRelease<'a> = &'a dyn Fn() -> Option<Release>;
+
 impl Release {
     /// Reads `slurm 24.11.5` or `slurm-wlm 22.05.8`.
     fn parse(output: &str) -> Option<Self> {
         let mut numbers = output.split_whitespace().nth(1)?.split('.');
         Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+
+    pub(super) fn remember(self) {
+        let expiry = sys::uptime().as_secs() + MEMORY_SECONDS;
+        let release = u16::from_be_bytes([self.0, self.1]);
+        REMEMBERED.store(expiry << 16 | u64::from(release), Ordering::Relaxed);
+    }
+
+    pub(super) fn recalled() -> Option<Self> {
+        let remembered = REMEMBERED.load(Ordering::Relaxed);
+        let [.., year, month] = remembered.to_be_bytes();
+        (sys::uptime().as_secs() < remembered >> 16).then_some(Self(year, month))
     }
 
     /// From 25.11 the SRV lookup tries search domains first, whatever resolv.conf says.
@@ -88,6 +110,10 @@ impl Release {
 
     pub(super) fn can_skip_globs(self) -> bool {
         self >= Self(25, 5)
+    }
+
+    pub(crate) fn excuses_reboots_in_maintenance(self) -> bool {
+        self >= Self(23, 11)
     }
 
     pub(crate) fn fetches_over_ipv6(self) -> bool {

@@ -84,6 +84,14 @@ impl Slurmd {
         }
     }
 
+    /// For a caller that needs only the release, which it may have found out a moment ago.
+    pub(crate) fn recently_observed() -> Self {
+        match Release::recalled() {
+            Some(release) => Self { release: Some(release).into(), ..Self::default() },
+            None => Self::observed(),
+        }
+    }
+
     /// The slurmd that will be started from this environment with `options`.
     pub(crate) fn to_be_started(options: Options) -> Self {
         Self { options, role: Role::Starter, ..Self::observed() }
@@ -170,6 +178,7 @@ impl Slurmd {
         // Not `get_or_init`, which would make one check wait for another's limit.
         let program = self.installation.as_ref()?.slurmd.clone();
         let release = worker.run(&AskVersion { program }, limit.at_most(VERSION_TIMEOUT)).ok()?;
+        release.inspect(|release| release.remember());
         *self.release.get_or_init(|| release)
     }
 

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use super::conf::Stamp;
 use super::fetch::{CACHE_LINK, Fetch};
-use super::install::AskVersion;
 use super::survey::{Question, Survey, TakeSurvey};
 use super::{ConfigSource, Role, Slurmd};
 use crate::report::Fault;
@@ -16,12 +15,8 @@ use crate::sys::{self, Limit};
 use crate::worker::{Handler, Inspect, Worker};
 use crate::{jitter, text};
 
-const TASKS: &[Handler] = &[
-    Handler::of::<TakeSurvey>(),
-    Handler::of::<Fetch>(),
-    Handler::of::<Inspect>(),
-    Handler::of::<AskVersion>(),
-];
+const TASKS: &[Handler] =
+    &[Handler::of::<TakeSurvey>(), Handler::of::<Fetch>(), Handler::of::<Inspect>()];
 
 const FIRST_FETCH_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_FETCH_BACKOFF: Duration = Duration::from_secs(30);
@@ -117,10 +112,9 @@ impl Surveyor {
             node_name: self.overrides.node.clone().or(slurmd.options.node_name.clone()),
             dynamic: slurmd.options.dynamic.clone(),
             hostname: sys::hostname(),
-            release: slurmd.release(&mut self.worker, limit),
             slurm_conf,
         };
-        let last = self.refresh(question, copies.as_deref(), limit)?;
+        let last = self.refresh(question, slurmd, copies.as_deref(), limit)?;
         let is_newer = |stamp: &Stamp| {
             let touched_at = stamp.version.map(|version| version.touched_at);
             slurmd.began_at.is_some_and(|began| touched_at >= Some(began))
@@ -207,6 +201,7 @@ impl Surveyor {
     fn refresh(
         &mut self,
         question: Question,
+        slurmd: &Slurmd,
         copies: Option<&Path>,
         limit: Limit<'_>,
     ) -> Result<&Last, NoReading> {
@@ -215,7 +210,8 @@ impl Surveyor {
                 && (last.survey.node.is_ok() || last.read_at.elapsed() < ALIAS_RETRY)
         };
         let known = self.last.as_ref().filter(stands).map(|last| last.survey.stamps.clone());
-        let task = TakeSurvey { question, known };
+        let slurmd = slurmd.installation.as_ref().map(|own| own.slurmd.clone());
+        let task = TakeSurvey { question, slurmd, known };
         let answer = self.worker.run(&task, limit).map_err(|no_answer| {
             let conf = task.question.slurm_conf.display();
             NoReading::Fault(Fault::waiting(format!(

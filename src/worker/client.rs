@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -112,7 +112,7 @@ impl Server {
         let (socket, far_end) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let (program, hostname) = (installed_program(), sys::hostname());
-        let thread = match program.map(|program| start_process(&program, &far_end)) {
+        let thread = match program.map(|program| start_process(&program, &far_end, Stdio::null())) {
             Some(Ok(())) => None,
             Some(Err(_)) | None => Some(sys::thread::spawn(move || {
                 // The client sees any failure as the end of the socket.
@@ -198,11 +198,19 @@ impl Drop for Server {
     }
 }
 
-fn start_process(program: &Path, socket: &UnixStream) -> io::Result<()> {
+/// Has a worker keep a copy of a descriptor until the result is dropped, so that the last close,
+/// which may be slow, is not ours.
+pub(crate) fn keep_open(descriptor: BorrowedFd<'_>) -> Option<UnixStream> {
+    let (socket, far_end) = UnixStream::pair().ok()?;
+    let copy = descriptor.try_clone_to_owned().ok()?;
+    start_process(&installed_program()?, &far_end, copy.into()).ok().map(|()| socket)
+}
+
+fn start_process(program: &Path, socket: &UnixStream, kept: Stdio) -> io::Result<()> {
     let mut launcher = Command::new(program)
         .arg(WORKER_ARGUMENT)
         .stdin(OwnedFd::from(socket.try_clone()?))
-        .stdout(Stdio::null())
+        .stdout(kept)
         .stderr(Stdio::null())
         .spawn()?;
     match launcher.wait() {

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use client::{NoAnswer, Worker};
+pub(crate) use client::{NoAnswer, Worker, keep_open};
 pub(crate) use files::{Inspect, ReadFile, inspect_early, run_early};
 pub(crate) use post::Post;
 pub(crate) use server::serve_if_asked;

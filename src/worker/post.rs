@@ -38,9 +38,9 @@ impl Post<'_> {
         command.spawn()
     }
 
-    /// Whether the client has stopped waiting. It sends nothing else during a task.
-    pub(crate) fn is_abandoned(&self) -> bool {
-        self.client.is_some_and(|client| sys::poll_readable(&[client.as_fd()], Duration::ZERO)[0])
+    /// Whether the client stops waiting within `time`. It sends nothing else during a task.
+    pub(crate) fn is_abandoned_within(&self, time: Duration) -> bool {
+        sys::poll_readable(self.client.map(AsFd::as_fd).as_slice(), time).contains(&true)
     }
 
     /// For a killed program, which may be stuck. A worker process leaves it to init.

@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use console::{Style, measure_text_width, pad_str};
-use nodegate::{CheckReport, Report, Source, SrvLookup, State};
+use nodegate::{CheckReport, CheckSource, Report, SrvLookup, State};
 
 /// One row for each check. `base` says which stream's colour support applies.
 pub(crate) fn rows(checks: &[CheckReport], base: &Style) -> Vec<String> {
@@ -39,10 +39,10 @@ pub(crate) fn report(report: &Report) -> String {
     lines.join("\n")
 }
 
-fn heading(source: Source) -> &'static str {
+fn heading(source: CheckSource) -> &'static str {
     match source {
-        Source::Slurm => "From Slurm's files:",
-        Source::Guess => "Guessed from this machine, and held for guess_timeout at most:",
+        CheckSource::Slurm => "From Slurm's files:",
+        CheckSource::Guess => "Guessed from this machine, and held for guess_timeout at most:",
         _ => "From the config:",
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::HoldStatus;
 use crate::hold::Decision;
-use crate::report::{CheckReport, Source, State};
+use crate::report::{CheckReport, CheckSource, State};
 use crate::text;
 
 const BAR_WIDTH: usize = 36;
@@ -76,7 +76,7 @@ impl HoldStatus {
             let ending = match (check.ready_after, check.source) {
                 (Some(at), _) => format!("ready after {}", text::duration(at)),
                 _ if check.state.passes() || check.required => check.state.to_string(),
-                (None, Source::Guess) => format!("given up after {}", text::duration(end)),
+                (None, CheckSource::Guess) => format!("given up after {}", text::duration(end)),
                 (None, _) => format!("{} (optional)", check.state),
             };
             format!("{:width$} |{bar:BAR_WIDTH$}| {ending}", check.name)

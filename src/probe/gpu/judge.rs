@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use super::nvml::{Gpu, Inventory, NoNvml};
 use crate::probe::Verdict;
 use crate::report::{Fault, State};
-use crate::slurm::{AutoDetect, Gpus};
+use crate::slurm::{AutoDetect, Gpus, Release};
 use crate::text;
 
 /// What a demand counts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Unit {
     Card,
-    /// MIG instances, of one profile or any.
+    /// MIG instances: any, or of one profile, which may follow a part of the card's name.
     Instance(Option<String>),
     /// What Slurm calls a GPU: an instance, or a card without MIG. Its name must hold this text.
     Schedulable(Option<String>),
@@ -61,6 +61,7 @@ impl Expectation {
         let demand = |(kind, count): &(Option<String>, u64)| {
             let kind = kind.as_deref().map(str::to_ascii_lowercase);
             let unit = match kind.as_deref().and_then(mig_profile) {
+                Some(_) if is_detected => Unit::Instance(kind),
                 Some(profile) => Unit::Instance(Some(profile.to_owned())),
                 // Without detection a type is only a label.
                 None => Unit::Schedulable(kind.filter(|_| is_detected)),
@@ -82,6 +83,17 @@ pub(super) fn mig_profile(kind: &str) -> Option<&str> {
     kind.split('_').find(|word| {
         word.starts_with(|c: char| c.is_ascii_digit()) && word.contains("g.") && word.contains("gb")
     })
+}
+
+/// Leaves each instance the one spelling of its profile that this release of Slurm gives it.
+pub(super) fn spell_as(release: Release, inventory: &mut Inventory) {
+    let gpus = inventory.gpus.iter_mut().flatten();
+    for spellings in gpus.flat_map(|gpu| gpu.instances.iter_mut().flatten()) {
+        if release < Release(23, 2) {
+            spellings.reverse();
+        }
+        spellings.truncate(1);
+    }
 }
 
 pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
@@ -209,9 +221,13 @@ fn hints(unit: &Unit, healthy: &[&Gpu], all: &[Gpu], on_pci: &[String]) -> Vec<S
     let with_mig = || healthy.iter().filter_map(|gpu| gpu.instances.as_ref());
     let mut others: Vec<String> = match unit {
         Unit::Instance(_) if with_mig().count() == 0 => vec!["MIG switched off".to_owned()],
-        Unit::Instance(Some(wanted)) => (with_mig().flatten())
-            .filter(|profiles| !profiles.contains(wanted))
-            .filter_map(|profiles| profiles.first().cloned())
+        Unit::Instance(Some(wanted)) => (healthy.iter())
+            .flat_map(|gpu| gpu.instances.iter().flatten().map(move |profiles| (gpu, profiles)))
+            .filter(|(gpu, profiles)| !unit.fits(gpu, Some(profiles)))
+            .filter_map(|(gpu, profiles)| match wanted.contains('_') {
+                true => Some(format!("{}_{}", slurm_name(gpu), profiles.first()?)),
+                false => profiles.first().cloned(),
+            })
             .collect(),
         Unit::Schedulable(_) if with_mig().any(Vec::is_empty) => {
             vec!["MIG on but no instances".to_owned()]
@@ -236,15 +252,15 @@ impl Unit {
     fn fits(&self, gpu: &Gpu, profiles: Option<&Vec<String>>) -> bool {
         match self {
             Self::Card => false,
-            Self::Instance(wanted) => {
-                profiles.is_some_and(|own| wanted.iter().all(|w| own.contains(w)))
-            }
+            Self::Instance(None) => profiles.is_some(),
+            Self::Instance(Some(wanted)) => profiles.into_iter().flatten().any(|own| {
+                let is_whole_type = || format!("{}_{own}", slurm_name(gpu)).contains(wanted);
+                own == wanted || (wanted.contains('_') && is_whole_type())
+            }),
             Self::Schedulable(None) => true,
             Self::Schedulable(Some(kind)) => {
-                // Slurm's two ways of detection differ in how they spell a dash.
-                let spelled = |text: &str| text.replace('-', "_");
                 let mut names = profiles.into_iter().flatten().cloned().chain([slurm_name(gpu)]);
-                gpu.name.is_empty() || names.any(|name| spelled(&name).contains(&spelled(kind)))
+                gpu.name.is_empty() || names.any(|name| name.contains(kind))
             }
         }
     }

@@ -108,7 +108,15 @@ impl Probe for Gpu {
         let began = Instant::now();
         let fabric = self.fabric.unwrap_or(FabricPolicy::Auto);
         let verdict = match look.isolated(&AskNvml { fabric }) {
-            Ok(inventory) => {
+            Ok(mut inventory) => {
+                let has_mig = inventory.gpus.iter().flatten().any(|gpu| gpu.instances.is_some());
+                if has_mig
+                    && is_detected
+                    && self.demands.is_empty()
+                    && let Some(release) = look.slurm_release()
+                {
+                    judge::spell_as(release, &mut inventory);
+                }
                 // A library that could not start may stay mapped, though a new one is installed.
                 if inventory.gpus.is_err() {
                     look.worker.retire();

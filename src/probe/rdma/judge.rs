@@ -124,6 +124,7 @@ fn too_few(wanted: &Wanted, fabric: &Fabric, selected: usize) -> String {
     }
     let describe = |port: &Port| match port.is_management {
         true => format!("{} (NVSwitch management)", port.device),
+        false if port.is_virtual => format!("{} (virtual function)", port.device),
         false => format!("{} ({})", port.device, layer_name(port.link_layer)),
     };
     let others = fabric.ports.iter().filter(|port| port.status.is_none());

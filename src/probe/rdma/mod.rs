@@ -4,6 +4,7 @@ mod describe;
 mod guess;
 mod judge;
 mod sysfs;
+mod watch;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::slurm::Slurmd;
 use crate::{net, text};
 pub(super) use describe::describe;
 pub(super) use sysfs::ReadPorts;
+pub(super) use watch::AwaitChange;
 
 pub(super) const KIND: Kind = Kind {
     name: "rdma",
@@ -24,9 +26,10 @@ pub(super) const KIND: Kind = Kind {
     automatic: Automatic::Guessed(guess),
 };
 
-/// Nothing announces that a port has become active, short of holding the device open, which
-/// could block a driver restart. So this sets the lag.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Between two looks while no port is watched.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A look with no more time than this is a last one, or nearly so, and must not linger.
+const HURRIED: Duration = Duration::from_millis(600);
 
 /// The three proper names, then others that people use.
 const LINK_LAYERS: &[(&str, LinkLayer)] = &[
@@ -60,6 +63,8 @@ struct Rdma {
     wanted: Wanted,
     request: ReadPorts,
     is_guess: bool,
+    /// What the next look watches before it reads all ports.
+    sentinels: Vec<watch::Sentinel>,
 }
 
 fn build(settings: &Settings) -> Built {
@@ -71,7 +76,7 @@ fn build(settings: &Settings) -> Built {
         min_rate: settings.get("min_rate", value::rate)?.filter(|rate| *rate > 0.0),
     };
     let request = ReadPorts::new("/sys".into(), &wanted);
-    Ok(Box::new(Rdma { wanted, request, is_guess: false }))
+    Ok(Box::new(Rdma { wanted, request, is_guess: false, sentinels: Vec::new() }))
 }
 
 fn guess() -> Vec<Box<dyn Probe>> {
@@ -80,13 +85,14 @@ fn guess() -> Vec<Box<dyn Probe>> {
     let request = ReadPorts::new("/sys".into(), &wanted).with_all_cards();
     match sysfs::fabric_cards("/sys".as_ref()).is_empty() {
         true => Vec::new(),
-        false => vec![Box::new(Rdma { wanted, request, is_guess: true })],
+        false => vec![Box::new(Rdma { wanted, request, is_guess: true, sentinels: Vec::new() })],
     }
 }
 
 impl Probe for Rdma {
     fn pace(&self) -> Pace {
-        Pace::Local(POLL_INTERVAL)
+        // Each verdict says how long to rest.
+        Pace::Local(Duration::from_millis(1))
     }
 
     fn triggers(&self, _: &Slurmd) -> Triggers {
@@ -94,24 +100,37 @@ impl Probe for Rdma {
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        self.examine(look).unwrap_or_else(Verdict::waiting)
+        let verdict = self.examine(look).unwrap_or_else(Verdict::waiting);
+        let will_watch = !self.sentinels.is_empty() && look.limit.remaining() > HURRIED;
+        Verdict { rest: if will_watch { Duration::ZERO } else { POLL_INTERVAL }, ..verdict }
     }
 }
 
 impl Rdma {
     fn examine(&mut self, look: &mut Look<'_>) -> Result<Verdict, String> {
-        let fabric = look.isolated(&self.request).map_err(|no_answer| {
+        let stuck = |no_answer| {
             format!("/sys/class/infiniband {no_answer}; a card's firmware may be stuck")
-        })?;
+        };
+        let (sentinels, remaining) = (std::mem::take(&mut self.sentinels), look.limit.remaining());
+        if !sentinels.is_empty() && remaining > HURRIED {
+            let span = watch::MAX_SPAN.min(remaining / 4);
+            look.isolated(&AwaitChange { sentinels, span }).map_err(stuck)?;
+        }
+        let fabric = look.isolated(&self.request).map_err(stuck)?;
         self.request.remember(&fabric);
         if self.is_guess {
-            return Ok(guess::judge(&self.wanted, &fabric));
+            let verdict = guess::judge(&self.wanted, &fabric);
+            if !verdict.state.passes() && fabric.driverless_cards.is_empty() {
+                self.sentinels = watch::inactive(&fabric);
+            }
+            return Ok(verdict);
         }
         let interfaces = match self.wanted.link_layer {
             LinkLayer::Ethernet => net::interfaces()
                 .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?,
             LinkLayer::InfiniBand | LinkLayer::Efa => Vec::new(),
         };
+        self.sentinels = watch::sentinels(&self.wanted, &fabric, &interfaces);
         Ok(Verdict::ready_or_waiting(judge::judge(&self.wanted, &fabric, &interfaces)))
     }
 }

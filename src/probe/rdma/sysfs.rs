@@ -2,6 +2,7 @@
 //! to the card's firmware. Counters are never opened, since on some cards that floods the kernel
 //! log.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ pub(super) const STATE_ACTIVE: u8 = 4;
 const MANAGEMENT_MARKER: &[u8] = b"SW_MNG";
 
 /// PCI classes of InfiniBand and Omni-Path controllers.
-const FABRIC_CLASSES: [&str; 2] = ["0x0207", "0x0208"];
+const FABRIC_CLASSES: [&str; 3] = ["0x0207", "0x0208", "0x0c06"];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ReadPorts {
@@ -54,7 +55,7 @@ pub(super) struct Port {
     pub(super) number: String,
     pub(super) link_layer: Option<LinkLayer>,
     pub(super) is_management: bool,
-    /// A virtual function, seen from its host. In a guest it is the real port.
+    /// A virtual function, seen from its host, where it only repeats another port's link.
     pub(super) is_virtual: bool,
     /// Read only for the ports that the check selects.
     pub(super) status: Option<Status>,
@@ -68,6 +69,7 @@ impl fmt::Display for Port {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Status {
+    pub(super) state_file: PathBuf,
     pub(super) state: Option<u8>,
     pub(super) physical_state: Option<u8>,
     pub(super) rate: Option<f64>,
@@ -100,10 +102,12 @@ impl ReadPorts {
     }
 
     fn status(&self, device: &Path, port: &Path, number: &str) -> Status {
-        let state = leading(&port.join("state"));
+        let state_file = port.join("state");
+        let state = leading(&state_file);
         let is_active = state == Some(STATE_ACTIVE);
         let is_roce = self.link_layer == LinkLayer::Ethernet;
         Status {
+            state_file,
             state,
             physical_state: (!is_active).then(|| leading(&port.join("phys_state"))).flatten(),
             rate: (is_active && self.with_rate).then(|| leading(&port.join("rate"))).flatten(),
@@ -123,14 +127,24 @@ impl Task for ReadPorts {
     fn run(self, _: &Post<'_>) -> Fabric {
         let mut fabric = Fabric { marked: self.marked.clone(), ..Fabric::default() };
         // Listed afresh each time, because udev renames devices during boot.
-        let devices = entries(&self.sysfs.join("class/infiniband"));
+        let mut devices = entries(&self.sysfs.join("class/infiniband"));
+        // From ConnectX-8 on, such a device shows each plane of another's link as a port.
+        devices.retain(|(name, _)| !name.starts_with("smi"));
         if self.link_layer == LinkLayer::InfiniBand {
             devices.iter().for_each(|(_, device)| fabric.note_marker(device));
         }
         let pattern = self.device.as_deref().and_then(|text| Pattern::new(text).ok());
-        for (name, device) in devices {
-            let is_management = fabric.is_management(&device);
-            let is_named = pattern.as_ref().is_none_or(|pattern| pattern.matches(&name));
+        let functions = LazyCell::new(|| {
+            devices.iter().filter_map(|(_, device)| pci_address(device)).collect::<Vec<_>>()
+        });
+        for (name, device) in &devices {
+            let is_management = fabric.is_management(device);
+            let physical = device.join("device/physfn");
+            let is_virtual = physical.exists()
+                && physical.canonicalize().is_ok_and(|own| {
+                    self.with_all_cards || functions.contains(&own.to_string_lossy().into_owned())
+                });
+            let is_named = pattern.as_ref().map_or(!is_virtual, |pattern| pattern.matches(name));
             for (number, port) in entries(&device.join("ports")) {
                 let link_layer = read(&port.join("link_layer")).map(|text| match text.as_str() {
                     "InfiniBand" => LinkLayer::InfiniBand,
@@ -139,12 +153,12 @@ impl Task for ReadPorts {
                 });
                 let is_selected = is_named && !is_management && link_layer == Some(self.link_layer);
                 fabric.ports.push(Port {
-                    status: is_selected.then(|| self.status(&device, &port, &number)),
+                    status: is_selected.then(|| self.status(device, &port, &number)),
                     device: name.clone(),
                     number,
                     link_layer,
                     is_management,
-                    is_virtual: self.with_all_cards && device.join("device/physfn").exists(),
+                    is_virtual,
                 });
             }
         }
@@ -231,6 +245,6 @@ fn read(path: &Path) -> Option<String> {
 }
 
 /// The number that starts `4: ACTIVE` or `2.5 Gb/sec (1X)`. The words after it vary by kernel.
-fn leading<T: std::str::FromStr>(path: &Path) -> Option<T> {
+pub(super) fn leading<T: std::str::FromStr>(path: &Path) -> Option<T> {
     read(path)?.split([':', ' ']).next()?.parse().ok()
 }

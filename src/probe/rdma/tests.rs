@@ -184,3 +184,34 @@ fn roce_needs_an_address_on_its_interface_or_one_stacked_on_it() {
     interfaces[2].parent = Some(3);
     assert!(sysfs.judge_with(&roce, &interfaces).is_ok());
 }
+
+#[test]
+fn one_link_is_one_port_whatever_else_shows_it() {
+    let sysfs = Sysfs::new();
+    for device in ["mlx5_0", "mlx5_1", "smi0"] {
+        sysfs.port(device, "InfiniBand", ACTIVE);
+    }
+    sysfs.on_pci("mlx5_1", "0000:0b:00.1", "");
+    let functions = sysfs.0.path().join("bus/pci/devices");
+    symlink("../0000:0b:00.0", functions.join("0000:0b:00.1/physfn")).unwrap();
+    sysfs.on_pci("mlx5_0", "0000:0b:00.0", "");
+    let fault = sysfs.judge(&want(2, LinkLayer::InfiniBand)).unwrap_err();
+    assert!(fault.starts_with("1 of 2") && fault.ends_with("mlx5_1 (virtual function)"), "{fault}");
+
+    // A container may be given the virtual function alone.
+    fs::remove_dir_all(sysfs.0.path().join("class/infiniband/mlx5_0")).unwrap();
+    assert_eq!(sysfs.judge(&want(1, LinkLayer::InfiniBand)).unwrap(), "1 port active: mlx5_1/1");
+}
+
+#[test]
+fn as_few_ports_are_watched_as_could_not_all_stay_as_they_are() {
+    let sysfs = Sysfs::new();
+    sysfs.rails(5);
+    (5..8).for_each(|n| sysfs.port(&format!("mlx5_{n}"), "InfiniBand", INIT));
+    let watched = |ports| {
+        let wanted = want(ports, LinkLayer::InfiniBand);
+        let fabric = ReadPorts::new(sysfs.0.path().into(), &wanted).run(&Default::default());
+        watch::sentinels(&wanted, &fabric, &[]).len()
+    };
+    assert_eq!([5, 6, 7, 8, 9].map(watched), [0, 3, 2, 1, 0]);
+}

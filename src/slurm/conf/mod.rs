@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use line::{Line, Pairs};
 pub(crate) use stamp::{Stamp, change_time};
 
-use super::Release;
+use super::install::{AskRelease, Release};
 use crate::report::Fault;
 use crate::{sys, text};
 
@@ -20,33 +20,33 @@ const MAX_FILES: usize = 4096;
 const MAX_INCLUDE_DEPTH: usize = 32;
 
 /// Takes each line in turn, and says what is wrong with it if Slurm would refuse it.
-pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Line) -> Result<(), String>;
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&Line) -> Result<(), String>;
 
-pub(crate) struct Reader {
+pub(super) struct Reader<'a> {
     /// slurm.conf's folder.
     folder: PathBuf,
-    release: Option<Release>,
+    release: AskRelease<'a>,
     bytes_read: u64,
     /// For `%c` in an include.
     cluster_name: Option<String>,
     /// Every file that was read or missed, in order.
-    pub(crate) stamps: Vec<Stamp>,
+    pub(super) stamps: Vec<Stamp>,
 }
 
-impl Reader {
-    pub(crate) fn beside(slurm_conf: &Path, release: Option<Release>) -> Self {
+impl<'a> Reader<'a> {
+    pub(super) fn beside(slurm_conf: &Path, release: AskRelease<'a>) -> Self {
         let folder = slurm_conf.with_file_name("");
         Self { folder, release, bytes_read: 0, cluster_name: None, stamps: Vec::new() }
     }
 
     /// Reads a file that must exist.
-    pub(crate) fn read(&mut self, path: &Path, visit: Visit<'_>) -> Result<(), Fault> {
+    pub(super) fn read(&mut self, path: &Path, visit: Visit<'_>) -> Result<(), Fault> {
         self.cluster_name = None;
         self.read_nested(path, 0, visit)
     }
 
     /// Reads a file if it exists, and says whether it does.
-    pub(crate) fn read_optional(&mut self, path: &Path, visit: Visit<'_>) -> Result<bool, Fault> {
+    pub(super) fn read_optional(&mut self, path: &Path, visit: Visit<'_>) -> Result<bool, Fault> {
         let stamp = Stamp::take(path);
         if path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             self.stamps.push(stamp);
@@ -93,7 +93,7 @@ impl Reader {
 
     fn locate(&self, name: &str, including: &Path) -> Result<Option<PathBuf>, String> {
         // Slurm takes no globs. Where it starts at all, it was told to pass over them.
-        if name.contains('*') && self.release.is_none_or(Release::can_skip_globs) {
+        if name.contains('*') && (self.release)().is_none_or(Release::can_skip_globs) {
             return Ok(None);
         }
         let name = match &self.cluster_name {
@@ -101,10 +101,9 @@ impl Reader {
             None if name.contains("%c") => return Err("%c needs an earlier ClusterName".to_owned()),
             None => name.to_owned(),
         };
-        Ok(Some(match self.release.is_some_and(Release::includes_relative_to_includer) {
-            true => including.with_file_name("").join(name),
-            false => self.folder.join(name),
-        }))
+        let (beside, usual) = (including.with_file_name("").join(&name), self.folder.join(name));
+        let is_old = || (self.release)().is_some_and(Release::includes_relative_to_includer);
+        Ok(Some(if beside != usual && is_old() { beside } else { usual }))
     }
 
     fn load(&mut self, path: &Path) -> Result<Vec<u8>, Fault> {

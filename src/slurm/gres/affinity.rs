@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::slurm::Release;
+use crate::slurm::install::{AskRelease, Release};
 use crate::slurm::node::Hardware;
 
 /// More than any machine has. Slurm counts cores in 16 bits.
@@ -11,7 +11,7 @@ const MAX_CORES: u64 = 1 << 16;
 pub(super) fn check_cores(
     list: &str,
     node: &Hardware,
-    release: Option<Release>,
+    release: AskRelease<'_>,
 ) -> Result<(), String> {
     let total = (node.sockets * node.cores_per_socket).min(MAX_CORES);
     let mut cores = BTreeSet::new();
@@ -32,7 +32,7 @@ pub(super) fn check_cores(
     }
     let sockets: BTreeSet<u64> = cores.iter().map(|core| core / node.cores_per_socket).collect();
     let are_whole_sockets = cores.len() as u64 == sockets.len() as u64 * node.cores_per_socket;
-    if !are_whole_sockets && release.is_some_and(Release::wants_whole_sockets) {
+    if !are_whole_sockets && release().is_some_and(Release::wants_whole_sockets) {
         let per_socket = node.cores_per_socket;
         return Err(format!("Cores={list} must cover whole sockets, of {per_socket} cores each"));
     }

@@ -6,7 +6,7 @@ use super::record::{AutoDetect, Record};
 use super::request::Request;
 use super::{Gpus, Gres, affinity, is_shared};
 use crate::report::Fault;
-use crate::slurm::Release;
+use crate::slurm::install::AskRelease;
 use crate::slurm::node::Node;
 
 pub(super) struct Merge<'a> {
@@ -14,7 +14,7 @@ pub(super) struct Merge<'a> {
     pub(super) gres_types: &'a [String],
     pub(super) records: &'a [Record],
     pub(super) detection: AutoDetect,
-    pub(super) release: Option<Release>,
+    pub(super) release: AskRelease<'a>,
     /// How messages refer to gres.conf.
     pub(super) source: &'a str,
 }

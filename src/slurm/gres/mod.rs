@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use record::AutoDetect;
 
-use super::Release;
 use super::conf::Reader;
+use super::install::AskRelease;
 use super::node::Node;
 use crate::report::Fault;
 
@@ -43,11 +43,11 @@ fn is_shared(name: &str) -> bool {
 }
 
 pub(super) fn read(
-    reader: &mut Reader,
+    reader: &mut Reader<'_>,
     path: &Path,
     node: &Node,
     gres_types: &[String],
-    release: Option<Release>,
+    release: AskRelease<'_>,
 ) -> Gres {
     let mut conf = record::GresConf::new(&node.name, release);
     let mut ends_open = false;

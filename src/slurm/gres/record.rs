@@ -6,6 +6,7 @@ use super::is_shared;
 use super::request::parse_count;
 use crate::settings::did_you_mean;
 use crate::slurm::conf::{Line, Pairs};
+use crate::slurm::install::AskRelease;
 use crate::slurm::{HostList, Release};
 
 const KEYS: &[&str] = &[
@@ -50,10 +51,9 @@ pub(super) struct Record {
     for_this_node_only: bool,
 }
 
-#[derive(Debug)]
 pub(super) struct GresConf<'a> {
     node: &'a str,
-    release: Option<Release>,
+    release: AskRelease<'a>,
     records: Vec<Record>,
     file_count: u64,
     global_detection: Option<&'static str>,
@@ -63,7 +63,7 @@ pub(super) struct GresConf<'a> {
 }
 
 impl<'a> GresConf<'a> {
-    pub(super) fn new(node: &'a str, release: Option<Release>) -> Self {
+    pub(super) fn new(node: &'a str, release: AskRelease<'a>) -> Self {
         Self {
             node,
             release,
@@ -118,15 +118,16 @@ impl<'a> GresConf<'a> {
     fn detection(&self, value: &str) -> Option<&'static str> {
         let value = value.to_ascii_lowercase();
         let methods = [
-            ("full", Release(26, 5)),
-            ("nvml", Release(0, 0)),
-            ("rsmi", Release(0, 0)),
-            ("oneapi", Release(0, 0)),
-            ("nrt", Release(23, 11)),
-            ("nvidia", Release(24, 11)),
+            ("full", Some(Release(26, 5))),
+            ("nvml", None),
+            ("rsmi", None),
+            ("oneapi", None),
+            ("nrt", Some(Release(23, 11))),
+            ("nvidia", Some(Release(24, 11))),
         ];
-        let is_named = |(method, since): &(&str, Release)| {
-            value.contains(method) && self.release.is_none_or(|release| release >= *since)
+        let is_named = |(method, since): &(&str, Option<Release>)| {
+            let is_known = |since| (self.release)().is_none_or(|release| release >= since);
+            value.contains(method) && since.is_none_or(is_known)
         };
         let method = methods.into_iter().find(is_named).map(|(method, _)| method);
         method.or((value == "off").then_some("off"))

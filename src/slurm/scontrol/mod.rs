@@ -1,4 +1,4 @@
-//! Talks to the controller through Slurm's own `scontrol`, which has the protocol and the
+//! Talks to the controller through Slurm's own `scontrol` and `sinfo`, which have the protocol and the
 //! credentials of whatever release is installed.
 
 mod record;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use record::{Flag, NodeRecord};
 
 use super::fetch::first_error;
-use super::{ServiceRules, Slurmd, Survey};
+use super::{Release, ServiceRules, Slurmd, Survey};
 use crate::sys::Limit;
 use crate::text;
 use crate::worker::{Post, Task, Worker};
@@ -54,12 +54,24 @@ impl Scontrol<'_> {
         let Some(name) = self.node_name() else {
             return Ok(None);
         };
-        match self.call(["--all", "show", "node", &name].map(Into::into).into()) {
+        match self.call("scontrol", ["--all", "show", "node", &name].map(Into::into).into()) {
             // A name that scontrol took for a list must not lead us to another node.
             Ok(output) => Ok(NodeRecord::parse(&output).filter(|record| record.name == name)),
             Err(problem) if problem == format!("Node {name} not found") => Ok(None),
             Err(problem) => Err(problem),
         }
+    }
+
+    /// Asks sinfo, which gets one record where scontrol gets those of all nodes. `None` if the node
+    /// is out of service or to be rebooted, since sinfo cannot show all that matters then.
+    pub(crate) fn show_node_in_service(&mut self) -> Result<Option<NodeRecord>, String> {
+        let Some(name) = self.node_name() else {
+            return Ok(None);
+        };
+        let arguments = ["--all", "--noheader", "--nodes", &name, "--Format", record::BRIEF_FORMAT];
+        let output = self.call("sinfo", arguments.map(Into::into).into())?;
+        let is_plain = |own: &NodeRecord| !own.is_out_of_service() && !own.awaits_reboot();
+        Ok(NodeRecord::parse_brief(&output).filter(|own| own.name == name && is_plain(own)))
     }
 
     pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), String> {
@@ -74,12 +86,12 @@ impl Scontrol<'_> {
             None => Vec::new(),
         });
         arguments.extend(update.comment.iter().map(|comment| format!("Comment={comment}")));
-        self.call(arguments).map(drop)
+        self.call("scontrol", arguments).map(drop)
     }
 
     /// Asks the node's own slurmd, and not the controller.
     pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, String> {
-        let output = self.call(["show", "slurmd"].map(Into::into).into())?;
+        let output = self.call("scontrol", ["show", "slurmd"].map(Into::into).into())?;
         let value = |key: &str| {
             let mut pairs = output.lines().filter_map(|line| line.split_once('='));
             pairs.find(|(own, _)| own.trim() == key)?.1.trim().parse::<u32>().ok()
@@ -92,6 +104,10 @@ impl Scontrol<'_> {
         self.survey.as_ref()?.service
     }
 
+    pub(crate) fn release(&mut self) -> Option<Release> {
+        self.slurmd.release(self.worker, self.limit)
+    }
+
     fn node_name(&self) -> Option<String> {
         self.slurmd.options.node_name.clone().or_else(|| match &self.survey {
             Some(survey) => Some(survey.node.as_ref().ok()?.as_ref()?.0.name.clone()),
@@ -99,7 +115,7 @@ impl Scontrol<'_> {
         })
     }
 
-    fn call(&mut self, arguments: Vec<String>) -> Result<String, String> {
+    fn call(&mut self, program: &str, arguments: Vec<String>) -> Result<String, String> {
         let mut environment = vec![("SLURM_TIME_FORMAT", "%s".to_owned())];
         environment.extend(self.node_name().map(|name| ("SLURMD_NODENAME", name)));
         // scontrol never sees slurmd's options.
@@ -111,16 +127,18 @@ impl Scontrol<'_> {
             (None, None) => None,
         });
         let task = CallScontrol {
-            beside_slurmd: self.slurmd.installation.as_ref().map(|own| own.scontrol()),
+            program: program.to_owned(),
+            beside_slurmd: self.slurmd.installation.as_ref().map(|own| own.command(program)),
             arguments,
             environment: environment.into_iter().map(|(key, value)| (key.into(), value)).collect(),
         };
-        self.worker.run(&task, self.limit).map_err(|no_answer| format!("scontrol {no_answer}"))?
+        self.worker.run(&task, self.limit).map_err(|no_answer| format!("{program} {no_answer}"))?
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CallScontrol {
+    program: String,
     beside_slurmd: Option<PathBuf>,
     arguments: Vec<String>,
     environment: Vec<(String, String)>,
@@ -136,17 +154,19 @@ impl Task for CallScontrol {
     }
 
     fn run(self, post: &Post<'_>) -> Self::Output {
-        let program = self.beside_slurmd.filter(|path| path.exists());
-        let mut command = Command::new(program.unwrap_or_else(|| "scontrol".into()));
+        let (program, path) = (&self.program, self.beside_slurmd.filter(|path| path.exists()));
+        let mut command = Command::new(path.unwrap_or_else(|| program.into()));
         // These change the format, or the cluster.
-        let misleads = |key: &str| key.starts_with("SCONTROL_") || key == "SLURM_CLUSTERS";
+        let misleads = |key: &str| {
+            ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS"].iter().any(|own| key.starts_with(own))
+        };
         for (key, _) in env::vars_os().filter(|(key, _)| misleads(&key.to_string_lossy())) {
             command.env_remove(key);
         }
         command.args(self.arguments).envs(self.environment);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let output = (post.spawn(&mut command).and_then(|child| child.wait_with_output()))
-            .map_err(|error| format!("cannot run scontrol: {}", text::cause(&error)))?;
+            .map_err(|error| format!("cannot run {program}: {}", text::cause(&error)))?;
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
         match stdout.lines().next() {
             _ if output.status.success() => Ok(stdout.into_owned()),

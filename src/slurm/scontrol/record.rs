@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+/// For sinfo. A width of 0 is no limit, and the free text comes last.
+pub(super) const BRIEF_FORMAT: &str = "NodeList:0|,StateComplete:0|,Gres:0|,Comment:0";
 const INDENT: &str = "\n   ";
 
 /// The parts of a node's state that matter here.
@@ -53,11 +55,22 @@ impl NodeRecord {
             name: value("NodeName=")?.to_owned(),
             flags: value("State=")?.split('+').filter_map(flag).collect(),
             next_state: value("NextState=").map(Into::into),
-            has_gpus: value("Gres=")
-                .is_some_and(|all| all.split(',').any(|g| g.starts_with("gpu"))),
+            has_gpus: value("Gres=").is_some_and(has_gpus),
             slurmd_started_at: started_at.and_then(|rest| time(rest.split_whitespace().next()?)),
             reason: parse_reason(reason.lines().next().unwrap_or_default()),
             comment: before_later_fields(comment).to_owned(),
+        })
+    }
+
+    /// Reads what sinfo prints in [`BRIEF_FORMAT`], which has no reason and no times.
+    pub(crate) fn parse_brief(output: &str) -> Option<Self> {
+        let mut fields = output.strip_suffix('\n')?.splitn(4, '|');
+        Some(Self {
+            name: fields.next()?.to_owned(),
+            flags: fields.next()?.to_ascii_uppercase().split('+').filter_map(flag).collect(),
+            has_gpus: has_gpus(fields.next()?),
+            comment: Some(fields.next()?).filter(|text| *text != "(null)").unwrap_or("").to_owned(),
+            ..Self::default()
         })
     }
 
@@ -72,6 +85,10 @@ impl NodeRecord {
     pub(crate) fn awaits_reboot(&self) -> bool {
         self.is(Flag::RebootRequested) || self.is(Flag::RebootIssued)
     }
+}
+
+fn has_gpus(gres: &str) -> bool {
+    gres.split(',').any(|item| item.starts_with("gpu"))
 }
 
 fn flag(word: &str) -> Option<Flag> {
@@ -144,6 +161,15 @@ mod tests {
             comment: "\"rack\" 4\n   and State=IDLE".into(),
         };
         assert_eq!(record, Some(expected));
+    }
+
+    #[test]
+    fn a_brief_record_keeps_its_comment_whole() {
+        let record = NodeRecord::parse_brief("n1|idle+not_responding|gpu:2|a | b\n c \n").unwrap();
+        assert!(record.has_gpus && record.flags == [Flag::NotResponding]);
+        assert_eq!(record.comment, "a | b\n c ");
+        assert_eq!(NodeRecord::parse_brief("n1|idle|(null)|(null)\n").unwrap().comment, "");
+        assert_eq!(NodeRecord::parse_brief(""), None);
     }
 
     #[test]

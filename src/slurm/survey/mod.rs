@@ -1,14 +1,15 @@
 //! One reading of Slurm's files, from this node's point of view. It runs in the worker, since the
 //! files may be on a mount that never answers.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Release;
 use super::cluster::{Authentication, Cluster, ServiceRules};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
+use super::install::{AskRelease, AskVersion};
 use super::node::Node;
 use super::options::Dynamic;
 use crate::net::Endpoint;
@@ -24,7 +25,6 @@ pub(crate) struct Question {
     pub(super) node_name: Option<String>,
     pub(super) dynamic: Option<Dynamic>,
     pub(super) hostname: String,
-    pub(super) release: Option<Release>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,6 +43,8 @@ pub(crate) struct Survey {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TakeSurvey {
     pub(super) question: Question,
+    /// The program, in case the answer depends on its release.
+    pub(super) slurmd: Option<PathBuf>,
     /// The files of the last answer to the same question.
     pub(super) known: Option<Vec<Stamp>>,
 }
@@ -56,22 +58,23 @@ impl Task for TakeSurvey {
         Some(format!("{:?} {:?}", self.question.slurm_conf, self.question.gres_conf))
     }
 
-    fn run(self, _: &Post<'_>) -> Option<Survey> {
+    fn run(self, post: &Post<'_>) -> Option<Survey> {
         let stands = self.known.is_some_and(|known| known.iter().all(Stamp::still_holds));
-        (!stands).then(|| self.question.answer())
+        let release = LazyCell::new(|| AskVersion { program: self.slurmd? }.run(post));
+        (!stands).then(|| self.question.answer(&|| *release))
     }
 }
 
 impl Question {
-    pub(super) fn answer(&self) -> Survey {
-        let mut reader = Reader::beside(&self.slurm_conf, self.release);
+    pub(super) fn answer(&self, release: AskRelease<'_>) -> Survey {
+        let mut reader = Reader::beside(&self.slurm_conf, release);
         let cluster = self.read_cluster(&mut reader);
         let controllers = cluster.as_ref().map(Cluster::controllers).map_err(Fault::clone);
         let authentication = cluster.as_ref().ok().map(Cluster::authentication);
         let node = cluster.as_ref().map_err(Fault::clone).and_then(|cluster| {
             Ok(self.identify(cluster)?.map(|node| {
                 let types = &cluster.gres_types;
-                let gres = gres::read(&mut reader, &self.gres_conf, &node, types, self.release);
+                let gres = gres::read(&mut reader, &self.gres_conf, &node, types, release);
                 (node, gres)
             }))
         });
@@ -86,7 +89,7 @@ impl Question {
         }
     }
 
-    fn read_cluster(&self, reader: &mut Reader) -> Result<Cluster, Fault> {
+    fn read_cluster(&self, reader: &mut Reader<'_>) -> Result<Cluster, Fault> {
         let mut cluster = Cluster::new();
         reader.read(&self.slurm_conf, &mut |line| cluster.take(line))?;
         match cluster.is_empty {

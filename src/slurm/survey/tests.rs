@@ -5,7 +5,7 @@ use std::fs;
 
 use super::*;
 use crate::report::State::{self, Failed, Waiting};
-use crate::slurm::AutoDetect;
+use crate::slurm::{AutoDetect, Release};
 
 const HEAD: &str = "GresTypes=gpu,shard,qpu\n";
 const NODE: &str = "NodeName=n1 Sockets=2 CoresPerSocket=8 ThreadsPerCore=2";
@@ -36,9 +36,8 @@ impl Site {
             node_name: Some("n1".to_owned()),
             dynamic: None,
             hostname: String::new(),
-            release,
         };
-        question.answer()
+        question.answer(&|| release)
     }
 
     fn gres(&self, release: Option<Release>) -> Result<Gres, Fault> {
