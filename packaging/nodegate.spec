@@ -42,8 +42,8 @@ make -s install DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir} UNITD
 strip --strip-unneeded '%{buildroot}%{_bindir}/nodegate' '%{buildroot}%{_libdir}/libnodegate.so.1'
 install -d '%{buildroot}/etc/nodegate' '%{buildroot}%{_datadir}/licenses/nodegate'
 scripts/list-licences >'%{buildroot}%{_datadir}/licenses/nodegate/LICENSES'
-install -D -m 644 -t '%{buildroot}%{_docdir}/nodegate' README.md slurm/slurmd-nodegate.patch
-cp -r docs '%{buildroot}%{_docdir}/nodegate/'
+install -d '%{buildroot}%{_docdir}/nodegate'
+cp -r README.md docs c-examples examples include slurm '%{buildroot}%{_docdir}/nodegate/'
 %if %{defined slurm_version}
 install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 %endif
@@ -53,7 +53,10 @@ install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 %postun -p /sbin/ldconfig
 
 %preun
-[ "$1" != 0 ] || %{_bindir}/nodegate-setup off
+[ "$1" = 0 ] || exit 0
+# rpm comes here even if the plugin package has refused to go, and the plugins need the library.
+[ ! -x %{_libdir}/nodegate/plugins-unused ] || %{_libdir}/nodegate/plugins-unused || exit
+%{_bindir}/nodegate-setup off
 
 %files
 %dir /etc/nodegate

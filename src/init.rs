@@ -35,10 +35,13 @@ fn introduce(draft: &mut Draft, host: &str) {
     draft.comment("See nodegate.toml(5), and run `nodegate check` after each edit.");
     draft.comment("");
     draft.comment("Every node that gets this file must have what it lists. For a mixed cluster,");
-    draft.comment("add a line such as nodes = \"gpu[001-128]\" to each table.");
+    draft.comment(
+        "add a line such as nodes = \"gpu[001-128]\" to each table, and keep names unique.",
+    );
     draft.comment("The controller, the node's record, GRES and munge are checked without a table.");
     draft.paragraph();
     draft.comment("How long to wait, and what to do then. For a trial, set \"proceed\".");
+    draft.comment("These two must stay above the first table.");
     draft.suggest("timeout", "5m");
     draft.suggest("on_timeout", "drain");
 }

@@ -111,6 +111,15 @@ impl Plan {
         let mut plan = Self { options, checks, warnings: Vec::new() };
         plan.keep_selected()?;
         plan.order_after_controller();
+        for (name, check) in &explicit {
+            let own = CheckOptions::read(check)?.timeout;
+            if own.is_some_and(|own| own > plan.options.timeout) && !config.sets_timeout() {
+                plan.warnings.push(format!(
+                    "{name}: timeout limits one look here; for the whole wait, move it above the \
+                     first [heading]"
+                ));
+            }
+        }
         for Planned { rules, probe } in &plan.checks {
             if rules.settle > plan.options.timeout && rules.settle != probe.default_settle() {
                 plan.warnings.push(format!("{}: settle is longer than the timeout", rules.name));
@@ -251,6 +260,12 @@ mod tests {
         let warnings =
             plan("timeout = 5\n[rdma]\nsettle = 6", &Slurmd::default()).unwrap().warnings;
         assert_eq!(warnings, ["rdma: settle is longer than the timeout"]);
+    }
+
+    #[test]
+    fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
+        let warnings = plan("[rdma]\ntimeout = '10m'", &Slurmd::default()).unwrap().warnings;
+        assert!(warnings.concat().starts_with("rdma: timeout limits one look"));
     }
 
     #[test]

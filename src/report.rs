@@ -135,6 +135,8 @@ pub(crate) struct History {
     /// When it stopped holding the gate. `None` while it does.
     #[serde(rename = "held_until_ms", with = "optional_millis")]
     pub(crate) held_until: Option<Duration>,
+    /// From when to when, in milliseconds, it passed before it lapsed again. The last few only.
+    pub(crate) respites_ms: Vec<[u64; 2]>,
     /// Its last message before it came to pass.
     pub(crate) waited_for: Option<String>,
 }
@@ -292,7 +294,7 @@ mod tests {
                 r#"{"state":"ready","outcome":"ready","summary":"1 check ready","elapsed_ms":30,"#,
                 r#""checks":[{"name":"ib","kind":"rdma","state":"ready","message":"is ready","#,
                 r#""ready_after_ms":12,"required":true,"source":"config","first_look_ms":null,"#,
-                r#""held_until_ms":null,"waited_for":null}]}"#
+                r#""held_until_ms":null,"respites_ms":[],"waited_for":null}]}"#
             )
         );
     }

@@ -148,6 +148,10 @@ impl Config {
         Ok(config)
     }
 
+    pub(crate) fn sets_timeout(&self) -> bool {
+        self.gate.find("timeout").is_some()
+    }
+
     pub(crate) fn options(&self) -> Result<GateOptions, ConfigError> {
         GateOptions::read(&self.gate)
     }

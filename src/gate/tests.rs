@@ -170,7 +170,8 @@ fn a_check_that_passed_early_is_looked_at_again_and_not_in_between() {
 #[test]
 fn checks_that_are_never_ready_together_never_open_the_gate() {
     let scripts = [remote(&[(0, Ready), (1000, Waiting)]), local(&[(0, Waiting), (2000, Ready)])];
-    wait(9000, &scripts).ends(Outcome::TimedOut, 9000..=9005);
+    let run = wait(9000, &scripts).ends(Outcome::TimedOut, 9000..=9005);
+    assert_eq!(run.machine.checks()[0].history.respites_ms, [[1, run.looks[0][1] + 1]]);
 }
 
 #[test]

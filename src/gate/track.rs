@@ -17,6 +17,7 @@ const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
 /// How often a local check that passes looks, until the look before release.
 const WHILE_PASSING: Duration = Duration::from_secs(1);
 const LOCAL_GAP: Duration = Duration::from_millis(5);
+const MAX_RESPITES: usize = 16;
 /// How long after its limit a look is reported as not answering.
 const OVERDUE_GRACE: Duration = Duration::from_millis(100);
 
@@ -62,6 +63,7 @@ pub(super) struct Track {
     /// The last message that did not pass.
     last_fault: Option<String>,
     first_started: Option<Duration>,
+    respites_ms: Vec<[u64; 2]>,
     /// When the look behind `verdict` began.
     seen_at: Option<Duration>,
     /// When the current unbroken run of passing verdicts began.
@@ -91,6 +93,7 @@ impl Track {
             verdict: None,
             last_fault: None,
             first_started: None,
+            respites_ms: Vec::new(),
             seen_at: None,
             passing_since: None,
             settle: Duration::ZERO,
@@ -196,6 +199,10 @@ impl Track {
         }
         let is_new = self.state() != Some(verdict.state) || self.passing_since.is_none();
         let is_recounted = verdict.steady_for.is_some() && !(settle_left + self.settle).is_zero();
+        if let Some(from) = self.settled_at().filter(|at| *at < now && !verdict.state.passes()) {
+            self.respites_ms.drain(..self.respites_ms.len().saturating_sub(MAX_RESPITES - 1));
+            self.respites_ms.push([from, now].map(|time| time.as_millis() as u64));
+        }
         if is_new || is_recounted {
             self.passing_since = verdict.state.passes().then_some(now);
             self.settle = if verdict.state == State::Ready { settle_left } else { Duration::ZERO };
@@ -337,6 +344,7 @@ impl Track {
         History {
             first_look: self.first_started.filter(|_| self.verdict.is_some()),
             held_until: passed_at.into_iter().chain(released_at).min(),
+            respites_ms: self.respites_ms.clone(),
             waited_for: self.last_fault.clone().filter(|_| state.passes()),
         }
     }

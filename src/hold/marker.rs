@@ -6,7 +6,7 @@ use std::ffi::CString;
 use std::path::Path;
 use std::{env, fs, io};
 
-use crate::text;
+use crate::{sys, text};
 
 pub(super) const MARKER: &str = "/run/nodegate/released";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -48,7 +48,7 @@ pub(super) fn read() -> Option<Release> {
 /// A torn write matches no boot, so it needs no rename.
 pub(super) fn write(release: Release) -> Result<(), String> {
     let write = || {
-        fs::create_dir_all(Path::new(MARKER).with_file_name(""))?;
+        sys::create_folder(&Path::new(MARKER).with_file_name(""))?;
         fs::write(MARKER, format!("{}\n{}", boot_id()?, release.line()))
     };
     write().map_err(|error| format!("cannot write {MARKER}: {}", text::cause(&error)))

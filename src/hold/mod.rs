@@ -203,6 +203,11 @@ impl Hold {
             control
                 .log(Level::Warning, "found no slurmd, so no automatic check runs; add it to PATH");
         }
+        if !nix::unistd::geteuid().is_root() {
+            let line = "a hold needs root or SlurmUser to drain the node, and may never end \
+                        without; to try the checks out, use `nodegate wait`";
+            control.log(Level::Warning, line);
+        }
         plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
         Ok(plan)
     }

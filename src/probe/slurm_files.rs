@@ -48,8 +48,13 @@ impl SlurmFiles {
             Self::Implied | Self::AsSlurmd => look.read_slurm_files(),
         };
         reading.map_err(|reason| match (reason, self) {
-            (NoReading::NoFiles(why), Self::Implied) => Verdict::skipped(why),
+            (NoReading::NoFiles(why), Self::Implied) => unchecked(&why),
             (reason, _) => Fault::from(reason).into(),
         })
     }
+}
+
+/// For an automatic check on a configless node, in a call that may not fetch.
+pub(super) fn unchecked(why: &str) -> Verdict {
+    Verdict::skipped(format!("NOT CHECKED until a hold fetches Slurm's files: {why}"))
 }

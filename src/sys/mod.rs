@@ -18,7 +18,7 @@ use std::ffi::{CString, c_char, c_int};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::net::Ipv4Addr;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
@@ -64,6 +64,13 @@ pub(crate) fn read_bounded(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
     Ok(bytes)
+}
+
+/// Makes a folder and its parents, which anyone may read whatever the host's umask.
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    fs::DirBuilder::new().recursive(true).mode(0o755).create(path)?;
+    missing.into_iter().try_for_each(|own| fs::set_permissions(own, Permissions::from_mode(0o755)))
 }
 
 /// Gives a file new content that anyone may read. A reader sees the old or the new, never a part.

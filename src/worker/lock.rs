@@ -4,11 +4,11 @@
 //! gone, which a killed one that is stuck is not. A program that a task started is remembered in
 //! the file, since it can stay stuck after its worker has gone.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
@@ -62,9 +62,6 @@ fn open(task: &str, subject: &str) -> io::Result<File> {
     let mut hasher = DefaultHasher::new();
     subject.hash(&mut hasher);
     let path = base.join(format!("nodegate/locks/{task}-{:016x}", hasher.finish()));
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o755)
-        .create(path.parent().unwrap_or(Path::new("/")))?;
+    sys::create_folder(&path.with_file_name(""))?;
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }

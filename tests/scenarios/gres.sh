@@ -164,7 +164,7 @@ test_dynamic_nodes() {
 test_check_and_wait_do_not_fetch() {
     gpu_cluster gpu:2
     start_cluster
-    expect 0 'skipped +gres +there is no .*no fetched copy' nodegate check
+    expect 0 'skipped +gres +NOT CHECKED.*there is no .*no fetched copy' nodegate check
     not test -e /var/spool/slurmd/conf-cache
     slurmd -G -D &>/dev/null
     expect 1 'gives n1 0 of the 2 gpu' nodegate check

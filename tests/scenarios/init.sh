@@ -42,6 +42,8 @@ test_gpus_and_their_instances() {
     nvml instances.1=1
     expect 1 '3 of 4 3g.20gb MIG instances' nodegate check
     nvml count=1
+    nvidia_on_pci 0000:ee:00.0
+    expect 0 'Left out: the GPU at 0000:ee:00.0 does not answer' nodegate init
     expect 1 '1 of 2 GPUs' nodegate check
 }
 

@@ -133,6 +133,10 @@ test_the_rpm_installs_and_its_removal_turns_the_gate_off() {
     echo '[network] # ours' >/etc/nodegate/nodegate.toml
     expect 0 '' rpm --upgrade --nodeps --replacepkgs /opt/packages/*.rpm
     test -e /etc/systemd/system/slurmd.service.d/nodegate.conf
+    echo 'required /usr/lib64/nodegate/spank_nodegate.so' >/etc/slurm/plugstack.conf
+    says 'would not start' rpm --erase --nodeps nodegate{,-slurm}
+    expect 0 '' rpm --query nodegate{,-slurm}
+    rm /etc/slurm/plugstack.conf
     expect 0 'The gate is off' rpm --erase --nodeps nodegate{,-devel,-slurm}
     expect 0 '^$' find /etc/systemd -name 'nodegate*'
     grep ours /etc/nodegate/nodegate.toml
@@ -174,4 +178,14 @@ test_the_rpms_command_and_library_run_on_glibc_2_28() {
 test_cargo_install_gives_a_whole_command() {
     start_cluster
     expect 0 'releasing slurmd' /opt/cargo/bin/nodegate hold
+}
+
+test_turning_off_unhooks_a_sites_own_lines_and_owns_up_to_a_plugin() {
+    local site=/etc/systemd/system/slurmd.service.d/site.conf
+    install_drop_in in-process
+    printf '%s\n' 'Requires=munge.service nodegate-fabric.service' "ExecStartPre=/bin/nodegate wait \\" \
+        '  --timeout 10m' ExecStartPre=/bin/true >$site
+    expect 0 'A plugin or the patch still holds' nodegate-setup off
+    expect 0 $'^Requires=munge.service \nExecStartPre=/bin/true$' grep -v '^#' $site
+    expect 0 '^3$' grep -c '^# Turned off' $site
 }

@@ -8,7 +8,9 @@ test_a_hold_is_shown_while_it_lasts_and_afterwards() {
     expect_json '.checks == [] and .decision == null' nodegate status --json
     start_controller
     rdma_port mlx5_0 INIT
+    umask 077
     start_gated_slurmd --set rdma.ports=1
+    umask 022
     eventually says '^slurmd is being held.*controller +\|#+\| waiting' nodegate status
     grep -x 'nodegate_holding 1' $METRICS
     start_dns
@@ -49,7 +51,7 @@ test_a_recovery_is_shown() {
 }
 
 test_prometheus_takes_the_metrics_whatever_a_check_is_called() {
-    fenced docs/status.md metrics >/etc/nodegate/nodegate.toml
+    as_documented docs/status.md metrics
     printf '%s\n' 'auto = false' '[network]' "name = 'a\"} 1 \\'" >>/etc/nodegate/nodegate.toml
     nodegate hold
     local folder=/var/lib/prometheus/node-exporter
@@ -66,7 +68,10 @@ test_the_metrics_only_ever_appear_whole() {
     expect 0 $'^[0-9]+ +rename[^\n]*$' grep -F .prom\" calls
 }
 
-test_metrics_that_cannot_be_written_stop_nothing() {
+test_metrics_go_elsewhere_if_they_can_and_stop_nothing() {
+    nodegate hold --set auto=false --set metrics_file=/tmp/new/a.prom
+    grep -x 'nodegate_ready 1' /tmp/new/a.prom
+    rm /run/nodegate/released
     fuse_mount dead /dead hang
     expect 0 'not writing /dead/a.prom' nodegate hold --set auto=false --set metrics_file=/dead/a.prom
     rm /run/nodegate/released

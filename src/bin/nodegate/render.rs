@@ -59,8 +59,9 @@ pub(crate) fn no_hold(as_json: bool) -> String {
         })
         .to_string(),
         false => "No hold has run in this boot.\n\
-                  If slurmd has started, the gate is off (`nodegate-setup on`), or a rule forbade\n\
-                  holding (`journalctl -b -u slurmd`). `nodegate check` looks at the node now."
+                  If slurmd has started, the gate is off (`nodegate-setup on`), /etc/nodegate/disable\n\
+                  exists, or another rule forbade holding (`journalctl -b -u slurmd`).\n\
+                  `nodegate check` looks at the node now."
             .to_owned(),
     }
 }

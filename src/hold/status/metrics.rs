@@ -28,10 +28,8 @@ impl HoldStatus {
                 (labels, f64::from(check.state == state))
             })
         });
-        let costs = self.checks.iter().map(|check| {
-            let span = self.span(check);
-            (format!("{{{}}}", labels(check)), seconds(span.end - span.start))
-        });
+        let costs = (self.checks.iter())
+            .map(|check| (format!("{{{}}}", labels(check)), seconds(self.cost(check))));
         let began = booted_at + self.updated.saturating_sub(self.elapsed);
         let has_faulted = self.state == State::Failed && self.checks.is_empty();
         [

@@ -5,9 +5,9 @@ mod metrics;
 mod tests;
 mod timeline;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -153,7 +153,7 @@ impl HoldStatus {
 
 fn publish(path: &Path, content: serde_json::Result<String>) -> Result<(), String> {
     let write = || {
-        fs::create_dir_all(path.with_file_name(""))?;
+        sys::create_folder(&path.with_file_name(""))?;
         sys::replace_file(path, content?.as_bytes())
     };
     write().map_err(|error| format!("cannot write {}: {}", path.display(), text::cause(&error)))

@@ -32,7 +32,7 @@ The node was returned to service 1m 35s after the boot.
            0                                  12s
 controller |############                        | ready after 4s
 gres       |............###                     | ready after 5s
-mount      |#########                           | given up after 3s
+mount      |###   ###                           | given up after 3s
 rails      |####################################| waiting
            # holding   . waiting for slurmd's configuration
 
@@ -43,7 +43,7 @@ rails: 7 of 8 ports active";
 }
 
 #[test]
-fn a_check_that_only_queued_is_not_blamed() {
+fn a_check_that_only_queued_or_flapped_is_not_blamed() {
     let mut status = drained();
     status.checks.truncate(3);
     assert!(
@@ -51,6 +51,8 @@ fn a_check_that_only_queued_is_not_blamed() {
     );
     status.checks[1].history.held_until = Some(Duration::from_secs(9));
     assert_eq!(status.slowest().unwrap().name, "gres");
+    status.checks[1].history.respites_ms = vec![[5000, 8000]];
+    assert_eq!(status.slowest().unwrap().name, "controller");
 }
 
 #[test]

@@ -16,26 +16,20 @@ const WORTH_BLAMING: Duration = Duration::from_millis(250);
 impl HoldStatus {
     /// The check that cost the hold its time. `None` if the hold was brief.
     pub fn slowest(&self) -> Option<&CheckReport> {
-        let last = self.last_to_pass(self.checks.iter())?;
-        let Range { start, end } = self.span(last);
-        // One that could not look for most of the time was only queueing.
-        let earlier = self.checks.iter().filter(|check| self.span(check).start < start);
-        let blocker = (start > end - start).then(|| self.last_to_pass(earlier)).flatten();
-        (end >= WORTH_BLAMING).then(|| blocker.unwrap_or(last))
+        let costliest = (self.checks.iter())
+            .max_by_key(|check| (self.cost(check), check.state == State::Failed));
+        costliest.filter(|check| self.cost(check) >= WORTH_BLAMING)
     }
 
-    fn last_to_pass<'a>(
-        &self,
-        checks: impl Iterator<Item = &'a CheckReport>,
-    ) -> Option<&'a CheckReport> {
-        checks.max_by_key(|check| {
-            let span = self.span(check);
-            (span.end, span.end - span.start, check.state == State::Failed)
-        })
+    /// How long a check was holding the node on its own account.
+    pub(super) fn cost(&self, check: &CheckReport) -> Duration {
+        let span = self.span(check);
+        let spared = respites(check).map(|own| own.end.min(span.end).saturating_sub(own.start));
+        spared.fold(span.end - span.start, Duration::saturating_sub)
     }
 
-    /// When a check was holding the node on its own account.
-    pub(super) fn span(&self, check: &CheckReport) -> Range<Duration> {
+    /// From a check's first look until it last stopped holding the node.
+    fn span(&self, check: &CheckReport) -> Range<Duration> {
         let end = check.history.held_until.map_or(self.elapsed, |at| at.min(self.elapsed));
         check.history.first_look.map_or(end, |at| at.min(end))..end
     }
@@ -72,7 +66,16 @@ impl HoldStatus {
         };
         let row = |check: &CheckReport| {
             let Range { start, end } = self.span(check);
-            let bar = ".".repeat(column(start)) + &"#".repeat(column(end) - column(start));
+            let mark = |at: usize| match at {
+                _ if at < column(start) => '.',
+                _ if respites(check)
+                    .any(|own| (column(own.start)..column(own.end)).contains(&at)) =>
+                {
+                    ' '
+                }
+                _ => '#',
+            };
+            let bar: String = (0..column(end)).map(mark).collect();
             let ending = match (check.ready_after, check.source) {
                 (Some(at), _) => format!("ready after {}", text::duration(at)),
                 _ if check.state.passes() || check.required => check.state.to_string(),
@@ -91,8 +94,7 @@ impl HoldStatus {
     fn causes(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(check) = self.slowest() {
-            let span = self.span(check);
-            let cost = text::duration(span.end - span.start);
+            let cost = text::duration(self.cost(check));
             lines.push(format!("{} cost the most time: {cost}.", check.name));
             lines.extend(check.history.waited_for.iter().map(|why| format!("It last said: {why}")));
         }
@@ -103,6 +105,11 @@ impl HoldStatus {
         lines.extend(unready.map(|check| format!("{}: {}", check.name, check.message)));
         lines
     }
+}
+
+fn respites(check: &CheckReport) -> impl Iterator<Item = Range<Duration>> {
+    let spans = check.history.respites_ms.iter();
+    spans.map(|&[from, until]| Duration::from_millis(from)..Duration::from_millis(until))
 }
 
 impl fmt::Display for HoldStatus {

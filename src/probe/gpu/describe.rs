@@ -21,6 +21,8 @@ pub(crate) fn describe(draft: &mut Draft, worker: &mut Worker, limit: Limit<'_>)
             let fault =
                 |gpu: &Gpu| Some(format!("GPU {}: {}", gpu.index, gpu.fault.as_ref()?.message));
             left_out.extend(gpus.iter().filter_map(fault));
+            let silent = judge::silent_cards(gpus, &inventory.on_pci);
+            left_out.extend(silent.map(|address| format!("the GPU at {address} does not answer")));
         }
         // Many images carry the driver on nodes that have no GPU.
         Err(_) if inventory.on_pci.is_empty() => {}
@@ -43,6 +45,7 @@ fn write_table(draft: &mut Draft, inventory: &Inventory, gpus: &[Gpu]) {
     let models = models.iter().map(|(name, count)| format!("{count} x {name}"));
     draft.paragraph();
     draft.comment(format_args!("Healthy now: {}", text::abridged(models, ", ")));
+    draft.comment("This table replaces the automatic check, so compare it with the node's Gres=.");
     draft.table(KIND.name);
     draft.number("count", healthy.len());
 

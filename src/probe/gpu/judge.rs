@@ -211,10 +211,17 @@ fn tally<'a>(demands: &'a [(Unit, u64)], healthy: &[&Gpu]) -> Vec<(&'a Unit, u64
     demands.into_iter().map(count).collect()
 }
 
+/// The addresses on PCI at which NVML knows no GPU.
+pub(super) fn silent_cards<'a>(
+    all: &'a [Gpu],
+    on_pci: &'a [String],
+) -> impl Iterator<Item = &'a String> {
+    on_pci.iter().filter(|address| all.iter().all(|gpu| gpu.address.as_ref() != Some(address)))
+}
+
 fn hints(unit: &Unit, healthy: &[&Gpu], all: &[Gpu], on_pci: &[String]) -> Vec<String> {
     let mut hints = Vec::new();
-    let is_silent = |address: &&String| all.iter().all(|gpu| gpu.address.as_ref() != Some(address));
-    let silent = text::abridged(on_pci.iter().filter(is_silent), ", ");
+    let silent = text::abridged(silent_cards(all, on_pci), ", ");
     if !silent.is_empty() {
         hints.push(format!("on PCI but not answering: {silent}"));
     }

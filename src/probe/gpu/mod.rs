@@ -12,6 +12,7 @@ use health::FabricPolicy;
 use judge::{Evidence, Expectation, Unit};
 pub(super) use nvml::AskNvml;
 
+use super::slurm_files::unchecked;
 use super::{Automatic, Built, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Settings, value};
@@ -153,7 +154,7 @@ impl Gpu {
         }
         let gpus = match look.read_slurm_files() {
             Ok(reading) => reading.survey.node.clone().map(|node| node.map(|(_, gres)| gres.gpus)),
-            Err(NoReading::NoFiles(why)) if self.is_implied => return Err(Verdict::skipped(why)),
+            Err(NoReading::NoFiles(why)) if self.is_implied => return Err(unchecked(&why)),
             Err(NoReading::NoFiles(_)) => Ok(None),
             Err(NoReading::Fault(fault)) => Err(fault),
         };

@@ -51,10 +51,9 @@ fn write_layer(draft: &mut Draft, word: &str, any: &Wanted, fabric: &Fabric, lin
             draft.comment("Many Ethernet cards offer RDMA. Remove this table if no job uses it.");
         }
         draft.table(KIND.name);
-        draft.text(
-            "name",
-            &if rates.len() > 1 { format!("{word}-{min_rate}") } else { word.into() },
-        );
+        if rates.len() > 1 {
+            draft.text("name", &format!("{word}-{min_rate}"));
+        }
         draft.text("link_layer", word);
         draft.number("ports", ports.count());
         if min_rate > 0.0 {
