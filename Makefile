@@ -3,7 +3,10 @@
 # make deb, rpm  build packages into target/packages
 # make demo      boots a lab node without and with nodegate
 # make test      runs every test; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
-# make test-full runs the lab on every Slurm release that Debian has
+# make test-full also runs the lab on every Slurm release that Debian has, and a real kernel
+# make bench     measures speed and a boot storm; ONLY picks rows
+# make soak      plays random boots; SEEDS picks them
+# make fuzz      fuzzes each of FUZZ_TARGETS for FUZZ_SECONDS
 # make lint      runs the formatter and the linters
 
 PREFIX ?= /usr/local
@@ -50,7 +53,7 @@ $(error Cannot get glibc 2.28; PORTABLE=no links against this machine's)
 endif
 endif
 
-.PHONY: all install deb rpm demo test test-full scenarios lint setup lab FORCE
+.PHONY: all install deb rpm demo test test-full scenarios vm bench soak fuzz lint setup lab FORCE
 .DELETE_ON_ERROR:
 
 PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/node_features_nodegate.so
@@ -168,6 +171,7 @@ test-full: test
 	@for suite in $(filter-out $(SUITE),bookworm trixie forky); do \
 		$(MAKE) -s scenarios SUITE=$$suite || exit; \
 	done
+	@$(MAKE) -s vm
 
 scenarios: lab
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate-panic PROFILE=dev FEATURES=panic-injection
@@ -177,10 +181,39 @@ scenarios: lab
 	@tests/lab/build-consumers '$(abspath $(CARGO_TARGET_DIR))' '$(LAB)/stage/opt'
 	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
 
-C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/lab/*.c)
+VM_LAB := $(dir $(LAB))vm
+VM_PACKAGES := linux-image-amd64,initramfs-tools,qemu-system-x86,nfs-kernel-server,autofs
+
+vm: lab
+	@$(SUDO) tests/lab/make-root trixie '$(VM_LAB)/root' $(VM_PACKAGES)
+	@$(SUDO) ln -sfn '$(LAB)/stage' '$(VM_LAB)/stage'
+	@for guest in soft_roce hard_nfs automount; do \
+		$(SUDO) tests/lab/boot '$(VM_LAB)' tests/vm.sh in_guest $$guest || exit; \
+	done
+
+# Its baseline for DNS is the Slurm of this suite.
+bench:
+	@$(MAKE) -s lab SUITE=trixie
+	@$(SUDO) benches/run '$(dir $(LAB))trixie' '$(ONLY)'
+
+SEEDS ?= 1 300
+
+soak: lab
+	@$(SUDO) env SEEDS='$(SEEDS)' JOBS=10 tests/lab/run '$(LAB)'
+
+FUZZ_TARGETS ?= $(notdir $(wildcard fuzz/inputs/*))
+FUZZ_SECONDS ?= 600
+
+fuzz: lab
+	@scripts/install-packages clang libclang-rt-dev
+	@fuzz/build '$(abspath $(CARGO_TARGET_DIR))/fuzz' '$(LAB)/stage/opt/fuzz'
+	@printf '%s\n' $(FUZZ_TARGETS) | xargs -P "$$(nproc)" -I TARGET \
+		$(SUDO) tests/lab/boot '$(LAB)' fuzz/fuzz.sh fuzz TARGET $(FUZZ_SECONDS)
+
+C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c benches/*.c fuzz/*.c)
 # The lab compiles it, since it needs the header that the lab has.
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
-SCRIPTS := .ci/run $(wildcard scripts/* tests/*.sh tests/lab/*.sh tests/scenarios/*.sh) \
+SCRIPTS := .ci/run benches/run fuzz/build $(wildcard scripts/* */*.sh tests/*/*.sh) \
 	$(addprefix tests/lab/,boot build-consumers build-slurmd make-root run) \
 	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/prerm)
 

@@ -19,6 +19,7 @@ pub enum Error {
     InvalidArgument(String),
     /// The system refused a resource, such as a thread or a descriptor.
     #[error("cannot {action}: {}", text::cause(source))]
+    #[non_exhaustive]
     System {
         /// What was attempted.
         action: &'static str,

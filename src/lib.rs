@@ -36,6 +36,8 @@ mod dns;
 mod error;
 #[cfg(feature = "capi")]
 mod ffi;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod gate;
 mod health;
 mod hold;

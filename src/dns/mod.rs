@@ -29,3 +29,10 @@ pub(crate) fn parse_srv_name(text: &str) -> Result<String, String> {
     let name = crate::net::parse_host(text).ok().filter(|name| !name.contains(':'));
     name.ok_or_else(|| "expected a DNS name such as \"_slurmctld._tcp\"".to_owned())
 }
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(text: &str) {
+    let conf = ResolvConf::parse(text, &resolv_conf::Environment::default());
+    search::search("_s._tcp", &conf, &mut |_| Ok(DnsReply::ServFail.into())).summary();
+    transport::drop_cut_records(&mut text.as_bytes().to_vec(), 32);
+}

@@ -199,7 +199,7 @@ impl DnsUdpSocket for ConnectedUdp {
 
 /// Reduces a reply that its server cut short, or that is over `room`, to a question marked as
 /// truncated. hickory would take half a record for a stray packet, and never try TCP.
-fn drop_cut_records(reply: &mut Vec<u8>, room: usize) {
+pub(super) fn drop_cut_records(reply: &mut Vec<u8>, room: usize) {
     const HEADER_LEN: usize = 12;
     const TRUNCATED: u8 = 0b10;
     let is_cut = reply.len() > room || reply.get(2).is_some_and(|flags| flags & TRUNCATED != 0);

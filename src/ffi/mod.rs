@@ -7,6 +7,9 @@
 mod context;
 mod convert;
 mod error;
+/// cbindgen:ignore
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod gate;
 mod guard;
 mod hold;

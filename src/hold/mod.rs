@@ -68,8 +68,7 @@ pub struct Hold {
 impl Hold {
     /// For a slurmd that is about to be started with these options.
     pub fn before_start(slurmd_options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let options = slurmd_options.into_iter().map(|option| option.as_ref().to_owned());
-        Self::at(Stage::BeforeStart(options.collect()))
+        Self::at(Stage::BeforeStart(owned(slurmd_options).collect()))
     }
 
     /// For the slurmd that calls this before it finds or fetches its configuration.
@@ -105,8 +104,8 @@ impl Hold {
 
     /// Adds `config=FILE`, `on_error=fail`, or whatever [`Config::set`](crate::Config::set) takes.
     #[must_use]
-    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(Into::into));
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.arguments.extend(owned(arguments));
         self
     }
 
@@ -211,6 +210,10 @@ impl Hold {
         plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
         Ok(plan)
     }
+}
+
+fn owned(words: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item = String> {
+    words.into_iter().map(|word| word.as_ref().to_owned())
 }
 
 /// slurmd reads its files before it calls us, and registers what it read. Only a new start makes

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::envoy::{self, Envoy};
 use super::status::{HoldStatus, Invocation};
 use super::story::{Sight, Story};
-use super::{arguments, reason, remedy};
+use super::{arguments, owned, reason, remedy};
 use crate::config::{Config, GateOptions};
 use crate::control::{Control, Level};
 use crate::error::Error;
@@ -94,15 +94,15 @@ impl Recovery {
 
     /// Adds whatever [`Config::set`] takes, to be applied after the hold's arguments.
     #[must_use]
-    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.invocation.arguments.extend(arguments.into_iter().map(Into::into));
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.invocation.arguments.extend(owned(arguments));
         self
     }
 
     /// Gives slurmd's options, which are otherwise the hold's.
     #[must_use]
-    pub fn slurmd_options(mut self, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.invocation.slurmd_options.extend(options.into_iter().map(Into::into));
+    pub fn slurmd_options(mut self, options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.invocation.slurmd_options.extend(owned(options));
         self
     }
 

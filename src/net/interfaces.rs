@@ -114,3 +114,9 @@ fn parse_address(body: &[u8]) -> Option<(u32, Address)> {
     };
     Some((u32_at(body, 4)?, Address { ip, state }))
 }
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(body: &[u8]) {
+    parse_link(body);
+    parse_address(body);
+}

@@ -15,6 +15,8 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage,
 pub(crate) use endpoint::{Endpoint, parse_host};
 #[cfg(test)]
 pub(crate) use interfaces::Address;
+#[cfg(any(test, fuzzing))]
+pub(crate) use interfaces::fuzz;
 pub(crate) use interfaces::{AddressState, Interface, interfaces, route_to};
 
 use crate::sys::{Limit, Stopped};

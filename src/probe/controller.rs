@@ -112,7 +112,7 @@ fn through_srv(name: &str, look: &mut Look<'_>) -> Verdict {
         .records
         .iter()
         .map(|record| Endpoint { host: record.target.clone(), port: first.port });
-    any_answers(&servers.collect::<Vec<_>>(), look)
+    any_answers(&servers.collect::<Vec<_>>(), look).paced_for(&lookup)
 }
 
 fn any_answers(servers: &[Endpoint], look: &mut Look<'_>) -> Verdict {

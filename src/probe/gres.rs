@@ -132,7 +132,8 @@ fn missing_among(paths: &[String], look: &mut Look<'_>) -> Result<Vec<String>, F
     if paths.is_empty() {
         return Ok(Vec::new());
     }
-    let found = (look.isolated(&Inspect(paths.iter().map(Into::into).collect())))
+    let found = Inspect(paths.iter().map(Into::into).collect())
+        .sparing(look.worker, look.limit)
         .map_err(|no_answer| Fault::waiting(format!("a device file in gres.conf {no_answer}")))?;
     Ok(paths
         .iter()

@@ -9,7 +9,7 @@ mod file;
 mod gpu;
 mod gres;
 mod look;
-mod mount;
+pub(crate) mod mount;
 mod munge;
 mod network;
 mod node;
@@ -208,18 +208,22 @@ impl Verdict {
         Self::new(State::Skipped, message)
     }
 
-    /// A failed lookup is repeated as often as two queries a second allow, with the jitter.
     pub(crate) fn of_lookup(lookup: &SrvLookup) -> Self {
+        match lookup.records.is_empty() {
+            true => Self::waiting(lookup.summary()).paced_for(lookup),
+            false => Self::ready(lookup.summary()),
+        }
+    }
+
+    /// Has the look repeated as often as two DNS queries a second allow, with the jitter.
+    fn paced_for(self, lookup: &SrvLookup) -> Self {
         const PER_QUERY: Duration = Duration::from_millis(750);
         /// Still sooner than slurmd's own next try.
         const MAX_COUNTED: usize = 12;
-        // Silence has been paid for in time already.
+        // Silence has been paid for in time already, and each target costs an A and an AAAA query.
         let quick = lookup.trace.iter().filter(|exchange| exchange.reply != DnsReply::Silent);
-        let rest = PER_QUERY * quick.count().clamp(1, MAX_COUNTED) as u32;
-        match lookup.records.is_empty() {
-            true => Self { rest, ..Self::waiting(lookup.summary()) },
-            false => Self::ready(lookup.summary()),
-        }
+        let queries = quick.count() + 2 * lookup.records.len();
+        Self { rest: PER_QUERY * queries.clamp(1, MAX_COUNTED) as u32, ..self }
     }
 
     /// Ready with what was found, or waiting with what is missing.

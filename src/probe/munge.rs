@@ -15,7 +15,7 @@ pub(super) const KIND: Kind = Kind {
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const REST_WHILE_READY: Duration = Duration::from_secs(5);
+const REST_WHILE_READY: Duration = Duration::from_secs(30);
 
 struct Munge {
     is_implied: bool,

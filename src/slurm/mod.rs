@@ -31,6 +31,8 @@ pub(crate) use node::Hardware;
 pub(crate) use options::Options;
 pub(crate) use scontrol::{CallScontrol, Daemon, Flag, NewState, NodeRecord, Scontrol, Update};
 pub(crate) use source::{ConfigSource, SRV_NAME, parse_servers};
+#[cfg(any(test, fuzzing))]
+pub(crate) use survey::fuzz;
 pub(crate) use survey::{Survey, TakeSurvey};
 pub(crate) use surveyor::{NoReading, Overrides, Reading, Surveyor};
 

@@ -40,7 +40,7 @@ impl Slurmd {
             return Ok(self.config_source(|_| false));
         }
         let defaults = self.default_confs();
-        let found = worker.run(&Inspect(defaults.clone()), limit).map_err(|no_answer| {
+        let found = Inspect(defaults.clone()).sparing(worker, limit).map_err(|no_answer| {
             let confs = text::abridged(defaults.iter().map(|path| path.display()), " or ");
             Fault::waiting(format!("{confs} {no_answer}; is a mount stuck?"))
         })?;

@@ -1,4 +1,4 @@
-//! The kernel's table of mounts, which never blocks, and fstab.
+//! The kernel's table of mounts, which never blocks.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -32,7 +32,7 @@ pub(crate) fn table() -> io::Result<Vec<Mount>> {
     Ok(fs::read(TABLE)?.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
 }
 
-fn parse_mount(line: &[u8]) -> Option<Mount> {
+pub(crate) fn parse_mount(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
     let point = unescaped(fields.nth(3)?).into();
@@ -82,7 +82,15 @@ pub(crate) fn ask_server(file: &File) -> io::Result<()> {
 /// Whether a path can be used without asking a server. Finds out without touching any other mount.
 /// The root filesystem counts as local: if it hangs, so does every program.
 pub(crate) fn is_local(path: &Path) -> bool {
-    let (Ok(table), Ok(path)) = (table(), std::path::absolute(path)) else {
+    are_local([path])
+}
+
+pub(crate) fn are_local<'a>(paths: impl IntoIterator<Item = &'a Path>) -> bool {
+    table().is_ok_and(|table| paths.into_iter().all(|path| is_local_in(&table, path)))
+}
+
+fn is_local_in(table: &[Mount], path: &Path) -> bool {
+    let Ok(path) = std::path::absolute(path) else {
         return false;
     };
     let steps = |path: &Path| -> VecDeque<OsString> {

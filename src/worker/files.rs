@@ -26,6 +26,20 @@ pub(crate) struct FileFacts {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Inspect(pub(crate) Vec<PathBuf>);
 
+impl Inspect {
+    /// Starts no worker for paths that are all local.
+    pub(crate) fn sparing(
+        self,
+        worker: &mut Worker,
+        limit: Limit<'_>,
+    ) -> Result<<Self as Task>::Output, NoAnswer> {
+        match sys::mounts::are_local(self.0.iter().map(PathBuf::as_path)) {
+            true => Ok(self.run(&Post::default())),
+            false => worker.run(&self, limit),
+        }
+    }
+}
+
 impl Task for Inspect {
     const NAME: &'static str = "inspect";
     type Output = Vec<Result<FileFacts, String>>;

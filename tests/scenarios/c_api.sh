@@ -33,6 +33,7 @@ test_bad_arguments() { passes bad_arguments; }
 test_cancellation() { passes cancellation; }
 test_the_host_is_left_as_it_was() { passes host_state; }
 test_after_fork() { passes after_fork; }
+test_many_threads() { passes threads; }
 test_hold() { passes hold; }
 test_programs_in_any_host() { passes programs; }
 test_the_gres_watcher() { passes watcher; }

@@ -17,7 +17,7 @@ const DECISIONS: [(Decision, &str); 6] = [
 
 impl HoldStatus {
     /// `booted_at` is a span since 1970. Messages are left out: each would be a new series.
-    pub(super) fn metrics(&self, booted_at: Duration) -> String {
+    pub(crate) fn metrics(&self, booted_at: Duration) -> String {
         let alone = |value: f64| vec![(String::new(), value)];
         let decisions = DECISIONS.map(|(decision, word)| {
             (format!("{{decision=\"{word}\"}}"), f64::from(self.decision == Some(decision)))

@@ -113,7 +113,7 @@ impl HoldStatus {
         Ok(Some(status))
     }
 
-    fn parse(json: &[u8]) -> io::Result<Self> {
+    pub(crate) fn parse(json: &[u8]) -> io::Result<Self> {
         match serde_json::from_slice::<Self>(json)? {
             status if status.format == FORMAT => Ok(status),
             _ => Err(io::Error::other("it is in the format of a later release")),

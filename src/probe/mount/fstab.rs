@@ -28,7 +28,7 @@ pub(super) fn expected() -> Vec<PathBuf> {
     network_mounts(&String::from_utf8_lossy(&fstab))
 }
 
-fn network_mounts(fstab: &str) -> Vec<PathBuf> {
+pub(crate) fn network_mounts(fstab: &str) -> Vec<PathBuf> {
     let mut points = Vec::new();
     for line in fstab.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
         let mut fields = line.split_whitespace().skip(1);

@@ -2,7 +2,7 @@
 
 mod describe;
 mod examine;
-mod fstab;
+pub(crate) mod fstab;
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ use crate::worker::{Post, Task};
 
 /// Keeps these reads and the full readings together under 200 a second.
 const PAUSE_PER_PORT: Duration = Duration::from_micros(5500);
-const MIN_PAUSE: Duration = Duration::from_millis(20);
+const MIN_PAUSE: Duration = Duration::from_millis(25);
 pub(super) const MAX_SPAN: Duration = Duration::from_secs(2);
 
 /// A port's `state` file, and what it last read.

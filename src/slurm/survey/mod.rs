@@ -130,3 +130,15 @@ impl Question {
 
 #[cfg(test)]
 mod tests;
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(folder: &std::path::Path, release: Option<super::Release>) -> Survey {
+    let question = Question {
+        slurm_conf: folder.join("slurm.conf"),
+        gres_conf: folder.join("gres.conf"),
+        node_name: Some("n1".to_owned()),
+        dynamic: None,
+        hostname: String::new(),
+    };
+    question.answer(&|| release)
+}

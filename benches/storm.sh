@@ -1,0 +1,102 @@
+# Many nodes boot at once. `make bench` plays this with 200, and a scenario with a few.
+# shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
+
+# shellcheck source=benches/table.sh
+source /src/benches/table.sh
+# shellcheck source=tests/lab/fleet.sh
+source /src/tests/lab/fleet.sh
+
+# fabric COUNT STATE
+fabric() {
+    local node
+    rdma_port mlx5_0 "$2"
+    for ((node = 1; node <= $1; node++)); do
+        cp -r /sys/class/infiniband "/fleet/n$node/class/"
+    done
+}
+
+# boot_fleet COUNT [PAUSE]
+boot_fleet() {
+    local node
+    for ((node = 1; node <= $1; node++)); do
+        boot_node $node gated
+        [[ ! ${2:-} ]] || sleep "$2"
+    done
+}
+
+has_everyone_said() { (($(grep -l "$2" /fleet/*/log | wc -l) == $1)); }
+
+# Shows how evenly the nodes' DNS queries come, in tenths of a second.
+watch_retries() {
+    local counters before=0 last=0 end=$((SECONDS + $2))
+    start_on_head bystander sleep "$(($2 + 5))"
+    while sleep 0.1 && ((SECONDS < end)); do
+        read -ra counters < <(grep '^Udp: [0-9]' "/proc/${pids[bystander]}/net/snmp")
+        ((last == 0)) || echo "$(((counters[1] + counters[2] - before) * 1000000 / (${EPOCHREALTIME/./} - last)))"
+        before=$((counters[1] + counters[2])) last=${EPOCHREALTIME/./}
+    done >rates
+    note 'DNS queries a second in the outage: %.2f a node; the busiest tenth of a second had %.1f times the median' \
+        "$(calculate "$(awk '{ sum += $1 } END { print sum / NR }' rates) / $1")" \
+        "$(calculate "$(percentile 100 1 rates) / ($(percentile 50 1 rates) + 1)")"
+}
+
+# all_are_in_service COUNT SINCE: and none was drained on the way.
+all_are_in_service() {
+    eventually have_registered "$1"
+    note 'all %d registered, the last %.1f s after the cause was gone' "$1" \
+        "$(calculate "$(registrations | cut -d ' ' -f 2 | sort | tail -n 1) - $2")"
+    eventually has_everyone_said "$1" 'the node is in service'
+    on_head sdiag >calls
+    expect 0 "^$1 idle \(null\)$" on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0'
+    not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
+    calls_of() { calculate "$(sed -n "s/.*$2 .* count:\([0-9]*\).*/\1/p" calls | grep . || echo 0) / $1"; }
+    note 'calls a node: %.2f writes, %.2f reads of all nodes, %.2f of one, %.2f fetches' \
+        "$(calls_of "$1" REQUEST_UPDATE_NODE)" "$(calls_of "$1" REQUEST_NODE_INFO)" \
+        "$(calls_of "$1" REQUEST_NODE_INFO_SINGLE)" "$(calls_of "$1" REQUEST_CONFIG)"
+}
+
+ready_nodes() {
+    echo "$1 ready nodes, five a second"
+    start_fleet "$1"
+    start_dns
+    local queries
+    queries=$(datagrams_at_head)
+    boot_fleet "$1" 0.2
+    all_are_in_service "$1" "$EPOCHREALTIME"
+    note "%.1f DNS queries a node, with slurmd's own" "$(calculate "($(datagrams_at_head) - $queries) / $1")"
+    strace -o read -e trace=read,recvfrom -y "${ON_HEAD[@]}" scontrol show node n1 >/dev/null
+    note 'a read of all nodes is %.0f bytes for each node' \
+        "$(calculate "$(awk '/socket:/ && $NF > most { most = $NF } END { print most }' read) / $1")"
+}
+
+# late_dns COUNT SECONDS: and the fabric is as late again.
+late_dns() {
+    echo "$1 nodes at once; DNS is $2 s late, and the fabric $2 s more"
+    echo '[rdma]' >/etc/nodegate/nodegate.toml
+    start_fleet "$1"
+    fabric "$1" INIT
+    boot_fleet "$1"
+    eventually has_everyone_said "$1" 'controller waiting'
+    sleep $(($2 / 4))
+    watch_retries "$1" $(($2 * 3 / 4))
+    start_dns
+    sleep "$2"
+    local since=$EPOCHREALTIME
+    fabric "$1" ACTIVE
+    all_are_in_service "$1" "$since"
+}
+
+# controller_outage COUNT TIMEOUT
+controller_outage() {
+    echo "$1 nodes at once; the controller is away for longer than their timeout of $2 s"
+    echo "timeout = $2" >/etc/nodegate/nodegate.toml
+    start_fleet "$1"
+    start_dns
+    stop slurmctld
+    boot_fleet "$1"
+    sleep $(($2 / 2))
+    watch_retries "$1" $(($2 / 2))
+    eventually has_everyone_said "$1" "not this node's fault"
+    start_fleet_controller
+    all_are_in_service "$1" "$EPOCHREALTIME"
+}

@@ -1,0 +1,87 @@
+//! What `make fuzz` feeds its inputs to. A test replays `fuzz/inputs`, where each finding is kept.
+
+use std::time::Duration;
+use std::{env, fs, process};
+
+use crate::plan::Plan;
+use crate::slurm::{self, HostList, NodeRecord, Options, Release, Slurmd};
+use crate::{Config, HoldStatus, dns, net, probe, sys};
+
+pub(crate) fn run(target: &str, input: &[u8]) {
+    let text = &String::from_utf8_lossy(input);
+    match target {
+        "config" => config(text),
+        "slurm-files" => slurm_files(input),
+        "host-list" => host_list(text),
+        "records" => records(text),
+        "system" => system(input, text),
+        _ => panic!("no target is called {target}"),
+    }
+}
+
+/// A file, and then assignments, each after a NUL.
+fn config(text: &str) {
+    let mut parts = text.split('\0');
+    let plan = Config::from_toml(parts.next().unwrap_or_default()).and_then(|mut config| {
+        config.set_all(parts)?;
+        config.set("auto=false")?;
+        Plan::new(&config, &Slurmd::default())
+    });
+    assert!(!plan.is_err_and(|error| error.to_string().contains(char::is_control)));
+}
+
+/// slurm.conf, gres.conf and a file to include, between NULs.
+fn slurm_files(input: &[u8]) {
+    let folder = env::temp_dir().join(format!("nodegate-fuzz-{}", process::id()));
+    fs::create_dir_all(&folder).expect("there is a temporary folder");
+    for (name, content) in ["slurm.conf", "gres.conf", "a"].iter().zip(input.split(|b| *b == 0)) {
+        fs::write(folder.join(name), content).expect("it is writable");
+    }
+    let releases = [None, Some(Release(22, 5)), Some(Release(26, 5))];
+    let survey = slurm::fuzz(&folder, releases[input.len() % 3]);
+    // It has to survive the way from the worker.
+    let sent = serde_json::to_string(&survey).expect("a survey can be sent");
+    serde_json::from_str::<slurm::Survey>(&sent).expect("a survey can be received");
+    fs::remove_dir_all(folder).expect("it is ours");
+}
+
+fn host_list(text: &str) {
+    let Ok(list) = HostList::parse_bounded(text) else {
+        return;
+    };
+    for (index, name) in list.names().take(4).enumerate() {
+        assert!(list.position(&name).is_some_and(|first| first <= index));
+    }
+}
+
+/// What Slurm's commands print, slurmd's options, and the status file.
+fn records(text: &str) {
+    NodeRecord::parse(text);
+    NodeRecord::parse_brief(text);
+    Options::parse(text.split(' '));
+    let _ = slurm::parse_servers(text);
+    if let Ok(status) = HoldStatus::parse(text.as_bytes()) {
+        assert!(!status.to_string().contains(|c: char| c.is_control() && c != '\n'));
+        status.to_json();
+        status.metrics(Duration::ZERO);
+    }
+}
+
+/// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message.
+fn system(input: &[u8], text: &str) {
+    dns::fuzz(text);
+    probe::mount::fstab::network_mounts(text);
+    sys::mounts::parse_mount(input);
+    net::fuzz(input);
+}
+
+#[test]
+fn every_kept_input_passes() {
+    for target in ["config", "slurm-files", "host-list", "records", "system"] {
+        let inputs = fs::read_dir(format!("fuzz/inputs/{target}")).unwrap();
+        let replay = |entry: std::io::Result<fs::DirEntry>| {
+            run(target, &fs::read(entry.unwrap().path()).unwrap());
+        };
+        assert!(inputs.map(replay).count() > 0);
+    }
+}

@@ -1,0 +1,14 @@
+# A small boot storm. `make bench` plays the large one.
+# shellcheck shell=bash
+
+# shellcheck source=benches/storm.sh
+source /src/benches/storm.sh
+
+test_late_dns_and_fabric() { late_dns 8 4; }
+
+test_a_controller_outage_past_the_timeout() { controller_outage 8 10; }
+
+test_ready_nodes_neither_write_nor_read_all_records() {
+    ready_nodes 1 >/var/log/lab/figures
+    logged figures '0.00 writes, 0.00 reads of all nodes'
+}
