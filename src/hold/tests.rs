@@ -175,3 +175,12 @@ fn the_sites_comment_survives_any_summary() {
         }
     }
 }
+
+#[test]
+fn the_state_of_a_node_that_is_out_of_service_is_not_touched() {
+    let flag = |state| remedy::announce(&sight(state, "bad DIMM", BEFORE_HOLD), "x").state;
+    assert_eq!(
+        ["IDLE", "IDLE+DRAIN", "DOWN"].map(flag),
+        [Some(NewState::NotResponding), None, None]
+    );
+}

@@ -181,7 +181,7 @@ stuck_processes() { ps -eLo pid=,stat= | awk '$2 ~ /^D/ { stuck[$1] } END { prin
 
 # script PATH LINES...
 script() {
-    mkdir -p "${1%/*}"
+    mkdir -p "$(dirname "$1")"
     printf '%s\n' '#!/bin/bash' "${@:2}" >"$1"
     chmod 755 "$1"
 }

@@ -226,3 +226,16 @@ test_a_crashing_driver_does_not_harm_slurmd() {
     nvml init=0
     eventually is_registered
 }
+
+test_a_detected_type_must_be_spelled_as_slurm_spells_it() {
+    install_fake_nvml
+    slurm_says gpu:a100-sxm4:4 AutoDetect=nvml
+    expect 0 '4 a100-sxm4 GPUs ready' gpu
+    slurm_says gpu:a100_sxm4:4 AutoDetect=nvml
+    expect 1 'found nvidia_a100-sxm4-40gb' gpu
+    nvml count=1 mig=1 instances=2
+    slurm_says gpu:40gb_3g.20gb:2 AutoDetect=nvml
+    expect 0 '2 40gb_3g.20gb MIG instances ready' gpu
+    slurm_says gpu:h100_3g.20gb:2 AutoDetect=nvml
+    expect 1 'found nvidia_a100-sxm4-40gb_3g.20gb' gpu
+}

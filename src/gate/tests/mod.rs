@@ -29,11 +29,18 @@ struct Script {
     deaf: bool,
     /// If the probe can tell how long things have been so: their age at time zero.
     age: Option<u64>,
+    rest: Duration,
 }
 
 fn script(pace: Pace, phases: &[(u64, State)]) -> Script {
     let phases = phases.iter().map(|&(from, state)| (from, state, 1)).collect();
-    Script { rules: Rules::plain("test", pace), phases, deaf: false, age: None }
+    Script {
+        rules: Rules::plain("test", pace),
+        phases,
+        deaf: false,
+        age: None,
+        rest: Duration::ZERO,
+    }
 }
 
 fn local(phases: &[(u64, State)]) -> Script {
@@ -59,7 +66,7 @@ impl Script {
         let steady_for = self.age.map(|age| ms(if since == 0 { age + now } else { now - since }));
         match now + takes {
             end if end > limit && !self.deaf => (limit, Verdict::waiting("cut short")),
-            end => (end, Verdict { steady_for, ..Verdict::new(state, state) }),
+            end => (end, Verdict { steady_for, rest: self.rest, ..Verdict::new(state, state) }),
         }
     }
 }

@@ -31,7 +31,8 @@ fn any_script(rng: &mut Rng, index: usize, deadline: u64, heals_at: Option<u64>)
     };
     // Nothing frees a deaf look, so a check that has one cannot be counted on to heal.
     let deaf = heals_at.is_none() && rng.bool();
-    Script { rules, phases, deaf, age: rng.bool().then(|| rng.u64(..2000)) }
+    let (age, rest) = (rng.bool().then(|| rng.u64(..2000)), ms(pick(rng, &[0, 0, 750])));
+    Script { rules, phases, deaf, age, rest }
 }
 
 fn play(seed: u64) {

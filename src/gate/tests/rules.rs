@@ -1,6 +1,7 @@
 //! Each rule of the machine, on a schedule made for it.
 
 use super::*;
+use crate::dns::{DnsExchange, DnsReply, SrvLookup};
 
 #[test]
 fn a_ready_node_is_looked_at_once_and_not_delayed() {
@@ -194,4 +195,26 @@ fn a_stuck_check_delays_no_other() {
     let run = wait(9000, &[stuck, local(&[(0, Waiting), (1000, Ready)])]);
     let run = run.ends(Outcome::TimedOut, 9000..=9100);
     assert!(run.machine.checks()[1].ready_after.is_some_and(|at| at <= ms(1055)));
+}
+
+#[test]
+fn a_hint_just_after_a_routine_look_is_answered_at_once() {
+    let looks = wait(9000, &[remote(&[(0, Waiting)])]).ends(Outcome::TimedOut, 9000..=9005).looks;
+    let at = looks[0][3] + 2;
+    let run = wait(9000, &[remote(&[(0, Waiting), (at, Ready)])]);
+    run.hinted(Hint::General, at..at + 1).ends(Outcome::Ready, at + 1..=at + 1);
+}
+
+#[test]
+fn a_lookup_is_repeated_at_under_two_queries_a_second() {
+    for queries in [1, 2, 5, 12] {
+        let server = [192, 0, 2, 1].into();
+        let query =
+            DnsExchange { name: String::new(), server, tcp: false, reply: DnsReply::NxDomain };
+        let mut lookup = SrvLookup::default();
+        lookup.trace = vec![query; queries];
+        let script = Script { rest: Verdict::of_lookup(&lookup).rest, ..remote(&[(0, Waiting)]) };
+        let looks = wait(900_000, &[script]).ends(Outcome::TimedOut, 900_000..=900_005).looks;
+        assert!((1400..1800).contains(&(looks[0].len() * queries)), "{queries}");
+    }
 }

@@ -281,3 +281,19 @@ impl Unit {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_release_knows_one_spelling_of_a_profile() {
+        for (release, expected) in [(Release(22, 5), "7g.79gb"), (Release(24, 11), "7g.80gb")] {
+            let instances = Some(vec![vec!["7g.80gb".to_owned(), "7g.79gb".to_owned()]]);
+            let gpus = Ok(vec![Gpu { instances, ..Gpu::default() }]);
+            let mut inventory = Inventory { gpus, on_pci: vec![], in_procfs: 0, has_uvm: false };
+            spell_as(release, &mut inventory);
+            assert_eq!(inventory.gpus.unwrap()[0].instances, Some(vec![vec![expected.to_owned()]]));
+        }
+    }
+}

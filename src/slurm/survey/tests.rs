@@ -151,3 +151,11 @@ fn no_cut_of_a_complete_gres_conf_is_taken_for_complete_or_hopeless() {
         assert_eq!(found.map_err(|fault| fault.state()), Err(Waiting), "{:?}", &whole[..cut]);
     }
 }
+
+#[test]
+fn a_partitions_resume_timeout_does_not_lengthen_a_reboot() {
+    let conf = "ResumeTimeout=120\nNodeName=n1\nPartitionName=p Nodes=n1 ResumeTimeout=900\n";
+    let rules = Site::new(conf, "").survey(None).service.unwrap();
+    let seconds = [rules.resume_timeout, rules.reboot_timeout].map(|own| own.unwrap().as_secs());
+    assert_eq!(seconds, [900, 120]);
+}

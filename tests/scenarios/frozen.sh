@@ -1,0 +1,65 @@
+# What was written against the first release, in tests/frozen, against this one.
+# shellcheck shell=bash
+
+FROZEN=/src/tests/frozen PREFIX=/opt/nodegate
+
+# keeps_the_abi HEADER_FOLDER: the compiler refuses a second declaration or value that differs.
+keeps_the_abi() {
+    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' $FROZEN/nodegate.h "$1/nodegate.h" |
+        gcc -std=c11 -Werror -fsyntax-only -xc - &&
+        gcc -Wall -Werror -fsyntax-only "-I$1" $FROZEN/client.c &&
+        not grep -vxFf <(grep '^#define' "$1/nodegate.h") <(grep '^#define' $FROZEN/nodegate.h)
+}
+
+test_the_header_is_compatible() { keeps_the_abi $PREFIX/include; }
+
+test_each_kind_of_break_in_the_header_would_be_caught() {
+    local change
+    for change in 's/_NOT_READY 1/_NOT_READY 9/' '/define NODEGATE_STATE_FAILED/d' 's/int ports/long ports/' \
+        '/^uint16_t nodegate_record_weight/d' 's/int level, const/long level, const/'; do
+        sed "$change" $PREFIX/include/nodegate.h >nodegate.h
+        not keeps_the_abi /tmp &>/dev/null
+    done
+}
+
+test_the_client_runs_and_binds_every_symbol_to_its_first_version() {
+    start_dns
+    write_resolv_conf
+    compile tests/frozen/client.c -I$FROZEN $PREFIX/lib/libnodegate.so -Wl,-rpath,$PREFIX/lib
+    expect 0 '^$' ./client
+    gcc -E -P $FROZEN/nodegate.h | grep -o 'nodegate_[a-z_]*(' | sed 's/($/@NODEGATE_1.0/' | sort >frozen
+    nm -D --just-symbols client | grep ^nodegate_ | sort | diff frozen -
+    expect 0 'library: \[libnodegate.so.1\]' readelf -d client
+}
+
+# outline COMMAND [FLAGS...]: its exit status, and the type of each field of its JSON.
+outline() {
+    local status=0
+    nodegate "$1" --json "${@:2}" >output 2>/dev/null || status=$?
+    echo "$1 exits $status"
+    jq -r --arg command "$1" 'paths as $path | (getpath($path) | type) as $type | select($type != "null")
+        | "\($command) \($path | map(strings) | join(".")) \($type)"' output
+}
+
+interface() {
+    local flags=(--config /dev/null --set network.feature=online --set file.path=/tmp/marker
+        --only 'controller,network,file' --timeout 1m)
+    start_cluster
+    outline resolve _slurmctld._tcp --timeout 5
+    outline init
+    outline check "${flags[@]}"
+    outline check --set absent=1
+    outline wait --set auto=false --set command.run=false --set command.fail_on=1
+    { eventually comment_is 'nodegate: *' && touch /tmp/marker; } &
+    outline hold "${flags[@]}" -- -N n1
+    outline status
+    start_slurmd
+    outline recover --timeout 60 -- -N n1
+    sed -n 's/="[^"]*"//g; s/^\(nodegate_[^ ]*\) .*/metric \1/p' /run/nodegate/nodegate.prom
+    ls /run/nodegate/{released,status.json}
+}
+
+test_flags_exit_statuses_json_and_metrics() {
+    interface >current
+    expect 0 '^$' comm -23 <(sort $FROZEN/interface.txt) <(sort -u current)
+}
