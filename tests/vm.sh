@@ -8,7 +8,7 @@ in_guest() {
     printf 'MODULES=list\nCOMPRESS=gzip\n' >/etc/initramfs-tools/conf.d/lab
     mkinitramfs -o /initrd "${kernels[0]#*-}" 2>/var/log/lab/initramfs
     script /guest 'source /src/tests/lab/lab.sh' 'source /src/tests/vm.sh' \
-        "(set_up_guest; $1; touch /passed) &" wait 'sync; echo o >/proc/sysrq-trigger; sleep 60'
+        "(set_up_guest; $1; touch /passed) &" wait 'sync; echo o >/proc/sysrq-trigger; read -r _'
     timeout 280 qemu-system-x86_64 -m 1024 -smp 2 -nographic -no-reboot -nic none \
         -virtfs local,path=/,mount_tag=root,security_model=passthrough,multidevs=remap \
         -kernel "${kernels[0]}" -initrd /initrd \
@@ -21,7 +21,6 @@ in_guest() {
 set_up_guest() {
     trap 'fail "\"$BASH_COMMAND\" exited with $?"' ERR
     export PATH=/opt/nodegate/bin:/usr/sbin:/usr/bin
-    ln -s /proc/self/fd /dev/fd
     mount -t tmpfs tmpfs /tmp
     mkdir /tmp/logs
     mount --bind /tmp/logs /var/log/lab
@@ -104,8 +103,8 @@ automount() {
     start_nfs_server
     modprobe autofs4
     echo '/auto /etc/auto.lab' >/etc/auto.master
-    echo 'data -fstype=nfs,vers=4.2 127.0.0.1:/' >/etc/auto.lab
-    start automount /usr/sbin/automount --foreground
+    echo 'data -fstype=nfs,nobind,port=2049,vers=4.2 127.0.0.1:/' >/etc/auto.lab
+    start automount setsid /usr/sbin/automount --foreground
     eventually grep -q ' /auto autofs' /proc/mounts
     expect 0 '/auto/data is nfs4' nodegate wait --set mount.path=/auto/data --timeout 60
     expect 1 '/auto/absent is not mounted' nodegate check --set mount.path=/auto/absent

@@ -17,6 +17,7 @@ const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
 /// How often a local check that passes looks, until the look before release.
 const WHILE_PASSING: Duration = Duration::from_secs(1);
 const LOCAL_GAP: Duration = Duration::from_millis(5);
+const NO_ANSWER_YET: &str = "no answer yet";
 const MAX_RESPITES: usize = 16;
 /// How long after its limit a look is reported as not answering.
 const OVERDUE_GRACE: Duration = Duration::from_millis(100);
@@ -173,7 +174,7 @@ impl Track {
         let ran_out = inconclusive && now >= flight.limit;
         if inconclusive && flight.interrupted {
             // It says more about our interruption than about the node.
-            self.verdict.get_or_insert(verdict);
+            self.verdict.get_or_insert_with(|| Verdict::waiting(NO_ANSWER_YET));
         } else {
             let fuller =
                 self.verdict.clone().filter(|old| ran_out && flight.hurried && !old.state.passes());
@@ -316,7 +317,7 @@ impl Track {
     pub(super) fn report(&self) -> CheckReport {
         let unseen = match self.rules.after {
             Some(_) => "needs slurmd's configuration first",
-            None => "no answer yet",
+            None => NO_ANSWER_YET,
         };
         let Verdict { mut state, mut message, .. } =
             self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));

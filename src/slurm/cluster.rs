@@ -202,7 +202,8 @@ impl Cluster {
             || self.scalar("FastSchedule") == Some("2");
         let memory_percent = parameters("SlurmctldParameters")
             .split(',')
-            .find_map(|parameter| parameter.strip_prefix("node_reg_mem_percent=")?.parse().ok());
+            .find_map(|parameter| parameter.strip_prefix("node_reg_mem_percent=")?.parse().ok())
+            .filter(|percent: &f64| percent.is_finite());
         keys.node(name, is_trusted, memory_percent)
     }
 }

@@ -218,3 +218,13 @@ fn a_lookup_is_repeated_at_under_two_queries_a_second() {
         assert!((1400..1800).contains(&(looks[0].len() * queries)), "{queries}");
     }
 }
+
+#[test]
+fn a_first_look_that_we_interrupt_is_not_reported_as_hung() {
+    let mut run = wait(9000, &[remote(&[])]);
+    run.machine.step(ms(0));
+    run.machine.hint(0, Hint::General);
+    run.machine.step(ms(200));
+    run.machine.observe(0, Verdict::waiting("is hung"), ms(201));
+    assert_eq!(run.message(0), "no answer yet");
+}
