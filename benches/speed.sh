@@ -83,7 +83,7 @@ port_reads() {
 
 # The rdma check sets no inotify watch, so the tmpfs that stands in for sysfs gives it no help.
 bench_rdma() {
-    local baseline others reads
+    local baseline others reads EVENTS=100
     baseline=$(polling "grep -q ACTIVE $PORT_STATE")
     for others in ACTIVE:8 INIT:1; do
         rails "${others%:*}"
@@ -117,7 +117,7 @@ quiet_dns() {
 # Half of the nodes are gated. Each starts at a random moment of stock slurmd's 10 s cycle, and has
 # a DNS server of its own, so that no two register together.
 bench_dns() {
-    local count=40 node queries outage
+    local count=40 node
     start_fleet $count
     for ((node = 1; node <= count; node++)); do
         on_head ip address add "198.51.100.$node/32" dev lo
@@ -138,7 +138,10 @@ bench_dns() {
         { print (substr($1, 2) % 2 ? "gated" : "stock"), 1000 * ($2 - up[$1]) }' came_up - >all
     paste <(sed -n 's/^gated //p' all) <(sed -n 's/^stock //p' all) >lags
     row 'Lag: DNS up to registration' ms lags
+}
 
+bench_dns_load() {
+    local outage queries
     write_resolv_conf
     start wait nodegate wait --only controller
     for outage in 'port closed' NXDOMAIN; do
@@ -206,8 +209,11 @@ bench_srun() {
         sleep 0.05
         cost 0 srun --jobid=1 true | cut -d ' ' -f 1
     }
-    for _ in {1..300}; do
+    local first
+    for _ in {1..400}; do
         echo "$(srun_with with) $(srun_with without)"
+        first=$(srun_with without)
+        echo "$(srun_with with) $first"
     done >spans
     row 'srun, against no plugin' ms spans
 }

@@ -6,6 +6,10 @@ source /src/benches/table.sh
 # shellcheck source=tests/lab/fleet.sh
 source /src/tests/lab/fleet.sh
 
+# All nodes share this machine's cores.
+# shellcheck disable=SC2034 # `eventually` uses it.
+PATIENCE=240
+
 # fabric COUNT STATE
 fabric() {
     local node
@@ -40,10 +44,10 @@ watch_retries() {
         "$(calculate "$(percentile 100 1 rates) / ($(percentile 50 1 rates) + 1)")"
 }
 
-# all_are_in_service COUNT SINCE: and none was drained on the way.
+# all_are_in_service COUNT [SINCE]: and none was drained on the way.
 all_are_in_service() {
     eventually have_registered "$1"
-    note 'all %d registered, the last %.1f s after the cause was gone' "$1" \
+    [[ ! ${2:-} ]] || note 'all %d registered, the last %.1f s after the cause was gone' "$1" \
         "$(calculate "$(registrations | cut -d ' ' -f 2 | sort | tail -n 1) - $2")"
     eventually has_everyone_said "$1" 'the node is in service'
     on_head sdiag >calls
@@ -62,11 +66,15 @@ ready_nodes() {
     local queries
     queries=$(datagrams_at_head)
     boot_fleet "$1" 0.2
-    all_are_in_service "$1" "$EPOCHREALTIME"
+    all_are_in_service "$1"
     note "%.1f DNS queries a node, with slurmd's own" "$(calculate "($(datagrams_at_head) - $queries) / $1")"
-    strace -o read -e trace=read,recvfrom -y "${ON_HEAD[@]}" scontrol show node n1 >/dev/null
-    note 'a read of all nodes is %.0f bytes for each node' \
-        "$(calculate "$(awk '/socket:/ && $NF > most { most = $NF } END { print most }' read) / $1")"
+    start_on_head counter sleep 60
+    received() { awk '/ lo:/ { print $2 }' "/proc/${pids[counter]}/net/dev"; }
+    sleep 0.2
+    local before
+    before=$(received)
+    on_head scontrol show node n1 >/dev/null
+    note 'a read of all nodes is %.0f bytes for each node' "$(calculate "($(received) - $before) / $1")"
 }
 
 # late_dns COUNT SECONDS: and the fabric is as late again.

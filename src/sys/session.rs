@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getsid};
 
 pub(crate) struct Member {
     pub(crate) pid: Pid,
@@ -14,14 +14,13 @@ pub(crate) struct Member {
 pub(crate) fn members(leader: Pid) -> impl Iterator<Item = Member> {
     let member = move |entry: fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        let status = fs::read(entry.path().join("stat")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let fields: Vec<_> = status.rsplit_once(')')?.1.split_whitespace().take(4).collect();
-        let [state, _parent, group, session] = fields[..] else {
+        // A large machine has thousands of kernel threads, and these calls cost far less than a file.
+        if getsid(Some(pid)) != Ok(leader) && getpgid(Some(pid)) != Ok(leader) {
             return None;
-        };
-        let belongs = [group, session].iter().any(|id| id.parse() == Ok(leader.as_raw()));
-        (belongs && state != "Z").then_some(Member { pid, is_stuck: state == "D" })
+        }
+        let status = fs::read(entry.path().join("stat")).ok()?;
+        let state = *status.get(status.iter().rposition(|byte| *byte == b')')? + 2)?;
+        (state != b'Z').then_some(Member { pid, is_stuck: state == b'D' })
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(member)
 }

@@ -23,7 +23,7 @@ skip() {
 
 # eventually COMMAND...: waits until the command succeeds. The limit only guards against hangs.
 eventually() {
-    local give_up=$((SECONDS + 60))
+    local give_up=$((SECONDS + ${PATIENCE:-60}))
     until "$@"; do
         ((SECONDS < give_up)) || fail "never came true: $*"
         sleep 0.05

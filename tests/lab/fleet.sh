@@ -1,4 +1,4 @@
-# Many configless nodes, each with its own network, host name, /run and resolv.conf, and one controller.
+# Many configless nodes, each with its own network, host name, processes, /run and resolv.conf, and one controller.
 # shellcheck shell=bash disable=SC2154,SC2034 # The lab shares these variables.
 
 CONTROLLER_LOG=/var/log/slurmctld.log
@@ -37,7 +37,7 @@ start_fleet_controller() {
 # boot_node NUMBER stock|gated: in the background, with what the systemd drop-in would run.
 boot_node() {
     # shellcheck disable=SC2016 # The inner shell expands them.
-    nsenter --net="/run/netns/n$1" unshare --mount --uts bash -ec '
+    nsenter --net="/run/netns/n$1" unshare --mount --uts --pid --fork --mount-proc bash -ec '
         hostname "$1"
         mount --bind /run/munge "/fleet/$1/run/munge"
         mount --rbind "/fleet/$1/run" /run
@@ -47,7 +47,8 @@ boot_node() {
             nodegate hold
             nodegate recover &
         fi
-        exec slurmd -D' - "n$1" "$2" &>"/fleet/n$1/log" &
+        slurmd -D &
+        wait' - "n$1" "$2" &>"/fleet/n$1/log" &
 }
 
 # Each node's first registration: its name, and the seconds since 1970.

@@ -14,9 +14,9 @@ use crate::net::Interface;
 use crate::worker::{Post, Task};
 
 /// Keeps these reads and the full readings together under 200 a second.
-const PAUSE_PER_PORT: Duration = Duration::from_micros(5500);
+const PAUSE_PER_PORT: Duration = Duration::from_micros(5300);
 const MIN_PAUSE: Duration = Duration::from_millis(25);
-pub(super) const MAX_SPAN: Duration = Duration::from_secs(2);
+pub(super) const MAX_SPAN: Duration = Duration::from_millis(2500);
 
 /// A port's `state` file, and what it last read.
 pub(super) type Sentinel = (PathBuf, Option<u8>);
