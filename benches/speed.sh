@@ -175,8 +175,9 @@ bench_check() {
         'grep -q "^Name=gpu File=" /etc/slurm/gres.conf' \
         '[ "$(ls /dev/nvidia[0-9]* | wc -l)" = "$wanted" ]'
     for _ in {1..300}; do
-        echo "$(cost 0 nodegate check) $(cost 0 /tmp/check.sh)"
-    done >costs
+        cost 0 nodegate check
+        cost 0 /tmp/check.sh
+    done | paste -d ' ' - - >costs
     cut -d ' ' -f 1,4 costs >spans
     row 'check, against a shell script' ms spans
     note '%.1f MB resident in its largest process' "$(calculate "$(percentile 50 3 costs) * 1024 / 1e6")"
@@ -209,12 +210,12 @@ bench_srun() {
         sleep 0.05
         cost 0 srun --jobid=1 true | cut -d ' ' -f 1
     }
-    local first
     for _ in {1..400}; do
-        echo "$(srun_with with) $(srun_with without)"
-        first=$(srun_with without)
-        echo "$(srun_with with) $first"
-    done >spans
+        srun_with with
+        srun_with without
+        srun_with without
+        srun_with with
+    done | paste - - - - | awk '{ print $1, $2; print $4, $3 }' >spans
     row 'srun, against no plugin' ms spans
 }
 
@@ -232,7 +233,10 @@ bench_cpu() {
         cost 1 nodegate hold --set on_timeout=fail --timeout "$1" --set rdma.ports=8 \
             --set network.interface=eth0 --set mount.path=/scratch | cut -d ' ' -f 2
     }
-    printf '%-34s %-3s %9.3f\n' 'CPU while a hold waits' % "$(calculate "($(cpu_ms 33) - $(cpu_ms 3)) / 300")"
+    local long short
+    long=$(cpu_ms 63)
+    short=$(cpu_ms 3)
+    printf '%-34s %-3s %9.3f\n' 'CPU while a hold waits' % "$(calculate "($long - $short) / 600")"
 }
 
 bench_conf() {
@@ -245,8 +249,8 @@ bench_conf() {
     done
     reading() { cost 0 nodegate check --set auto=false --set "gres.slurm_conf=/tmp/$1/slurm.conf"; }
     for _ in {1..40}; do
-        echo "$(reading 1) $(reading 5000) $(reading 50000)"
-    done >costs
+        for lines in 1 5000 50000; do reading $lines; done
+    done | paste -d ' ' - - - >costs
     awk '{ print $4 - $1, $7 - $1 }' costs >spans
     row '5,000 lines, against 50,000' ms spans
     awk '{ print $6 * 1024 / 1e6, $9 * 1024 / 1e6 }' costs >sizes

@@ -54,9 +54,10 @@ all_are_in_service() {
     expect 0 "^$1 idle \(null\)$" on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0'
     not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
     calls_of() { calculate "$(sed -n "s/.*$2 .* count:\([0-9]*\).*/\1/p" calls | grep . || echo 0) / $1"; }
-    note 'calls a node: %.2f writes, %.2f reads of all nodes, %.2f of one, %.2f fetches' \
+    note 'calls a node: %.2f writes, %.2f reads of all nodes, %.2f of one, %.2f of partitions, %.2f fetches' \
         "$(calls_of "$1" REQUEST_UPDATE_NODE)" "$(calls_of "$1" REQUEST_NODE_INFO)" \
-        "$(calls_of "$1" REQUEST_NODE_INFO_SINGLE)" "$(calls_of "$1" REQUEST_CONFIG)"
+        "$(calls_of "$1" REQUEST_NODE_INFO_SINGLE)" "$(calls_of "$1" REQUEST_PARTITION_INFO)" \
+        "$(calls_of "$1" REQUEST_CONFIG)"
 }
 
 ready_nodes() {

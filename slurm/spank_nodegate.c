@@ -27,7 +27,8 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 
 	/* Not linked, since loading it would cost each of those most of a millisecond. */
 	library = dlopen("libnodegate.so.1", RTLD_NOW);
-	if (!library) {
+	if (!library || !FIND(library, nodegate_context_new) || !FIND(library, nodegate_hold) ||
+	    !FIND(library, nodegate_context_free)) {
 		slurm_error("nodegate: %s; no check can run", dlerror());
 		return -1;
 	}

@@ -9,6 +9,7 @@ use crate::text;
 
 /// How much a log line matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Level {
     /// A person needs to act.
     Error,

@@ -128,6 +128,7 @@ pub struct CheckReport {
 
 /// What a check has been through. Times are spans since the call began.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct History {
     /// When its first look began. `None` until one has ended.
     #[serde(rename = "first_look_ms", with = "optional_millis")]

@@ -114,7 +114,7 @@ pub(super) fn see(scontrol: &mut Scontrol<'_>) -> Result<Option<Sight>, String> 
 /// [`see`], but much cheaper for the controller if the node is in service. The record then does
 /// not say when slurmd registered.
 pub(super) fn glimpse(scontrol: &mut Scontrol<'_>) -> Result<Option<Sight>, String> {
-    match scontrol.show_node_in_service()? {
+    match scontrol.show_node_in_service() {
         Some(record) => Ok(Some(sight_of(record, scontrol))),
         None => see(scontrol),
     }

@@ -223,7 +223,7 @@ impl Attempt<'_> {
         // Every node comes here at every boot, so a healthy one must cost the controller little.
         // Only a reason in `listed` can arise from a registration that is still to come.
         if listed.is_empty()
-            && let Some(record) = self.ask(&envoy, control, |own| own.show_node_in_service())?
+            && let Some(record) = self.ask(&envoy, control, |own| Ok(own.show_node_in_service()))?
             && reason::site_comment(&record.comment) == record.comment
         {
             return match record.is(Flag::NotResponding) {

@@ -93,9 +93,9 @@ fn data() {
     fields!(SrvRecord { target: String, port: u16, priority: u16, weight: u16 });
     fields!(DnsExchange { name: String, server: IpAddr, tcp: bool, reply: DnsReply });
 
-    // These two may be matched without a wildcard.
+    // This one may be matched without a wildcard.
     let _ = |(State::Ready | State::Waiting | State::Failed | State::Skipped)| {};
-    let _ = |(Level::Error | Level::Warning | Level::Info)| {};
+    let _ = [Level::Error, Level::Warning, Level::Info];
     let _ = |error| match error {
         Error::Config(error) => drop::<ConfigError>(error),
         Error::InvalidArgument(text) | Error::Internal(text) => drop::<String>(text),

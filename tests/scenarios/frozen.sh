@@ -56,6 +56,14 @@ interface() {
     start_slurmd
     outline recover --timeout 60 -- -N n1
     sed -n 's/="[^"]*"//g; s/^\(nodegate_[^ ]*\) .*/metric \1/p' /run/nodegate/nodegate.prom
+    halt slurmd
+    rm /run/nodegate/released /tmp/marker
+    nodegate hold --set file.path=/tmp/marker --timeout 0 2>/dev/null
+    start_slurmd
+    touch /tmp/marker
+    outline recover
+    outline status
+    nodegate-health --set health_program=true --timeout 30 --json | jq -r '"health is " + .state'
     ls /run/nodegate/{released,status.json}
 }
 

@@ -17,10 +17,10 @@ test_the_way_out_at_night() {
     install_drop_in hold
     boot_systemd slurmd.service
     eventually comment_is 'nodegate: rdma*'
-    fenced docs/troubleshooting.md look >look.sh
-    expect 0 'slurmd is being held.*waiting +rdma.*rdma waiting' in_systemd bash /tmp/look.sh
-    fenced docs/troubleshooting.md disable >disable.sh
-    in_systemd bash -e /tmp/disable.sh
+    fenced docs/troubleshooting.md look >/root/look.sh
+    expect 0 'slurmd is being held.*waiting +rdma.*rdma waiting' in_systemd bash /root/look.sh
+    fenced docs/troubleshooting.md disable >/root/disable.sh
+    in_systemd bash -e /root/disable.sh
     eventually node_is IDLE
     eventually comment_is ''
 }

@@ -59,16 +59,16 @@ test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
     echo '[network] # ours' >/etc/nodegate/nodegate.toml
     start_cluster
     boot_systemd slurmd.service nodegate-fabric.service
-    submit 'until [ -e /tmp/done ]; do sleep 0.1; done'
+    submit 'until [ -e /root/done ]; do sleep 0.1; done'
     eventually job_is 1 RUNNING
 
     dpkg-deb --raw-extract /opt/packages/nodegate_*.deb newer
     sed -i 's/^Version: .*/&+1/' newer/DEBIAN/control
-    dpkg-deb -Znone --build newer newer.deb
-    expect 0 'Unpacking nodegate .* over' in_systemd dpkg --install /tmp/newer.deb
+    dpkg-deb -Znone --build newer /root/newer.deb
+    expect 0 'Unpacking nodegate .* over' in_systemd dpkg --install /root/newer.deb
     expect 0 'ExecStartPre=/usr/bin/nodegate hold' in_systemd systemctl cat slurmd
     in_systemd systemctl restart slurmd
-    touch /tmp/done
+    touch /root/done
     eventually job_is 1 COMPLETED
 
     # A site's copy of the drop-in must not be left to call a program that has gone.

@@ -3,10 +3,10 @@
 
 test_seed_1() { random_boot 1; }
 test_seed_2() { random_boot 2; }
-test_seed_3() { random_boot 3; }
-test_seed_4() { random_boot 4; }
 test_seed_5() { random_boot 5; }
 test_seed_6() { random_boot 6; }
+test_seed_7() { random_boot 7; }
+test_seed_33() { random_boot 33; }
 
 CONDITIONS=(dns fabric mount marker gpu)
 MISHAPS=(kill_gate kill_workers restart_controller)

@@ -132,3 +132,12 @@ test_a_login_node_without_the_plugin_prints_no_error() {
     hide+='; mount -t tmpfs tmpfs /etc/slurm/plugstack.d'
     expect 0 '^Submitted batch job 1$' on_head unshare --mount bash -c "$hide; sbatch --wrap true"
 }
+
+test_an_optional_plugin_without_its_library_lets_slurmd_start() {
+    plugstack optional
+    start_cluster
+    mount --bind /dev/null /opt/nodegate/lib/libnodegate.so.1
+    start_slurmd
+    eventually node_is IDLE
+    logged slurmd 'nodegate: .*libnodegate.so.1.*no check can run'
+}

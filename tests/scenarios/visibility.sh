@@ -135,3 +135,13 @@ test_a_refused_hold_does_not_hide_a_later_allocation() {
     stop slurmd
     expect 0 'a job holds the node' nodegate hold --set rdma.ports=1 --timeout 20 --set on_timeout=fail
 }
+
+test_a_node_without_sinfo_still_puts_the_comment_back() {
+    start_cluster
+    rm /usr/bin/sinfo
+    start_gated_slurmd --set rdma.ports=1
+    eventually comment_is 'nodegate: *'
+    rdma_port mlx5_0 ACTIVE
+    expect 0 'the node is in service' nodegate recover --timeout 60
+    comment_is ''
+}

@@ -36,7 +36,7 @@ impl Reporter {
         let line = match level {
             Level::Error => format!("nodegate: error: {line}"),
             Level::Warning => format!("nodegate: warning: {line}"),
-            Level::Info => format!("nodegate: {line}"),
+            _ => format!("nodegate: {line}"),
         };
         match &self.live {
             Some(live) => live.borrow_mut().print(line),

@@ -78,6 +78,8 @@ struct Simulation {
     in_flight: Vec<Option<(u64, Verdict)>>,
     /// When each check began its looks.
     looks: Vec<Vec<u64>>,
+    /// When each look began and what it found, unless it was interrupted.
+    verdicts: Vec<Vec<(u64, State)>>,
     /// For the first check, the latest first.
     hints: Vec<(u64, Hint)>,
 }
@@ -95,6 +97,7 @@ impl Simulation {
             now: 0,
             in_flight: vec![None; scripts.len()],
             looks: vec![Vec::new(); scripts.len()],
+            verdicts: vec![Vec::new(); scripts.len()],
             hints: Vec::new(),
         }
     }
@@ -137,6 +140,10 @@ impl Simulation {
     fn deliver(&mut self) {
         for (check, look) in self.in_flight.iter_mut().enumerate() {
             if let Some((_, verdict)) = look.take_if(|(end, _)| *end <= self.now) {
+                if verdict.message != "interrupted" {
+                    let began = *self.looks[check].last().unwrap();
+                    self.verdicts[check].push((began, verdict.state));
+                }
                 self.machine.observe(check, verdict, ms(self.now));
             }
         }

@@ -4,8 +4,6 @@ use super::*;
 
 const SCHEDULES: u64 = 100_000;
 const SPAN: u64 = 6000;
-/// The longest that a check which passes, however slowly, is left to itself.
-const SLOWEST: u64 = 3000;
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -14,7 +12,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 fn any_script(rng: &mut Rng, index: usize, deadline: u64, heals_at: Option<u64>) -> Script {
     let phase = |rng: &mut Rng| {
         let state = pick(rng, &[Ready, Ready, Ready, Waiting, Waiting, Failed, Skipped]);
-        (rng.u64(..SPAN), state, pick(rng, &[1, 1, 30, 400, SLOWEST, NEVER]))
+        (rng.u64(..SPAN), state, pick(rng, &[1, 1, 30, 400, 3000, NEVER]))
     };
     let mut phases: Vec<_> = (0..rng.usize(1..6)).map(|_| phase(rng)).collect();
     phases.sort_by_key(|(from, ..)| *from);
@@ -53,7 +51,9 @@ fn play(seed: u64) {
     };
 
     // A look may have begun just before the healing, with a limit that has doubled once.
-    let latest = heals_at.map_or(deadline + 1500 + 4 * SLOWEST, |at| at + 12_000);
+    let takes = scripts.iter().flat_map(|script| &script.phases).map(|(.., takes)| *takes);
+    let slowest = takes.filter(|takes| *takes < NEVER).max().unwrap_or(0);
+    let latest = heals_at.map_or(deadline + 1500 + 4 * slowest, |at| at + 12_000);
     holds("it ends on time", run.now <= latest);
     holds("it times out no sooner than asked", outcome != Outcome::TimedOut || run.now >= deadline);
     let is_open = !checks.iter().any(|check| check.holds());
@@ -64,11 +64,14 @@ fn play(seed: u64) {
     let required = || (0..scripts.len()).filter(|check| is_open && checks[*check].required);
     let last_passed = required().filter_map(|check| checks[check].history.held_until).max();
     for check in required() {
-        // The last look that had ended, or else the one before that, which a newer one is checking.
-        let ended = run.looks[check].iter().rev().skip(usize::from(run.in_flight[check].is_some()));
-        let passes = |at: &&u64| scripts[check].look(**at, NEVER).1.state.passes();
-        let seen_at = ended.take(2).find(passes);
-        holds("each required check was seen to pass", seen_at.is_some());
+        let verdicts = run.verdicts[check].iter().rev();
+        let passing: Vec<_> = verdicts.take_while(|(_, state)| state.passes()).collect();
+        let seen_at = passing.first().map(|(at, _)| *at);
+        holds("each required check passed its last look", seen_at.is_some());
+        let Script { rules, age, .. } = &scripts[check];
+        let is_timed = age.is_none() && checks[check].state == Ready;
+        let lasted = passing.last().zip(seen_at).map_or(0, |((first, _), last)| last - first);
+        holds("and had passed for as long as it must", !is_timed || ms(lasted) >= rules.settle);
         let is_last = checks[check].history.held_until == last_passed;
         let is_recent = seen_at.is_some_and(|at| Some(ms(at + 50)) >= last_passed);
         holds("and together with the last one", is_last || is_recent);

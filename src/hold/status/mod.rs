@@ -21,7 +21,8 @@ use crate::{sys, text};
 
 const PATH: &str = "/run/nodegate/status.json";
 const DEFAULT_METRICS_PATH: &str = "/run/nodegate/nodegate.prom";
-/// Raised only if a reader of an earlier format would misread the file. Fields may be added.
+/// Raised only if a reader of an earlier format would misread the file. A field may be added,
+/// with a default, so that a file from before it still opens.
 const FORMAT: u32 = 1;
 const MAX_MIB: u64 = 16;
 

@@ -3,7 +3,7 @@ use serde_json::Value;
 use super::*;
 
 /// What the first release writes. It never changes, and every later release must open it whole.
-const FORMAT_1: &str = include_str!("format-1.json");
+const FORMAT_1: &str = include_str!("../../../tests/frozen/status-1.json");
 
 fn drained() -> HoldStatus {
     HoldStatus::parse(FORMAT_1.as_bytes()).unwrap()
@@ -13,6 +13,15 @@ fn drained() -> HoldStatus {
 fn the_first_format_opens_whole() {
     let stored: Value = serde_json::from_str(FORMAT_1).unwrap();
     assert_eq!(serde_json::to_value(drained()).unwrap(), stored);
+}
+
+#[test]
+fn every_kind_of_arrival_opens() {
+    for kind in ["restart", "unplanned_reboot", "power_up", "reboot", "reboot_into_down"] {
+        let stored = FORMAT_1.replace(r#""reboot""#, &format!("{kind:?}"));
+        let status = serde_json::to_value(HoldStatus::parse(stored.as_bytes()).unwrap()).unwrap();
+        assert_eq!(status["arrival"]["kind"], kind);
+    }
 }
 
 #[test]

@@ -65,6 +65,8 @@ struct Rdma {
     is_guess: bool,
     /// What the next look watches before it reads all ports.
     sentinels: Vec<watch::Sentinel>,
+    /// Those of the last reading.
+    devices: Vec<String>,
 }
 
 fn build(settings: &Settings) -> Built {
@@ -76,7 +78,7 @@ fn build(settings: &Settings) -> Built {
         min_rate: settings.get("min_rate", value::rate)?.filter(|rate| *rate > 0.0),
     };
     let request = ReadPorts::new("/sys".into(), &wanted);
-    Ok(Box::new(Rdma { wanted, request, is_guess: false, sentinels: Vec::new() }))
+    Ok(Box::new(Rdma::new(wanted, request, false)))
 }
 
 fn guess() -> Vec<Box<dyn Probe>> {
@@ -85,7 +87,7 @@ fn guess() -> Vec<Box<dyn Probe>> {
     let request = ReadPorts::new("/sys".into(), &wanted).with_all_cards();
     match sysfs::fabric_cards("/sys".as_ref()).is_empty() {
         true => Vec::new(),
-        false => vec![Box::new(Rdma { wanted, request, is_guess: true, sentinels: Vec::new() })],
+        false => vec![Box::new(Rdma::new(wanted, request, true))],
     }
 }
 
@@ -107,6 +109,10 @@ impl Probe for Rdma {
 }
 
 impl Rdma {
+    fn new(wanted: Wanted, request: ReadPorts, is_guess: bool) -> Self {
+        Self { wanted, request, is_guess, sentinels: Vec::new(), devices: Vec::new() }
+    }
+
     fn examine(&mut self, look: &mut Look<'_>) -> Result<Verdict, String> {
         let stuck = |no_answer| {
             format!("/sys/class/infiniband {no_answer}; a card's firmware may be stuck")
@@ -114,13 +120,17 @@ impl Rdma {
         let (sentinels, remaining) = (std::mem::take(&mut self.sentinels), look.limit.remaining());
         if !sentinels.is_empty() && remaining > HURRIED {
             let span = watch::MAX_SPAN.min(remaining / 4);
-            look.isolated(&AwaitChange { sentinels, span }).map_err(stuck)?;
+            let (folder, devices) = (self.request.devices_folder(), self.devices.clone());
+            look.isolated(&AwaitChange { sentinels, folder, devices, span }).map_err(stuck)?;
         }
         let fabric = look.isolated(&self.request).map_err(stuck)?;
         self.request.remember(&fabric);
+        // A device that has just appeared may not show its ports yet.
+        let may_watch =
+            std::mem::replace(&mut self.devices, fabric.devices.clone()) == fabric.devices;
         if self.is_guess {
             let verdict = guess::judge(&self.wanted, &fabric);
-            if !verdict.state.passes() && fabric.driverless_cards.is_empty() {
+            if may_watch && !verdict.state.passes() && fabric.driverless_cards.is_empty() {
                 self.sentinels = watch::inactive(&fabric);
             }
             return Ok(verdict);
@@ -130,7 +140,9 @@ impl Rdma {
                 .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?,
             LinkLayer::InfiniBand | LinkLayer::Efa => Vec::new(),
         };
-        self.sentinels = watch::sentinels(&self.wanted, &fabric, &interfaces);
+        if may_watch {
+            self.sentinels = watch::sentinels(&self.wanted, &fabric, &interfaces);
+        }
         Ok(Verdict::ready_or_waiting(judge::judge(&self.wanted, &fabric, &interfaces)))
     }
 }

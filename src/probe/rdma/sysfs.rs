@@ -39,6 +39,8 @@ pub(crate) struct ReadPorts {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Fabric {
+    /// Every name in the folder of devices.
+    pub(super) devices: Vec<String>,
     pub(super) ports: Vec<Port>,
     /// PCI addresses of fabric cards, listed only when there are no ports to show for them.
     pub(super) idle_cards: Vec<String>,
@@ -97,6 +99,10 @@ impl ReadPorts {
         Self { with_rate: true, ..self }
     }
 
+    pub(super) fn devices_folder(&self) -> PathBuf {
+        self.sysfs.join("class/infiniband")
+    }
+
     pub(super) fn remember(&mut self, fabric: &Fabric) {
         self.marked.clone_from(&fabric.marked);
     }
@@ -127,7 +133,8 @@ impl Task for ReadPorts {
     fn run(self, _: &Post<'_>) -> Fabric {
         let mut fabric = Fabric { marked: self.marked.clone(), ..Fabric::default() };
         // Listed afresh each time, because udev renames devices during boot.
-        let mut devices = entries(&self.sysfs.join("class/infiniband"));
+        let mut devices = entries(&self.devices_folder());
+        fabric.devices = devices.iter().map(|(name, _)| name.clone()).collect();
         // From ConnectX-8 on, such a device shows each plane of another's link as a port.
         devices.retain(|(name, _)| !name.starts_with("smi"));
         if self.link_layer == LinkLayer::InfiniBand {
@@ -230,7 +237,7 @@ pub(super) fn fabric_cards(sysfs: &Path) -> Vec<String> {
 }
 
 /// Names and paths in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.
-fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
+pub(super) fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
     let listed = fs::read_dir(folder).into_iter().flatten().flatten();
     let named =
         listed.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));

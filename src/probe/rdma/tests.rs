@@ -215,3 +215,24 @@ fn as_few_ports_are_watched_as_could_not_all_stay_as_they_are() {
     };
     assert_eq!([5, 6, 7, 8, 9].map(watched), [0, 3, 2, 1, 0]);
 }
+
+#[test]
+fn a_watch_ends_when_a_port_changes_or_a_device_appears() {
+    let (sysfs, wanted) = (Sysfs::new(), want(1, LinkLayer::InfiniBand));
+    for (device, state) in [("mlx5_0", INIT), ("mlx5_1", ACTIVE)] {
+        sysfs.port("mlx5_0", "InfiniBand", POLLING);
+        let request = ReadPorts::new(sysfs.0.path().into(), &wanted);
+        let (folder, fabric) = (request.devices_folder(), request.run(&Default::default()));
+        let sentinels = watch::sentinels(&wanted, &fabric, &[]);
+        assert_eq!(sentinels.len(), 1);
+        sysfs.port(device, "InfiniBand", state);
+        let (ended, end) = std::sync::mpsc::channel();
+        let watch =
+            AwaitChange { sentinels, folder, devices: fabric.devices, span: value::MAX_DURATION };
+        std::thread::spawn(move || {
+            watch.run(&Default::default());
+            ended.send(())
+        });
+        end.recv_timeout(Duration::from_secs(60)).unwrap();
+    }
+}

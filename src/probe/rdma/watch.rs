@@ -39,10 +39,12 @@ pub(super) fn inactive(fabric: &Fabric) -> Vec<Sentinel> {
     inactive.map(|status| (status.state_file.clone(), status.state)).collect()
 }
 
-/// Ends when a port changes, or after `span`.
+/// Ends when a port changes, when a device comes or goes, or after `span`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AwaitChange {
     pub(super) sentinels: Vec<Sentinel>,
+    pub(super) folder: PathBuf,
+    pub(super) devices: Vec<String>,
     pub(super) span: Duration,
 }
 
@@ -56,6 +58,7 @@ impl Task for AwaitChange {
         while !post.is_abandoned_within(pause.min(self.span))
             && Instant::now() < end
             && self.sentinels.iter().all(|(file, state)| sysfs::leading(file) == *state)
+            && sysfs::entries(&self.folder).iter().map(|(name, _)| name).eq(&self.devices)
         {}
     }
 }

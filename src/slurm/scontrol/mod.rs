@@ -63,15 +63,14 @@ impl Scontrol<'_> {
     }
 
     /// Asks sinfo, which gets one record where scontrol gets those of all nodes. `None` if the node
-    /// is out of service or to be rebooted, since sinfo cannot show all that matters then.
-    pub(crate) fn show_node_in_service(&mut self) -> Result<Option<NodeRecord>, String> {
-        let Some(name) = self.node_name() else {
-            return Ok(None);
-        };
+    /// is out of service or to be rebooted, since sinfo cannot show all that matters then, and if
+    /// sinfo fails, since scontrol may not.
+    pub(crate) fn show_node_in_service(&mut self) -> Option<NodeRecord> {
+        let name = self.node_name()?;
         let arguments = ["--all", "--noheader", "--nodes", &name, "--Format", record::BRIEF_FORMAT];
-        let output = self.call("sinfo", arguments.map(Into::into).into())?;
+        let output = self.call("sinfo", arguments.map(Into::into).into()).ok()?;
         let is_plain = |own: &NodeRecord| !own.is_out_of_service() && !own.awaits_reboot();
-        Ok(NodeRecord::parse_brief(&output).filter(|own| own.name == name && is_plain(own)))
+        NodeRecord::parse_brief(&output).filter(|own| own.name == name && is_plain(own))
     }
 
     pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), String> {
