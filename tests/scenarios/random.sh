@@ -81,9 +81,11 @@ write_service() {
         'done'
 }
 
+# The service may be between two programs, so each look sends the signal again.
+has_stopped() { has_ended service || { kill -TERM "$(</tmp/main-pid)" 2>/dev/null && false; }; }
+
 stop_slurmd() {
     touch /tmp/stopping
-    has_stopped() { has_ended service || { kill -TERM "$(</tmp/main-pid)" 2>/dev/null && false; }; }
     eventually has_stopped
     rm /tmp/stopping
 }
