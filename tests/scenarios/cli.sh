@@ -95,7 +95,14 @@ test_check_says_where_each_check_came_from() {
         == ["slurm", "guess", "config"]' nodegate check --json --set network.interface=eth0
 }
 
-on_terminal() { TERM=xterm /usr/bin/script --quiet --return --command "$1" /dev/null; }
+on_terminal() {
+    TERM=xterm python3 -c 'import os, sys
+program, terminal = os.forkpty()
+program or os.execlp("sh", "sh", "-c", sys.argv[1])
+os.dup2(terminal, 0)
+os.system("cat 2>/dev/null")
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(program, 0)[1]))' "$1"
+}
 
 test_only_a_terminal_gets_colour_and_not_with_no_color() {
     two_checks
