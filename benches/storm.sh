@@ -8,7 +8,7 @@ source /src/tests/lab/fleet.sh
 
 # All nodes share this machine's cores.
 # shellcheck disable=SC2034 # `eventually` uses it.
-PATIENCE=240
+PATIENCE=120
 
 # fabric COUNT STATE
 fabric() {
@@ -28,7 +28,7 @@ boot_fleet() {
     done
 }
 
-has_everyone_said() { (($(grep -l "$2" /fleet/*/log | wc -l) == $1)); }
+has_everyone_said() { (($({ grep -l "$2" /fleet/*/log || true; } | wc -l) == $1)); }
 
 # Shows how evenly the nodes' DNS queries come, in tenths of a second.
 watch_retries() {
@@ -44,14 +44,25 @@ watch_retries() {
         "$(calculate "$(percentile 100 1 rates) / ($(percentile 50 1 rates) + 1)")"
 }
 
+show_a_straggler() {
+    local missing
+    mapfile -t missing < <(comm -13 <(registrations | cut -d ' ' -f 1 | sort) <(basename -a /fleet/* | sort))
+    rm /var/log/lab/*
+    cp "/fleet/${missing[0]}/log" /var/log/lab/
+    grep -w "${missing[0]}" "$CONTROLLER_LOG" >/var/log/lab/slurmctld || true
+    on_head scontrol show node "${missing[0]}" >/var/log/lab/record
+    fail "never registered: ${missing[*]}"
+}
+
 # all_are_in_service COUNT [SINCE]: and none was drained on the way.
 all_are_in_service() {
-    eventually have_registered "$1"
+    (eventually have_registered "$1") 2>/dev/null || show_a_straggler
     [[ ! ${2:-} ]] || note 'all %d registered, the last %.1f s after the cause was gone' "$1" \
         "$(calculate "$(registrations | cut -d ' ' -f 2 | sort | tail -n 1) - $2")"
     eventually has_everyone_said "$1" 'the node is in service'
     on_head sdiag >calls
-    expect 0 "^$1 idle \(null\)$" on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0'
+    # A ping that fails just before a node registers can leave it flagged until the next one.
+    eventually says "^$1 idle \(null\)$" on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0'
     not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
     calls_of() { calculate "$(sed -n "s/.*$2 .* count:\([0-9]*\).*/\1/p" calls | grep . || echo 0) / $1"; }
     note 'calls a node: %.2f writes, %.2f reads of all nodes, %.2f of one, %.2f of partitions, %.2f fetches' \

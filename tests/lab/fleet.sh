@@ -51,9 +51,10 @@ boot_node() {
         wait' - "n$1" "$2" &>"/fleet/n$1/log" &
 }
 
-# Each node's first registration: its name, and the seconds since 1970.
+# Each node's first registration: its name, and the seconds since 1970. slurmctld logs no
+# registration of a node that has just answered its ping, so that answer counts too.
 registrations() {
-    sed -En 's/^\[([^]]*)\].*validate_node_specs: node (n[0-9]+) registered.*/\2 \1/p' $CONTROLLER_LOG |
+    sed -En 's/^\[([^]]*)\].* [Nn]ode (n[0-9]+) (registered|now responding).*/\2 \1/p' $CONTROLLER_LOG |
         awk '!seen[$1]++' >/tmp/registrations
     paste -d ' ' <(cut -d ' ' -f 1 /tmp/registrations) <(cut -d ' ' -f 2 /tmp/registrations | date -f - +%s.%3N)
 }
