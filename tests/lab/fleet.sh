@@ -1,4 +1,4 @@
-# Many configless nodes, each with its own network, host name, processes, /run and resolv.conf, and one controller.
+# Many configless nodes, each with its own network, host name, processes and files.
 # shellcheck shell=bash disable=SC2154,SC2034 # The lab shares these variables.
 
 CONTROLLER_LOG=/var/log/slurmctld.log
@@ -10,10 +10,10 @@ start_fleet() {
     local node
     SLURM_CONF_LINES+=$'\nSlurmctldDebug=debug\nSlurmctldLogFile='$CONTROLLER_LOG
     write_slurm_conf
-    sed -i '/^NodeName/d; s/^SlurmdSpoolDir=.*/&-%n/' /etc/head/slurm.conf
+    sed -i '/^NodeName/d' /etc/head/slurm.conf
     for ((node = 1; node <= $1; node++)); do
         sed -i "\$i NodeName=n$node NodeAddr=$(fleet_address $node)" /etc/head/slurm.conf
-        mkdir -p "/fleet/n$node/"{run/munge,class} "/var/spool/slurmd-n$node"
+        mkdir -p "/fleet/n$node/"{run/munge,class,spool}
         printf 'nameserver %s\nsearch %s\n' "$HEAD_IP" "$DOMAIN" >"/fleet/n$node/resolv.conf"
         ip netns add "n$node"
         on_head ip link add "n$node" up type veth peer name eth0 netns "n$node"
@@ -41,6 +41,7 @@ boot_node() {
         hostname "$1"
         mount --bind /run/munge "/fleet/$1/run/munge"
         mount --rbind "/fleet/$1/run" /run
+        mount --bind "/fleet/$1/spool" /var/spool/slurmd
         mount --bind "/fleet/$1/class" /sys/class
         mount --bind "/fleet/$1/resolv.conf" /etc/resolv.conf
         if [[ $2 == gated ]]; then
