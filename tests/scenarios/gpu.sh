@@ -15,7 +15,7 @@ slurm_says() {
 
 test_the_real_library_without_a_driver() {
     expect 1 'waiting +gpu +cannot load libnvidia-ml.so.1' gpu count=1
-    ln -s "$(find /srv/real-nvml -type f -name 'libnvidia-ml.so.*')" /usr/lib/libnvidia-ml.so.1
+    ln -s "$(find /srv/libnvidia-ml1 -type f -name 'libnvidia-ml.so.*')" /usr/lib/libnvidia-ml.so.1
     expect 1 'waiting +gpu +driver not loaded' gpu count=1
 }
 
