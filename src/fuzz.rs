@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{env, fs, process};
 
 use crate::plan::Plan;
-use crate::slurm::{self, HostList, NodeRecord, Options, Release, Slurmd};
+use crate::slurm::{self, HostList, NodeRecord, Options, Release};
 use crate::{Config, HoldStatus, dns, net, probe, sys};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
@@ -25,7 +25,7 @@ fn config(text: &str) {
     let plan = Config::from_toml(parts.next().unwrap_or_default()).and_then(|mut config| {
         config.set_all(parts)?;
         config.set("auto=false")?;
-        Plan::new(&config, &Slurmd::default())
+        Plan::new(&config)
     });
     assert!(!plan.is_err_and(|error| error.to_string().contains(char::is_control)));
 }
@@ -50,16 +50,17 @@ fn host_list(text: &str) {
         return;
     };
     for (index, name) in list.names().take(4).enumerate() {
-        assert!(list.position(&name).is_some_and(|first| first <= index));
+        assert!(list.position(&name).is_some_and(|first| first <= index as u64));
     }
 }
 
-/// What Slurm's commands print, slurmd's options, and the status file.
+/// What Slurm's commands print, slurmd's options and unit, and the status file.
 fn records(text: &str) {
     NodeRecord::parse(text);
     NodeRecord::parse_brief(text);
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);
+    slurm::fuzz_text(text);
     if let Ok(status) = HoldStatus::parse(text.as_bytes()) {
         assert!(!status.to_string().contains(|c: char| c.is_control() && c != '\n'));
         status.to_json();

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
-use crate::probe::{self, Automatic, KINDS, Kind, OnNodes, Pace, Probe};
+use crate::probe::{self, Automatic, Elsewhere, KINDS, Kind, OnNodes, Pace, Probe, WithSlurmd};
 use crate::report::CheckSource;
 use crate::settings::{ConfigError, did_you_mean};
-use crate::slurm::{HostList, Slurmd};
+use crate::slurm::HostList;
 
 const REMOTE_LOOK_TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_LOOK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -78,35 +78,15 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(config: &Config, slurmd: &Slurmd) -> Result<Self, ConfigError> {
+    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let options = config.options()?;
         let explicit = config.named_checks();
         let mut checks: Vec<Planned> = Vec::new();
-        let mut taken: Vec<String> = explicit.iter().map(|(name, _)| name.clone()).collect();
-        let is_replaced = |kind: &Kind| explicit.iter().any(|(_, own)| own.kind.name == kind.name);
-        for kind in KINDS.iter().filter(|kind| options.auto && !is_replaced(kind)) {
-            let (probes, source) = match kind.automatic {
-                Automatic::Stated(probe) if slurmd.is_expected() => {
-                    (vec![probe()], CheckSource::Slurm)
-                }
-                Automatic::Guessed(probes) => (probes(), CheckSource::Guess),
-                Automatic::Stated(_) | Automatic::Never => continue,
-            };
-            // Never past the deadline, where a guess would trigger the policy.
-            let holds_until =
-                (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
-            for probe in probes {
-                let usual = Rules::usual(kind.name, config::unused_name(kind, &taken), &*probe);
-                taken.push(usual.name.clone());
-                let rules = Rules { source, holds_until, ..usual };
-                checks.push(Planned { rules, probe });
-            }
+        for kind in KINDS.iter().filter(|_| options.auto) {
+            checks.extend(automatic(kind, &explicit, &options));
         }
         for (name, check) in &explicit {
-            let is_first = checks.iter().all(|other| other.rules.kind != check.kind.name);
-            let keeps_automatic = is_first && options.auto && slurmd.is_expected();
-            let elsewhere = keeps_automatic.then(|| for_unlisted_nodes(check.kind, &explicit));
-            checks.push(planned(name.clone(), check, elsewhere.flatten())?);
+            checks.push(planned(name.clone(), check)?);
         }
         let mut plan = Self { options, checks, warnings: Vec::new() };
         plan.keep_selected()?;
@@ -169,23 +149,42 @@ impl Plan {
     }
 }
 
-type Elsewhere = Option<(Vec<HostList>, Box<dyn Probe>)>;
-
-/// Checks that are all for some nodes only must not take the automatic one from the rest.
-fn for_unlisted_nodes(kind: &Kind, explicit: &[(String, &CheckConfig)]) -> Elsewhere {
-    let Automatic::Stated(automatic) = kind.automatic else {
-        return None;
+/// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
+fn automatic(
+    kind: &'static Kind,
+    explicit: &[(String, &CheckConfig)],
+    options: &GateOptions,
+) -> Vec<Planned> {
+    let (tables, others): (Vec<_>, Vec<_>) =
+        explicit.iter().partition(|(_, check)| check.kind.name == kind.name);
+    let lists = tables.iter().map(|(_, check)| Some(CheckOptions::read(check).ok()?.nodes?.0));
+    let Some(lists) = lists.collect::<Option<Vec<HostList>>>() else {
+        return Vec::new();
     };
-    let of_kind = explicit.iter().filter(|(_, check)| check.kind.name == kind.name);
-    let lists = of_kind.map(|(_, check)| Some(CheckOptions::read(check).ok()?.nodes?.0));
-    Some((lists.collect::<Option<_>>()?, automatic()))
+    let (probes, source) = match kind.automatic {
+        Automatic::Stated(probe) => (
+            vec![Box::new(WithSlurmd { probe: probe(), is_implied: true }) as _],
+            CheckSource::Slurm,
+        ),
+        Automatic::Guessed(probes) => (probes(), CheckSource::Guess),
+        Automatic::Never => return Vec::new(),
+    };
+    // Never past the deadline, where a guess would trigger the policy.
+    let holds_until =
+        (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
+    let mut taken: Vec<String> = others.iter().map(|(name, _)| name.clone()).collect();
+    let plan = |mut probe: Box<dyn Probe>| {
+        let usual = Rules::usual(kind.name, config::unused_name(kind, &taken), &*probe);
+        taken.push(usual.name.clone());
+        if !lists.is_empty() {
+            probe = Box::new(Elsewhere { lists: lists.clone(), probe });
+        }
+        Planned { rules: Rules { source, holds_until, ..usual }, probe }
+    };
+    probes.into_iter().map(plan).collect()
 }
 
-fn planned(
-    name: String,
-    check: &CheckConfig,
-    elsewhere: Elsewhere,
-) -> Result<Planned, ConfigError> {
+fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
     let CheckConfig { kind, settings, origin } = check;
     let needed = kind.needs_one_of;
     if !needed.is_empty() && needed.iter().all(|key| settings.find(key).is_none()) {
@@ -195,8 +194,11 @@ fn planned(
     let options = CheckOptions::read(check)?;
     let mut probe = (kind.build)(settings)?;
     let usual = Rules::usual(kind.name, name, &*probe);
+    if let Automatic::Stated(_) = kind.automatic {
+        probe = Box::new(WithSlurmd { probe, is_implied: false });
+    }
     if let Some((nodes, listed)) = options.nodes {
-        probe = Box::new(OnNodes { nodes, listed, probe, elsewhere });
+        probe = Box::new(OnNodes { nodes, listed, probe });
     }
     let rules = Rules {
         required: options.required,
@@ -212,26 +214,33 @@ fn planned(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slurm::Options;
 
-    fn plan(toml: &str, slurmd: &Slurmd) -> Result<Plan, String> {
-        Plan::new(&Config::from_toml(toml).unwrap(), slurmd).map_err(|error| error.to_string())
+    fn plan(toml: &str) -> Result<Plan, String> {
+        Plan::new(&Config::from_toml(toml).unwrap()).map_err(|error| error.to_string())
     }
 
     fn names(toml: &str) -> Vec<String> {
-        let slurmd = Slurmd::to_be_started(Options::parse(["-N", "n1"]));
-        let mut checks = plan(toml, &slurmd).unwrap().checks;
+        let mut checks = plan(toml).unwrap().checks;
         // Guesses depend on the machine that runs the test.
         checks.retain(|check| check.rules.holds_until.is_none());
         checks.into_iter().map(|check| check.rules.name).collect()
     }
 
     #[test]
-    fn checks_are_implied_only_where_slurmd_is_expected() {
+    fn checks_are_implied_unless_auto_is_off() {
         assert_eq!(names("[rdma]")[..3], ["controller", "node", "gres"]);
         assert_eq!(names("auto = false\n[rdma]"), ["rdma"]);
-        let without_slurm = plan("", &Slurmd::default()).unwrap().checks;
-        assert!(without_slurm.iter().all(|check| !check.rules.is_implied()));
+    }
+
+    #[test]
+    fn a_table_for_some_nodes_lends_the_automatic_check_none_of_its_keys() {
+        let table = "[[gres]]\nnodes = 'a[1-4]'\nfeature = 'h100'\nrequired = false";
+        let checks = plan(&format!("only = 'gres'\n{table}")).unwrap().checks;
+        let rules = checks.iter().map(|Planned { rules, .. }| rules);
+        assert_eq!(
+            Vec::from_iter(rules.map(|own| (&*own.name, own.required, own.feature.as_deref()))),
+            [("gres", true, None), ("gres", false, Some("h100"))]
+        );
     }
 
     #[test]
@@ -248,30 +257,28 @@ mod tests {
 
     #[test]
     fn only_refuses_a_typo_and_warns_of_a_kind_without_checks() {
-        let slurmd = &Slurmd::default();
-        let error = plan("only = 'rmda'", slurmd).err().unwrap();
+        let error = plan("only = 'rmda'").err().unwrap();
         assert!(error.ends_with("did you mean \"rdma\"?"), "{error}");
-        let warnings = plan("auto = false\nonly = 'rdma'", slurmd).unwrap().warnings;
+        let warnings = plan("auto = false\nonly = 'rdma'").unwrap().warnings;
         assert_eq!(warnings, ["there is no rdma check to run"]);
     }
 
     #[test]
     fn a_settle_that_cannot_fit_draws_a_warning() {
-        let warnings =
-            plan("timeout = 5\n[rdma]\nsettle = 6", &Slurmd::default()).unwrap().warnings;
+        let warnings = plan("timeout = 5\n[rdma]\nsettle = 6").unwrap().warnings;
         assert_eq!(warnings, ["rdma: settle is longer than the timeout"]);
     }
 
     #[test]
     fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
-        let warnings = plan("[rdma]\ntimeout = '10m'", &Slurmd::default()).unwrap().warnings;
+        let warnings = plan("[rdma]\ntimeout = '10m'").unwrap().warnings;
         assert!(warnings.concat().starts_with("rdma: timeout limits one look"));
     }
 
     #[test]
     fn a_check_with_nothing_to_look_at_is_refused() {
         assert_eq!(
-            plan("\n[dns]", &Slurmd::default()).err().unwrap(),
+            plan("\n[dns]").err().unwrap(),
             "<text>:2:2: dns has nothing to check; add srv or host"
         );
     }

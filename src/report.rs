@@ -65,21 +65,37 @@ impl fmt::Display for CheckSource {
 /// Why something is not ready.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fault {
-    may_heal: bool,
+    kind: FaultKind,
     pub(crate) message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum FaultKind {
+    Waiting,
+    Failed,
+    PastLimit,
 }
 
 impl Fault {
     pub(crate) fn waiting(message: impl Into<String>) -> Self {
-        Self { may_heal: true, message: message.into() }
+        Self { kind: FaultKind::Waiting, message: message.into() }
     }
 
     pub(crate) fn failed(message: impl Into<String>) -> Self {
-        Self { may_heal: false, message: message.into() }
+        Self { kind: FaultKind::Failed, message: message.into() }
+    }
+
+    /// Input that is too large for nodegate, which says nothing about the node.
+    pub(crate) fn past_limit(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::PastLimit, message: message.into() }
+    }
+
+    pub(crate) fn is_past_limit(&self) -> bool {
+        self.kind == FaultKind::PastLimit
     }
 
     pub(crate) fn state(&self) -> State {
-        if self.may_heal { State::Waiting } else { State::Failed }
+        if self.kind == FaultKind::Waiting { State::Waiting } else { State::Failed }
     }
 }
 
@@ -122,6 +138,9 @@ pub struct CheckReport {
     pub feature: Option<String>,
     /// Why the check is run.
     pub source: CheckSource,
+    /// What the check could not verify or found amiss, one line each. They never hold the gate.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     #[serde(flatten)]
     pub(crate) history: History,
 }
@@ -164,16 +183,36 @@ pub struct Report {
     pub elapsed: Duration,
     /// Automatic checks, then configured ones in their order.
     pub checks: Vec<CheckReport>,
+    /// Every warning, one line each: those about the whole gate, then those of each check after
+    /// its name. They change neither `state` nor `outcome`.
+    pub warnings: Vec<String>,
 }
 
 impl Report {
     pub(crate) fn new(outcome: Outcome, elapsed: Duration, checks: Vec<CheckReport>) -> Self {
+        Self::with_warnings(outcome, elapsed, checks, Vec::new())
+    }
+
+    /// `warnings` are those about the whole gate.
+    pub(crate) fn with_warnings(
+        outcome: Outcome,
+        elapsed: Duration,
+        checks: Vec<CheckReport>,
+        mut warnings: Vec<String>,
+    ) -> Self {
+        for check in &checks {
+            warnings.extend(check.warnings.iter().map(|line| format!("{}: {line}", check.name)));
+        }
+        let is_idle = checks.iter().all(|check| check.state == State::Skipped);
+        if outcome == Outcome::Ready && is_idle && warnings.is_empty() {
+            warnings.push("no check applies to this node, so nothing was verified".to_owned());
+        }
         let state = match outcome {
             Outcome::Ready => State::Ready,
             Outcome::Failed => State::Failed,
             Outcome::NotReady | Outcome::TimedOut | Outcome::Cancelled => State::Waiting,
         };
-        Self { state, outcome, summary: summarise(&checks), elapsed, checks }
+        Self { state, outcome, summary: summarise(&checks), elapsed, checks, warnings }
     }
 
     /// Whether the node may run jobs.
@@ -267,6 +306,7 @@ mod tests {
             required,
             feature: None,
             source: CheckSource::Config,
+            warnings: Vec::new(),
             history: History::default(),
         }
     }
@@ -294,9 +334,27 @@ mod tests {
             concat!(
                 r#"{"state":"ready","outcome":"ready","summary":"1 check ready","elapsed_ms":30,"#,
                 r#""checks":[{"name":"ib","kind":"rdma","state":"ready","message":"is ready","#,
-                r#""ready_after_ms":12,"required":true,"source":"config","first_look_ms":null,"#,
-                r#""held_until_ms":null,"respites_ms":[],"waited_for":null}]}"#
+                r#""ready_after_ms":12,"required":true,"source":"config","warnings":[],"#,
+                r#""first_look_ms":null,"held_until_ms":null,"respites_ms":[],"waited_for":null}],"#,
+                r#""warnings":[]}"#
             )
         );
+    }
+
+    #[test]
+    fn warnings_are_gathered_and_change_no_state() {
+        let warned = CheckReport { warnings: vec!["b".into()], ..check("ib", State::Ready, true) };
+        let report =
+            Report::with_warnings(Outcome::Ready, Duration::ZERO, vec![warned], vec!["a".into()]);
+        assert_eq!(report.warnings, ["a", "ib: b"]);
+        assert_eq!((report.state, &*report.summary), (State::Ready, "1 check ready"));
+    }
+
+    #[test]
+    fn a_gate_that_verified_nothing_says_so() {
+        for checks in [vec![], vec![check("ib", State::Skipped, true)]] {
+            let report = Report::new(Outcome::Ready, Duration::ZERO, checks);
+            assert!(report.warnings.concat().ends_with("nothing was verified"));
+        }
     }
 }

@@ -37,9 +37,42 @@ pub(crate) fn left_for_guesses(limit: Duration, used: Duration) -> Duration {
     limit.saturating_sub(used + TIME_TO_REGISTER)
 }
 
+/// How much of a `limit` that runs from the request for a boot has been used, by a hold that `began`
+/// at that uptime. A container or a resumed machine is older than the request that started it.
+pub(crate) fn used_of_boot(limit: Duration, began: Duration, uptime: Duration) -> Duration {
+    if began < limit { uptime } else { uptime.saturating_sub(began) }
+}
+
+/// [`left_for_guesses`], under the shortest of the clocks that may be running. `None` if none can.
+pub(crate) fn least_left(
+    rules: &ServiceRules,
+    began: Duration,
+    uptime: Duration,
+) -> Option<Duration> {
+    let power_up = rules.resume_timeout.filter(|_| rules.is_cloud || rules.saves_power);
+    let reboot = rules.reboot_timeout.filter(|_| rules.can_reboot);
+    let boots = power_up.into_iter().chain(reboot);
+    let boots = boots.map(|limit| (limit, used_of_boot(limit, began, uptime)));
+    let silence = rules.slurmd_timeout.map(|limit| (limit, uptime.saturating_sub(began)));
+    boots.chain(silence).map(|(limit, used)| left_for_guesses(limit, used)).min()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn without_the_record_the_shortest_possible_clock_counts() {
+        let left = |rules, began| {
+            let [began, uptime] = [began, began + 5].map(Duration::from_secs);
+            least_left(&rules, began, uptime).map(|left| left.as_secs())
+        };
+        let usual = ServiceRules::default();
+        assert_eq!(left(usual, 20), Some(280));
+        assert_eq!(left(ServiceRules { is_cloud: true, ..usual }, 20), Some(20));
+        assert_eq!(left(ServiceRules { can_reboot: true, ..usual }, 9000), Some(40));
+        assert_eq!(left(ServiceRules { slurmd_timeout: None, ..usual }, 20), None);
+    }
 
     #[test]
     fn the_defaults_conflict_only_on_a_node_that_slurm_boots() {

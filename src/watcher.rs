@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::control::{CancelToken, Control};
 use crate::error::Error;
 use crate::gate::{Goal, Session};
-use crate::plan::{Plan, Planned};
+use crate::plan::Plan;
 use crate::report::{CheckReport, Outcome, Report, State};
 use crate::slurm::Slurmd;
 use crate::sys::{self, Bell};
@@ -51,9 +51,8 @@ impl GresWatcher {
     /// Starts watching what the `gres` checks of `config` name, or else slurmd's own files.
     pub fn new(config: &Config) -> Result<Self, Error> {
         let mut config = config.clone();
-        config.set_all(["auto=false", "only=gres", "gres.required=true"])?;
-        let slurmd = Slurmd::observed();
-        let checks = Plan::new(&config, &slurmd)?.checks;
+        config.set_all(["only=gres", "gres.required=true"])?;
+        let plan = Plan::new(&config)?;
         let bell = Bell::new().map_err(Error::system("make a descriptor"))?;
         let mut unseen = Report::new(Outcome::NotReady, Duration::ZERO, Vec::new());
         "no answer yet".clone_into(&mut unseen.summary);
@@ -62,7 +61,7 @@ impl GresWatcher {
 
         let (outlet, token) = (news.clone(), stop.clone());
         let thread = sys::thread::spawn(move || {
-            if let Err(error) = Error::catching(|| watch(checks, slurmd, &outlet, token)) {
+            if let Err(error) = Error::catching(|| watch(plan, &outlet, token)) {
                 outlet.publish(Err(error.to_string()));
             }
         });
@@ -91,18 +90,14 @@ impl News {
     }
 }
 
-fn watch(
-    checks: Vec<Planned>,
-    slurmd: Slurmd,
-    news: &News,
-    stop: CancelToken,
-) -> Result<(), Error> {
-    let mut session = Session::start(checks, slurmd, Goal::Watch)?;
+fn watch(plan: Plan, news: &News, stop: CancelToken) -> Result<(), Error> {
+    let mut session = Session::of_plan(plan, Slurmd::observed(), Goal::Watch)?;
     let mut told = session.checks();
     let mut control = Control::new().cancel_with(stop).on_progress(|report| {
         if report.checks != told {
             told.clone_from(&report.checks);
-            news.publish(Ok(Report::new(outcome(&told), report.elapsed, told.clone())));
+            let judged = Report::new(outcome(&told), report.elapsed, told.clone());
+            news.publish(Ok(Report { warnings: report.warnings.clone(), ..judged }));
         }
     });
     session.run(&mut control).map(drop)

@@ -8,7 +8,6 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -64,9 +63,13 @@ impl Config {
     pub fn load_default() -> Result<Self, ConfigError> {
         let path = Self::default_path();
         // A link to nowhere is a fault, not an absent file.
-        match path.symlink_metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            _ => Self::load(path),
+        match worker::has_entry(&path) {
+            Ok(false) => Ok(Self::default()),
+            Ok(true) => Self::load(path),
+            Err(no_answer) => Err(ConfigError::new(
+                &Origin::File(path.display().to_string().into()),
+                format!("cannot read the file: it {no_answer}"),
+            )),
         }
     }
 
@@ -94,7 +97,7 @@ impl Config {
 
     fn first_program(&self) -> Option<&Setting> {
         let mut commands = self.checks.iter().filter_map(|check| check.settings.find("run"));
-        self.gate.find("health_program").or(commands.next())
+        self.gate.find("health_program").or(self.gate.find("slurmd_path")).or(commands.next())
     }
 
     /// Reads TOML text of at most 1 MiB.
@@ -140,6 +143,9 @@ impl Config {
         let mut check = CheckConfig::new(&probe::command::KIND, program.origin.clone());
         check.settings.insert(Setting { key: "run".to_owned(), ..program.clone() });
         let mut config = Self { checks: vec![check], ..Self::default() };
+        if let Some(slurmd) = self.gate.find("slurmd_path") {
+            config.gate.insert(slurmd.clone());
+        }
         let timeout = self.options()?.health_timeout.as_secs_f64();
         let limits = [format!("timeout={timeout}"), format!("command.timeout={timeout}")];
         config.set_all(

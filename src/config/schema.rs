@@ -18,6 +18,7 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "health_program",
     "health_timeout",
     "metrics_file",
+    "slurmd_path",
 ];
 pub(super) const CHECK_KEYS: &[&str] =
     &["name", "nodes", "settle", "timeout", "required", "feature"];
@@ -47,6 +48,7 @@ pub(crate) struct GateOptions {
     pub(crate) resume_reasons: Vec<String>,
     pub(super) health_timeout: Duration,
     pub(crate) metrics_file: Option<PathBuf>,
+    pub(crate) slurmd_path: Option<PathBuf>,
     /// The kinds and names to run, with the setting to blame for one that does not exist.
     pub(crate) only: Option<(Vec<String>, Setting)>,
 }
@@ -83,6 +85,7 @@ impl GateOptions {
                 .get("health_timeout", time_for_one_look)?
                 .unwrap_or(DEFAULT_HEALTH_TIMEOUT),
             metrics_file: settings.get("metrics_file", metrics_file)?,
+            slurmd_path: settings.get("slurmd_path", value::absolute_path)?,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             on_timeout: on_timeout.unwrap_or(OnTimeout::Drain),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),

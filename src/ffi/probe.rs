@@ -85,7 +85,8 @@ fn run(
     config
         .set_all(assignments.into_iter().flatten())
         .map_err(|error| Error::InvalidArgument(error.to_string()))?;
-    let gate = Gate::new(&config)?;
+    let gate =
+        if selection.is_some() { Gate::apart_from_slurm(&config) } else { Gate::new(&config) }?;
     match timeout {
         Some(_) => gate.wait_with(&mut control(context)),
         None => gate.check_with(&mut control(context)),

@@ -24,6 +24,7 @@ pub struct nodegate_report {
     json: CString,
     elapsed_ms: i64,
     checks: Vec<nodegate_check>,
+    warnings: Vec<CString>,
 }
 
 /// What one check last found. It belongs to its report.
@@ -36,6 +37,7 @@ pub struct nodegate_check {
     required: bool,
     source: CString,
     feature: CString,
+    warnings: Vec<CString>,
 }
 
 /// Hands over the report, and gives the call's result.
@@ -43,6 +45,7 @@ pub(super) fn conclude(
     report: &Report,
     output: Output<'_, nodegate_report>,
 ) -> Result<(), nodegate_error> {
+    let lines = |lines: &[String]| lines.iter().map(|line| c_string(line)).collect();
     let check = |check: &CheckReport| nodegate_check {
         name: c_string(&check.name),
         kind: c_string(&check.kind),
@@ -52,6 +55,7 @@ pub(super) fn conclude(
         required: check.required,
         source: c_string(&check.source.to_string()),
         feature: c_string(check.feature.as_deref().unwrap_or_default()),
+        warnings: lines(&check.warnings),
     };
     output.give(nodegate_report {
         state: report.state,
@@ -59,6 +63,7 @@ pub(super) fn conclude(
         json: c_string(&report.to_json()),
         elapsed_ms: convert::millis(report.elapsed),
         checks: report.checks.iter().map(check).collect(),
+        warnings: lines(&report.warnings),
     });
     let code = match report.outcome {
         Outcome::Ready => return Ok(()),
@@ -123,6 +128,22 @@ pub extern "C" fn nodegate_report_check(
     })
 }
 
+/// The number of warnings: those about the whole gate, and those of all checks. A warning changes
+/// no state and no result.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_warning_count(report: Option<&nodegate_report>) -> usize {
+    report.map_or(0, |report| report.warnings.len())
+}
+
+/// A warning, in one line, by its index counted from 0; "" past the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_warning(
+    report: Option<&nodegate_report>,
+    index: usize,
+) -> *const c_char {
+    borrowed(report.and_then(|report| report.warnings.get(index)))
+}
+
 /// Frees a report and its checks.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_report_free(report: Option<Box<nodegate_report>>) {
@@ -175,4 +196,19 @@ pub extern "C" fn nodegate_check_source(check: Option<&nodegate_check>) -> *cons
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_check_feature(check: Option<&nodegate_check>) -> *const c_char {
     borrowed(check.map(|check| &check.feature))
+}
+
+/// The number of the check's own warnings.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_warning_count(check: Option<&nodegate_check>) -> usize {
+    check.map_or(0, |check| check.warnings.len())
+}
+
+/// One of them, by its index counted from 0; "" past the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_warning(
+    check: Option<&nodegate_check>,
+    index: usize,
+) -> *const c_char {
+    borrowed(check.and_then(|check| check.warnings.get(index)))
 }

@@ -22,6 +22,7 @@ impl Lane {
         check: usize,
         mut probe: Box<dyn Probe>,
         shared: Arc<Shared>,
+        keeps_worker: bool,
     ) -> io::Result<Self> {
         let (deadlines, orders) = mpsc::channel();
         let interrupt = Arc::new(Bell::new()?);
@@ -35,6 +36,9 @@ impl Lane {
                     shared: &shared,
                     worker: &mut worker,
                 });
+                if !keeps_worker {
+                    worker = Worker::new(TASKS);
+                }
                 outbox.send(Event::Verdict(check, verdict));
             }
         })?;

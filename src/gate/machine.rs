@@ -1,5 +1,6 @@
 //! The gate's decisions. Pure: verdicts, hints and the time go in, orders come out.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -51,6 +52,10 @@ pub(super) enum Step {
 #[derive(Debug)]
 pub(super) struct Machine {
     tracks: Vec<Track>,
+    /// How many looks may be under way at once, if not all.
+    pub(super) max_looks: Option<usize>,
+    /// For each guess, when it ends if Slurm's clocks do not end it sooner.
+    own_guess_ends: Vec<Option<Duration>>,
     goal: Goal,
     /// Since when the gate has been taking its last look before giving up.
     closing_since: Option<Duration>,
@@ -64,6 +69,8 @@ impl Machine {
             checks.iter_mut().for_each(|rules| rules.settle = Duration::ZERO);
         }
         Self {
+            max_looks: None,
+            own_guess_ends: checks.iter().map(|rules| rules.holds_until).collect(),
             tracks: checks.into_iter().map(Track::new).collect(),
             goal,
             closing_since: None,
@@ -82,9 +89,12 @@ impl Machine {
         named.for_each(|track| track.doubted_at = now);
     }
 
-    pub(super) fn end_guesses_by(&mut self, time: Duration) {
-        for until in self.tracks.iter_mut().filter_map(|track| track.rules.holds_until.as_mut()) {
-            *until = time.min(*until);
+    /// A guess that has ended stays so.
+    pub(super) fn end_guesses_by(&mut self, time: Option<Duration>) {
+        for (track, own) in self.tracks.iter_mut().zip(&self.own_guess_ends) {
+            if track.rules.required {
+                track.rules.holds_until = own.map(|own| own.min(time.unwrap_or(own)));
+            }
         }
     }
 
@@ -98,8 +108,27 @@ impl Machine {
         }
     }
 
+    /// A table for some nodes shares its name with the automatic check that serves the others.
+    /// Only the one that has more to say about this node is listed.
     pub(super) fn checks(&self) -> Vec<CheckReport> {
-        self.tracks.iter().map(Track::report).collect()
+        let listed = || self.tracks.iter().enumerate().filter(|(_, track)| !track.is_unlisted());
+        let rank = |(index, track): (usize, &Track)| match track.state() {
+            Some(State::Skipped) => (0, index),
+            None => (1, index),
+            Some(_) => (2, index),
+        };
+        let leads = |own: &(usize, &Track)| {
+            !listed()
+                .any(|other| other.1.rules.name == own.1.rules.name && rank(other) > rank(*own))
+        };
+        listed().filter(leads).map(|(_, track)| track.report()).collect()
+    }
+
+    /// The warnings of checks that are not listed, each once.
+    pub(super) fn unlisted_warnings(&self) -> Vec<String> {
+        let unlisted = self.tracks.iter().filter(|track| track.is_unlisted());
+        let lines: BTreeSet<_> = unlisted.flat_map(|track| track.report().warnings).collect();
+        lines.into_iter().collect()
     }
 
     pub(super) fn step(&mut self, now: Duration) -> Step {
@@ -120,10 +149,16 @@ impl Machine {
         let mut alarms = vec![OPTIONAL_GRACE];
         alarms.extend(self.closing_since.map(|since| since + MAX_CLOSING));
         let latest_end = self.latest_end(now);
-        for check in 0..self.tracks.len() {
-            let due = self.due(&self.tracks[check]);
+        let looking = self.tracks.iter().filter(|track| track.is_looking()).count();
+        let mut room = self.max_looks.map_or(usize::MAX, |max| max.saturating_sub(looking));
+        let mut queue: Vec<_> = self.tracks.iter().map(|track| self.due(track)).zip(0..).collect();
+        if self.max_looks.is_some() {
+            queue.sort();
+        }
+        for (due, check) in queue {
             let track = &mut self.tracks[check];
-            if due.is_some_and(|due| due <= now) {
+            if room > 0 && due.is_some_and(|due| due <= now) {
+                room -= 1;
                 let limit = track.start(now, latest_end);
                 orders.push(Order::Look { check, limit });
             }

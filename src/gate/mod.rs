@@ -2,6 +2,7 @@
 //!
 //! `machine` and `track` decide; `session` carries their orders out on the threads of `crew`.
 
+mod budget;
 mod crew;
 mod lane;
 mod lookout;
@@ -18,12 +19,11 @@ pub(crate) use machine::Goal;
 pub(crate) use session::{Progress, Session};
 
 use crate::config::Config;
-use crate::control::{Control, Level};
+use crate::control::Control;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::slurm::Slurmd;
-use crate::timers;
 
 /// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
 ///
@@ -50,13 +50,20 @@ use crate::timers;
 #[derive(Debug, Clone)]
 pub struct Gate {
     config: Config,
+    observe_slurmd: fn() -> Slurmd,
 }
 
 impl Gate {
     /// Fails if a check lacks a key that it needs, or `only` names no check.
     pub fn new(config: &Config) -> Result<Self, Error> {
-        Plan::new(config, &Slurmd::default())?;
-        Ok(Self { config: config.clone() })
+        Plan::new(config)?;
+        Ok(Self { config: config.clone(), observe_slurmd: Slurmd::observed })
+    }
+
+    /// A gate whose checks demand only what `config` says, whatever Slurm's files add.
+    #[cfg(feature = "capi")]
+    pub(crate) fn apart_from_slurm(config: &Config) -> Result<Self, Error> {
+        Ok(Self { observe_slurmd: Slurmd::default, ..Self::new(config)? })
     }
 
     /// Looks at each check once. `settle` does not apply.
@@ -80,19 +87,14 @@ impl Gate {
     }
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
-        let slurmd = Slurmd::observed();
-        let plan = Plan::new(&self.config, &slurmd)?;
-        plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
+        let plan = Plan::new(&self.config)?;
         let timeout = plan.options.timeout;
-        let mut session = Session::start(plan.checks, slurmd, goal(timeout))?;
-        let report = session.run(control)?;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let is_trial = plan.options.auto && matches!(goal(timeout), Goal::OneLook(_));
-        if let Some(rules) = session.shared.service_rules().filter(|_| is_trial) {
-            let boot_limit = rules.resume_timeout.filter(|_| rules.is_cloud);
-            let conflicts = timers::conflicts(timeout, &rules, boot_limit);
-            conflicts.iter().for_each(|line| control.log(Level::Warning, line));
+        let mut session = Session::of_plan(plan, (self.observe_slurmd)(), goal(timeout))?;
+        if is_trial {
+            session.compare_timeout(timeout);
         }
-        Ok(report)
+        session.run(control)
     }
 }

@@ -1,5 +1,6 @@
 //! Tells the caller what has changed, and nothing that has not.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::control::{Control, Level};
@@ -10,21 +11,33 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 pub(super) struct Narrator {
     told: Vec<CheckReport>,
     told_at: Duration,
+    /// Every warning so far, so that one that comes and goes is logged once.
+    warnings: HashSet<String>,
 }
 
 impl Narrator {
     /// `checks` is the state before any look, which is no news.
     pub(super) fn new(checks: Vec<CheckReport>) -> Self {
-        Self { told: checks, told_at: Duration::ZERO }
+        Self { told: checks, told_at: Duration::ZERO, warnings: HashSet::new() }
     }
 
     pub(super) fn tell(&mut self, report: &Report, control: &mut Control<'_>) {
+        for line in &report.warnings {
+            if !self.warnings.contains(line) {
+                self.warnings.insert(line.clone());
+                control.log(Level::Warning, line);
+            }
+        }
         let is_news = report.checks != self.told || report.outcome != Outcome::NotReady;
         if !is_news && report.elapsed < self.told_at + HEARTBEAT {
             return;
         }
-        for (new, old) in report.checks.iter().zip(&self.told) {
-            if old.required && !new.required && !new.state.passes() {
+        let earlier = |new: &CheckReport| {
+            self.told.iter().find(|old| old.name == new.name && old.source == new.source)
+        };
+        for new in &report.checks {
+            if earlier(new).is_some_and(|old| old.required) && !new.required && !new.state.passes()
+            {
                 let line = format_args!(
                     "no longer waiting for {}, which was only a guess: {}",
                     new.name, new.message
@@ -35,8 +48,10 @@ impl Narrator {
         if let Some(progress) = control.progress() {
             progress(report);
         } else {
-            for (new, old) in report.checks.iter().zip(&self.told) {
-                if (new.state, &new.message) != (old.state, &old.message) {
+            for new in &report.checks {
+                if earlier(new)
+                    .is_none_or(|old| (new.state, &new.message) != (old.state, &old.message))
+                {
                     let line = format_args!("{} {}: {}", new.name, new.state, new.message);
                     control.log(level(new), line);
                 }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::budget;
 use super::crew::{Crew, Event};
 use super::lane::Lane;
 use super::lookout::Lookout;
@@ -11,11 +12,11 @@ use super::machine::{Goal, Machine, Order, Step};
 use super::narrator::Narrator;
 use crate::control::Control;
 use crate::error::Error;
-use crate::jitter;
-use crate::plan::Planned;
+use crate::plan::{Plan, Planned};
 use crate::probe::Shared;
 use crate::report::{CheckReport, Outcome, Report};
 use crate::slurm::Slurmd;
+use crate::{jitter, text, timers};
 
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
 /// descriptor, which slurmd would close.
@@ -31,6 +32,10 @@ pub(crate) struct Session {
     machine: Machine,
     narrator: Narrator,
     began: Instant,
+    /// Those about the whole gate.
+    warnings: Vec<String>,
+    /// The timeout of a hold that this session stands in for.
+    trial_timeout: Option<Duration>,
     /// When the machine wants its next step, if nothing happens before.
     wake_at: Option<Duration>,
     pub(crate) shared: Arc<Shared>,
@@ -41,6 +46,14 @@ pub(crate) struct Session {
 }
 
 impl Session {
+    /// Runs a plan's checks, about the slurmd that it names, and with its warnings.
+    pub(crate) fn of_plan(plan: Plan, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
+        let slurmd = slurmd.at(plan.options.slurmd_path);
+        let mut session = Self::start(plan.checks, slurmd, goal)?;
+        session.warn_of(plan.warnings);
+        Ok(session)
+    }
+
     pub(crate) fn start(checks: Vec<Planned>, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
         let shared = Arc::new(Shared::new(slurmd));
         Self::try_start(checks, shared, goal).map_err(Error::system("start the checks"))
@@ -48,6 +61,7 @@ impl Session {
 
     fn try_start(checks: Vec<Planned>, shared: Arc<Shared>, goal: Goal) -> io::Result<Self> {
         let began = Instant::now();
+        let max_looks = budget::looks_at_once(checks.len())?;
         let mut crew = Crew::new()?;
         let triggers = checks.iter().map(|check| check.probe.triggers(&shared.slurmd));
         let lookout = match goal {
@@ -58,14 +72,17 @@ impl Session {
         };
         let (mut lanes, mut all_rules) = (Vec::new(), Vec::new());
         for (check, Planned { rules, probe }) in checks.into_iter().enumerate() {
-            lanes.push(Lane::open(&mut crew, check, probe, shared.clone())?);
+            lanes.push(Lane::open(&mut crew, check, probe, shared.clone(), max_looks.is_none())?);
             all_rules.push(rules);
         }
-        let machine = Machine::new(all_rules, goal, jitter::generator());
+        let mut machine = Machine::new(all_rules, goal, jitter::generator());
+        machine.max_looks = max_looks;
         Ok(Self {
             narrator: Narrator::new(machine.checks()),
             machine,
             began,
+            warnings: Vec::new(),
+            trial_timeout: None,
             wake_at: Some(Duration::ZERO),
             shared,
             lanes,
@@ -79,8 +96,22 @@ impl Session {
         self.machine.aim_for(goal);
     }
 
-    /// Shortens the time for which guesses may hold.
-    pub(crate) fn end_guesses_by(&mut self, time: Duration) {
+    /// Adds warnings about the whole gate to all further reports.
+    pub(crate) fn warn_of(&mut self, lines: impl IntoIterator<Item = String>) {
+        for line in lines.into_iter().map(|line| text::one_line(&line)) {
+            if !self.warnings.contains(&line) {
+                self.warnings.push(line);
+            }
+        }
+    }
+
+    /// Warns if a hold of this length would not fit in Slurm's limits, once those are known.
+    pub(crate) fn compare_timeout(&mut self, timeout: Duration) {
+        self.trial_timeout = Some(timeout);
+    }
+
+    /// Ends guesses by this time, or else by their own.
+    pub(crate) fn end_guesses_by(&mut self, time: Option<Duration>) {
         self.machine.end_guesses_by(time);
     }
 
@@ -125,7 +156,12 @@ impl Session {
                 (Outcome::NotReady, Progress::SoFar)
             }
         };
-        let report = Report::new(outcome, now, self.machine.checks());
+        if let Some((timeout, rules)) = self.trial_timeout.zip(self.shared.service_rules()) {
+            let boot_limit = rules.resume_timeout.filter(|_| rules.is_cloud);
+            self.warn_of(timers::conflicts(timeout, &rules, boot_limit));
+        }
+        let warnings = [self.warnings.clone(), self.machine.unlisted_warnings()].concat();
+        let report = Report::with_warnings(outcome, now, self.machine.checks(), warnings);
         self.narrator.tell(&report, control);
         Ok(progress(report))
     }

@@ -114,6 +114,10 @@ impl Track {
         self.verdict.as_ref().map(|verdict| verdict.state)
     }
 
+    pub(super) fn is_unlisted(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.is_unlisted)
+    }
+
     /// Whether the verdict comes from a look that began at `time` or later.
     pub(super) fn seen_since(&self, time: Duration) -> bool {
         self.seen_at.is_some_and(|seen| seen >= time)
@@ -319,7 +323,7 @@ impl Track {
             Some(_) => "needs slurmd's configuration first",
             None => NO_ANSWER_YET,
         };
-        let Verdict { mut state, mut message, .. } =
+        let Verdict { mut state, mut message, warnings, .. } =
             self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));
         if self.is_settling() {
             state = State::Waiting;
@@ -334,6 +338,7 @@ impl Track {
             required: self.rules.required,
             feature: self.rules.feature.clone(),
             source: self.rules.source,
+            warnings,
             history: self.history(state),
         }
     }

@@ -62,7 +62,10 @@ impl HoldReport {
                 let fails = |check: &CheckReport| check.holds() && check.state == State::Failed;
                 let has_failed = report.checks.iter().any(fails);
                 let outcome = if has_failed { Outcome::Failed } else { Outcome::TimedOut };
-                Report::new(outcome, report.elapsed, report.checks)
+                Report {
+                    warnings: report.warnings,
+                    ..Report::new(outcome, report.elapsed, report.checks)
+                }
             }
             _ => report,
         };
@@ -87,6 +90,7 @@ impl HoldReport {
             state: State,
             summary: &'a str,
             checks: [CheckReport; 0],
+            warnings: [String; 0],
         }
         let decision = self.decision;
         let json = match &self.report {
@@ -96,6 +100,7 @@ impl HoldReport {
                     state: if self.error.is_some() { State::Failed } else { State::Skipped },
                     summary: &self.summary,
                     checks: [],
+                    warnings: [],
                 };
                 serde_json::to_string(&Json { report, decision })
             }

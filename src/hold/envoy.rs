@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::story::Sight;
 use crate::error::Error;
-use crate::probe::Shared;
-use crate::slurm::{CallScontrol, Flag, NodeRecord, Release, Scontrol, Update};
+use crate::probe::{Shared, TASKS};
+use crate::slurm::{Flag, NodeRecord, Release, Scontrol, Update};
 use crate::sys::{self, Bell, Limit};
-use crate::worker::{Handler, Worker};
+use crate::worker::Worker;
 
 /// scontrol gives up on a primary and a backup controller within this, by default.
 const ERRAND_TIMEOUT: Duration = Duration::from_secs(45);
@@ -40,19 +40,18 @@ impl Envoy {
         let bell = interrupt.clone();
         let thread = sys::thread::spawn(move || {
             let _lifeline = lifeline;
-            let mut worker = Worker::new(const { &[Handler::of::<CallScontrol>()] });
+            let mut worker = Worker::new(TASKS);
             for errand in queue {
                 let limit = Limit { deadline: Instant::now() + ERRAND_TIMEOUT, interrupt: &bell };
                 if limit.has_ended() {
-                    return;
+                    break;
                 }
                 let survey = shared.glance(limit.at_most(GLANCE_TIMEOUT));
-                errand(&mut Scontrol {
-                    slurmd: &shared.slurmd,
-                    survey,
-                    worker: &mut worker,
-                    limit,
-                });
+                errand(&mut Scontrol::new(&shared.slurmd, survey, &mut worker, limit));
+            }
+            // A sackd of ours must be gone before slurmd starts.
+            if let Ok(interrupt) = &Bell::new() {
+                worker.finish(Limit { deadline: Instant::now() + EXIT_GRACE / 2, interrupt });
             }
         });
         let thread = Some(thread.map_err(Error::system("start a thread"))?);
@@ -111,10 +110,10 @@ pub(super) fn see(scontrol: &mut Scontrol<'_>) -> Result<Option<Sight>, String> 
     Ok(scontrol.show_node()?.map(|record| sight_of(record, scontrol)))
 }
 
-/// [`see`], but much cheaper for the controller if the node is in service. The record then does
-/// not say when slurmd registered.
+/// [`see`], but cheap for the controller even without Slurm's library, if the node is in service.
+/// The record may then not say when slurmd registered.
 pub(super) fn glimpse(scontrol: &mut Scontrol<'_>) -> Result<Option<Sight>, String> {
-    match scontrol.show_node_in_service() {
+    match scontrol.show_node_briefly()? {
         Some(record) => Ok(Some(sight_of(record, scontrol))),
         None => see(scontrol),
     }

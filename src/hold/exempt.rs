@@ -17,8 +17,9 @@ pub(super) fn reason(slurmd: &Slurmd, settled_by: Release) -> Option<String> {
         return Some("slurmd will only print and exit".to_owned());
     }
     // The documented path always works, whatever folder a build reads its config from.
-    let switches = [Config::folder().join("disable"), "/etc/nodegate/disable".into()];
-    if let Some(switch) = switches.iter().find(|path| path.symlink_metadata().is_ok()) {
+    let mut switches = vec![Config::folder().join("disable"), "/etc/nodegate/disable".into()];
+    switches.dedup();
+    if let Some(switch) = switches.iter().find(|path| crate::worker::is_present(path)) {
         return Some(format!("{} exists", switch.display()));
     }
     if marker::read() >= Some(settled_by) {

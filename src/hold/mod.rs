@@ -126,9 +126,9 @@ impl Hold {
         const LIMIT: Duration = Duration::from_secs(5);
         let slurmd = self.stage.slurmd();
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
-        let mut plan = Plan::new(&config, &slurmd)?;
+        let mut plan = Plan::new(&config)?;
         plan.retain(|check| check.feature.is_some());
-        let mut session = Session::start(plan.checks, slurmd, Goal::OneLook(LIMIT))?;
+        let mut session = Session::of_plan(plan, slurmd, Goal::OneLook(LIMIT))?;
         Ok(features::of(&session.run(control)?.checks))
     }
 
@@ -153,12 +153,12 @@ impl Hold {
         exempt::reason(slurmd, self.stage.is_settled_by(has_arguments))
     }
 
-    fn invocation(&self) -> Invocation {
+    fn invocation(&self, slurmd: &Slurmd) -> Invocation {
         let file = arguments::config_file(self.config_file.as_deref(), &self.arguments);
         Invocation {
             config_file: file.and_then(|path| std::path::absolute(path).ok()),
             arguments: arguments::for_config(&self.arguments).cloned().collect(),
-            slurmd_options: self.stage.slurmd_options(),
+            slurmd_options: slurmd.arguments.clone(),
         }
     }
 
@@ -169,10 +169,10 @@ impl Hold {
             return HoldReport::exempt(&summary);
         }
         let in_slurmd = slurmd.is_this_process();
-        let mut witness = Witness::new(self.invocation());
+        let mut witness = Witness::new(self.invocation(&slurmd));
         let result = Error::catching(|| {
             fault.map_or(Ok(()), Err)?;
-            let plan = self.plan(&slurmd, control)?;
+            let plan = self.plan()?;
             witness.metrics_file.clone_from(&plan.options.metrics_file);
             Vigil::begin(plan, slurmd, &mut witness)?.keep(control)
         });
@@ -194,20 +194,15 @@ impl Hold {
         held
     }
 
-    fn plan(&self, slurmd: &Slurmd, control: &mut Control<'_>) -> Result<Plan, Error> {
+    fn plan(&self) -> Result<Plan, Error> {
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
-        let mut plan = Plan::new(&config, slurmd)?;
+        let mut plan = Plan::new(&config)?;
         plan.retain(|check| self.stage.runs(check));
-        if plan.options.auto && !slurmd.is_expected() {
-            control
-                .log(Level::Warning, "found no slurmd, so no automatic check runs; add it to PATH");
-        }
         if !nix::unistd::geteuid().is_root() {
             let line = "a hold needs root or SlurmUser to drain the node, and may never end \
                         without; to try the checks out, use `nodegate wait`";
-            control.log(Level::Warning, line);
+            plan.warnings.push(line.to_owned());
         }
-        plan.warnings.iter().for_each(|line| control.log(Level::Warning, line));
         Ok(plan)
     }
 }

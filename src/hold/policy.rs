@@ -7,8 +7,8 @@ use super::schedule::Aim;
 use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::gate::Goal;
-use crate::plan::{Plan, Rules};
-use crate::report::{CheckReport, Outcome, Report, State};
+use crate::plan::Plan;
+use crate::report::{CheckReport, CheckSource, Outcome, Report, State};
 
 /// The least time between two looks at the deadline during a controller's outage.
 const MIN_EXTENSION: Duration = Duration::from_secs(10);
@@ -24,7 +24,6 @@ pub(super) enum Next {
 pub(super) struct Policy {
     timeout: Duration,
     on_timeout: OnTimeout,
-    checks: Vec<Rules>,
     has_given_up: bool,
 }
 
@@ -33,7 +32,6 @@ impl Policy {
         Self {
             timeout: plan.options.timeout,
             on_timeout: plan.options.on_timeout,
-            checks: plan.checks.iter().map(|check| check.rules.clone()).collect(),
             has_given_up: false,
         }
     }
@@ -89,26 +87,23 @@ impl Policy {
 
     /// Whether the node has nothing yet with which to call a controller.
     pub(super) fn lacks_configuration(&self, report: &Report) -> bool {
-        let mut checks = self.checks.iter().zip(&report.checks);
-        checks
-            .any(|(rules, check)| rules.is_implied() && rules.kind == "controller" && check.holds())
+        let is_source = |check: &CheckReport| is_implied(check) && check.kind == "controller";
+        report.checks.iter().any(|check| is_source(check) && check.holds())
     }
 
     /// An outage of the controller must not take every node out. So the check for it has no
     /// deadline, and the clock of those that need its files starts with it. Under `fail`, a site
     /// that configured that check itself gets what it asked for.
     fn later_deadline(&self, report: &Report) -> Option<Duration> {
-        let excuses = |rules: &Rules| {
-            rules.kind == "controller"
-                && (rules.is_implied() || self.on_timeout == OnTimeout::Drain)
+        let excuses = |check: &CheckReport| {
+            check.kind == "controller" && (is_implied(check) || self.on_timeout == OnTimeout::Drain)
         };
-        let checks = self.checks.iter().zip(&report.checks);
-        let mut holding = checks.clone().filter(|(_, check)| check.holds());
-        if holding.any(|(rules, _)| !excuses(rules) && !rules.is_implied()) {
+        let mut holding = report.checks.iter().filter(|check| check.holds());
+        if holding.any(|check| !excuses(check) && !is_implied(check)) {
             return None;
         }
-        let controllers = checks.filter(|(rules, check)| excuses(rules) && check.required);
-        let deadline = |(_, check): (_, &CheckReport)| match check.holds() {
+        let controllers = report.checks.iter().filter(|check| excuses(check) && check.required);
+        let deadline = |check: &CheckReport| match check.holds() {
             true => Some(report.elapsed + self.timeout.max(MIN_EXTENSION)),
             // A controller that was there from the start has cost the others no time.
             false => {
@@ -117,4 +112,8 @@ impl Policy {
         };
         controllers.filter_map(deadline).max().filter(|at| *at > report.elapsed)
     }
+}
+
+fn is_implied(check: &CheckReport) -> bool {
+    check.source == CheckSource::Slurm
 }

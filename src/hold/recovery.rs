@@ -17,7 +17,7 @@ use crate::gate::{Goal, Session};
 use crate::plan::Plan;
 use crate::probe::Shared;
 use crate::report::{CheckReport, Report, State};
-use crate::slurm::{Daemon, Flag, NewState, Options, Scontrol, Slurmd, Update};
+use crate::slurm::{Daemon, Flag, NewState, Scontrol, Slurmd, Update};
 use crate::{jitter, sys, text};
 
 const IN_SERVICE: &str = "the node is in service";
@@ -178,7 +178,7 @@ struct Attempt<'a> {
 struct Brief {
     story: Story,
     config: Config,
-    options: Options,
+    slurmd_options: Vec<String>,
 }
 
 impl Attempt<'_> {
@@ -204,18 +204,19 @@ impl Attempt<'_> {
         let mut config = arguments::config(held.config_file.as_deref(), &held.arguments)?;
         config.set_all(arguments::for_config(&own.arguments))?;
         let words = if own.slurmd_options.is_empty() { &held } else { own };
-        let options = Options::parse(words.slurmd_options.iter().map(String::as_str));
-        Ok(Brief { story, config, options })
+        Ok(Brief { story, config, slurmd_options: words.slurmd_options.clone() })
     }
 
     fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), Setback> {
         let brief = self.brief()?;
-        let GateOptions { resume_reasons: listed, metrics_file, .. } = brief.config.options()?;
-        if brief.options.takes_any_record() {
+        let GateOptions { resume_reasons: listed, metrics_file, slurmd_path, .. } =
+            brief.config.options()?;
+        let slurmd = Slurmd::running(&brief.slurmd_options).at(slurmd_path);
+        if slurmd.options.takes_any_record() {
             let summary = "the controller chooses this node's record, so no hold has changed it";
             return Ok((RecoveryOutcome::NothingToClear, summary.to_owned()));
         }
-        let envoy = Envoy::start(Arc::new(Shared::new(Slurmd::running(brief.options.clone()))))?;
+        let envoy = Envoy::start(Arc::new(Shared::new(slurmd)))?;
         // While slurmd is away, the controller has nothing to say that is worth a call.
         let daemon = self.ask(&envoy, control, |scontrol| Ok(scontrol.show_slurmd()))?;
         let daemon =
@@ -223,7 +224,9 @@ impl Attempt<'_> {
         // Every node comes here at every boot, so a healthy one must cost the controller little.
         // Only a reason in `listed` can arise from a registration that is still to come.
         if listed.is_empty()
-            && let Some(record) = self.ask(&envoy, control, |own| Ok(own.show_node_in_service()))?
+            && let Some(record) = self.ask(&envoy, control, |own| own.show_node_briefly())?
+            && !record.is_out_of_service()
+            && !record.awaits_reboot()
             && reason::site_comment(&record.comment) == record.comment
         {
             return match record.is(Flag::NotResponding) {
@@ -294,15 +297,14 @@ impl Attempt<'_> {
     /// A node that stays broken for days costs one look a round. Only then is `settle` waited for.
     fn prove_ready(&mut self, brief: &Brief, control: &mut Control<'_>) -> Result<(), Setback> {
         for goal in [Goal::OneLook, Goal::ReadyBy] {
-            let slurmd = Slurmd::running(brief.options.clone());
-            let mut plan = Plan::new(&brief.config, &slurmd)?;
+            let slurmd = Slurmd::running(&brief.slurmd_options);
+            let mut plan = Plan::new(&brief.config)?;
             plan.retain(|check| check.required && check.holds_until.is_none());
             let settling = plan.checks.iter().map(|check| check.rules.settle).max();
             let left = self.recovery.timeout.map(|all| all.saturating_sub(self.began.elapsed()));
             let limit =
                 (MAX_PAUSE + settling.unwrap_or_default()).min(left.unwrap_or(Duration::MAX));
-            let report =
-                Session::start(plan.checks, slurmd, goal(limit))?.run(&mut control.quiet())?;
+            let report = Session::of_plan(plan, slurmd, goal(limit))?.run(&mut control.quiet())?;
             let report = self.report.insert(report);
             if !report.is_ready() {
                 return missing(report.summary.clone());

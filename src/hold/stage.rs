@@ -2,7 +2,7 @@
 
 use super::marker::Release;
 use crate::plan::Rules;
-use crate::slurm::{self, Options, Slurmd};
+use crate::slurm::Slurmd;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -14,18 +14,9 @@ pub(super) enum Stage {
 }
 
 impl Stage {
-    pub(super) fn slurmd_options(&self) -> Vec<String> {
-        match self {
-            Self::BeforeStart(options) => options.clone(),
-            Self::BeforeFetch | Self::BeforeGres | Self::InPlugin => slurm::own_options(),
-        }
-    }
-
     pub(super) fn slurmd(&self) -> Slurmd {
         match self {
-            Self::BeforeStart(options) => {
-                Slurmd::to_be_started(Options::parse(options.iter().map(String::as_str)))
-            }
+            Self::BeforeStart(options) => Slurmd::to_be_started(options),
             Self::BeforeFetch => Slurmd::about_to_fetch(),
             Self::BeforeGres => Slurmd::about_to_read_gres(),
             Self::InPlugin => Slurmd::this_process(),

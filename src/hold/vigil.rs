@@ -31,7 +31,8 @@ pub(super) struct Vigil<'a> {
     /// When slurmd must start, ready or not, to save an operator's drain.
     yields_at: Option<Duration>,
     was_rechecked: bool,
-    warnings: Vec<String>,
+    /// Whether the controller has shown which of Slurm's clocks are running.
+    knows_clocks: bool,
 }
 
 impl<'a> Vigil<'a> {
@@ -41,17 +42,18 @@ impl<'a> Vigil<'a> {
         witness: &'a mut Witness,
     ) -> Result<Self, Error> {
         let policy = Policy::new(&plan);
-        let session = Session::start(plan.checks, slurmd, Goal::ReadyBy(plan.options.timeout))?;
+        let options = plan.options.clone();
+        let session = Session::of_plan(plan, slurmd, Goal::ReadyBy(options.timeout))?;
         Ok(Self {
             liaison: Liaison::new(witness.story().clone(), session.shared.clone()),
             session,
             policy,
-            options: plan.options,
+            options,
             witness,
             has_gpus: true,
             yields_at: None,
             was_rechecked: false,
-            warnings: Vec::new(),
+            knows_clocks: false,
         })
     }
 
@@ -59,7 +61,7 @@ impl<'a> Vigil<'a> {
     pub(super) fn keep(mut self, control: &mut Control<'_>) -> Result<(HoldReport, bool), Error> {
         let (decision, report) = loop {
             let progress = self.session.advance(self.liaison.patience(), control)?;
-            self.warn_of_timers(control);
+            self.warn_of_timers();
             let (decision, report) = match progress {
                 Progress::SoFar(report) => (self.tend(&report, control), report),
                 Progress::Done(report) => (self.conclude(&report, control), report),
@@ -92,7 +94,7 @@ impl<'a> Vigil<'a> {
         self.was_rechecked =
             report.is_ready() && !self.was_rechecked && self.session.shared.expire_slurm_files();
         if self.was_rechecked {
-            self.session.recheck(&["node", "gres"]);
+            self.session.recheck(&["controller", "node", "gres"]);
             self.session.aim_for(self.policy.goal_for_recheck(report));
             return None;
         }
@@ -114,6 +116,7 @@ impl<'a> Vigil<'a> {
     /// Shows a wait that is still going on.
     fn tend(&mut self, report: &Report, control: &mut Control<'_>) -> Option<Decision> {
         self.witness.show(report, &self.liaison.story, control);
+        self.assume_clocks(report.elapsed);
         if self.policy.lacks_configuration(report) {
             self.liaison.note_unreachable(report.elapsed);
             return None;
@@ -132,9 +135,8 @@ impl<'a> Vigil<'a> {
             News::Seen(sight) => {
                 self.has_gpus = sight.record.has_gpus;
                 let left = left_for_guesses(&sight, &self.liaison.story);
-                if let Some(left) = left {
-                    self.session.end_guesses_by(report.elapsed + left);
-                }
+                self.knows_clocks = true;
+                self.session.end_guesses_by(left.map(|left| report.elapsed + left));
                 self.yields_at = remedy::is_rebooting_drained(&sight, &self.liaison.story)
                     .then(|| report.elapsed + left.unwrap_or_default());
                 None
@@ -148,7 +150,17 @@ impl<'a> Vigil<'a> {
         }
     }
 
-    fn warn_of_timers(&mut self, control: &mut Control<'_>) {
+    /// Without the node's record, any of the clocks that slurm.conf allows for may be running.
+    fn assume_clocks(&mut self, now: Duration) {
+        const TIME_TO_ASK: Duration = Duration::from_secs(3);
+        let is_blind = !self.knows_clocks && now >= TIME_TO_ASK;
+        if let Some(rules) = self.session.shared.service_rules().filter(|_| is_blind) {
+            let left = timers::least_left(&rules, self.liaison.story.began, sys::uptime());
+            self.session.end_guesses_by(left.map(|left| now + left));
+        }
+    }
+
+    fn warn_of_timers(&mut self) {
         let Some(rules) = self.session.shared.service_rules() else {
             return;
         };
@@ -157,12 +169,7 @@ impl<'a> Vigil<'a> {
             Some(Arrival::PowerUp) => rules.resume_timeout,
             _ => rules.resume_timeout.filter(|_| rules.is_cloud),
         };
-        for line in timers::conflicts(self.options.timeout, &rules, boot_limit) {
-            if !self.warnings.contains(&line) {
-                control.log(Level::Warning, &line);
-                self.warnings.push(line);
-            }
-        }
+        self.session.warn_of(timers::conflicts(self.options.timeout, &rules, boot_limit));
     }
 }
 
@@ -179,9 +186,8 @@ fn left_for_guesses(sight: &Sight, story: &Story) -> Option<Duration> {
         let issued_at = record.reason.set_at?;
         (rules.reboot_timeout?, (sight.booted_at + uptime).saturating_sub(issued_at))
     } else if record.is(Flag::PowerCycle) {
-        // A container or a resumed machine is older than the request that started it.
         let limit = rules.resume_timeout?;
-        (limit, if story.began < limit { uptime } else { held_for })
+        (limit, timers::used_of_boot(limit, story.began, uptime))
     } else {
         (rules.slurmd_timeout.filter(|_| !record.is(Flag::Down))?, held_for)
     };

@@ -69,7 +69,9 @@ impl Witness {
             notifier.show(&line, report.elapsed);
         }
         let is_urgent = *story != self.status.story;
-        let is_news = report.checks != self.status.checks && report.elapsed >= self.next_write;
+        let differs =
+            report.checks != self.status.checks || report.warnings != self.status.warnings;
+        let is_news = differs && report.elapsed >= self.next_write;
         if is_urgent || is_news {
             self.status.story = story.clone();
             self.take(report);
@@ -103,6 +105,7 @@ impl Witness {
         (self.status.state, self.status.elapsed) = (report.state, report.elapsed);
         self.status.summary.clone_from(&report.summary);
         self.status.checks.clone_from(&report.checks);
+        self.status.warnings.clone_from(&report.warnings);
         self.status.updated = sys::uptime();
     }
 

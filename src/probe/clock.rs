@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Automatic, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::slurm::Slurmd;
-use crate::{sys, text};
+use crate::sys::{self, ClockError};
+use crate::text;
 
 pub(super) const KIND: Kind = Kind {
     name: "clock",
@@ -20,7 +21,18 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The STA_UNSYNC flag is no guide: chrony leaves it set unless it is told to keep the RTC.
 const UNSYNCHRONISED_ERROR: Duration = Duration::from_secs(16);
 
+/// ntpsec up to 1.2.4 means those 16 seconds when it starts, but sets both errors in microseconds.
+const NTPSEC_START_MICROS: u128 = 16;
+/// What the kernel adds to the maximum error each second.
+const GROWTH_MICROS: u128 = 500;
+
 struct Clock;
+
+pub(super) fn is_synchronised(error: ClockError) -> bool {
+    let (maximum, estimated) = (error.maximum.as_micros(), error.estimated.as_micros());
+    let has_only_grown = estimated == NTPSEC_START_MICROS && maximum % GROWTH_MICROS == estimated;
+    error.maximum < UNSYNCHRONISED_ERROR && maximum != NTPSEC_START_MICROS && !has_only_grown
+}
 
 impl Probe for Clock {
     fn pace(&self) -> Pace {
@@ -33,9 +45,7 @@ impl Probe for Clock {
 
     fn look(&mut self, _: &mut Look<'_>) -> Verdict {
         match sys::clock_error() {
-            Ok(error) if error < UNSYNCHRONISED_ERROR => {
-                Verdict::ready("the clock is synchronised")
-            }
+            Ok(error) if is_synchronised(error) => Verdict::ready("the clock is synchronised"),
             Ok(_) => {
                 Verdict::waiting("the clock is not synchronised yet; is a time daemon running?")
             }
@@ -43,5 +53,20 @@ impl Probe for Clock {
                 Verdict::failed(format!("cannot ask the kernel: {}", text::cause(&error)))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ntpsec_that_has_only_started_is_not_synchronised() {
+        let judged = [(16_000_000, 16_000_000), (16, 16), (30_016, 16), (30_116, 16), (516, 90)]
+            .map(|(maximum, estimated)| {
+                let [maximum, estimated] = [maximum, estimated].map(Duration::from_micros);
+                is_synchronised(ClockError { maximum, estimated })
+            });
+        assert_eq!(judged, [false, false, false, true, true]);
     }
 }

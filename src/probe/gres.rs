@@ -1,7 +1,9 @@
 //! `gres`: gres.conf is complete for this node, its devices exist, and it has stopped changing.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
+use super::second_opinion::weigh;
 use super::slurm_files::SlurmFiles;
 use super::{
     Automatic, Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers,
@@ -9,7 +11,7 @@ use super::{
 };
 use crate::report::Fault;
 use crate::settings::Settings;
-use crate::slurm::{AutoDetect, Reading, Slurmd};
+use crate::slurm::{self, AutoDetect, Node, Printed, Reading, Slurmd};
 use crate::text;
 use crate::worker::Inspect;
 
@@ -25,6 +27,8 @@ const DEFAULT_SETTLE: Duration = Duration::from_secs(1);
 
 struct Gres {
     files: SlurmFiles,
+    /// What our own reading found at the last look.
+    last_fault: Option<Fault>,
     /// When the GPU driver was last woken to make its device files.
     #[cfg(feature = "nvml")]
     woken_at: Option<std::time::Instant>,
@@ -34,6 +38,7 @@ impl Gres {
     fn new(files: SlurmFiles) -> Self {
         Self {
             files,
+            last_fault: None,
             #[cfg(feature = "nvml")]
             woken_at: None,
         }
@@ -77,9 +82,55 @@ impl Probe for Gres {
 
 impl Gres {
     fn judge(&mut self, reading: &Reading, look: &mut Look<'_>) -> Result<Verdict, Fault> {
-        let Some((node, gres)) = reading.survey.node.as_ref().map_err(Fault::clone)? else {
-            return Ok(Verdict::skipped("the controller chooses this node's record"));
+        let (node, gres) = match &reading.survey.node {
+            Ok(Some(found)) => found,
+            Ok(None) => return Ok(Verdict::skipped("the controller chooses this node's record")),
+            Err(own) => return Ok(self.files.without_node(own, reading, look)),
         };
+        let own = self.own_verdict(node, gres, look);
+        let is_detected = gres.is_wanted && gres.gpus.detection != AutoDetect::Off;
+        let own_fault = own.as_ref().err().cloned();
+        let has_changed = std::mem::replace(&mut self.last_fault, own_fault.clone()) != own_fault;
+        if !self.files.are_slurmds() || (own.is_ok() && !is_detected) {
+            return own;
+        }
+        // A device file that has just come is what slurmd may have been waiting for.
+        if has_changed && let Some(mut opinion) = look.shared.second_opinion(look.limit) {
+            opinion.forget();
+        }
+        let printed = look.ask_slurmd(reading).map_err(|late| own_fault.unwrap_or(late))?;
+        let slurms_fault = match printed.as_deref() {
+            Some(Printed::Listed(listing)) => {
+                let look = RefCell::new(&mut *look);
+                listing.fault(node, gres, &|| look.borrow_mut().slurm_release())
+            }
+            Some(Printed::Refused(cause)) if own.is_ok() => {
+                Some(Fault::waiting(format!("slurmd -G refuses this node's GRES: {cause}")))
+            }
+            _ => None,
+        };
+        if is_detected && slurms_fault.is_some() {
+            look.shared.note_stale_gres();
+        }
+        match (own, slurms_fault, printed.as_deref()) {
+            (Err(fault), Some(_), _) | (Ok(_), Some(fault), _) => Err(fault),
+            (Err(own), None, printed) => Ok(weigh(own, printed, self.files.is_implied())),
+            (Ok(ready), None, Some(Printed::Unknown(why))) => Ok(ready.with_warning(format_args!(
+                "what AutoDetect finds is not verified, since slurmd -G gave no list: {why}"
+            ))),
+            (Ok(ready), None, None) => {
+                Ok(ready.with_warning("what AutoDetect finds is not verified: there is no slurmd"))
+            }
+            (Ok(ready), None, Some(_)) => Ok(ready),
+        }
+    }
+
+    fn own_verdict(
+        &mut self,
+        node: &Node,
+        gres: &slurm::Gres,
+        look: &mut Look<'_>,
+    ) -> Result<Verdict, Fault> {
         gres.fault.clone().map_or(Ok(()), Err)?;
         if !gres.is_wanted && gres.devices.is_empty() {
             return Ok(Verdict::skipped(format!("slurm.conf gives {} no GRES", node.name)));
@@ -98,9 +149,6 @@ impl Gres {
         }
         let with = match gres.gpus.detection {
             AutoDetect::Off => total,
-            AutoDetect::OtherVendor => {
-                format!("{total}; other GPUs that AutoDetect may find are not verified")
-            }
             _ => "AutoDetect".to_owned(),
         };
         Ok(Verdict::ready(format!(
@@ -114,7 +162,7 @@ impl Gres {
     fn wakes_driver_for(&mut self, missing: &[String], look: &mut Look<'_>) -> bool {
         let has_rested = self.woken_at.is_none_or(|at| at.elapsed() > super::gpu::REST_WHILE_READY);
         let is_worthwhile =
-            has_rested && missing.iter().any(|path| path.starts_with("/dev/nvidia"));
+            has_rested && missing.iter().any(|path| super::gpu::nvidia_name(path).is_some());
         if is_worthwhile {
             super::gpu::wake_driver(look);
             self.woken_at = Some(std::time::Instant::now());

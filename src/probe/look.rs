@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Shared, Verdict};
+use super::{Shared, Verdict, second_opinion};
 use crate::dns::{ResolvConf, SrvLookup};
 use crate::program::{Run, RunProgram};
-use crate::slurm::{NoReading, Reading, Release, SRV_NAME, Slurmd, Survey};
+use crate::report::Fault;
+use crate::slurm::{NoReading, Printed, Reading, Release, SRV_NAME, Scontrol, Slurmd, Survey};
 use crate::sys::Limit;
 use crate::text;
 use crate::worker::{NoAnswer, Task, Worker};
@@ -27,6 +28,28 @@ impl Look<'_> {
 
     pub(crate) fn read_slurm_files(&self) -> Result<Reading, NoReading> {
         self.shared.read_slurm_files(self.limit)
+    }
+
+    /// What `slurmd -G` makes of these files. `None` if it cannot be asked.
+    pub(super) fn ask_slurmd(&self, reading: &Reading) -> Result<Option<Arc<Printed>>, Fault> {
+        let opinion = self.shared.second_opinion(self.limit);
+        opinion.ok_or_else(second_opinion::no_answer)?.ask(reading, self)
+    }
+
+    /// The verdict on files that our own reading cannot get through, or in which it finds no
+    /// record of this node.
+    pub(super) fn unless_slurmd_accepts(
+        &self,
+        own: &Fault,
+        reading: &Reading,
+        is_implied: bool,
+    ) -> Verdict {
+        let printed = self.ask_slurmd(reading).ok().flatten();
+        second_opinion::weigh(own.clone(), printed.as_deref(), is_implied)
+    }
+
+    pub(super) fn scontrol(&mut self, survey: Option<Arc<Survey>>) -> Scontrol<'_> {
+        Scontrol::new(self.slurmd, survey, self.worker, self.limit)
     }
 
     /// Passes on a verdict that rests on Slurm's files.

@@ -17,16 +17,19 @@ mod on_nodes;
 #[cfg(feature = "panic-injection")]
 mod panic;
 mod rdma;
+mod second_opinion;
 mod shared;
 mod slurm_files;
+mod with_slurmd;
 
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
 pub(crate) use look::Look;
-pub(crate) use on_nodes::OnNodes;
+pub(crate) use on_nodes::{Elsewhere, OnNodes};
 pub(crate) use shared::Shared;
+pub(crate) use with_slurmd::WithSlurmd;
 
 use crate::dns::{DnsReply, SrvLookup};
 use crate::report::{Fault, State};
@@ -59,8 +62,12 @@ pub(crate) const KINDS: &[Kind] = &[
 pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<crate::dns::LookUpHost>(),
     Handler::of::<crate::slurm::AskVersion>(),
-    Handler::of::<crate::slurm::CallScontrol>(),
+    Handler::of::<crate::slurm::CallController>(),
     Handler::of::<crate::slurm::Fetch>(),
+    Handler::of::<crate::slurm::FindLibrary>(),
+    Handler::of::<crate::slurm::PrintGres>(),
+    Handler::of::<crate::slurm::ListUnit>(),
+    Handler::of::<crate::worker::FindEntry>(),
     Handler::of::<crate::worker::Inspect>(),
     Handler::of::<crate::worker::ReadFile>(),
     Handler::of::<crate::program::RunProgram>(),
@@ -178,6 +185,9 @@ pub(crate) struct Verdict {
     /// Unless zero, what this look's cost asks of the next routine one: the least time before a
     /// local look, or the time to which a remote one backs off.
     pub(crate) rest: Duration,
+    pub(crate) warnings: Vec<String>,
+    /// Whether reports leave the check out, as one that this node does not have.
+    pub(crate) is_unlisted: bool,
 }
 
 impl From<Fault> for Verdict {
@@ -189,7 +199,23 @@ impl From<Fault> for Verdict {
 impl Verdict {
     pub(crate) fn new(state: State, message: impl fmt::Display) -> Self {
         let message = text::one_line(&message.to_string());
-        Self { state, message, steady_for: None, rest: Duration::ZERO }
+        Self {
+            state,
+            message,
+            steady_for: None,
+            rest: Duration::ZERO,
+            warnings: Vec::new(),
+            is_unlisted: false,
+        }
+    }
+
+    fn unlisted() -> Self {
+        Self { is_unlisted: true, ..Self::skipped("") }
+    }
+
+    fn with_warning(mut self, line: impl fmt::Display) -> Self {
+        self.warnings.push(text::one_line(&line.to_string()));
+        self
     }
 
     pub(crate) fn ready(message: impl fmt::Display) -> Self {
@@ -231,3 +257,21 @@ impl Verdict {
         result.map_or_else(Self::waiting, Self::ready)
     }
 }
+
+/// Implements the methods of [`Probe`] that say how a check is paced, for one that wraps another.
+macro_rules! paced_as {
+    ($inner:tt) => {
+        fn pace(&self) -> $crate::probe::Pace {
+            self.$inner.pace()
+        }
+
+        fn default_settle(&self) -> std::time::Duration {
+            self.$inner.default_settle()
+        }
+
+        fn default_timeout(&self) -> Option<std::time::Duration> {
+            self.$inner.default_timeout()
+        }
+    };
+}
+use paced_as;

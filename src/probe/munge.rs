@@ -1,24 +1,45 @@
 //! `munge`: munged makes a credential. Its own client asks, since only that knows its socket.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Automatic, Kind, Look, Pace, Probe, Triggers, Verdict, command};
 use crate::program::{End, Run};
-use crate::slurm::{Authentication, Slurmd};
+use crate::slurm::{Authentication, ConfigSource, Ping, Scontrol, Slurmd, Survey};
 
 pub(super) const KIND: Kind = Kind {
     name: "munge",
     keys: &[],
     needs_one_of: &[],
-    build: |_| Ok(Box::new(Munge { is_implied: false })),
-    automatic: Automatic::Stated(|| Box::new(Munge { is_implied: true })),
+    build: |_| Ok(Box::new(Munge { is_implied: false, refusal: None })),
+    automatic: Automatic::Stated(|| Box::new(Munge { is_implied: true, refusal: None })),
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const USUAL_SOCKET: &str = "/run/munge/munge.socket.2";
 const REST_WHILE_READY: Duration = Duration::from_secs(30);
 
 struct Munge {
     is_implied: bool,
+    /// Why the controller refuses the credential, once it has been asked.
+    refusal: Option<Option<String>>,
+}
+
+impl Munge {
+    /// A slurmd with its own slurm.conf starts with any key, so only a warning is due. A hold does
+    /// not wait for it; there `nodegate recover` names the cause.
+    fn ready(&mut self, survey: Option<Arc<Survey>>, look: &mut Look<'_>) -> Verdict {
+        if self.is_implied && self.refusal.is_none() && !look.slurmd.is_held() {
+            let limit = look.limit.at_most(PING_TIMEOUT);
+            let source = look.slurmd.current_source(look.worker, limit);
+            let ping = matches!(source, Ok(ConfigSource::File(_)))
+                .then(|| Scontrol::new(look.slurmd, survey, look.worker, limit).ping(None));
+            self.refusal = Some(ping.and_then(Ping::refusal));
+        }
+        let warnings = self.refusal.iter().flatten().cloned().collect();
+        Verdict { rest: REST_WHILE_READY, warnings, ..Verdict::ready("munged answers") }
+    }
 }
 
 impl Probe for Munge {
@@ -27,27 +48,28 @@ impl Probe for Munge {
     }
 
     fn triggers(&self, _: &Slurmd) -> Triggers {
-        Triggers::of_files(vec!["/run/munge/munge.socket.2".into()])
+        Triggers::of_files(vec![USUAL_SOCKET.into()])
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        let authentication = look.glance().and_then(|survey| survey.authentication.clone());
-        let socket = match authentication {
+        let survey = match self.is_implied {
+            true => look.read_slurm_files().ok().map(|reading| reading.survey),
+            false => look.glance(),
+        };
+        let socket = match survey.as_ref().and_then(|survey| survey.authentication.clone()) {
             Some(Authentication::Munge { socket }) => socket,
-            Some(Authentication::Other) if self.is_implied => {
+            Some(_) if self.is_implied => {
                 return Verdict::skipped("slurm.conf's AuthType is not munge");
             }
             None if self.is_implied => {
                 return Verdict::skipped("there is no slurm.conf to ask for it");
             }
-            Some(Authentication::Other) | None => None,
+            Some(_) | None => None,
         };
         let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
         argv.extend(socket.map(|path| format!("--socket={path}")));
         match look.run_program(argv, Vec::new()) {
-            Ok(Run { end: End::Exited(0), .. }) => {
-                Verdict { rest: REST_WHILE_READY, ..Verdict::ready("munged answers") }
-            }
+            Ok(Run { end: End::Exited(0), .. }) => self.ready(survey, look),
             Ok(Run { end: End::Exited(_), output }) => Verdict::waiting(format!(
                 "munged does not answer: {}; see `systemctl status munge`",
                 output.trim_start_matches("munge: Error: ")
@@ -56,6 +78,7 @@ impl Probe for Munge {
                 if self.is_implied =>
             {
                 Verdict::skipped("there is no munge command that can be used to ask")
+                    .with_warning("munged is not verified, for lack of a munge command")
             }
             other => command::judge("munge", other, &[]),
         }

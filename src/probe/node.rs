@@ -48,11 +48,16 @@ impl Probe for Node {
         };
         let node = match &reading.survey.node {
             Ok(node) => node.as_ref().and_then(|(node, _)| Some((&node.name, node.hardware?))),
-            Err(fault) => return look.based_on_slurm_files(fault.clone().into()),
+            Err(fault) => {
+                return look.based_on_slurm_files(self.0.without_node(fault, &reading, look));
+            }
         };
         look.based_on_slurm_files(match (node, online_cpus().zip(memory_mib())) {
             (None, _) => Verdict::skipped("a dynamic node has no record to match"),
-            (Some((name, wanted)), Some((cpus, memory))) => judge(name, &wanted, cpus, memory),
+            (Some((name, wanted)), Some((cpus, memory))) => {
+                let claims_cpus = wanted.claims_cpus || look.slurmd.options.claims_cpus();
+                judge(name, &Hardware { claims_cpus, ..wanted }, cpus, memory)
+            }
             (Some(_), None) => Verdict::waiting("cannot count CPUs and memory; is /proc mounted?"),
         })
     }
@@ -82,7 +87,7 @@ fn judge(name: &str, wanted: &Hardware, cpus: u64, memory_mib: u64) -> Verdict {
             wanted.memory_mib
         ));
     }
-    if !wanted.is_trusted && cpus < wanted.cpus {
+    if !wanted.is_trusted && !wanted.claims_cpus && cpus < wanted.cpus {
         return Verdict::failed(format!(
             "{name} has {has_cpus} online and slurm.conf expects {}; is SMT switched off?",
             wanted.cpus

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::second_opinion::SecondOpinion;
 use crate::report::Fault;
 use crate::slurm::{NoReading, Overrides, Reading, ServiceRules, Slurmd, Survey, Surveyor};
 use crate::sys::Limit;
@@ -20,6 +21,7 @@ pub(crate) struct Shared {
     passive: Mutex<Surveyor>,
     /// From the last reading by either.
     service_rules: Mutex<Option<ServiceRules>>,
+    second_opinion: Mutex<SecondOpinion>,
     is_doubted: AtomicBool,
     gres_is_stale: AtomicBool,
 }
@@ -31,19 +33,27 @@ impl Shared {
             surveyor: Mutex::new(Surveyor::new(Overrides::default())),
             passive: Mutex::new(Surveyor::passive()),
             service_rules: Mutex::new(None),
+            second_opinion: Mutex::default(),
             is_doubted: AtomicBool::new(false),
             gres_is_stale: AtomicBool::new(false),
         }
     }
 
     pub(super) fn read_slurm_files(&self, limit: Limit<'_>) -> Result<Reading, NoReading> {
-        let mut surveyor = lock(&self.surveyor, limit).ok_or_else(|| {
-            NoReading::Fault(Fault::waiting("Slurm's files did not answer in time"))
-        })?;
+        self.read_with(&mut *self.surveyor(limit).map_err(NoReading::Fault)?, limit)
+    }
+
+    pub(super) fn surveyor(&self, limit: Limit<'_>) -> Result<MutexGuard<'_, Surveyor>, Fault> {
+        let mut surveyor = lock(&self.surveyor, limit)
+            .ok_or_else(|| Fault::waiting("Slurm's files did not answer in time"))?;
         if self.is_doubted.swap(false, Ordering::Relaxed) {
             surveyor.doubt();
         }
-        self.read_with(&mut surveyor, limit)
+        Ok(surveyor)
+    }
+
+    pub(super) fn second_opinion(&self, limit: Limit<'_>) -> Option<MutexGuard<'_, SecondOpinion>> {
+        lock(&self.second_opinion, limit)
     }
 
     pub(crate) fn glance(&self, limit: Limit<'_>) -> Option<Arc<Survey>> {
@@ -82,9 +92,9 @@ impl Shared {
     }
 }
 
-fn lock<'a>(surveyor: &'a Mutex<Surveyor>, limit: Limit<'_>) -> Option<MutexGuard<'a, Surveyor>> {
+fn lock<'a, T>(shared: &'a Mutex<T>, limit: Limit<'_>) -> Option<MutexGuard<'a, T>> {
     loop {
-        let guard = surveyor.try_lock_for(LOCK_PATIENCE);
+        let guard = shared.try_lock_for(LOCK_PATIENCE);
         if guard.is_some() || limit.has_ended() {
             return guard;
         }

@@ -42,6 +42,23 @@ impl SlurmFiles {
         Triggers::of_files(files)
     }
 
+    pub(super) fn is_implied(&self) -> bool {
+        matches!(self, Self::Implied)
+    }
+
+    /// Whether slurmd can be asked about them.
+    pub(super) fn are_slurmds(&self) -> bool {
+        !matches!(self, Self::Chosen(..))
+    }
+
+    /// The verdict on a reading that has no record of this node.
+    pub(super) fn without_node(&self, own: &Fault, reading: &Reading, look: &Look<'_>) -> Verdict {
+        match self.are_slurmds() {
+            true => look.unless_slurmd_accepts(own, reading, self.is_implied()),
+            false => own.clone().into(),
+        }
+    }
+
     pub(super) fn read(&mut self, look: &mut Look<'_>) -> Result<Reading, Verdict> {
         let reading = match self {
             Self::Chosen(_, surveyor) => surveyor.read(look.slurmd, look.limit),
@@ -54,7 +71,8 @@ impl SlurmFiles {
     }
 }
 
-/// For an automatic check on a configless node, in a call that may not fetch.
+/// For an automatic check on a configless node, in a call that may not fetch. The controller check
+/// gives the warning, for all of them.
 pub(super) fn unchecked(why: &str) -> Verdict {
     Verdict::skipped(format!("NOT CHECKED until a hold fetches Slurm's files: {why}"))
 }

@@ -1,11 +1,13 @@
 //! What slurm.conf says. Keys that do not matter here, known or not, are passed over, and so are
 //! lines that make no sense: a file that the site's controller runs on is never refused.
 
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::HostList;
 use super::conf::{Line, Pairs};
-use super::node::{Node, NodeKeys};
+use super::node::{Node, NodeKeys, has_config_overrides};
 use super::source::DEFAULT_PORT;
 use crate::net::Endpoint;
 
@@ -18,11 +20,29 @@ pub(super) struct Cluster {
     scalars: [Option<String>; SCALARS.len()],
     defaults: NodeKeys,
     records: Vec<Record>,
-    /// The `Nodes` and `ResumeTimeout` of each partition that has both.
-    partition_timeouts: Vec<(String, String)>,
+    partition_defaults: Partition,
+    /// Those that have a `ResumeTimeout` of their own.
+    partitions: Vec<Partition>,
+    node_sets: HashMap<String, NodeSet>,
 }
 
-const SCALARS: [&str; 14] = [
+#[derive(Debug, Clone, Default)]
+struct Partition {
+    nodes: Option<Rc<str>>,
+    resume_timeout: Option<Rc<str>>,
+}
+
+#[derive(Debug)]
+struct NodeSet {
+    nodes: String,
+    feature: Option<String>,
+}
+
+const SCALARS: [&str; 18] = [
+    "ClusterName",
+    "TLSType",
+    "ResumeProgram",
+    "RebootProgram",
     "AuthType",
     "AuthInfo",
     "SlurmctldAddr",
@@ -42,6 +62,7 @@ const SCALARS: [&str; 14] = [
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Authentication {
     Munge { socket: Option<String> },
+    Slurm,
     Other,
 }
 
@@ -55,6 +76,10 @@ pub(crate) struct ServiceRules {
     /// `ReturnToService=2`: any valid registration lifts DOWN.
     pub(crate) returns_any_node: bool,
     pub(crate) is_cloud: bool,
+    /// Whether there is a `ResumeProgram`.
+    pub(crate) saves_power: bool,
+    /// Whether there is a `RebootProgram`.
+    pub(crate) can_reboot: bool,
 }
 
 impl Default for ServiceRules {
@@ -65,16 +90,23 @@ impl Default for ServiceRules {
             slurmd_timeout: Some(Duration::from_secs(300)),
             returns_any_node: false,
             is_cloud: false,
+            saves_power: false,
+            can_reboot: false,
         }
     }
 }
 
-/// One `NodeName=` line.
+/// One `NodeName=` line. Its lists are kept as text, which is far smaller than their parts.
 #[derive(Debug)]
 struct Record {
-    names: HostList,
-    hostnames: Option<HostList>,
+    names: Box<str>,
+    hostnames: Option<Box<str>>,
     keys: NodeKeys,
+}
+
+/// Empty if Slurm would refuse it.
+fn list(text: &str) -> HostList {
+    HostList::parse(text).unwrap_or_default()
 }
 
 impl Cluster {
@@ -92,9 +124,12 @@ impl Cluster {
             self.gres_types = types.split(',').filter(|t| !t.is_empty()).map(Into::into).collect();
         } else if let Some(hosts) = pairs.leading("SlurmctldHost") {
             self.controller_hosts.extend(hosts.split(',').map(address_of_controller));
-        } else if pairs.leading("PartitionName").is_some() {
-            let timeout = pairs.get("Nodes").zip(pairs.get("ResumeTimeout"));
-            self.partition_timeouts.extend(timeout.map(|(nodes, own)| (nodes.into(), own.into())));
+        } else if let Some(name) = pairs.leading("PartitionName") {
+            self.take_partition(name, &pairs);
+        } else if let Some(name) = pairs.leading("NodeSet") {
+            let [nodes, feature] = ["Nodes", "Feature"].map(|key| pairs.get(key).map(String::from));
+            self.node_sets
+                .insert(name.into(), NodeSet { nodes: nodes.unwrap_or_default(), feature });
         }
         for (key, slot) in SCALARS.iter().zip(&mut self.scalars) {
             if let Some(value) = pairs.leading(key) {
@@ -110,13 +145,35 @@ impl Cluster {
             self.defaults = keys;
             return Ok(());
         }
-        let list = |key: &str, text: &str| {
-            HostList::parse_bounded(text).map_err(|problem| format!("{key} is a list {problem}"))
+        let checked = |key: &str, text: &str| match HostList::parse_bounded(text) {
+            Ok(_) => Ok(Box::from(text)),
+            Err(problem) => Err(format!("{key} is a list {problem}")),
         };
-        let hostnames = pairs.get("NodeHostname").map(|text| list("NodeHostname", text));
-        let (names, hostnames) = (list("NodeName", names)?, hostnames.transpose()?);
+        let hostnames = pairs.get("NodeHostname").map(|text| checked("NodeHostname", text));
+        let (names, hostnames) = (checked("NodeName", names)?, hostnames.transpose()?);
         self.records.push(Record { names, hostnames, keys });
         Ok(())
+    }
+
+    fn take_partition(&mut self, name: &str, pairs: &Pairs<'_>) {
+        let Partition { nodes, resume_timeout } = self.partition_defaults.clone();
+        let partition = Partition {
+            nodes: pairs.get("Nodes").map(Into::into).or(nodes),
+            resume_timeout: pairs.get("ResumeTimeout").map(Into::into).or(resume_timeout),
+        };
+        if name.eq_ignore_ascii_case("DEFAULT") {
+            self.partition_defaults = partition;
+        } else if partition.resume_timeout.is_some() {
+            self.partitions.push(partition);
+        }
+    }
+
+    pub(super) fn name(&self) -> Option<String> {
+        self.scalar("ClusterName").map(str::to_ascii_lowercase)
+    }
+
+    pub(super) fn has_tls(&self) -> bool {
+        self.scalar("TLSType").is_some_and(|plugin| !plugin.ends_with("none"))
     }
 
     fn scalar(&self, key: &str) -> Option<&str> {
@@ -124,27 +181,44 @@ impl Cluster {
     }
 
     pub(super) fn authentication(&self) -> Authentication {
-        if self.scalar("AuthType").is_some_and(|plugin| !plugin.ends_with("munge")) {
-            return Authentication::Other;
+        match self.scalar("AuthType").map(|plugin| plugin.trim_start_matches("auth/")) {
+            None | Some("munge") => {
+                Authentication::Munge { socket: self.scalar("AuthInfo").and_then(munge_socket) }
+            }
+            Some("slurm") => Authentication::Slurm,
+            Some(_) => Authentication::Other,
         }
-        let info = self.scalar("AuthInfo").unwrap_or_default();
-        let named = info.split(',').find_map(|option| option.strip_prefix("socket="));
-        let socket =
-            named.or(Some(info).filter(|path| path.starts_with('/') && !path.contains('=')));
-        Authentication::Munge { socket: socket.map(Into::into) }
+    }
+
+    /// The `ResumeTimeout` of each of the node's partitions that has its own.
+    fn partition_timeouts(&self, node: Option<&Node>) -> Vec<&str> {
+        let is_listed = |nodes: &str| {
+            nodes.eq_ignore_ascii_case("ALL")
+                || node.is_some_and(|own| list(nodes).contains(&own.name))
+        };
+        let has_feature = |wanted: &String| node.is_some_and(|own| own.features.contains(wanted));
+        let own_sets: HashSet<&str> = (self.node_sets.iter())
+            .filter(|(_, set)| {
+                is_listed(&set.nodes) || set.feature.as_ref().is_some_and(has_feature)
+            })
+            .map(|(name, _)| name.as_str())
+            .collect();
+        // Many partitions may share one long default list.
+        let mut known = HashMap::new();
+        let mut has_node = |nodes: &Rc<str>| {
+            let is_in_set = || nodes.split(',').any(|item| own_sets.contains(item));
+            *known.entry(Rc::as_ptr(nodes)).or_insert_with(|| is_listed(nodes) || is_in_set())
+        };
+        let own =
+            self.partitions.iter().filter(|own| own.nodes.as_ref().is_some_and(&mut has_node));
+        own.filter_map(|partition| partition.resume_timeout.as_deref()).collect()
     }
 
     pub(super) fn service_rules(&self, node: Option<&Node>) -> ServiceRules {
         let limit = |text: &str| text.parse().ok().filter(|s| *s != 0).map(Duration::from_secs);
-        let has_node = |nodes: &str| {
-            let is_listed =
-                |node: &Node| HostList::parse(nodes).is_ok_and(|l| l.contains(&node.name));
-            nodes.eq_ignore_ascii_case("ALL") || node.is_some_and(is_listed)
-        };
         // Of the node's partitions, the most patient one counts.
-        let partitions = self.partition_timeouts.iter().filter(|(nodes, _)| has_node(nodes));
-        let longest =
-            partitions.map(|(_, own)| limit(own)).max_by_key(|own| own.unwrap_or(Duration::MAX));
+        let timeouts = self.partition_timeouts(node).into_iter().map(limit);
+        let longest = timeouts.max_by_key(|own| own.unwrap_or(Duration::MAX));
         let usual = ServiceRules::default();
         let global = self.scalar("ResumeTimeout").map_or(usual.resume_timeout, limit);
         ServiceRules {
@@ -153,6 +227,8 @@ impl Cluster {
             slurmd_timeout: self.scalar("SlurmdTimeout").map_or(usual.slurmd_timeout, limit),
             returns_any_node: self.scalar("ReturnToService") == Some("2"),
             is_cloud: node.is_some_and(|node| node.is_cloud),
+            saves_power: self.scalar("ResumeProgram").is_some(),
+            can_reboot: self.scalar("RebootProgram").is_some(),
         }
     }
 
@@ -171,15 +247,18 @@ impl Cluster {
     }
 
     pub(super) fn node_named(&self, name: &str) -> Option<Node> {
-        let record = self.records.iter().find(|record| record.names.contains(name))?;
+        let record = self.records.iter().find(|record| list(&record.names).contains(name))?;
         Some(self.node(name.to_owned(), &record.keys))
     }
 
     pub(super) fn node_on_host(&self, hostname: &str) -> Option<Node> {
         self.records.iter().find_map(|record| {
             let name = match &record.hostnames {
-                Some(hosts) => record.names.nth(hosts.position(hostname)?)?,
-                None => record.names.contains(hostname).then(|| hostname.to_owned())?,
+                Some(hosts) => {
+                    let index = list(hosts).position(hostname)?;
+                    list(&record.names).nth(index)?
+                }
+                None => list(&record.names).contains(hostname).then(|| hostname.to_owned())?,
             };
             Some(self.node(name, &record.keys))
         })
@@ -193,12 +272,12 @@ impl Cluster {
 
     /// A few of the hosts that have records, to show beside a host name that has none.
     pub(super) fn sample_hosts(&self) -> impl Iterator<Item = String> {
-        self.records.iter().filter_map(|r| r.hostnames.as_ref().unwrap_or(&r.names).nth(0))
+        self.records.iter().filter_map(|r| list(r.hostnames.as_ref().unwrap_or(&r.names)).nth(0))
     }
 
     fn node(&self, name: String, keys: &NodeKeys) -> Node {
         let parameters = |key| self.scalar(key).unwrap_or_default().to_ascii_lowercase();
-        let is_trusted = parameters("SlurmdParameters").contains("config_overrides")
+        let is_trusted = has_config_overrides(&parameters("SlurmdParameters"))
             || self.scalar("FastSchedule") == Some("2");
         let memory_percent = parameters("SlurmctldParameters")
             .split(',')
@@ -209,6 +288,12 @@ impl Cluster {
 }
 
 /// The address in `name(address)`, or else the name.
-fn address_of_controller(host: &str) -> String {
+pub(super) fn address_of_controller(host: &str) -> String {
     host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')')).to_owned()
+}
+
+/// The socket that `AuthInfo` names.
+pub(super) fn munge_socket(info: &str) -> Option<String> {
+    let named = info.split(',').find_map(|option| option.strip_prefix("socket="));
+    named.or(Some(info).filter(|path| path.starts_with('/') && !path.contains('='))).map(Into::into)
 }

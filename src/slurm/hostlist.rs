@@ -1,6 +1,6 @@
 //! Slurm's host lists, such as `gpu[001-128],rack[1-4]n[1,3]`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 /// Slurm's own limit on one range.
 const MAX_RANGE: u64 = 65_536;
@@ -8,7 +8,7 @@ const MAX_RANGE: u64 = 65_536;
 const MAX_NAMES: u64 = 1 << 20;
 
 /// A host list, kept unexpanded: a short text can stand for billions of names.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct HostList(Vec<Vec<Part>>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,10 +37,10 @@ impl HostList {
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
-        self.0.iter().any(|parts| matches(parts, name))
+        self.0.iter().any(|parts| locate(parts, name).is_some())
     }
 
-    /// For a list that may have to be walked.
+    /// For a list of nodes.
     pub(crate) fn parse_bounded(text: &str) -> Result<Self, String> {
         let list = Some(Self::parse(text)?).filter(|list| list.len() <= MAX_NAMES);
         list.ok_or_else(|| format!("with more names than the limit of {MAX_NAMES}"))
@@ -56,12 +56,26 @@ impl HostList {
         self.0.iter().flat_map(|parts| (0..count(parts)).map(|index| spell(parts, index)))
     }
 
-    pub(crate) fn nth(&self, index: usize) -> Option<String> {
-        self.names().nth(index)
+    pub(crate) fn nth(&self, mut index: u64) -> Option<String> {
+        for parts in &self.0 {
+            match index.checked_sub(count(parts)) {
+                Some(rest) => index = rest,
+                None => return Some(spell(parts, index)),
+            }
+        }
+        None
     }
 
-    pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        self.contains(name).then(|| self.names().position(|own| own == name))?
+    /// Where the name first occurs.
+    pub(crate) fn position(&self, name: &str) -> Option<u64> {
+        let mut before: u64 = 0;
+        for parts in &self.0 {
+            if let Some(index) = locate(parts, name) {
+                return Some(before.saturating_add(index));
+            }
+            before = before.saturating_add(count(parts));
+        }
+        None
     }
 }
 
@@ -69,12 +83,16 @@ fn count(parts: &[Part]) -> u64 {
     parts.iter().map(Part::len).fold(1, u64::saturating_mul)
 }
 
-/// The name at `index`. In Slurm's order the last group of numbers changes fastest, and then the
-/// others from the first on.
-fn spell(parts: &[Part], mut index: u64) -> String {
+/// The places of the parts, from the one that changes fastest. In Slurm's order that is the last
+/// group of numbers, and then the others from the first on.
+fn by_speed(parts: &[Part]) -> impl Iterator<Item = usize> {
     let last_group = parts.len().saturating_sub(2);
+    (last_group..parts.len()).chain(0..last_group)
+}
+
+fn spell(parts: &[Part], mut index: u64) -> String {
     let mut pieces = vec![String::new(); parts.len()];
-    for at in (last_group..parts.len()).chain(0..last_group) {
+    for at in by_speed(parts) {
         pieces[at] = parts[at].nth(index % parts[at].len());
         index /= parts[at].len();
     }
@@ -87,6 +105,25 @@ impl Part {
             Self::Text(_) => 1,
             Self::Numbers(ranges) => ranges.iter().map(Range::len).sum(),
         }
+    }
+
+    /// Each of its members that `text` starts with: its index, and the rest of the text.
+    fn starts_of<'a>(&self, text: &'a str) -> Vec<(u64, &'a str)> {
+        let ranges = match self {
+            Self::Text(own) => return Vec::from_iter(text.strip_prefix(own).map(|rest| (0, rest))),
+            Self::Numbers(ranges) => ranges,
+        };
+        let index_of = |digits: &str| {
+            let mut before = 0;
+            ranges.iter().find_map(|range| {
+                let index = range.position(digits).map(|own| before + own);
+                before += range.len();
+                index
+            })
+        };
+        let splits =
+            (1..=text.bytes().take_while(u8::is_ascii_digit).count()).map(|n| text.split_at(n));
+        splits.filter_map(|(digits, rest)| Some((index_of(digits)?, rest))).collect()
     }
 
     fn nth(&self, mut index: u64) -> String {
@@ -116,27 +153,25 @@ fn parse_item(mut item: &str) -> Result<Vec<Part>, String> {
     Ok(parts)
 }
 
-/// Follows every way of splitting `name` at once, since adjacent groups can split it in many.
-fn matches(parts: &[Part], name: &str) -> bool {
-    let mut rests = BTreeSet::from([name]);
-    for part in parts {
-        rests = match part {
-            Part::Text(text) => rests.iter().filter_map(|rest| rest.strip_prefix(text)).collect(),
-            Part::Numbers(ranges) => rests
-                .iter()
-                .flat_map(|rest| {
-                    let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-                    (1..=digits).map(|length| rest.split_at(length))
-                })
-                .filter(|(digits, _)| ranges.iter().any(|range| range.contains(digits)))
-                .map(|(_, rest)| rest)
-                .collect(),
-        };
-        if rests.is_empty() {
-            return false;
-        }
+/// The least index that spells `name`. Follows every way of splitting it at once, since adjacent
+/// groups can split it in many.
+fn locate(parts: &[Part], name: &str) -> Option<u64> {
+    let (mut strides, mut stride) = (vec![0; parts.len()], 1u64);
+    for at in by_speed(parts) {
+        (strides[at], stride) = (stride, stride.saturating_mul(parts[at].len()));
     }
-    rests.contains("")
+    let mut rests = BTreeMap::from([(name, 0u64)]);
+    for (part, stride) in parts.iter().zip(strides) {
+        let mut next = BTreeMap::new();
+        for (rest, so_far) in rests {
+            for (own, after) in part.starts_of(rest) {
+                let index = so_far.saturating_add(own.saturating_mul(stride));
+                next.entry(after).and_modify(|least| *least = index.min(*least)).or_insert(index);
+            }
+        }
+        rests = Some(next).filter(|next| !next.is_empty())?;
+    }
+    rests.get("").copied()
 }
 
 impl Range {
@@ -165,9 +200,9 @@ impl Range {
         "0".repeat(self.width.saturating_sub(digits.len())) + &digits
     }
 
-    fn contains(&self, digits: &str) -> bool {
-        let number = digits.parse().ok();
-        number.is_some_and(|n| (self.low..=self.high).contains(&n) && self.spell(n) == digits)
+    fn position(&self, digits: &str) -> Option<u64> {
+        let is_own = |n: &u64| (self.low..=self.high).contains(n) && self.spell(*n) == digits;
+        digits.parse().ok().filter(is_own).map(|number| number - self.low)
     }
 }
 
@@ -208,7 +243,9 @@ mod tests {
             prop_assert_eq!(&list.names().collect::<Vec<_>>(), &expected);
             prop_assert_eq!(list.len(), expected.len() as u64);
             for name in expected.iter().step_by(7).chain([&stranger]) {
-                prop_assert_eq!(list.position(name), expected.iter().position(|own| own == name));
+                let index = expected.iter().position(|own| own == name).map(|own| own as u64);
+                prop_assert_eq!(list.position(name), index);
+                prop_assert_eq!(index.and_then(|own| list.nth(own)), index.map(|_| name.clone()));
                 prop_assert_eq!(list.contains(name), expected.contains(name));
             }
         }

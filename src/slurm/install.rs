@@ -1,156 +1,132 @@
-//! Where Slurm is installed, and which release it is.
+//! Where the Slurm that will really run is installed.
 
 use std::env;
-use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use once_cell::sync::OnceCell;
 
-use crate::sys;
-use crate::worker::{self, Post, Task};
+use super::library::{FindLibrary, Linked};
+use super::unit::Unit;
+use crate::report::Fault;
+use crate::sys::Limit;
+use crate::sys::libslurm::Library;
+use crate::worker::{self, Worker};
 
 /// Searched after `PATH`, which under systemd or for an ordinary user may lack them.
-const USUAL_FOLDERS: [&str; 3] = ["/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin"];
+const USUAL_PREFIXES: [&str; 4] = ["/usr", "/usr/local", "/opt/slurm", "/opt/slurm/current"];
 
 pub(super) const PACKAGED_CONF: &str = "/etc/slurm/slurm.conf";
 
-/// The release that this process last found, and when that expires. No lock, which a fork could
-/// leave held.
-static REMEMBERED: AtomicU64 = AtomicU64::new(0);
-const MEMORY_SECONDS: u64 = 60;
+pub(crate) const NO_SLURMD: &str = "no slurmd was found in slurmd.service, PATH or the usual \
+    folders, so nothing that Slurm's files ask for is checked; name it with slurmd_path";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Installation {
-    pub(super) slurmd: PathBuf,
+/// Leaves time for the rest of a look if Slurm is on a dead mount.
+pub(super) const ASK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Where to look for slurmd.
+#[derive(Debug, Default)]
+pub(super) struct Search {
+    /// A path that was named, and by what.
+    pub(super) named: Option<(PathBuf, &'static str)>,
+    folders: Vec<PathBuf>,
+}
+
+impl Search {
+    pub(super) fn new(unit: &Unit) -> Self {
+        let paths =
+            unit.environment.get("PATH").map(Into::into).into_iter().chain(env::var_os("PATH"));
+        let listed = paths.flat_map(|path| env::split_paths(&path).collect::<Vec<_>>());
+        let usual = USUAL_PREFIXES.iter().flat_map(|prefix| program_folders(prefix.as_ref()));
+        Self {
+            named: unit.program.clone().map(|path| (path, "slurmd.service")),
+            folders: listed.filter(|folder| folder.is_absolute()).chain(usual).collect(),
+        }
+    }
+
+    /// A slurmd that is named but absent is a fault, since its filesystem may still come.
+    pub(super) fn run(&self, limit: Limit<'_>) -> Result<Option<Installation>, Fault> {
+        let candidates = match &self.named {
+            Some((path, _)) => vec![path.clone()],
+            None => self.folders.iter().map(|folder| folder.join("slurmd")).collect(),
+        };
+        let found = worker::first_file(&candidates, limit).map_err(|(path, no_answer)| {
+            Fault::waiting(format!("{} {no_answer}; is a mount stuck?", path.display()))
+        })?;
+        match (found, &self.named) {
+            (Some((path, real)), _) => Ok(Some(self.installation(&path, real))),
+            (None, Some((path, source))) => Err(Fault::waiting(format!(
+                "{}, which {source} names, does not exist yet; is its filesystem mounted?",
+                path.display()
+            ))),
+            (None, None) => Ok(None),
+        }
+    }
+
+    pub(super) fn command(&self, name: &str, limit: Limit<'_>) -> Option<PathBuf> {
+        command_in(&self.folders, name, limit)
+    }
+
+    pub(super) fn installation(&self, found: &Path, slurmd: PathBuf) -> Installation {
+        let beside = [&slurmd, found].into_iter().flat_map(|own| program_folders(prefix(own)));
+        let folders = beside.chain(self.folders.iter().cloned()).collect();
+        Installation { slurmd, folders, linked: OnceCell::new() }
+    }
+}
+
+fn command_in(folders: &[PathBuf], name: &str, limit: Limit<'_>) -> Option<PathBuf> {
+    let candidates: Vec<_> = folders.iter().map(|folder| folder.join(name)).collect();
+    Some(worker::first_file(&candidates, limit).ok()??.0)
+}
+
+fn prefix(program: &Path) -> &Path {
+    program.ancestors().nth(2).unwrap_or(Path::new("/"))
+}
+
+fn program_folders(prefix: &Path) -> [PathBuf; 2] {
+    ["sbin", "bin"].map(|folder| prefix.join(folder))
+}
+
+#[derive(Debug)]
+pub(crate) struct Installation {
+    /// With all links resolved.
+    pub(crate) slurmd: PathBuf,
+    /// Where its commands may be, the likeliest first.
+    folders: Vec<PathBuf>,
+    linked: OnceCell<Linked>,
 }
 
 impl Installation {
-    pub(super) fn find() -> Option<Self> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let mut unanswered = None;
-        env::split_paths(&path)
-            .filter(|folder| folder.is_absolute())
-            .chain(USUAL_FOLDERS.map(PathBuf::from))
-            .map(|folder| folder.join("slurmd"))
-            .find_map(|path| match worker::inspect_early(&path) {
-                Ok(found) => found.filter(|file| file.is_file).map(|file| file.real_path.into()),
-                // A dead mount in PATH is passed over, unless nothing else has a slurmd.
-                Err(_) => unanswered.replace(path).and(None),
-            })
-            .or(unanswered)
-            .map(Self::at)
+    /// One of Slurm's other programs, such as scontrol.
+    pub(super) fn command(&self, name: &str, limit: Limit<'_>) -> Option<PathBuf> {
+        command_in(&self.folders, name, limit)
     }
 
-    pub(super) fn at(slurmd: PathBuf) -> Self {
-        Self { slurmd }
+    pub(super) fn is_packaged(&self) -> bool {
+        ["/usr", "/"].iter().any(|own| prefix(&self.slurmd) == Path::new(own))
     }
 
-    fn prefix(&self) -> &Path {
-        self.slurmd.ancestors().nth(2).unwrap_or(Path::new("/"))
-    }
-
-    pub(super) fn command(&self, name: &str) -> PathBuf {
-        self.prefix().join("bin").join(name)
-    }
-
-    /// Where this build's slurm.conf may be. slurmd has one such path compiled in and no option
-    /// that prints it, so it is inferred from the installation prefix.
-    pub(super) fn default_confs(&self) -> Vec<PathBuf> {
-        let mut paths = Vec::new();
-        let prefix = self.prefix();
-        if prefix != Path::new("/usr") && prefix != Path::new("/") {
-            paths.extend(["etc/slurm.conf", "etc/slurm/slurm.conf"].map(|tail| prefix.join(tail)));
+    /// What slurmd's library says. `None` while slurmd does not answer.
+    pub(super) fn linked(&self, limit: Limit<'_>) -> Option<&Linked> {
+        if self.linked.get().is_none() {
+            // A worker of its own, since the library is never unloaded.
+            let task = FindLibrary { program: self.slurmd.clone() };
+            let linked = Worker::only_for::<FindLibrary>().run(&task, limit.at_most(ASK_TIMEOUT));
+            let _ = self.linked.set(linked.ok()?);
         }
-        paths.push(PACKAGED_CONF.into());
-        paths
-    }
-}
-
-/// A Slurm release series, such as 22.05.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Release(pub(crate) u8, pub(crate) u8);
-
-/// Gives the installed release. That means starting slurmd, so ask only where the answer matters.
-pub(super) type AskRelease<'a> = &'a dyn Fn() -> Option<Release>;
-
-impl Release {
-    /// Reads `slurm 24.11.5` or `slurm-wlm 22.05.8`.
-    fn parse(output: &str) -> Option<Self> {
-        let mut numbers = output.split_whitespace().nth(1)?.split('.');
-        Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+        self.linked.get()
     }
 
-    pub(super) fn remember(self) {
-        let expiry = sys::uptime().as_secs() + MEMORY_SECONDS;
-        let release = u16::from_be_bytes([self.0, self.1]);
-        REMEMBERED.store(expiry << 16 | u64::from(release), Ordering::Relaxed);
-    }
-
-    pub(super) fn recalled() -> Option<Self> {
-        let remembered = REMEMBERED.load(Ordering::Relaxed);
-        let [.., year, month] = remembered.to_be_bytes();
-        (sys::uptime().as_secs() < remembered >> 16).then_some(Self(year, month))
-    }
-
-    /// From 25.11 the SRV lookup tries search domains first, whatever resolv.conf says.
-    pub(crate) fn forced_ndots(self) -> Option<usize> {
-        (self >= Self(25, 11)).then_some(2)
-    }
-
-    pub(super) fn includes_relative_to_includer(self) -> bool {
-        self < Self(23, 2)
-    }
-
-    pub(super) fn wants_whole_sockets(self) -> bool {
-        self >= Self(24, 11)
-    }
-
-    pub(super) fn can_skip_globs(self) -> bool {
-        self >= Self(25, 5)
-    }
-
-    pub(crate) fn excuses_reboots_in_maintenance(self) -> bool {
-        self >= Self(23, 11)
-    }
-
-    pub(crate) fn fetches_over_ipv6(self) -> bool {
-        self >= Self(24, 5)
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:02}", self.0, self.1)
-    }
-}
-
-/// Runs `slurmd -V`, which exits before it reads or changes anything.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AskVersion {
-    pub(super) program: PathBuf,
-}
-
-impl Task for AskVersion {
-    const NAME: &'static str = "slurm-version";
-    type Output = Option<Release>;
-
-    fn subject(&self) -> Option<String> {
-        Some(self.program.display().to_string())
-    }
-
-    fn run(self, post: &Post<'_>) -> Option<Release> {
-        let mut command = Command::new(self.program);
-        command.arg("-V").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut slurmd = post.spawn(&mut command).ok()?;
-        let mut output = String::new();
-        let read = slurmd.stdout.take().map(|out| out.take(256).read_to_string(&mut output));
-        // The status is lost where the host ignores SIGCHLD; the output is what counts.
-        let _ = slurmd.wait();
-        read?.ok()?;
-        Release::parse(&output)
+    /// Where this build's slurm.conf may be: one path once its library has been asked, and guesses
+    /// from the prefix until then.
+    pub(super) fn default_confs(&self, is_this_process: bool) -> Vec<PathBuf> {
+        let own = is_this_process.then(|| Library::IN_PROCESS.default_conf()).flatten();
+        if let Some(path) = own.or_else(|| self.linked.get()?.default_conf.clone()) {
+            return vec![path];
+        }
+        let tails = ["etc/slurm.conf", "etc/slurm/slurm.conf"].into_iter();
+        let guesses = tails.filter(|_| !self.is_packaged());
+        guesses.map(|tail| prefix(&self.slurmd).join(tail)).chain([PACKAGED_CONF.into()]).collect()
     }
 }
 
@@ -159,16 +135,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn versions_are_read_as_slurmd_prints_them() {
-        assert_eq!(Release::parse("slurm-wlm 22.05.8\n"), Some(Release(22, 5)));
-        assert_eq!(Release::parse("slurm 26.05.0-0rc1\n"), Some(Release(26, 5)));
-        assert_eq!(Release::parse("slurmd: invalid option"), None);
-    }
-
-    #[test]
-    fn the_default_conf_follows_the_prefix() {
-        let confs = |slurmd: &str| Installation::at(slurmd.into()).default_confs();
-        assert_eq!(confs("/usr/sbin/slurmd"), [Path::new(PACKAGED_CONF)]);
-        assert_eq!(confs("/opt/slurm/sbin/slurmd")[0], Path::new("/opt/slurm/etc/slurm.conf"));
+    fn the_default_conf_is_guessed_from_the_prefix_until_the_library_says() {
+        let at = |slurmd: &str| Search::default().installation(slurmd.as_ref(), slurmd.into());
+        assert_eq!(at("/usr/sbin/slurmd").default_confs(false), [Path::new(PACKAGED_CONF)]);
+        let built = at("/opt/slurm/sbin/slurmd");
+        assert_eq!(built.default_confs(false)[0], Path::new("/opt/slurm/etc/slurm.conf"));
+        built.linked.set(Linked { library: None, default_conf: Some("/a".into()) }).unwrap();
+        assert_eq!(built.default_confs(false), [Path::new("/a")]);
     }
 }

@@ -6,12 +6,16 @@ mod fetch;
 mod gres;
 mod hostlist;
 mod install;
+mod launch;
+mod library;
 mod node;
 mod options;
+mod release;
 mod scontrol;
 mod source;
 mod survey;
 mod surveyor;
+mod unit;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -21,29 +25,33 @@ use once_cell::sync::OnceCell;
 
 pub(crate) use cluster::{Authentication, ServiceRules};
 pub(crate) use fetch::Fetch;
-pub(crate) use gres::AutoDetect;
 #[cfg(feature = "nvml")]
 pub(crate) use gres::Gpus;
+pub(crate) use gres::{AutoDetect, Gres, PrintGres, Printed};
 pub(crate) use hostlist::HostList;
-use install::Installation;
-pub(crate) use install::{AskVersion, Release};
-pub(crate) use node::Hardware;
+use install::{ASK_TIMEOUT, Search};
+pub(crate) use install::{Installation, NO_SLURMD};
+pub(crate) use library::FindLibrary;
+pub(crate) use node::{Hardware, Node};
 pub(crate) use options::Options;
-pub(crate) use scontrol::{CallScontrol, Daemon, Flag, NewState, NodeRecord, Scontrol, Update};
+pub(crate) use release::{AskVersion, Release};
+pub(crate) use scontrol::{
+    CallController, Daemon, Flag, NewState, NodeRecord, Ping, Scontrol, Update,
+};
 pub(crate) use source::{ConfigSource, SRV_NAME, parse_servers};
 #[cfg(any(test, fuzzing))]
 pub(crate) use survey::fuzz;
 pub(crate) use survey::{Survey, TakeSurvey};
-pub(crate) use surveyor::{NoReading, Overrides, Reading, Surveyor};
+pub(crate) use surveyor::{NoReading, Overrides, Reading, Surveyor, cannot_fetch};
+pub(crate) use unit::ListUnit;
+use unit::Unit;
 
+use crate::report::Fault;
 use crate::sys::{self, Limit};
-use crate::worker::{self, Worker};
-
-/// Leaves time for the rest of a look if slurmd is on a dead mount.
-const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
+use crate::worker::{self, Early, Worker};
 
 /// The arguments that this process was started with.
-pub(crate) fn own_options() -> Vec<String> {
+fn own_options() -> Vec<String> {
     let arguments = sys::launch::original_arguments().unwrap_or_default();
     arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
 }
@@ -60,14 +68,18 @@ enum Role {
     ThisProcess,
 }
 
-/// The slurmd that one call is about.
+/// The slurmd that one call is about. The default is about none, and finds none.
 #[derive(Debug, Default)]
 pub(crate) struct Slurmd {
+    pub(crate) arguments: Vec<String>,
     pub(crate) options: Options,
     role: Role,
     conf_variable: Option<PathBuf>,
     server_variable: Option<String>,
-    installation: Option<Installation>,
+    search: Search,
+    installation: OnceCell<Installation>,
+    /// Whether we run inside slurmd, at whatever stage.
+    is_our_program: bool,
     release: OnceCell<Option<Release>>,
     /// When this process began, if it is slurmd.
     began_at: Option<Duration>,
@@ -76,12 +88,22 @@ pub(crate) struct Slurmd {
 }
 
 impl Slurmd {
-    /// The slurmd that would be started from this environment.
+    /// The slurmd that slurmd.service starts, unless the environment names another's files.
     pub(crate) fn observed() -> Self {
+        Self::running(&[])
+    }
+
+    fn new(
+        arguments: Vec<String>,
+        search: Search,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Self {
         Self {
-            conf_variable: env::var_os("SLURM_CONF").map(PathBuf::from),
-            server_variable: env::var("SLURM_CONF_SERVER").ok(),
-            installation: Installation::find(),
+            options: Options::parse(arguments.iter().map(String::as_str)),
+            arguments,
+            conf_variable: variable("SLURM_CONF").map(PathBuf::from),
+            server_variable: variable("SLURM_CONF_SERVER"),
+            search,
             ..Self::default()
         }
     }
@@ -94,24 +116,45 @@ impl Slurmd {
         }
     }
 
-    /// The slurmd that will be started from this environment with `options`.
-    pub(crate) fn to_be_started(options: Options) -> Self {
-        Self { options, role: Role::Starter, ..Self::observed() }
+    /// The slurmd that will be started from this environment with `arguments`. In its own unit,
+    /// those on the unit's `ExecStart=` line count too.
+    pub(crate) fn to_be_started(arguments: &[String]) -> Self {
+        let unit = Unit::load(&Early::new());
+        let search = Search::new(&unit);
+        let mut all = if Unit::has_started_us() { unit.arguments } else { Vec::new() };
+        if !all.ends_with(arguments) {
+            all.extend_from_slice(arguments);
+        }
+        Self { role: Role::Starter, ..Self::new(all, search, |key| env::var(key).ok()) }
     }
 
-    /// The slurmd that was started from this environment with `options`.
-    pub(crate) fn running(options: Options) -> Self {
-        Self { options, ..Self::observed() }
+    /// The slurmd that was started with `arguments`, or else with its unit's.
+    pub(crate) fn running(arguments: &[String]) -> Self {
+        let unit = Unit::load(&Early::new());
+        let search = Search::new(&unit);
+        if ["SLURM_CONF", "SLURM_CONF_SERVER"].iter().any(|key| env::var_os(key).is_some()) {
+            return Self::new(arguments.to_vec(), search, |key| env::var(key).ok());
+        }
+        let arguments = if arguments.is_empty() { &unit.arguments } else { arguments };
+        Self::new(arguments.to_vec(), search, |key| unit.environment.get(key).cloned())
     }
 
     /// The slurmd that has called us before it looks for its configuration.
     pub(crate) fn about_to_fetch() -> Self {
+        let search = Search::new(&Unit::default());
+        let own = env::current_exe().ok().map(|path| search.installation(&path, path.clone()));
         Self {
-            options: Options::parse(own_options().iter().map(String::as_str)),
             role: Role::Starter,
-            installation: env::current_exe().ok().map(Installation::at),
-            ..Self::observed()
+            installation: own.map_or_else(OnceCell::new, OnceCell::from),
+            is_our_program: true,
+            ..Self::new(own_options(), search, |key| env::var(key).ok())
         }
+    }
+
+    /// Takes the configuration's `slurmd_path`.
+    pub(crate) fn at(mut self, path: Option<PathBuf>) -> Self {
+        self.search.named = path.map(|path| (path, "slurmd_path")).or(self.search.named);
+        self
     }
 
     /// The slurmd that has called us with slurm.conf loaded, but `SLURM_CONF` not yet set.
@@ -155,19 +198,63 @@ impl Slurmd {
         self.began_at.is_some_and(is_newer)
     }
 
-    /// How to get the files from the controller. `-Z` and `-F` are left out: `-F` would register.
-    fn fetch(&self) -> Option<Fetch> {
-        let Options { conf_server, node_name, credentials, .. } = &self.options;
-        let mut arguments = credentials.clone();
-        arguments.extend(conf_server.iter().map(|servers| format!("--conf-server={servers}")));
-        arguments.extend(node_name.iter().map(|name| format!("-N{name}")));
-        Some(Fetch { program: self.installation.as_ref()?.slurmd.clone(), arguments })
+    /// Whether a hold is keeping this slurmd from registering.
+    pub(crate) fn is_held(&self) -> bool {
+        self.role != Role::Observer
     }
 
-    /// Whether anything suggests that this machine is meant to run slurmd.
-    pub(crate) fn is_expected(&self) -> bool {
-        self.installation.is_some()
-            || self.options != Options::default()
+    /// Whether slurmd has been found and has not fetched its files yet, so that we may.
+    pub(crate) fn may_fetch(&self) -> bool {
+        self.role == Role::Starter && self.installation.get().is_some()
+    }
+
+    /// Looks for Slurm until it has been found once.
+    pub(crate) fn installation(&self, limit: Limit<'_>) -> Result<Option<&Installation>, Fault> {
+        // Not `get_or_try_init`, which would make one check wait for another's limit.
+        if self.installation.get().is_none()
+            && let Some(found) = self.search.run(limit)?
+        {
+            let _ = self.installation.set(found);
+        }
+        Ok(self.installation.get())
+    }
+
+    /// One of Slurm's other programs: beside slurmd, or else in `PATH`.
+    pub(crate) fn command(&self, name: &str, limit: Limit<'_>) -> Option<PathBuf> {
+        match self.installation(limit) {
+            Ok(Some(installation)) => installation.command(name, limit),
+            Ok(None) | Err(_) => self.search.command(name, limit),
+        }
+    }
+
+    /// How to get the files from the controller. `-Z` and `-F` are left out: `-F` would register.
+    fn fetch(&self) -> Option<Fetch> {
+        let mut arguments = self.options.identity();
+        let servers = self.options.conf_server.iter();
+        arguments.extend(servers.map(|servers| format!("--conf-server={servers}")));
+        Some(Fetch { program: self.installation.get()?.slurmd.clone(), arguments })
+    }
+
+    /// How to have slurmd list the GRES that it would register with this slurm.conf.
+    pub(crate) fn print_gres(&self, conf: &Path, limit: Limit<'_>) -> Option<PrintGres> {
+        let program = self.installation.get()?.slurmd.clone();
+        let arguments = [self.options.identity(), self.options.description()].concat();
+        let key_folders = self.key_folders(Some(conf), limit);
+        Some(PrintGres { program, arguments, conf: conf.to_owned(), key_folders })
+    }
+
+    /// Where slurm.key may be. A fetched slurm.conf has none beside it.
+    fn key_folders(&self, conf: Option<&Path>, limit: Limit<'_>) -> Vec<PathBuf> {
+        if self.installation.get().is_some_and(|own| !own.is_packaged()) {
+            self.confirm_default_conf(limit);
+        }
+        let confs = conf.map(Path::to_owned).into_iter().chain(self.default_confs());
+        confs.map(|path| path.with_file_name("")).collect()
+    }
+
+    /// Whether options or the environment speak of a slurmd, be it found or not.
+    pub(crate) fn is_described(&self) -> bool {
+        self.options != Options::default()
             || self.conf_variable.is_some()
             || self.server_variable.is_some()
     }
@@ -177,9 +264,8 @@ impl Slurmd {
         if let Some(release) = self.release.get() {
             return *release;
         }
-        // Not `get_or_init`, which would make one check wait for another's limit.
-        let program = self.installation.as_ref()?.slurmd.clone();
-        let release = worker.run(&AskVersion { program }, limit.at_most(VERSION_TIMEOUT)).ok()?;
+        let program = self.installation(limit).ok()??.slurmd.clone();
+        let release = worker.run(&AskVersion { program }, limit.at_most(ASK_TIMEOUT)).ok()?;
         release.inspect(|release| release.remember());
         *self.release.get_or_init(|| release)
     }
@@ -200,4 +286,11 @@ impl Slurmd {
             None => vec![full],
         }
     }
+}
+
+/// Reads any text as slurmd's unit, its file of variables, and its list of GRES.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz_text(text: &str) {
+    Unit::parse([format!("[Service]\n{text}")], |_| text.to_owned());
+    Printed::read(text.lines().map(Into::into).collect(), text.len().is_multiple_of(2));
 }

@@ -12,6 +12,7 @@ pub(crate) struct Node {
     /// Its `Gres=`, as written.
     pub(crate) gres: String,
     pub(super) is_cloud: bool,
+    pub(super) features: Vec<String>,
     /// `None` for a dynamic node, which reports whatever it has.
     pub(crate) hardware: Option<Hardware>,
 }
@@ -26,6 +27,8 @@ pub(crate) struct Hardware {
     pub(crate) memory_percent: f64,
     /// Whether `config_overrides` makes the controller take the record on trust.
     pub(crate) is_trusted: bool,
+    /// Whether the node's own `config_overrides` makes slurmd report the record's CPUs.
+    pub(crate) claims_cpus: bool,
 }
 
 /// The keys of a `NodeName=` line that matter here.
@@ -33,7 +36,9 @@ pub(crate) struct Hardware {
 pub(super) struct NodeKeys {
     /// Shared, since one long default may serve thousands of lines.
     gres: Option<Rc<str>>,
+    features: Option<Rc<str>>,
     is_cloud: bool,
+    claims_cpus: bool,
     cpus: Option<u16>,
     boards: Option<u16>,
     sockets: Option<u16>,
@@ -49,6 +54,9 @@ impl NodeKeys {
         let is_cloud = |state: &str| state.eq_ignore_ascii_case("CLOUD");
         Self {
             gres: pairs.get("Gres").map(Into::into).or(self.gres.clone()),
+            features: (pairs.get("Features").or(pairs.get("Feature")).map(Into::into))
+                .or(self.features.clone()),
+            claims_cpus: pairs.get("Parameters").map_or(self.claims_cpus, has_config_overrides),
             is_cloud: pairs.get("State").map_or(self.is_cloud, is_cloud),
             cpus: count("CPUs").or(self.cpus).or(count("Procs")),
             boards: count("Boards").or(self.boards),
@@ -82,8 +90,16 @@ impl NodeKeys {
             memory_mib: self.memory_mib.unwrap_or(1),
             memory_percent: memory_percent.unwrap_or(if self.is_cloud { 90.0 } else { 100.0 }),
             is_trusted,
+            claims_cpus: self.claims_cpus,
         };
         let gres = self.gres.as_deref().unwrap_or_default().to_owned();
-        Node { name, gres, is_cloud: self.is_cloud, hardware: Some(hardware) }
+        let features =
+            self.features.iter().flat_map(|list| list.split(',')).map(Into::into).collect();
+        Node { name, gres, is_cloud: self.is_cloud, features, hardware: Some(hardware) }
     }
+}
+
+/// Slurm looks for the word in any case, and without its last letter.
+pub(super) fn has_config_overrides(parameters: &str) -> bool {
+    parameters.to_ascii_lowercase().contains("config_override")
 }

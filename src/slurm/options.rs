@@ -28,7 +28,9 @@ pub(crate) struct Options {
     pub(crate) feigns_reboot: bool,
     pub(crate) dynamic: Option<Dynamic>,
     /// The options without which the controller would not talk to this node.
-    pub(crate) credentials: Vec<String>,
+    credentials: Vec<String>,
+    /// From `--parameters`.
+    parameters: String,
     node_keys: String,
 }
 
@@ -45,6 +47,39 @@ impl Options {
     /// Whether the node has no name until the controller gives it a FUTURE record.
     pub(crate) fn takes_any_record(&self) -> bool {
         self.dynamic == Some(Dynamic::Future) && self.node_name.is_none()
+    }
+
+    /// The options with which slurmd tells the controller who it is.
+    pub(super) fn identity(&self) -> Vec<String> {
+        let name = self.node_name.iter().map(|name| format!("-N{name}"));
+        self.credentials.iter().cloned().chain(name).collect()
+    }
+
+    /// The options that stand in for a record in slurm.conf, or add to it.
+    pub(super) fn description(&self) -> Vec<String> {
+        let mut words = Vec::new();
+        if let Some(Dynamic::Described(keys)) = &self.dynamic {
+            words.push("-Z".to_owned());
+            words.extend((!keys.is_empty()).then(|| format!("--conf={keys}")));
+        }
+        let parameters = &self.parameters;
+        words.extend((!parameters.is_empty()).then(|| format!("--parameters={parameters}")));
+        words
+    }
+
+    /// Whether slurmd reports the CPUs of its record, whatever the machine has.
+    pub(crate) fn claims_cpus(&self) -> bool {
+        super::node::has_config_overrides(&self.parameters)
+    }
+
+    pub(super) fn has_certificate(&self) -> bool {
+        self.credentials.iter().any(|option| option.starts_with("--ca-cert-file="))
+    }
+
+    /// From `--authinfo`.
+    pub(super) fn munge_socket(&self) -> Option<String> {
+        let mut values = self.credentials.iter().filter_map(|own| own.strip_prefix("--authinfo="));
+        super::cluster::munge_socket(values.next_back()?)
     }
 
     pub(crate) fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Self {
@@ -75,6 +110,7 @@ impl Options {
                 match (*known, value) {
                     ("conf-server", _) => self.conf_server = value.map(Into::into),
                     ("conf", Some(keys)) => keys.clone_into(&mut self.node_keys),
+                    ("parameters", Some(list)) => list.clone_into(&mut self.parameters),
                     ("authinfo" | "ca-cert-file", Some(value)) => {
                         self.credentials.push(format!("--{known}={value}"));
                     }

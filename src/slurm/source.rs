@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Slurmd;
-use super::install::{Installation, PACKAGED_CONF};
-use crate::net::Endpoint;
+use super::install::PACKAGED_CONF;
+use crate::net::{self, Endpoint};
 use crate::report::Fault;
 use crate::sys::Limit;
 use crate::text;
@@ -26,8 +26,33 @@ pub(crate) enum ConfigSource {
 impl Slurmd {
     /// The paths at which a slurm.conf would be used without being named.
     pub(crate) fn default_confs(&self) -> Vec<PathBuf> {
-        let installed = self.installation.as_ref().map(Installation::default_confs);
+        let installed = self.installation.get().map(|own| own.default_confs(self.is_our_program));
         installed.unwrap_or_else(|| vec![PACKAGED_CONF.into()])
+    }
+
+    /// Asks Slurm where its slurm.conf is. Says whether that changes what we thought.
+    pub(crate) fn confirm_default_conf(&self, limit: Limit<'_>) -> bool {
+        let guessed = self.default_confs();
+        if let Some(installation) = self.installation.get().filter(|_| !self.is_our_program) {
+            installation.linked(limit);
+        }
+        self.default_confs() != guessed
+    }
+
+    /// Whether the source depends on which default files exist.
+    pub(crate) fn may_use_default_conf(&self) -> bool {
+        self.config_source(|_| true) != self.config_source(|_| false)
+    }
+
+    /// The file that slurmd is told to read.
+    pub(super) fn named_conf(&self) -> Option<PathBuf> {
+        let named = self.options.conf_file.as_ref().or(self.conf_variable.as_ref());
+        named.filter(|_| self.options.conf_server.is_none()).cloned()
+    }
+
+    /// The servers that slurmd is told to fetch from.
+    pub(super) fn named_servers(&self) -> Option<String> {
+        self.server_variable.as_ref().or(self.options.conf_server.as_ref()).cloned()
     }
 
     /// The source that slurmd would choose now.
@@ -36,7 +61,8 @@ impl Slurmd {
         worker: &mut Worker,
         limit: Limit<'_>,
     ) -> Result<ConfigSource, Fault> {
-        if self.config_source(|_| true) == self.config_source(|_| false) {
+        let installation = self.installation(limit).ok().flatten();
+        if !self.may_use_default_conf() {
             return Ok(self.config_source(|_| false));
         }
         let defaults = self.default_confs();
@@ -44,6 +70,13 @@ impl Slurmd {
             let confs = text::abridged(defaults.iter().map(|path| path.display()), " or ");
             Fault::waiting(format!("{confs} {no_answer}; is a mount stuck?"))
         })?;
+        // A packaged Slurm is nearly always guessed right, and is asked only if a check fails.
+        if found.iter().all(Result::is_err)
+            && installation.is_some_and(|own| !own.is_packaged())
+            && self.confirm_default_conf(limit)
+        {
+            return self.current_source(worker, limit);
+        }
         Ok(self.config_source(|path| {
             defaults.iter().zip(&found).any(|(own, file)| own == path && file.is_ok())
         }))
@@ -56,24 +89,35 @@ impl Slurmd {
             return ConfigSource::File(path.clone());
         }
         if self.options.conf_server.is_none() {
-            let named = self.options.conf_file.as_ref().or(self.conf_variable.as_ref());
             let default = || self.default_confs().into_iter().find(|path| exists(path));
-            if let Some(path) = named.cloned().or_else(default) {
+            if let Some(path) = self.named_conf().or_else(default) {
                 return ConfigSource::File(path);
             }
         }
-        match self.server_variable.as_ref().or(self.options.conf_server.as_ref()) {
-            Some(servers) => ConfigSource::Servers(servers.clone()),
-            None => ConfigSource::Srv,
-        }
+        self.named_servers().map_or(ConfigSource::Srv, ConfigSource::Servers)
     }
+}
+
+/// Reads one entry as slurmd does: the host as in `SlurmctldHost=`, and the port up to its last
+/// digit, so that a range stands for its first port.
+fn parse_server(entry: &str) -> Result<Endpoint, String> {
+    let (host, port) = match entry.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((host, rest)) => (host, rest.split_once(':').map(|(_, port)| port)),
+        None => entry.split_once(':').map_or((entry, None), |(host, port)| (host, Some(port))),
+    };
+    let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    let port = port.map_or(Some(DEFAULT_PORT), number).filter(|port| *port != 0);
+    Ok(Endpoint {
+        port: port.ok_or("expected host:port, or [address]:port for IPv6")?,
+        host: net::parse_host(&super::cluster::address_of_controller(host))?,
+    })
 }
 
 /// Reads `host[:port],...`. As in slurmd, the first entry's port is used for every host.
 pub(crate) fn parse_servers(list: &str) -> Result<Vec<Endpoint>, String> {
     let mut servers: Vec<Endpoint> = Vec::new();
     for entry in list.split(',').filter(|entry| !entry.is_empty()) {
-        let mut server = Endpoint::parse(entry, Some(DEFAULT_PORT))?;
+        let mut server = parse_server(entry)?;
         server.port = servers.first().map_or(server.port, |first| first.port);
         servers.push(server);
     }
@@ -133,5 +177,6 @@ mod tests {
         };
         assert_eq!(shown("a:7000,b:7001,[::1]"), ["a:7000", "b:7000", "[::1]:7000"]);
         assert_eq!(shown("a,b:7001"), ["a:6817", "b:6817"]);
+        assert_eq!(shown("a:6820-6830,b(10.0.0.2):1"), ["a:6820", "10.0.0.2:6820"]);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::conf::Stamp;
-use super::fetch::{CACHE_LINK, Fetch};
+use super::fetch::{CACHE_LINK, Fetch, NO_MUNGED};
 use super::survey::{Question, Survey, TakeSurvey};
 use super::{ConfigSource, Role, Slurmd};
 use crate::report::Fault;
@@ -41,6 +41,8 @@ pub(crate) struct Reading {
     pub(crate) steady_for: Duration,
     /// Whether they changed after the slurmd that we run in began.
     pub(crate) is_news_to_slurmd: bool,
+    /// Differs if the files do.
+    pub(crate) fingerprint: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -74,8 +76,10 @@ pub(crate) struct Surveyor {
     may_fetch: bool,
     worker: Worker,
     last: Option<Last>,
-    /// The result of the last fetch that gave one, or else of the last that failed.
-    fetched: Option<Result<Option<PathBuf>, String>>,
+    /// The result of the last fetch that succeeded.
+    fetched: Option<Option<PathBuf>>,
+    /// Why the last fetch failed, if it did.
+    failure: Option<String>,
     next_fetch: Option<Instant>,
     /// When the copy was last asked for. `None` unless the node is configless.
     asked_at: Option<Instant>,
@@ -91,6 +95,7 @@ impl Surveyor {
             worker: Worker::new(TASKS),
             last: None,
             fetched: None,
+            failure: None,
             next_fetch: None,
             asked_at: None,
             is_doubted: false,
@@ -124,6 +129,7 @@ impl Surveyor {
             survey: last.survey.clone(),
             steady_for: last.steady.1.saturating_add(last.steady.0.elapsed()),
             is_news_to_slurmd: last.has_changed || originals.any(is_newer),
+            fingerprint: last.fingerprint,
         })
     }
 
@@ -143,25 +149,42 @@ impl Surveyor {
             (_, false) => Path::new(CACHE_LINK).read_link().ok(),
             (_, true) => {
                 self.fetch_if_due(slurmd, limit);
-                self.fetched.clone().unwrap_or(Ok(None)).map_err(|cause| {
-                    let message =
-                        format!("cannot get the configuration from the controller: {cause}");
-                    NoReading::Fault(Fault::waiting(message))
-                })?
+                if let (None, Some(cause)) = (&self.fetched, &self.failure) {
+                    return Err(NoReading::Fault(Fault::waiting(cannot_fetch(cause))));
+                }
+                self.fetched.clone().flatten()
             }
         };
+        if folder.is_none() && slurmd.confirm_default_conf(limit) {
+            return self.locate(slurmd, limit);
+        }
         folder.map(|folder| (folder.join("slurm.conf"), true)).ok_or_else(|| {
             let confs = text::abridged(slurmd.default_confs().iter().map(|p| p.display()), " or ");
             NoReading::NoFiles(format!("there is no {confs}, and no fetched copy in {CACHE_LINK}"))
         })
     }
 
+    /// Whether slurmd's own fetch works, by a try that is no older than the back-off allows.
+    pub(crate) fn fetches(&mut self, slurmd: &Slurmd, limit: Limit<'_>) -> Result<(), String> {
+        self.is_doubted |= self.failure.is_some();
+        self.fetch_if_due(slurmd, limit);
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Tries a fetch that is expected to fail, so a failure leaves no trace.
+    pub(crate) fn fetches_after_all(&mut self, slurmd: &Slurmd, limit: Limit<'_>) -> bool {
+        let Some(Ok(Ok(folder))) = slurmd.fetch().map(|fetch| self.worker.run(&fetch, limit))
+        else {
+            return false;
+        };
+        (self.fetched, self.failure) = (Some(folder), None);
+        self.put_off_fetch();
+        true
+    }
+
     /// Fetches while there is no copy, or while the copy may be what is wrong.
     fn fetch_if_due(&mut self, slurmd: &Slurmd, limit: Limit<'_>) {
-        let is_wanted = match &self.last {
-            None => !slurmd.has_fetched && !matches!(self.fetched, Some(Ok(_))),
-            Some(_) => self.is_doubted,
-        };
+        let is_wanted = self.is_doubted || (!slurmd.has_fetched && self.fetched.is_none());
         if slurmd.has_fetched && self.next_fetch.is_none() {
             self.put_off_fetch();
         }
@@ -170,9 +193,13 @@ impl Surveyor {
             return;
         };
         let result = self.worker.run(&fetch, limit);
-        let result = result.unwrap_or_else(|no_answer| Err(format!("slurmd -G {no_answer}")));
-        if result.is_ok() || !matches!(self.fetched, Some(Ok(_))) {
-            self.fetched = Some(result);
+        match result.unwrap_or_else(|no_answer| Err(format!("slurmd -G {no_answer}"))) {
+            Ok(folder) => (self.fetched, self.failure) = (Some(folder), None),
+            Err(cause) => self.failure = Some(cause),
+        }
+        // Such a try has cost the controller nothing.
+        if self.failure.as_ref().is_some_and(|cause| cause.contains(NO_MUNGED)) {
+            self.fetch_backoff = FIRST_FETCH_BACKOFF;
         }
         self.put_off_fetch();
     }
@@ -210,7 +237,7 @@ impl Surveyor {
                 && (last.survey.node.is_ok() || last.read_at.elapsed() < ALIAS_RETRY)
         };
         let known = self.last.as_ref().filter(stands).map(|last| last.survey.stamps.clone());
-        let slurmd = slurmd.installation.as_ref().map(|own| own.slurmd.clone());
+        let slurmd = slurmd.installation.get().map(|own| own.slurmd.clone());
         let task = TakeSurvey { question, slurmd, known };
         let answer = self.worker.run(&task, limit).map_err(|no_answer| {
             let conf = task.question.slurm_conf.display();
@@ -231,6 +258,10 @@ impl Surveyor {
         }
         Ok(self.last.as_ref().expect("an answer stands only if there was one"))
     }
+}
+
+pub(crate) fn cannot_fetch(cause: &str) -> String {
+    format!("cannot get the configuration from the controller: {cause}")
 }
 
 /// The files whose times mean something. Each fetch writes all copies anew.

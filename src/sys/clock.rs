@@ -14,13 +14,21 @@ pub(crate) fn uptime() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
 }
 
-/// The kernel's estimate of how wrong the wall clock may be.
-pub(crate) fn clock_error() -> io::Result<Duration> {
+/// How wrong the wall clock may be, by what a time daemon last told the kernel.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClockError {
+    pub(crate) maximum: Duration,
+    pub(crate) estimated: Duration,
+}
+
+pub(crate) fn clock_error() -> io::Result<ClockError> {
     // SAFETY: zeroes are valid for this C struct, and with no mode set the call only fills it in.
     let clock = unsafe {
         let mut clock: libc::timex = std::mem::zeroed();
         nix::Error::result(libc::adjtimex(&mut clock))?;
         clock
     };
-    Ok(Duration::from_micros(clock.maxerror.try_into().unwrap_or(u64::MAX)))
+    let [maximum, estimated] = [clock.maxerror, clock.esterror]
+        .map(|micros| Duration::from_micros(micros.try_into().unwrap_or(u64::MAX)));
+    Ok(ClockError { maximum, estimated })
 }

@@ -5,6 +5,7 @@ mod aliases;
 mod bell;
 mod clock;
 pub(crate) mod launch;
+pub(crate) mod libslurm;
 pub(crate) mod mounts;
 #[cfg(feature = "nvml")]
 pub(crate) mod nvml;
@@ -23,7 +24,7 @@ use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
 pub(crate) use bell::{Bell, Limit, Stopped, poll, poll_readable};
-pub(crate) use clock::{clock_error, uptime, wall_clock};
+pub(crate) use clock::{ClockError, clock_error, uptime, wall_clock};
 pub(crate) use path_watch::PathWatch;
 pub(crate) use trust::reason_to_distrust;
 

@@ -9,6 +9,9 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+
 /// Reports `POLLPRI` after each mount and unmount.
 pub(crate) const TABLE: &str = "/proc/self/mountinfo";
 
@@ -79,6 +82,15 @@ pub(crate) fn ask_server(file: &File) -> io::Result<()> {
     Ok(nix::Error::result(status).map(drop)?)
 }
 
+/// Puts an empty filesystem over a folder, for this thread and what it starts alone.
+pub(crate) fn cover_privately(folder: &Path) -> io::Result<()> {
+    const NONE: Option<&str> = None;
+    super::create_folder(folder)?;
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+    Ok(mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some("mode=0755"))?)
+}
+
 /// Whether a path can be used without asking a server. Finds out without touching any other mount.
 /// The root filesystem counts as local: if it hangs, so does every program.
 pub(crate) fn is_local(path: &Path) -> bool {
@@ -89,7 +101,7 @@ pub(crate) fn are_local<'a>(paths: impl IntoIterator<Item = &'a Path>) -> bool {
     table().is_ok_and(|table| paths.into_iter().all(|path| is_local_in(&table, path)))
 }
 
-fn is_local_in(table: &[Mount], path: &Path) -> bool {
+pub(crate) fn is_local_in(table: &[Mount], path: &Path) -> bool {
     let Ok(path) = std::path::absolute(path) else {
         return false;
     };

@@ -54,6 +54,10 @@ impl Worker {
         Self { handlers, server: None }
     }
 
+    pub(crate) fn only_for<T: Task>() -> Self {
+        Self::new(const { &[Handler::of::<T>()] })
+    }
+
     pub(crate) fn run<T: Task>(
         &mut self,
         task: &T,
@@ -88,6 +92,15 @@ impl Worker {
                 return Err(NoAnswer::Busy);
             }
             pause = MAX_BUSY_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Waits until the server, and so all that it started, has been ended.
+    pub(crate) fn finish(mut self, limit: Limit<'_>) {
+        self.retire();
+        if let Some(server) = &mut self.server {
+            // One that is stuck is left behind.
+            let _ = server.await_exit(limit);
         }
     }
 

@@ -1,12 +1,14 @@
 //! Looking at files that may be on a mount which never answers.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Handler, NoAnswer, Post, Task, Worker};
+use super::{NoAnswer, Post, Task, Worker};
+use crate::sys::mounts::Mount;
 use crate::sys::{self, Bell, Limit};
 use crate::text;
 
@@ -92,16 +94,91 @@ impl Task for ReadFile {
     }
 }
 
-/// Runs a task about `path` outside any check: at once if the path is local, and else in a worker.
-pub(crate) fn run_early<T: Task>(task: T, path: &Path) -> Result<T::Output, NoAnswer> {
-    if sys::mounts::is_local(path) {
-        return Ok(task.run(&Post::default()));
+/// Runs tasks about files outside any check: at once if the files are local, and else in a worker.
+pub(crate) struct Early(Vec<Mount>);
+
+impl Early {
+    pub(crate) fn new() -> Self {
+        Self(sys::mounts::table().unwrap_or_default())
     }
-    let limit = Limit { deadline: Instant::now() + EARLY_TIMEOUT, interrupt: &Bell::new()? };
-    Worker::new(const { &[Handler::of::<T>()] }).run(&task, limit)
+
+    pub(crate) fn run<'a, T: Task>(
+        &self,
+        task: T,
+        paths: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<T::Output, NoAnswer> {
+        if paths.into_iter().all(|path| sys::mounts::is_local_in(&self.0, path)) {
+            return Ok(task.run(&Post::default()));
+        }
+        let limit = Limit { deadline: Instant::now() + EARLY_TIMEOUT, interrupt: &Bell::new()? };
+        Worker::only_for::<T>().run(&task, limit)
+    }
+}
+
+pub(crate) fn run_early<T: Task>(task: T, path: &Path) -> Result<T::Output, NoAnswer> {
+    Early::new().run(task, [path])
 }
 
 /// `None` if there is no such file.
 pub(crate) fn inspect_early(path: &Path) -> Result<Option<FileFacts>, NoAnswer> {
     Ok(run_early(Inspect(vec![path.to_owned()]), path)?.pop().and_then(Result::ok))
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FindEntry(PathBuf);
+
+impl Task for FindEntry {
+    const NAME: &'static str = "find-entry";
+    /// `None` if the folder cannot be searched.
+    type Output = Option<bool>;
+
+    fn subject(&self) -> Option<String> {
+        Some(self.0.display().to_string())
+    }
+
+    fn run(self, _: &Post<'_>) -> Option<bool> {
+        match self.0.symlink_metadata() {
+            Ok(_) => Some(true),
+            Err(error) => (error.kind() == ErrorKind::NotFound).then_some(false),
+        }
+    }
+}
+
+/// Whether the name may be taken, be it by a link to nowhere.
+pub(crate) fn has_entry(path: &Path) -> Result<bool, NoAnswer> {
+    Ok(run_early(FindEntry(path.to_owned()), path)? != Some(false))
+}
+
+/// Whether the name is surely taken.
+pub(crate) fn is_present(path: &Path) -> bool {
+    run_early(FindEntry(path.to_owned()), path) == Ok(Some(true))
+}
+
+/// The first of `paths` that is a file, and its real path. One that does not answer is passed over,
+/// and is the error if no other is found.
+pub(crate) fn first_file(
+    paths: &[PathBuf],
+    limit: Limit<'_>,
+) -> Result<Option<(PathBuf, PathBuf)>, (PathBuf, NoAnswer)> {
+    if paths.is_empty() {
+        return Ok(None);
+    }
+    let mounts = sys::mounts::table().unwrap_or_default();
+    let mut unanswered = None;
+    for path in paths {
+        let task = Inspect(vec![path.clone()]);
+        // A worker for each, since one that is stuck can be asked nothing else.
+        let found = match sys::mounts::is_local_in(&mounts, path) {
+            true => Ok(task.run(&Post::default())),
+            false => Worker::only_for::<Inspect>().run(&task, limit.at_most(EARLY_TIMEOUT)),
+        };
+        match found.map(|mut found| found.pop()) {
+            Ok(Some(Ok(file))) if file.is_file => {
+                return Ok(Some((path.clone(), file.real_path.into())));
+            }
+            Ok(_) => {}
+            Err(no_answer) => unanswered = unanswered.or(Some((path.clone(), no_answer))),
+        }
+    }
+    unanswered.map_or(Ok(None), Err)
 }

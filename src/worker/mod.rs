@@ -22,7 +22,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use client::{NoAnswer, Worker, keep_open};
-pub(crate) use files::{Inspect, ReadFile, inspect_early, run_early};
+pub(crate) use files::{
+    Early, FindEntry, Inspect, ReadFile, first_file, has_entry, inspect_early, is_present,
+    run_early,
+};
 pub(crate) use post::Post;
 pub(crate) use server::serve_if_asked;
 

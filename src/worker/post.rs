@@ -25,6 +25,11 @@ pub(crate) struct Post<'a> {
 }
 
 impl Post<'_> {
+    /// Whether the task has a process to itself, which foreign code may change or end.
+    pub(crate) fn is_own_process(&self) -> bool {
+        self.is_own_process
+    }
+
     /// Starts a program. While it is stuck, the same task will not run again.
     pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         if !self.is_own_process {

@@ -30,6 +30,8 @@ impl HoldStatus {
         });
         let costs = (self.checks.iter())
             .map(|check| (format!("{{{}}}", labels(check)), seconds(self.cost(check))));
+        let warnings = (self.checks.iter())
+            .map(|check| (format!("{{{}}}", labels(check)), check.warnings.len() as f64));
         let began = booted_at + self.updated.saturating_sub(self.elapsed);
         let has_faulted = self.state == State::Failed && self.checks.is_empty();
         [
@@ -53,6 +55,8 @@ impl HoldStatus {
             ("hold_decision", "How the hold ended.", decisions.into()),
             ("check_state", "What each check last found.", states.collect()),
             ("check_held_seconds", "How long each check held the node.", costs.collect()),
+            ("warnings", "How many warnings the hold has.", alone(self.warnings.len() as f64)),
+            ("check_warnings", "How many of them each check gave.", warnings.collect()),
         ]
         .map(|(name, help, samples)| gauge(name, help, &samples))
         .concat()

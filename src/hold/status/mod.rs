@@ -56,6 +56,9 @@ pub struct HoldStatus {
     pub elapsed: Duration,
     /// What each check last found.
     pub checks: Vec<CheckReport>,
+    /// The warnings of the hold's last report.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// `None` while the hold lasts, and if it was killed.
     pub decision: Option<Decision>,
     /// Whether the hold is still going on.
@@ -83,6 +86,7 @@ impl HoldStatus {
             summary: String::new(),
             elapsed: Duration::ZERO,
             checks: Vec::new(),
+            warnings: Vec::new(),
             decision: None,
             is_running: true,
             pid: std::process::id(),

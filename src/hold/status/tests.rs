@@ -11,7 +11,12 @@ fn drained() -> HoldStatus {
 
 #[test]
 fn the_first_format_opens_whole() {
-    let stored: Value = serde_json::from_str(FORMAT_1).unwrap();
+    let mut stored: Value = serde_json::from_str(FORMAT_1).unwrap();
+    // The one field that has been added opens empty.
+    stored["warnings"] = Value::Array(Vec::new());
+    for check in stored["checks"].as_array_mut().unwrap() {
+        check["warnings"] = Value::Array(Vec::new());
+    }
     assert_eq!(serde_json::to_value(drained()).unwrap(), stored);
 }
 
@@ -88,4 +93,14 @@ fn metrics_have_the_holds_figures_and_a_name_stays_a_label() {
     ] {
         assert!(metrics.lines().any(|own| own == line), "{line} is not in {metrics}");
     }
+}
+
+#[test]
+fn warnings_show_in_the_timeline_and_the_metrics() {
+    let mut status = HoldStatus { warnings: vec!["a\nb".into(), "gres: c".into()], ..drained() };
+    status.checks[1].warnings = vec!["c".into()];
+    assert!(status.to_string().ends_with("\n\nwarning: a\\nb\nwarning: gres: c"));
+    let metrics = status.metrics(Duration::ZERO);
+    assert!(metrics.contains("\nnodegate_warnings 2\n"));
+    assert!(metrics.contains(r#"check_warnings{check="gres",kind="gres",source="slurm"} 1"#));
 }

@@ -120,7 +120,9 @@ impl fmt::Display for HoldStatus {
             format!("The node was returned to service {} after the boot.", text::duration(at))
         }));
         let chart = if self.checks.is_empty() { Vec::new() } else { self.chart() };
-        let paragraphs = [opening, chart, self.causes()].into_iter().filter(|p| !p.is_empty());
+        let warnings = self.warnings.iter().map(|line| format!("warning: {line}")).collect();
+        let paragraphs =
+            [opening, chart, self.causes(), warnings].into_iter().filter(|p| !p.is_empty());
         let paragraphs = paragraphs.map(|lines| {
             lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
         });

@@ -45,7 +45,7 @@ fn write_table(draft: &mut Draft, inventory: &Inventory, gpus: &[Gpu]) {
     let models = models.iter().map(|(name, count)| format!("{count} x {name}"));
     draft.paragraph();
     draft.comment(format_args!("Healthy now: {}", text::abridged(models, ", ")));
-    draft.comment("This table replaces the automatic check, so compare it with the node's Gres=.");
+    draft.comment("What Slurm's files ask for is checked as well.");
     draft.table(KIND.name);
     draft.number("count", healthy.len());
 

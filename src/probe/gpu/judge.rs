@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::nvidia_name;
 use super::nvml::{Gpu, Inventory, NoNvml};
 use crate::probe::Verdict;
 use crate::report::{Fault, State};
@@ -43,11 +44,7 @@ pub(super) enum Evidence {
 impl Expectation {
     /// `Err` says why NVML has nothing to add.
     pub(super) fn from_slurm(gpus: &Gpus) -> Result<Self, &'static str> {
-        let is_card = |file: &&String| {
-            file.strip_prefix("/dev/nvidia").is_some_and(|n| n.parse::<u32>().is_ok())
-        };
-        let cards = gpus.listed.iter().filter_map(|files| files.iter().find(is_card).cloned());
-        let device_files: Vec<String> = cards.collect();
+        let device_files = cards_among(&gpus.listed);
         let evidence = match gpus.detection {
             _ if gpus.wanted.is_empty() => return Err("slurm.conf gives this node no GPU"),
             AutoDetect::Nvml => Evidence::Stated,
@@ -57,7 +54,9 @@ impl Expectation {
             _ if gpus.listed.is_empty() => Evidence::None,
             _ => return Err("gres.conf lists no device file of NVIDIA's"),
         };
-        let is_detected = gpus.detection != AutoDetect::Off;
+        // Lines that name every device decide which are used, and make the type a label.
+        let wanted = gpus.wanted.iter().map(|(_, count)| *count).fold(0, u64::saturating_add);
+        let is_detected = gpus.detection != AutoDetect::Off && (gpus.listed.len() as u64) < wanted;
         let demand = |(kind, count): &(Option<String>, u64)| {
             let kind = kind.as_deref().map(str::to_ascii_lowercase);
             let unit = match kind.as_deref().and_then(mig_profile) {
@@ -76,6 +75,29 @@ impl Expectation {
         let device_files = if is_detected { Vec::new() } else { device_files };
         Ok(Self { demands, device_files, evidence, needs_uvm: false })
     }
+
+    /// Exactly the cards among `used`, the files of each GPU that slurmd would register.
+    pub(super) fn of_listing(gpus: &Gpus, used: &[Vec<String>]) -> Result<Self, &'static str> {
+        let device_files = cards_among(used);
+        let evidence = match gpus.detection {
+            _ if device_files.is_empty() => return Err("slurmd uses no GPU of NVIDIA's"),
+            AutoDetect::Nvml => Evidence::Stated,
+            AutoDetect::Off => Evidence::FileNames,
+            _ => Evidence::Procfs,
+        };
+        let are_instances =
+            used.iter().all(|files| files.len() > 1 && files[1].contains("nvidia-caps"));
+        let unit = if are_instances { Unit::Instance(None) } else { Unit::Schedulable(None) };
+        let demands = vec![(unit, device_files.len() as u64)];
+        Ok(Self { demands, device_files, evidence, needs_uvm: false })
+    }
+}
+
+/// The card behind each device that is NVIDIA's.
+fn cards_among(devices: &[Vec<String>]) -> Vec<String> {
+    let card =
+        |file: &String| Some(format!("/dev/nvidia{}", nvidia_name(file)?.parse::<u32>().ok()?));
+    devices.iter().filter_map(|files| files.iter().find_map(card)).collect()
 }
 
 /// The `3g.20gb` in a type such as `a100_3g.20gb`.

@@ -5,6 +5,7 @@ mod health;
 mod judge;
 mod nvml;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub(super) use describe::describe;
@@ -16,7 +17,7 @@ use super::slurm_files::unchecked;
 use super::{Automatic, Built, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Settings, value};
-use crate::slurm::{AutoDetect, NoReading, Slurmd};
+use crate::slurm::{AutoDetect, Gpus, NoReading, Printed, Slurmd};
 
 pub(super) const KIND: Kind = Kind {
     name: "gpu",
@@ -40,7 +41,7 @@ const FABRIC_POLICIES: &[(&str, FabricPolicy)] = &[
 #[derive(Default)]
 struct Gpu {
     is_implied: bool,
-    /// From `count` and `mig`. If empty, Slurm's files say.
+    /// From `count` and `mig`. They add to what Slurm's files ask for.
     demands: Vec<(Unit, u64)>,
     fabric: Option<FabricPolicy>,
     needs_uvm: bool,
@@ -82,6 +83,11 @@ fn instances(settings: &Settings) -> Result<Vec<(Unit, u64)>, ConfigError> {
     Ok(demands)
 }
 
+/// What follows `/dev/nvidia` in a path, however that is spelt.
+pub(super) fn nvidia_name(path: &str) -> Option<&str> {
+    Path::new(path).strip_prefix("/dev").ok()?.to_str()?.strip_prefix("nvidia")
+}
+
 /// Makes the driver create its device files, which it does only when first used.
 pub(super) fn wake_driver(look: &mut Look<'_>) {
     // Whether it worked shows in the files.
@@ -102,7 +108,7 @@ impl Probe for Gpu {
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        let (expected, is_detected) = match self.expectation(look) {
+        let (expected, is_detected) = match self.expectations(look) {
             Ok(found) => found,
             Err(verdict) => return verdict,
         };
@@ -111,13 +117,14 @@ impl Probe for Gpu {
         let verdict = match look.isolated(&AskNvml { fabric }) {
             Ok(mut inventory) => {
                 let has_mig = inventory.gpus.iter().flatten().any(|gpu| gpu.instances.is_some());
-                if has_mig
+                let release = if has_mig
                     && is_detected
-                    && self.demands.is_empty()
                     && let Some(release) = look.slurm_release()
                 {
-                    judge::spell_as(release, &mut inventory);
-                }
+                    Some(release)
+                } else {
+                    None
+                };
                 // A library that could not start may stay mapped, though a new one is installed.
                 if inventory.gpus.is_err() {
                     look.worker.retire();
@@ -131,7 +138,14 @@ impl Probe for Gpu {
                 {
                     look.shared.note_stale_gres();
                 }
-                judge::judge(&Expectation { needs_uvm: self.needs_uvm, ..expected }, &inventory)
+                let stated = (!self.demands.is_empty()).then(|| self.stated(self.demands.clone()));
+                let stated = stated.map(|own| judge::judge(&own, &inventory));
+                release.into_iter().for_each(|own| judge::spell_as(own, &mut inventory));
+                let slurms = expected.map(|own| {
+                    judge::judge(&Expectation { needs_uvm: self.needs_uvm, ..own }, &inventory)
+                });
+                let verdicts = stated.into_iter().chain(slurms);
+                verdicts.min_by_key(|own| own.state.passes()).expect("something is expected")
             }
             Err(no_answer) => Verdict::waiting(format!("NVML {no_answer}; see dmesg for an Xid")),
         };
@@ -146,32 +160,69 @@ impl Probe for Gpu {
 }
 
 impl Gpu {
-    /// What to expect, and whether slurmd itself asks the driver for its GPUs.
-    fn expectation(&self, look: &mut Look<'_>) -> Result<(Expectation, bool), Verdict> {
-        let stated = |demands| Expectation { demands, ..Expectation::default() };
-        if !self.demands.is_empty() && !look.slurmd.is_this_process() {
-            return Ok((stated(self.demands.clone()), false));
-        }
-        let gpus = match look.read_slurm_files() {
-            Ok(reading) => reading.survey.node.clone().map(|node| node.map(|(_, gres)| gres.gpus)),
+    fn stated(&self, demands: Vec<(Unit, u64)>) -> Expectation {
+        Expectation { demands, needs_uvm: self.needs_uvm, ..Expectation::default() }
+    }
+
+    /// What to expect besides `demands`, and whether slurmd itself asks the driver for its GPUs.
+    fn expectations(&self, look: &mut Look<'_>) -> Result<(Option<Expectation>, bool), Verdict> {
+        let has_demands = !self.demands.is_empty();
+        let gpus = match self.slurms_gpus(look) {
+            Ok(gpus) => gpus,
             Err(NoReading::NoFiles(why)) if self.is_implied => return Err(unchecked(&why)),
-            Err(NoReading::NoFiles(_)) => Ok(None),
-            Err(NoReading::Fault(fault)) => Err(fault),
+            Err(NoReading::NoFiles(_)) => Err("there are no files of Slurm's"),
+            // A slurmd that is held cannot start without its files either.
+            Err(NoReading::Fault(_)) if has_demands && !look.slurmd.is_held() => Err(""),
+            Err(NoReading::Fault(Fault { message, .. })) => {
+                return Err(Verdict::waiting(format!(
+                    "how many GPUs to expect is not known: {message}"
+                )));
+            }
         };
-        let is_detected = gpus.iter().flatten().any(|gpus| gpus.detection != AutoDetect::Off);
-        if !self.demands.is_empty() {
-            return Ok((stated(self.demands.clone()), is_detected));
-        }
-        let unknown = |fault: Fault| {
-            Verdict::waiting(format!("how many GPUs to expect is not known: {}", fault.message))
-        };
-        let from_slurm = gpus.map_err(unknown)?.ok_or("the controller chooses this node's record");
-        let expected = match from_slurm.and_then(|gpus| Expectation::from_slurm(&gpus)) {
-            Ok(expected) if self.is_implied => expected,
+        let is_detected = gpus.iter().any(|(gpus, _)| gpus.detection != AutoDetect::Off);
+        let from_slurm = gpus.and_then(|(gpus, used)| match used {
+            Some(used) => Expectation::of_listing(&gpus, &used),
+            None => Expectation::from_slurm(&gpus),
+        });
+        let expected = match from_slurm {
+            Ok(expected) if self.is_implied || has_demands => Some(expected),
             Err(why) if self.is_implied => return Err(Verdict::skipped(why)),
-            Ok(expected) => Expectation { evidence: Evidence::Stated, ..expected },
-            Err(_) => stated(vec![(Unit::Card, 1)]),
+            Err(_) if has_demands => None,
+            Ok(expected) => Some(Expectation { evidence: Evidence::Stated, ..expected }),
+            Err(_) => Some(self.stated(vec![(Unit::Card, 1)])),
         };
         Ok((expected, is_detected))
     }
+
+    /// What Slurm's files say, or why they say nothing.
+    fn slurms_gpus(
+        &self,
+        look: &mut Look<'_>,
+    ) -> Result<Result<SlurmsGpus, &'static str>, NoReading> {
+        let reading = look.read_slurm_files()?;
+        let gres = match &reading.survey.node {
+            Ok(Some((_, gres))) => gres,
+            Ok(None) => return Ok(Err("the controller chooses this node's record")),
+            Err(own)
+                if look.unless_slurmd_accepts(own, &reading, self.is_implied).state.passes() =>
+            {
+                return Ok(Err("nodegate cannot read this node's record"));
+            }
+            Err(own) => return Err(NoReading::Fault(own.clone())),
+        };
+        let gpus = gres.gpus.clone();
+        let wanted = gpus.wanted.iter().map(|(_, count)| *count).fold(0, u64::saturating_add);
+        if wanted == 0 || (gpus.detection == AutoDetect::Off && gres.fault.is_none()) {
+            return Ok(Ok((gpus, None)));
+        }
+        let used = match look.ask_slurmd(&reading).map_err(NoReading::Fault)?.as_deref() {
+            Some(Printed::Listed(listing)) => Some(listing.gpus()),
+            _ => None,
+        };
+        // With too few, the gres check holds, and our own count gives the better message.
+        Ok(Ok((gpus, used.filter(|used| used.len() as u64 >= wanted))))
+    }
 }
+
+/// With the files of each GPU that slurmd would register, if it was asked and has them all.
+type SlurmsGpus = (Gpus, Option<Vec<Vec<String>>>);

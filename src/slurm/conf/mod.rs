@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 pub(crate) use line::{Line, Pairs};
 pub(crate) use stamp::{Stamp, change_time};
 
-use super::install::{AskRelease, Release};
+use super::release::{AskRelease, Release};
 use crate::report::Fault;
 use crate::{sys, text};
 
 /// For slurm.conf, gres.conf and all that they include, together.
 const MAX_TOTAL_MIB: u64 = 64;
+const MAX_LINES: usize = 1 << 19;
+const MAX_LINE_MIB: usize = 4;
 const MAX_FILES: usize = 4096;
 const MAX_INCLUDE_DEPTH: usize = 32;
 
@@ -27,6 +29,7 @@ pub(super) struct Reader<'a> {
     folder: PathBuf,
     release: AskRelease<'a>,
     bytes_read: u64,
+    lines_read: usize,
     /// For `%c` in an include.
     cluster_name: Option<String>,
     /// Every file that was read or missed, in order.
@@ -36,7 +39,14 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub(super) fn beside(slurm_conf: &Path, release: AskRelease<'a>) -> Self {
         let folder = slurm_conf.with_file_name("");
-        Self { folder, release, bytes_read: 0, cluster_name: None, stamps: Vec::new() }
+        Self {
+            folder,
+            release,
+            bytes_read: 0,
+            lines_read: 0,
+            cluster_name: None,
+            stamps: Vec::new(),
+        }
     }
 
     /// Reads a file that must exist.
@@ -58,6 +68,7 @@ impl<'a> Reader<'a> {
     fn read_nested(&mut self, path: &Path, depth: usize, visit: Visit<'_>) -> Result<(), Fault> {
         let bytes = self.load(path)?;
         for line in line::split(&String::from_utf8_lossy(&bytes)) {
+            self.admit(&line, path)?;
             let refuse = |problem: String| {
                 let message = format!("{}:{}: {problem}", path.display(), line.number);
                 match line.is_open {
@@ -81,6 +92,18 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(())
+    }
+
+    fn admit(&mut self, line: &Line, path: &Path) -> Result<(), Fault> {
+        self.lines_read += 1;
+        let excess = if self.lines_read > MAX_LINES {
+            format!("takes Slurm's configuration past the limit of {MAX_LINES} lines")
+        } else if line.text.len() > MAX_LINE_MIB << 20 {
+            format!("is longer than the limit of {MAX_LINE_MIB} MiB")
+        } else {
+            return Ok(());
+        };
+        Err(Fault::past_limit(format!("{}:{} {excess}", path.display(), line.number)))
     }
 
     fn note_cluster_name(&mut self, line: &Line) {
@@ -109,7 +132,9 @@ impl<'a> Reader<'a> {
     fn load(&mut self, path: &Path) -> Result<Vec<u8>, Fault> {
         let shown = path.display();
         if self.stamps.len() >= MAX_FILES {
-            return Err(Fault::failed(format!("{shown} is past the limit of {MAX_FILES} files")));
+            return Err(Fault::past_limit(format!(
+                "{shown} is past the limit of {MAX_FILES} files"
+            )));
         }
         // Before reading, so that a write in between shows as a change next time.
         let mut stamp = Stamp::take(path);
@@ -123,7 +148,7 @@ impl<'a> Reader<'a> {
         stamp.content = hasher.finish();
         self.stamps.push(stamp);
         bytes.map_err(|error| match error.kind() {
-            ErrorKind::FileTooLarge => Fault::failed(format!(
+            ErrorKind::FileTooLarge => Fault::past_limit(format!(
                 "{shown} takes Slurm's configuration past the limit of {MAX_TOTAL_MIB} MiB"
             )),
             ErrorKind::NotFound => Fault::waiting(format!("{shown} does not exist yet")),

@@ -2,18 +2,40 @@
 
 use std::collections::BTreeSet;
 
-use crate::slurm::install::{AskRelease, Release};
 use crate::slurm::node::Hardware;
+use crate::slurm::release::{AskRelease, Release};
 
 /// More than any machine has. Slurm counts cores in 16 bits.
 const MAX_CORES: u64 = 1 << 16;
 
+/// Before 24.11 the controller passes over a list that it cannot use.
 pub(super) fn check_cores(
     list: &str,
     node: &Hardware,
     release: AskRelease<'_>,
 ) -> Result<(), String> {
-    let total = (node.sockets * node.cores_per_socket).min(MAX_CORES);
+    let (total, per_socket) =
+        ((node.sockets * node.cores_per_socket).min(MAX_CORES), node.cores_per_socket);
+    let (problem, applies): (_, fn(Release) -> bool) = match parse_cores(list, total) {
+        Err(problem) => (problem, Release::wants_whole_sockets),
+        Ok(cores) => {
+            let sockets: BTreeSet<u64> = cores.iter().map(|core| core / per_socket).collect();
+            if cores.len() as u64 != sockets.len() as u64 * per_socket {
+                (
+                    format!("must cover whole sockets, of {per_socket} cores each"),
+                    Release::wants_whole_sockets,
+                )
+            } else if sockets.len() > 1 && cores.len() as u64 != total {
+                ("must cover one socket, or all".to_owned(), Release::wants_one_socket_or_all)
+            } else {
+                return Ok(());
+            }
+        }
+    };
+    if release().is_some_and(applies) { Err(format!("Cores={list} {problem}")) } else { Ok(()) }
+}
+
+fn parse_cores(list: &str, total: u64) -> Result<BTreeSet<u64>, String> {
     let mut cores = BTreeSet::new();
     for range in list.trim_matches(['[', ']']).split(',').filter(|range| !range.is_empty()) {
         let (range, stride) = range.split_once(':').unwrap_or((range, "1"));
@@ -22,21 +44,15 @@ pub(super) fn check_cores(
         match (low.parse::<u64>(), high.parse::<u64>()) {
             (Ok(low), Ok(high)) if high < total => cores.extend((low..=high).step_by(stride)),
             (Ok(_), Ok(_)) => {
+                let last = total - 1;
                 return Err(format!(
-                    "Cores={list} goes past this node's last core, {}; Slurm counts cores, not threads",
-                    total - 1
+                    "goes past this node's last core, {last}; Slurm counts cores, not threads"
                 ));
             }
-            _ => return Err(format!("Cores={list} is not a list of cores")),
+            _ => return Err("is not a list of cores".to_owned()),
         }
     }
-    let sockets: BTreeSet<u64> = cores.iter().map(|core| core / node.cores_per_socket).collect();
-    let are_whole_sockets = cores.len() as u64 == sockets.len() as u64 * node.cores_per_socket;
-    if !are_whole_sockets && release().is_some_and(Release::wants_whole_sockets) {
-        let per_socket = node.cores_per_socket;
-        return Err(format!("Cores={list} must cover whole sockets, of {per_socket} cores each"));
-    }
-    Ok(())
+    Ok(cores)
 }
 
 pub(super) fn check_links(list: &str, devices: u64) -> Result<(), String> {

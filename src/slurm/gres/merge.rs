@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::record::{AutoDetect, Record};
 use super::request::Request;
-use super::{Gpus, Gres, affinity, is_shared};
+use super::{Gpus, Gres, is_shared, registration};
 use crate::report::Fault;
-use crate::slurm::install::AskRelease;
 use crate::slurm::node::Node;
+use crate::slurm::release::AskRelease;
 
 pub(super) struct Merge<'a> {
     pub(super) node: &'a Node,
@@ -53,6 +53,7 @@ impl Merge<'_> {
         Gres {
             is_wanted: self.gres_types.iter().any(|name| self.request(name).total > 0),
             fault: None,
+            names: self.gres_types.to_vec(),
             // slurmd waits for the files of records that it then ignores, too.
             devices: self.records.iter().flat_map(|record| record.files.clone()).collect(),
             gpus: Gpus {
@@ -202,30 +203,15 @@ impl Merge<'_> {
         {
             return Err(format!("{file} is listed twice"));
         }
-        // The controller looks at single records only if cores or types tell them apart.
-        if !devices().any(|record| record.cores.is_some() || record.kind.is_some()) {
-            return Ok(());
+        // With detection, the records are not yet those that slurmd registers.
+        match name == "gpu" && self.detection != AutoDetect::Off {
+            true => Ok(()),
+            false => registration::check_records(&taken.records, request, self.node, self.release),
         }
-        for record in devices() {
-            if let (Some(cores), Some(hardware)) = (&record.cores, &self.node.hardware) {
-                affinity::check_cores(cores, hardware, self.release)?;
-            }
-            if let Some(links) = &record.links {
-                affinity::check_links(links, request.total)?;
-            }
-            // slurmd matches types in any case, but the controller does not.
-            if let Some(kind) = &record.kind
-                && self.detection == AutoDetect::Off
-                && request.types.iter().all(|(wanted, _)| wanted != kind)
-            {
-                return Err(format!("Type={kind} differs in case from Gres={}", self.node.gres));
-            }
-        }
-        Ok(())
     }
 }
 
-fn files_by_device(record: &Record) -> Vec<Vec<String>> {
+pub(super) fn files_by_device(record: &Record) -> Vec<Vec<String>> {
     match record.is_one_device {
         true => vec![record.files.clone()],
         false => record.files.iter().map(|file| vec![file.clone()]).collect(),

@@ -1,19 +1,24 @@
 //! gres.conf, and whether it is complete for one node.
 
 mod affinity;
+mod listing;
 mod merge;
+mod print;
 mod record;
+mod registration;
 mod request;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use listing::Printed;
+pub(crate) use print::PrintGres;
 pub(crate) use record::AutoDetect;
 
 use super::conf::Reader;
-use super::install::AskRelease;
 use super::node::Node;
+use super::release::AskRelease;
 use crate::report::Fault;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +30,8 @@ pub(crate) struct Gres {
     /// The files without which slurmd does not start.
     pub(crate) devices: Vec<String>,
     pub(crate) gpus: Gpus,
+    /// From `GresTypes`.
+    names: Vec<String>,
 }
 
 /// What Slurm's files say about the node's GPUs.
@@ -59,9 +66,15 @@ pub(super) fn read(
             conf.take(line)
         }),
     };
+    let unknown_detection = conf.unknown_detection.take();
     let (records, detection) = conf.finish();
     let absence = if exists == Ok(false) { ", which does not exist," } else { "" };
     let source = &format!("{}{absence}", path.display());
     let merge = merge::Merge { node, gres_types, records: &records, detection, release, source };
-    Gres { fault: exists.err().or(merge.fault(ends_open)), ..merge.outline() }
+    let mut fault = exists.err().or(merge.fault(ends_open));
+    if let Some((fault, value)) = fault.as_mut().zip(unknown_detection) {
+        fault.message =
+            format!("this Slurm does not know AutoDetect={value}, so {}", fault.message);
+    }
+    Gres { fault, ..merge.outline() }
 }

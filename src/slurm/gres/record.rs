@@ -6,7 +6,7 @@ use super::is_shared;
 use super::request::parse_count;
 use crate::settings::did_you_mean;
 use crate::slurm::conf::{Line, Pairs};
-use crate::slurm::install::AskRelease;
+use crate::slurm::release::AskRelease;
 use crate::slurm::{HostList, Release};
 
 const KEYS: &[&str] = &[
@@ -38,7 +38,7 @@ pub(crate) enum AutoDetect {
     AnyVendor,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) name: String,
     pub(super) kind: Option<String>,
@@ -48,7 +48,7 @@ pub(super) struct Record {
     pub(super) is_one_device: bool,
     pub(super) cores: Option<String>,
     pub(super) links: Option<String>,
-    for_this_node_only: bool,
+    pub(super) for_this_node_only: bool,
 }
 
 pub(super) struct GresConf<'a> {
@@ -58,6 +58,8 @@ pub(super) struct GresConf<'a> {
     file_count: u64,
     global_detection: Option<&'static str>,
     local_detection: Option<&'static str>,
+    /// A value of `AutoDetect` that this release passes over.
+    pub(super) unknown_detection: Option<String>,
     /// The last record's name, and which environment flags it had.
     environment: Option<(String, Option<[bool; ENVIRONMENT_FLAGS.len()]>)>,
 }
@@ -71,6 +73,7 @@ impl<'a> GresConf<'a> {
             file_count: 0,
             global_detection: None,
             local_detection: None,
+            unknown_detection: None,
             environment: None,
         }
     }
@@ -115,8 +118,8 @@ impl<'a> GresConf<'a> {
         (self.records, detection)
     }
 
-    fn detection(&self, value: &str) -> Option<&'static str> {
-        let value = value.to_ascii_lowercase();
+    fn detection(&mut self, written: &str) -> Option<&'static str> {
+        let value = written.to_ascii_lowercase();
         let methods = [
             ("full", Some(Release(26, 5))),
             ("nvml", None),
@@ -130,7 +133,11 @@ impl<'a> GresConf<'a> {
             value.contains(method) && since.is_none_or(is_known)
         };
         let method = methods.into_iter().find(is_named).map(|(method, _)| method);
-        method.or((value == "off").then_some("off"))
+        let method = method.or((value == "off").then_some("off"));
+        if method.is_none() {
+            self.unknown_detection = Some(written.to_owned());
+        }
+        method
     }
 
     fn record(&mut self, name: &str, pairs: &Pairs<'_>, is_local: bool) -> Result<Record, String> {

@@ -1,23 +1,24 @@
-//! Talks to the controller through Slurm's own `scontrol` and `sinfo`, which have the protocol and the
-//! credentials of whatever release is installed.
+//! Talks to the controller through Slurm's own library, `scontrol` and `sinfo`, which have the
+//! protocol and the credentials of whatever release is installed.
 
+mod call;
+mod ping;
 mod record;
+mod sack;
 
-use std::env;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+pub(crate) use call::CallController;
+use call::{Client, Conf, Failure};
+pub(crate) use ping::Ping;
 pub(crate) use record::{Flag, NodeRecord};
+use sack::Sack;
+pub(super) use sack::key_variable;
 
-use super::fetch::first_error;
-use super::{Release, ServiceRules, Slurmd, Survey};
+use super::{Authentication, Installation, Release, Role, ServiceRules, Slurmd, Survey};
 use crate::sys::Limit;
-use crate::text;
-use crate::worker::{Post, Task, Worker};
+use crate::worker::{self, NoAnswer, Worker};
 
 /// A change to this node's record, made in one call.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -43,9 +44,22 @@ pub(crate) struct Daemon {
 
 pub(crate) struct Scontrol<'a> {
     pub(crate) slurmd: &'a Slurmd,
-    pub(crate) survey: Option<Arc<Survey>>,
-    pub(crate) worker: &'a mut Worker,
-    pub(crate) limit: Limit<'a>,
+    installation: Option<&'a Installation>,
+    survey: Option<Arc<Survey>>,
+    worker: &'a mut Worker,
+    limit: Limit<'a>,
+}
+
+impl<'a> Scontrol<'a> {
+    pub(crate) fn new(
+        slurmd: &'a Slurmd,
+        survey: Option<Arc<Survey>>,
+        worker: &'a mut Worker,
+        limit: Limit<'a>,
+    ) -> Self {
+        let installation = slurmd.installation(limit).ok().flatten();
+        Self { slurmd, installation, survey, worker, limit }
+    }
 }
 
 impl Scontrol<'_> {
@@ -54,7 +68,10 @@ impl Scontrol<'_> {
         let Some(name) = self.node_name() else {
             return Ok(None);
         };
-        match self.call("scontrol", ["--all", "show", "node", &name].map(Into::into).into()) {
+        if let Some(record) = self.load_node(&name) {
+            return record;
+        }
+        match self.run("scontrol", &["--all", "show", "node", &name]) {
             // A name that scontrol took for a list must not lead us to another node.
             Ok(output) => Ok(NodeRecord::parse(&output).filter(|record| record.name == name)),
             Err(problem) if problem == format!("Node {name} not found") => Ok(None),
@@ -62,15 +79,52 @@ impl Scontrol<'_> {
         }
     }
 
-    /// Asks sinfo, which gets one record where scontrol gets those of all nodes. `None` if the node
-    /// is out of service or to be rebooted, since sinfo cannot show all that matters then, and if
-    /// sinfo fails, since scontrol may not.
-    pub(crate) fn show_node_in_service(&mut self) -> Option<NodeRecord> {
-        let name = self.node_name()?;
-        let arguments = ["--all", "--noheader", "--nodes", &name, "--Format", record::BRIEF_FORMAT];
-        let output = self.call("sinfo", arguments.map(Into::into).into()).ok()?;
-        let is_plain = |own: &NodeRecord| !own.is_out_of_service() && !own.awaits_reboot();
-        NodeRecord::parse_brief(&output).filter(|own| own.name == name && is_plain(own))
+    /// The record, if it can be had without those of all other nodes. Without the library that
+    /// takes sinfo, which cannot show all that matters of a node that is out of service or to be
+    /// rebooted.
+    pub(crate) fn show_node_briefly(&mut self) -> Result<Option<NodeRecord>, String> {
+        let Some(name) = self.node_name() else {
+            return Ok(None);
+        };
+        self.load_node(&name).unwrap_or_else(|| {
+            let arguments =
+                ["--all", "--noheader", "--nodes", &name, "--Format", record::BRIEF_FORMAT];
+            let client = self.command("sinfo", &arguments);
+            let output = client.and_then(|client| self.call_with(client, self.conf())).ok();
+            let is_plain = |own: &NodeRecord| !own.is_out_of_service() && !own.awaits_reboot();
+            let record = output.as_deref().and_then(NodeRecord::parse_brief);
+            Ok(record.filter(|own| own.name == name && is_plain(own)))
+        })
+    }
+
+    /// `None` if the library cannot be used. It exits where a command would give a reason.
+    fn load_node(&mut self, name: &str) -> Option<Result<Option<NodeRecord>, String>> {
+        let path = self.installation?.linked(self.limit)?.library.clone()?;
+        match self.call_with(Client::Library { path, node: name.to_owned() }, self.conf()) {
+            Ok(output) => {
+                let (_heading, record) = output.split_once('\n').unwrap_or_default();
+                Some(Ok(NodeRecord::parse(record).filter(|record| record.name == name)))
+            }
+            Err(Failure::NotMade(_)) => None,
+            Err(Failure::Error(problem)) => Some(Err(self.explained(problem))),
+        }
+    }
+
+    /// What a hold cannot do on this node, for lack of a program.
+    pub(crate) fn shortcoming(&self) -> Option<String> {
+        let installation = self.installation?;
+        let lacks = |name| installation.command(name, self.limit).is_none();
+        let cause = if lacks("scontrol") {
+            "scontrol is neither beside slurmd nor in PATH"
+        } else if self.has_sack_in_conf() && lacks("sackd") {
+            sack::NO_SACKD
+        } else {
+            return None;
+        };
+        Some(format!(
+            "{cause}, so a hold cannot show its cause in sinfo, keep jobs off a node that the \
+             controller thinks is idle, or drain the node at the deadline"
+        ))
     }
 
     pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), String> {
@@ -85,12 +139,14 @@ impl Scontrol<'_> {
             None => Vec::new(),
         });
         arguments.extend(update.comment.iter().map(|comment| format!("Comment={comment}")));
-        self.call("scontrol", arguments).map(drop)
+        self.run("scontrol", &arguments).map(drop)
     }
 
     /// Asks the node's own slurmd, and not the controller.
     pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, String> {
-        let output = self.call("scontrol", ["show", "slurmd"].map(Into::into).into())?;
+        let client = self.command("scontrol", &["show", "slurmd"]);
+        let output = client.and_then(|client| self.call_with(client, self.conf()));
+        let output = output.map_err(|(Failure::NotMade(why) | Failure::Error(why))| why)?;
         let value = |key: &str| {
             let mut pairs = output.lines().filter_map(|line| line.split_once('='));
             pairs.find(|(own, _)| own.trim() == key)?.1.trim().parse::<u32>().ok()
@@ -114,66 +170,65 @@ impl Scontrol<'_> {
         })
     }
 
-    fn call(&mut self, program: &str, arguments: Vec<String>) -> Result<String, String> {
-        let mut environment = vec![("SLURM_TIME_FORMAT", "%s".to_owned())];
-        environment.extend(self.node_name().map(|name| ("SLURMD_NODENAME", name)));
-        // scontrol never sees slurmd's options.
-        let options = &self.slurmd.options;
-        let conf = self.survey.as_ref().map(|survey| &survey.slurm_conf);
-        environment.extend(match (conf.or(options.conf_file.as_ref()), &options.conf_server) {
-            (Some(path), _) => Some(("SLURM_CONF", path.to_string_lossy().into_owned())),
-            (None, Some(servers)) => Some(("SLURM_CONF_SERVER", servers.clone())),
-            (None, None) => None,
+    fn has_sack_in_conf(&self) -> bool {
+        self.survey.as_ref().is_some_and(|own| own.authentication == Some(Authentication::Slurm))
+    }
+
+    /// Before a fetch, slurmd too goes by whether there is a key.
+    fn uses_sack(&self) -> bool {
+        if self.survey.as_ref().is_some_and(|survey| survey.authentication.is_some()) {
+            return self.has_sack_in_conf();
+        }
+        let folders = self.slurmd.key_folders(None, self.limit).into_iter();
+        let keys = folders.flat_map(|own| ["slurm.jwks", "slurm.key"].map(|file| own.join(file)));
+        matches!(worker::first_file(&keys.collect::<Vec<_>>(), self.limit), Ok(Some(_)))
+    }
+
+    /// A client never sees slurmd's options.
+    fn conf(&self) -> Conf {
+        let read = self.survey.as_ref().map(|survey| survey.slurm_conf.clone());
+        match read.or_else(|| self.slurmd.named_conf()) {
+            Some(path) => Conf::File(path),
+            None => Conf::Fetched(self.slurmd.named_servers()),
+        }
+    }
+
+    fn command(&self, name: &str, arguments: &[impl AsRef<str>]) -> Result<Client, Failure> {
+        let program = self.slurmd.command(name, self.limit).ok_or_else(|| {
+            Failure::NotMade(format!("cannot run {name}: it is neither beside slurmd nor in PATH"))
+        })?;
+        let arguments = arguments.iter().map(|word| word.as_ref().to_owned()).collect();
+        Ok(Client::Command { program, arguments })
+    }
+
+    fn run(&mut self, name: &str, arguments: &[impl AsRef<str>]) -> Result<String, String> {
+        let client = self.command(name, arguments);
+        client.and_then(|client| self.call_with(client, self.conf())).map_err(|own| match own {
+            Failure::NotMade(why) => why,
+            Failure::Error(problem) => self.explained(problem),
+        })
+    }
+
+    fn explained(&mut self, problem: String) -> String {
+        self.cause_of_refusal(&problem, None).unwrap_or(problem)
+    }
+
+    fn call_with(&mut self, client: Client, conf: Conf) -> Result<String, Failure> {
+        let own_conf = self.survey.as_ref().map(|survey| survey.slurm_conf.as_path());
+        let sack = self.uses_sack().then(|| Sack {
+            sackd: self.slurmd.command("sackd", self.limit),
+            key_folders: self.slurmd.key_folders(own_conf, self.limit),
+            may_use_running: !self.slurmd.is_this_process() && !matches!(conf, Conf::Text(_)),
+            may_take_socket: self.slurmd.role == Role::Starter,
         });
-        let task = CallScontrol {
-            program: program.to_owned(),
-            beside_slurmd: self.slurmd.installation.as_ref().map(|own| own.command(program)),
-            arguments,
-            environment: environment.into_iter().map(|(key, value)| (key.into(), value)).collect(),
-        };
-        self.worker.run(&task, self.limit).map_err(|no_answer| format!("{program} {no_answer}"))?
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct CallScontrol {
-    program: String,
-    beside_slurmd: Option<PathBuf>,
-    arguments: Vec<String>,
-    environment: Vec<(String, String)>,
-}
-
-impl Task for CallScontrol {
-    const NAME: &'static str = "scontrol";
-    /// What it printed, or why it failed.
-    type Output = Result<String, String>;
-
-    fn subject(&self) -> Option<String> {
-        Some(format!("{:?} {:?}", self.beside_slurmd, self.environment))
-    }
-
-    fn run(self, post: &Post<'_>) -> Self::Output {
-        let (program, path) = (&self.program, self.beside_slurmd.filter(|path| path.exists()));
-        let mut command = Command::new(path.unwrap_or_else(|| program.into()));
-        // These change the format, or the cluster.
-        let misleads = |key: &str| {
-            ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS"].iter().any(|own| key.starts_with(own))
-        };
-        for (key, _) in env::vars_os().filter(|(key, _)| misleads(&key.to_string_lossy())) {
-            command.env_remove(key);
-        }
-        command.args(self.arguments).envs(self.environment);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let output = (post.spawn(&mut command).and_then(|child| child.wait_with_output()))
-            .map_err(|error| format!("cannot run {program}: {}", text::cause(&error)))?;
-        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
-        match stdout.lines().next() {
-            _ if output.status.success() => Ok(stdout.into_owned()),
-            Some(line) => Err(line.to_owned()),
-            // Its own complaints have no "error:" before them.
-            None => {
-                Err(first_error(&stderr).or(stderr.lines().next()).unwrap_or("it failed").into())
+        let task = CallController { client, conf, node_name: self.node_name(), sack };
+        let answer = self.worker.run(&task, self.limit);
+        self.worker.retire();
+        answer.map_err(|no_answer| match no_answer {
+            NoAnswer::Crashed | NoAnswer::Broken(_) => {
+                Failure::NotMade(format!("the call {no_answer}"))
             }
-        }
+            _ => Failure::Error(format!("the controller {no_answer}")),
+        })?
     }
 }

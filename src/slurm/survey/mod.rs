@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::cluster::{Authentication, Cluster, ServiceRules};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
-use super::install::{AskRelease, AskVersion};
 use super::node::Node;
 use super::options::Dynamic;
+use super::release::{AskRelease, AskVersion};
 use crate::net::Endpoint;
 use crate::report::Fault;
 use crate::worker::{Post, Task};
@@ -34,6 +34,8 @@ pub(crate) struct Survey {
     pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
     /// `None` if slurm.conf cannot be read.
     pub(crate) authentication: Option<Authentication>,
+    pub(super) cluster_name: Option<String>,
+    pub(super) has_tls: bool,
     /// `None` if slurm.conf cannot be read.
     pub(crate) service: Option<ServiceRules>,
     /// `None` for `slurmd -F`, whose record the controller chooses.
@@ -80,6 +82,8 @@ impl Question {
         });
         let own = node.as_ref().ok().and_then(Option::as_ref).map(|(node, _)| node);
         Survey {
+            cluster_name: cluster.as_ref().ok().and_then(Cluster::name),
+            has_tls: cluster.as_ref().is_ok_and(Cluster::has_tls),
             service: cluster.ok().map(|cluster| cluster.service_rules(own)),
             slurm_conf: self.slurm_conf.clone(),
             stamps: reader.stamps,

@@ -1,0 +1,38 @@
+//! The controller's rules for the records that a node registers under one name.
+
+use super::affinity;
+use super::record::Record;
+use super::request::Request;
+use crate::slurm::node::Node;
+use crate::slurm::release::{AskRelease, Release};
+
+pub(super) fn check_records(
+    records: &[Record],
+    request: &Request,
+    node: &Node,
+    release: AskRelease<'_>,
+) -> Result<(), String> {
+    let devices = || records.iter().filter(|record| !record.files.is_empty());
+    // It looks at single records only if cores or types tell them apart.
+    if !devices().any(|record| record.cores.is_some() || record.kind.is_some()) {
+        return Ok(());
+    }
+    for record in devices() {
+        if let (Some(cores), Some(hardware)) = (&record.cores, &node.hardware) {
+            affinity::check_cores(cores, hardware, release)?;
+        }
+        if let Some(links) = &record.links {
+            affinity::check_links(links, request.total)?;
+        }
+        // slurmd matches types in any case, but the controller does not.
+        if let Some(kind) = &record.kind
+            && request.types.iter().all(|(wanted, _)| wanted != kind)
+            && request.types.iter().any(|(wanted, _)| wanted.eq_ignore_ascii_case(kind))
+            && (records.len() > 1
+                || release().is_none_or(Release::checks_the_type_of_a_lone_record))
+        {
+            return Err(format!("Type={kind} differs in case from Gres={}", node.gres));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! One call to the controller, as the worker makes it.
+
+use std::env;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::process::{self, Command, Stdio};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use super::sack::Sack;
+use crate::slurm::launch;
+use crate::sys::libslurm::Library;
+use crate::text;
+use crate::worker::{Post, Task};
+
+/// Variables that change the format, or the cluster.
+const MISLEADING: [&str; 3] = ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS"];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Client {
+    Command {
+        program: PathBuf,
+        arguments: Vec<String>,
+    },
+    /// Gets one node's record, where scontrol gets those of all nodes.
+    Library {
+        path: PathBuf,
+        node: String,
+    },
+}
+
+/// Where the client gets its settings.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Conf {
+    File(PathBuf),
+    Text(String),
+    /// From these servers, or else wherever Slurm finds them.
+    Fetched(Option<String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Failure {
+    /// The call was not made, for a reason on this node.
+    NotMade(String),
+    /// In Slurm's words.
+    Error(String),
+}
+
+/// It may change the worker's mounts and environment, so each call needs a new worker.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CallController {
+    pub(super) client: Client,
+    pub(super) conf: Conf,
+    pub(super) node_name: Option<String>,
+    pub(super) sack: Option<Sack>,
+}
+
+impl Task for CallController {
+    const NAME: &'static str = "call-controller";
+    /// What it printed.
+    type Output = Result<String, Failure>;
+
+    fn subject(&self) -> Option<String> {
+        let (Client::Command { program: path, .. } | Client::Library { path, .. }) = &self.client;
+        Some(format!("{path:?} {:?} {:?}", self.conf, self.node_name))
+    }
+
+    fn run(self, post: &Post<'_>) -> Self::Output {
+        let mut environment = vec![("SLURM_TIME_FORMAT", "%s".to_owned())];
+        environment.extend(self.node_name.map(|name| ("SLURMD_NODENAME", name)));
+        let (conf, _kept_open) = match self.conf {
+            Conf::File(path) => (Some(path), None),
+            Conf::Text(text) => {
+                let file =
+                    in_memory(&text).map_err(|error| Failure::NotMade(text::cause(&error)))?;
+                (
+                    Some(format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into()),
+                    Some(file),
+                )
+            }
+            Conf::Fetched(servers) => {
+                environment.extend(servers.map(|list| ("SLURM_CONF_SERVER", list)));
+                (None, None)
+            }
+        };
+        environment.extend(conf.iter().map(|path| ("SLURM_CONF", path.to_string_lossy().into())));
+        let sackd = self.sack.zip(conf).map(|(sack, conf)| sack.provide(&conf, post));
+        let _sackd = sackd.transpose().map_err(Failure::NotMade)?;
+
+        let inherited = env::vars_os().filter_map(|(key, _)| key.into_string().ok());
+        let unset = inherited.filter(|key| MISLEADING.iter().any(|own| key.starts_with(own)));
+        let set = environment.into_iter().map(|(key, value)| (key.to_owned(), Some(value)));
+        let changes: Vec<_> = unset.map(|key| (key, None)).chain(set).collect();
+        match self.client {
+            Client::Command { program, arguments } => run(&program, &arguments, &changes, post),
+            Client::Library { path, node } => (post.is_own_process())
+                .then(|| Library::open(&path)?.show_node(&node, &changes))
+                .flatten()
+                .ok_or_else(|| Failure::NotMade(format!("cannot use {}", path.display())))?
+                .map_err(Failure::Error),
+        }
+    }
+}
+
+fn in_memory(text: &str) -> io::Result<File> {
+    let mut file = File::from(memfd_create("slurm.conf", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(text.as_bytes()).map(|()| file)
+}
+
+fn run(
+    program: &Path,
+    arguments: &[String],
+    changes: &[(String, Option<String>)],
+    post: &Post<'_>,
+) -> Result<String, Failure> {
+    let mut command = Command::new(program);
+    for (key, value) in changes {
+        match value {
+            Some(value) => command.env(key, value),
+            None => command.env_remove(key),
+        };
+    }
+    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let output =
+        post.spawn(&mut command).and_then(|child| child.wait_with_output()).map_err(|e| {
+            Failure::NotMade(format!("cannot run {}: {}", program.display(), text::cause(&e)))
+        })?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
+    if output.status.success() {
+        return Ok(stdout.into_owned());
+    }
+    // Its own complaints have no "error:" before them.
+    let logged = stderr.lines().find_map(launch::error_in).or(stderr.lines().next());
+    Err(Failure::Error(stdout.lines().next().or(logged).unwrap_or("it failed").to_owned()))
+}
