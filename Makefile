@@ -6,6 +6,7 @@
 # make test-full also runs the lab on every Slurm release that Debian has, and a real kernel
 # make bench     measures speed and a boot storm; ONLY picks rows
 # make soak      plays random boots; SEEDS picks them
+# make compare   plays generated options and files on real Slurm; CASES picks them
 # make fuzz      fuzzes each of FUZZ_TARGETS for FUZZ_SECONDS
 # make lint      runs the formatter and the linters
 
@@ -53,7 +54,7 @@ $(error Cannot get glibc 2.28; PORTABLE=no links against this machine's)
 endif
 endif
 
-.PHONY: all install deb rpm demo test test-full scenarios vm bench soak fuzz lint setup lab FORCE
+.PHONY: all install deb rpm demo test test-full scenarios vm bench soak compare fuzz lint setup lab FORCE
 .DELETE_ON_ERROR:
 
 PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/node_features_nodegate.so
@@ -123,6 +124,7 @@ install: all
 ifdef HAVE_SLURM
 	install -m 755 $(PLUGINS) '$(DESTDIR)$(LIBDIR)/nodegate/'
 endif
+	[ -n '$(DESTDIR)' ] || [ "$$(id -u)" != 0 ] || '$(BINDIR)/nodegate-setup' refresh
 
 PACKAGES ?= $(abspath $(CARGO_TARGET_DIR))/packages
 # Empty without Slurm's headers, and then no plugin package is made.
@@ -201,6 +203,11 @@ SEEDS ?= 1 300
 soak: lab
 	@$(SUDO) env SEEDS='$(SEEDS)' JOBS=10 tests/lab/run '$(LAB)'
 
+CASES ?= 1 600
+
+compare: lab
+	@$(SUDO) env CASES='$(CASES)' tests/lab/run '$(LAB)'
+
 FUZZ_TARGETS ?= $(notdir $(wildcard fuzz/inputs/*))
 FUZZ_SECONDS ?= 600
 
@@ -215,7 +222,7 @@ C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c bench
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run benches/run fuzz/build $(wildcard scripts/* */*.sh tests/*/*.sh) \
 	$(addprefix tests/lab/,boot build-consumers build-slurmd make-root run) \
-	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/prerm)
+	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/postinst deb/prerm)
 
 lint: setup
 	$(CARGO) fmt --check

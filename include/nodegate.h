@@ -368,6 +368,17 @@ int nodegate_report_check(const struct nodegate_report *report,
                           struct nodegate_error **error);
 
 /**
+ * The number of warnings: those about the whole gate, and those of all checks. A warning changes
+ * no state and no result.
+ */
+size_t nodegate_report_warning_count(const struct nodegate_report *report);
+
+/**
+ * A warning, in one line, by its index counted from 0; "" past the last.
+ */
+const char *nodegate_report_warning(const struct nodegate_report *report, size_t index);
+
+/**
  * Frees a report and its checks.
  */
 void nodegate_report_free(struct nodegate_report *report);
@@ -411,6 +422,16 @@ const char *nodegate_check_source(const struct nodegate_check *check);
  * The node feature that the configuration ties to the check, or "".
  */
 const char *nodegate_check_feature(const struct nodegate_check *check);
+
+/**
+ * The number of the check's own warnings.
+ */
+size_t nodegate_check_warning_count(const struct nodegate_check *check);
+
+/**
+ * One of them, by its index counted from 0; "" past the last.
+ */
+const char *nodegate_check_warning(const struct nodegate_check *check, size_t index);
 
 /**
  * Finds the records that slurmd would find, trying until there are some or the timeout passes.

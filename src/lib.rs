@@ -55,6 +55,7 @@ mod sys;
 mod text;
 mod timers;
 mod watcher;
+mod which;
 mod worker;
 
 pub use config::Config;
@@ -71,6 +72,7 @@ pub use report::{CheckReport, CheckSource, Outcome, Report, State};
 pub use resolve::SrvResolver;
 pub use settings::ConfigError;
 pub use watcher::GresWatcher;
+pub use which::SlurmPrograms;
 
 /// Lets this program be its own worker. Call it first in `main`, before any thread starts.
 ///

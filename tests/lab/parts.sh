@@ -1,4 +1,4 @@
-# The parts of a cluster: Debian's dnsmasq, munge and Slurm, and stand-ins for its cards.
+# The parts of a cluster: Debian's dnsmasq, munge and Slurm, and stand-ins for its ports.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the addresses.
 
 # dns_server NAME ADDRESS [DNSMASQ_OPTIONS...]: on head. What it is not told of is NXDOMAIN.
@@ -130,35 +130,6 @@ devices() {
     for path; do
         mkdir -p "${path%/*}"
         mknod "$path" c 1 3
-    done
-}
-
-# gpu_cluster GRES: makes the controller expect this Gres= of the node.
-gpu_cluster() { NODE_KEYS="CPUs=1 Gres=$1" SLURM_CONF_LINES=GresTypes=gpu; }
-
-# install_fake_nvml [GCC_FLAGS...]: a stand-in for NVIDIA's library, which `nvml` steers.
-install_fake_nvml() {
-    mkdir -p /run/nvml
-    gcc -Wall -Wextra -Werror -shared -fPIC -o /usr/lib/libnvidia-ml.so.1 "$@" \
-        -I "$(dirname "$(find /srv/nvml-dev -name nvml.h)")" /src/tests/lab/nvml/fake-nvml.c
-}
-
-# nvml SETTING=VALUE...: see tests/lab/nvml/fake-nvml.c.
-nvml() {
-    local setting
-    for setting; do
-        echo "${setting#*=}" >/run/nvml/.new
-        mv /run/nvml/.new "/run/nvml/${setting%%=*}"
-    done
-}
-
-# nvidia_on_pci ADDRESS...
-nvidia_on_pci() {
-    local address
-    for address; do
-        mkdir -p "/sys/bus/pci/devices/$address"
-        echo 0x10de >"/sys/bus/pci/devices/$address/vendor"
-        echo 0x030200 >"/sys/bus/pci/devices/$address/class"
     done
 }
 

@@ -50,6 +50,8 @@ pub(crate) enum Command {
     Status(Flags),
     /// Print a commented config that describes this healthy node
     Init(Flags),
+    /// Show which slurmd and scontrol a hold would use
+    Which(Flags),
     #[command(skip)]
     Health(Flags),
     /// Look up SRV records as slurmd would, showing each query; with --timeout, keep trying

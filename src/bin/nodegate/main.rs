@@ -2,6 +2,7 @@
 
 mod args;
 mod live;
+mod outlet;
 mod render;
 mod reporter;
 
@@ -14,10 +15,12 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use nodegate::{
-    Config, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, SrvResolver, State,
+    Config, Control, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, SlurmPrograms,
+    SrvResolver, State,
 };
 
 use args::{Cli, Command, Flags, HealthCli};
+use outlet::Outlet;
 use reporter::Reporter;
 
 #[derive(Debug, Clone, Copy)]
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Recover { flags, slurmd_options } => recover(flags, slurmd_options, &reporter),
         Command::Status(flags) => status(flags, &reporter),
         Command::Init(flags) => init(flags, &reporter),
+        Command::Which(flags) => which(flags, &reporter),
         Command::Completions { shell } => Ok(completions(*shell, &reporter)),
         Command::Health(flags) => health(flags, &reporter),
         Command::Resolve { flags, name } => resolve(flags, name.as_deref(), &reporter),
@@ -112,7 +116,14 @@ fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
 }
 
 fn check(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
-    let report = Gate::new(&config(flags)?)?.check_with(&mut reporter.quiet_control())?;
+    let mut logged = Vec::new();
+    let mut control = Control::new().on_log(|level, line| logged.push((level, line.to_owned())));
+    control = control.on_progress(|_| {});
+    let report = Gate::new(&config(flags)?)?.check_with(&mut control)?;
+    drop(control);
+    // The table has the report's warnings.
+    logged.retain(|(_, line)| flags.json || !report.warnings.contains(line));
+    logged.iter().for_each(|(level, line)| reporter.log(*level, line));
     reporter.print(&if flags.json { report.to_json() } else { render::report(&report) });
     Ok(report.outcome.into())
 }
@@ -135,7 +146,7 @@ fn hold(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Exit
     }
     let held = hold.run(&mut reporter.control());
     if flags.json {
-        reporter.print(&held.to_json());
+        Outlet::new(io::stdout).write_line(held.to_json());
     }
     match (&held.error, &held.report) {
         _ if held.starts_slurmd() => Exit::Ready,
@@ -201,6 +212,12 @@ fn init(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     let text =
         if flags.json { format!("{}\n", serde_json::json!({ "config": text })) } else { text };
     Ok(deliver(text.as_bytes(), reporter))
+}
+
+fn which(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    let found = SlurmPrograms::find(&config(flags)?)?;
+    reporter.print(&if flags.json { found.to_json() } else { render::programs(&found) });
+    Ok(if found.slurmd.is_some() { Exit::Ready } else { Exit::NotReady })
 }
 
 fn completions(shell: Shell, reporter: &Reporter) -> Exit {

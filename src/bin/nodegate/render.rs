@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use console::{Style, measure_text_width, pad_str};
-use nodegate::{CheckReport, CheckSource, Report, SrvLookup, State};
+use nodegate::{CheckReport, CheckSource, Report, SlurmPrograms, SrvLookup, State};
 
 /// One row for each check. `base` says which stream's colour support applies.
 pub(crate) fn rows(checks: &[CheckReport], base: &Style) -> Vec<String> {
@@ -30,6 +30,7 @@ pub(crate) fn report(report: &Report) -> String {
         }
         lines.push(format!("  {row}"));
     }
+    lines.extend(warnings(&report.warnings));
     let holding = report.checks.iter().filter(|check| check.holds());
     let holding: Vec<_> = holding.map(|check| check.name.as_str()).collect();
     lines.push(match report.is_ready() {
@@ -37,6 +38,18 @@ pub(crate) fn report(report: &Report) -> String {
         false => format!("The node is not ready: see {}.", holding.join(", ")),
     });
     lines.join("\n")
+}
+
+fn warnings(lines: &[String]) -> impl Iterator<Item = String> {
+    lines.iter().map(|line| format!("{}: {line}", Style::new().yellow().apply_to("warning")))
+}
+
+pub(crate) fn programs(found: &SlurmPrograms) -> String {
+    let lines = [("slurmd", &found.slurmd), ("scontrol", &found.scontrol)].map(|(name, path)| {
+        let path = path.as_ref().map_or("not found".into(), |path| path.to_string_lossy());
+        format!("{name}: {}", path.escape_debug())
+    });
+    lines.into_iter().chain(warnings(&found.warnings)).collect::<Vec<_>>().join("\n")
 }
 
 fn heading(source: CheckSource) -> &'static str {

@@ -8,14 +8,16 @@ use std::io::{self, Write};
 use nodegate::{Control, Level};
 
 use crate::live::LiveView;
+use crate::outlet::Outlet;
 
 pub(crate) struct Reporter {
     live: Option<RefCell<LiveView>>,
+    stderr: Outlet<io::Stderr>,
 }
 
 impl Reporter {
     pub(crate) fn new() -> Self {
-        Self { live: LiveView::on_stderr().map(RefCell::new) }
+        Self { live: LiveView::on_stderr().map(RefCell::new), stderr: Outlet::new(io::stderr) }
     }
 
     /// Shows decisions, and each check's changes.
@@ -40,8 +42,7 @@ impl Reporter {
         };
         match &self.live {
             Some(live) => live.borrow_mut().print(line),
-            // One write, so that lines from several programs do not interleave.
-            None => drop(io::stderr().write_all((line + "\n").as_bytes())),
+            None => self.stderr.write_line(line),
         }
     }
 

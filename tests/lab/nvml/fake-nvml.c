@@ -88,7 +88,7 @@ nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned length)
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
 {
 	*count = number("count", ALL_GPUS, "4");
-	return NVML_SUCCESS;
+	return number("init", ALL_GPUS, "0") ? NVML_ERROR_UNINITIALIZED : NVML_SUCCESS;
 }
 
 /* Minor numbers are not indexes on real machines either. */
@@ -164,6 +164,33 @@ nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttribute
 {
 	*attributes = (nvmlDeviceAttributes_t) { .gpuInstanceSliceCount = 3, .memorySizeMB = 19968 };
 	return is_instance(device) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result)
+{
+	return result == NVML_ERROR_DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Unknown Error";
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length)
+{
+	snprintf(version, length, "550.2");
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
+{
+	snprintf(uuid, length, "GPU-00000000-0000-0000-0000-%012d", gpu_of(device));
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsigned long *mask)
+{
+	long online = sysconf(_SC_NPROCESSORS_ONLN);
+	unsigned long all = online < 64 ? (1UL << online) - 1 : ~0UL;
+
+	memset(mask, 0, words * sizeof(*mask));
+	*mask = number("cpu_mask", gpu_of(device), "0") ?: all;
+	return NVML_SUCCESS;
 }
 
 #ifndef OLD_DRIVER
