@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::track::{Hint, Track};
 use crate::plan::Rules;
 use crate::probe::Verdict;
-use crate::report::{CheckReport, Outcome, State};
+use crate::report::{CheckReport, CheckSource, Outcome, State};
 
 /// Looks that begin this close to the last check's passing count as simultaneous with it. So a
 /// node that is ready at once is looked at once.
@@ -108,25 +108,27 @@ impl Machine {
         }
     }
 
+    pub(super) fn checks(&self) -> Vec<CheckReport> {
+        self.tracks.iter().filter(|track| self.is_listed(track)).map(Track::report).collect()
+    }
+
     /// A table for some nodes shares its name with the automatic check that serves the others.
     /// Only the one that has more to say about this node is listed.
-    pub(super) fn checks(&self) -> Vec<CheckReport> {
-        let listed = || self.tracks.iter().enumerate().filter(|(_, track)| !track.is_unlisted());
-        let rank = |(index, track): (usize, &Track)| match track.state() {
-            Some(State::Skipped) => (0, index),
-            None => (1, index),
-            Some(_) => (2, index),
+    fn is_listed(&self, track: &Track) -> bool {
+        let rank = |own: &Track| {
+            let has_news = own.state().is_some_and(|state| state != State::Skipped);
+            (own.report().holds(), has_news, own.rules.source == CheckSource::Config)
         };
-        let leads = |own: &(usize, &Track)| {
-            !listed()
-                .any(|other| other.1.rules.name == own.1.rules.name && rank(other) > rank(*own))
+        let is_twin = |other: &&Track| {
+            other.rules.name == track.rules.name && other.rules.source != track.rules.source
         };
-        listed().filter(leads).map(|(_, track)| track.report()).collect()
+        let mut twins = self.tracks.iter().filter(is_twin);
+        !track.is_unlisted() && twins.all(|twin| twin.is_unlisted() || rank(twin) < rank(track))
     }
 
     /// The warnings of checks that are not listed, each once.
     pub(super) fn unlisted_warnings(&self) -> Vec<String> {
-        let unlisted = self.tracks.iter().filter(|track| track.is_unlisted());
+        let unlisted = self.tracks.iter().filter(|track| !self.is_listed(track));
         let lines: BTreeSet<_> = unlisted.flat_map(|track| track.report().warnings).collect();
         lines.into_iter().collect()
     }

@@ -5,6 +5,7 @@
 gpu_cluster() { NODE_KEYS="CPUs=1 Gres=$1" SLURM_CONF_LINES=GresTypes=gpu; }
 
 # install_fake_nvml [GCC_FLAGS...]: a stand-in for NVIDIA's library, which `nvml` steers.
+# shellcheck disable=SC2120 # Scenarios pass the flags.
 install_fake_nvml() {
     mkdir -p /run/nvml
     gcc -Wall -Wextra -Werror -shared -fPIC -o /usr/lib/libnvidia-ml.so.1 "$@" \

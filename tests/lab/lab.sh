@@ -9,6 +9,8 @@ source /src/tests/lab/expect.sh
 source /src/tests/lab/parts.sh
 # shellcheck source=tests/lab/gpus.sh
 source /src/tests/lab/gpus.sh
+# shellcheck source=tests/lab/sites.sh
+source /src/tests/lab/sites.sh
 # shellcheck source=tests/lab/records.sh
 source /src/tests/lab/records.sh
 # shellcheck source=tests/lab/boots.sh

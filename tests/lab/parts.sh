@@ -40,12 +40,12 @@ plugstack() {
 }
 
 # What a scenario may set before it starts the controller.
-NODE_KEYS='CPUs=1' SLURM_CONF_LINES=''
+NODE_KEYS='CPUs=1' SLURM_CONF_LINES='' AUTH_LINES=''
 
 # Starts munged, and a slurmctld that serves its configuration. The node has no slurm.conf.
 start_controller() {
     write_slurm_conf
-    start_munged
+    [[ $AUTH_LINES ]] || start_munged
     start_on_head slurmctld slurmctld -D
     eventually says 'is UP' on_head scontrol ping
 }
@@ -65,6 +65,7 @@ write_slurm_conf() {
 		MpiDefault=none
 		MailProg=/bin/true
 		SchedulerParameters=sched_interval=1,batch_sched_delay=0
+		$AUTH_LINES
 		$SLURM_CONF_LINES
 		NodeName=n1 NodeAddr=$NODE_IP $NODE_KEYS
 		PartitionName=main Nodes=ALL Default=YES

@@ -155,3 +155,28 @@ impl Listing {
 fn total<'a>(records: impl Iterator<Item = &'a Record>) -> u64 {
     records.map(|record| record.count).fold(0, u64::saturating_add)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_complaint_about_files_or_devices_is_a_refusal() {
+        let failed = |log: &str| Printed::read(log.lines().map(Into::into).collect(), false);
+        assert_eq!(
+            failed("slurmd: error: Parse error in file gres.conf line 2\nfatal: bad gres.conf"),
+            Printed::Refused("Parse error in file gres.conf line 2".into())
+        );
+        assert_eq!(
+            failed("slurmd: error: Unable to initialize cgroup plugin"),
+            Printed::Unknown("Unable to initialize cgroup plugin".into())
+        );
+        assert_eq!(failed(""), Printed::Unknown("it failed".into()));
+    }
+
+    #[test]
+    fn a_list_in_a_new_form_is_no_opinion() {
+        let printed = Printed::read(vec!["Gres Name=gpu Amount=1".into()], true);
+        assert!(matches!(printed, Printed::Unknown(_)));
+    }
+}

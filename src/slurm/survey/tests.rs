@@ -5,7 +5,7 @@ use std::fs;
 
 use super::*;
 use crate::report::State::{self, Failed, Waiting};
-use crate::slurm::{AutoDetect, Release};
+use crate::slurm::{AutoDetect, Printed, Release};
 
 const HEAD: &str = "GresTypes=gpu,shard,qpu\n";
 const NODE: &str = "NodeName=n1 Sockets=2 CoresPerSocket=8 ThreadsPerCore=2";
@@ -66,7 +66,6 @@ fn each_fault_is_named_with_its_cause() {
         ),
         ("gpu:1", "Name=gpu File=/a[0-", Waiting, "still being written"),
         ("gpu:1", "\u{feff}Name=gpu File=/a\n", Failed, "byte-order mark"),
-        ("gpu:1", "Name=gpu File=/a Cores=0-7,16-23\n", Failed, "counts cores, not threads"),
         ("gpu:1", "Include absent.conf\n", Waiting, "absent.conf does not exist yet"),
     ];
     for (gres, gres_conf, state, words) in cases {
@@ -91,6 +90,39 @@ fn rules_follow_the_installed_release() {
     assert!(site.gres(old).is_err() && site.gres(new).is_ok());
     let site = Site::new(&format!("Include conf.d/*.conf\n{NODE}\n"), "");
     assert!(site.gres(old).is_err() && site.gres(new).is_ok());
+}
+
+#[test]
+fn cores_are_judged_as_the_installed_controller_judges_them() {
+    let refusals = |cores: &str| {
+        let conf = format!("{HEAD}NodeName=n1 Sockets=4 CoresPerSocket=8 Gres=gpu:1\n");
+        let site = Site::new(&conf, &format!("Name=gpu File=/a Cores={cores}\n"));
+        [Release(22, 5), Release(24, 11), Release(26, 5)].map(|own| site.gres(Some(own)).err())
+    };
+    for (cores, expected, words) in [
+        ("8-15", [false, false, false], ""),
+        ("0-31", [false, false, false], ""),
+        ("0-15", [false, false, true], "one socket, or all"),
+        ("0-3", [false, true, true], "whole sockets"),
+        ("0-7,32-39", [false, true, true], "counts cores, not threads"),
+    ] {
+        let faults = refusals(cores);
+        assert_eq!(faults.each_ref().map(Option::is_some), expected, "{cores}");
+        assert!(faults.iter().flatten().all(|own| own.message.contains(words)), "{faults:?}");
+    }
+}
+
+#[test]
+fn each_way_of_trusting_the_record_waives_what_slurm_waives() {
+    let waived = |line: &str, keys: &str| {
+        let survey = Site::new(&format!("{line}\n{NODE} {keys}\n"), "").survey(None);
+        let hardware = survey.node.unwrap().unwrap().0.hardware.unwrap();
+        (hardware.is_trusted, hardware.claims_cpus)
+    };
+    assert_eq!(waived("", ""), (false, false));
+    assert!(waived("SlurmdParameters=config_overrides", "").0);
+    assert!(waived("SlurmdParameters=l3cache_as_socket,Config_Override", "").0);
+    assert_eq!(waived("", "Parameters=config_overrides"), (false, true));
 }
 
 #[test]
@@ -137,6 +169,8 @@ fn input_past_a_limit_is_refused_with_the_cause() {
     site.write("empty.conf", "");
     site.is_refused(Failed, "limit of 4096 files");
 
+    Site::new(&"a=1\n".repeat(600_000), "").is_refused(Failed, "limit of 524288");
+
     let site = Site::with_gres("gpu:1", "");
     let sparse = fs::File::options().write(true).open(site.0.path().join("gres.conf")).unwrap();
     sparse.set_len(1 << 40).unwrap();
@@ -158,4 +192,54 @@ fn a_partitions_resume_timeout_does_not_lengthen_a_reboot() {
     let rules = Site::new(conf, "").survey(None).service.unwrap();
     let seconds = [rules.resume_timeout, rules.reboot_timeout].map(|own| own.unwrap().as_secs());
     assert_eq!(seconds, [900, 120]);
+}
+
+#[test]
+fn a_partitions_resume_timeout_is_found_through_defaults_and_node_sets() {
+    let seconds = |partitions: &str| {
+        let conf = format!("NodeName=n1 Features=a,b\nNodeName=n2\n{partitions}\n");
+        Site::new(&conf, "").survey(None).service.unwrap().resume_timeout.unwrap().as_secs()
+    };
+    let over_set = "PartitionName=p Nodes=n2,set ResumeTimeout=900";
+    assert_eq!(seconds("PartitionName=DEFAULT ResumeTimeout=900\nPartitionName=p Nodes=n1"), 900);
+    assert_eq!(seconds("PartitionName=DEFAULT Nodes=ALL\nPartitionName=p ResumeTimeout=900"), 900);
+    assert_eq!(seconds("PartitionName=p Nodes=n1\nPartitionName=DEFAULT ResumeTimeout=900"), 60);
+    assert_eq!(seconds(&format!("NodeSet=set Nodes=n[1-2]\n{over_set}")), 900);
+    assert_eq!(seconds(&format!("NodeSet=set Feature=b\n{over_set}")), 900);
+    assert_eq!(seconds(&format!("NodeSet=set Feature=c\n{over_set}")), 60);
+}
+
+#[test]
+fn a_hundred_thousand_ranges_with_host_names_are_fine() {
+    let list =
+        |stem: &str| Vec::from_iter((0..100_000).map(|n| format!("{stem}{n}x[1-2]"))).join(",");
+    let conf = format!("NodeName={},n1 NodeHostname={},h\n", list("a"), list("b"));
+    assert_eq!(Site::new(&conf, "").survey(None).node.unwrap().unwrap().0.name, "n1");
+}
+
+#[test]
+fn what_slurmd_lists_is_judged_as_the_controller_judges_it() {
+    let fault = |gres: &str, release, lines: &[String]| {
+        let survey = Site::with_gres(gres, "AutoDetect=nvml\n").survey(Some(release));
+        let (node, gres) = survey.node.unwrap().unwrap();
+        let Printed::Listed(listing) = Printed::read(lines.to_vec(), true) else { panic!() };
+        listing.fault(&node, &gres, &|| Some(release)).map(|own| (own.state(), own.message))
+    };
+    let cards = |count, keys: &str| {
+        Vec::from_iter((0..count).map(|n| {
+            format!("slurmd: Gres Name=gpu Count=1 Index={n} ID=1 File=/dev/nvidia{n} {keys}")
+        }))
+    };
+    let [old, new] = [Release(22, 5), Release(26, 5)];
+    assert_eq!(fault("gpu:a100:2", new, &cards(2, "Type=a100 Cores=0-7 Links=(null)")), None);
+    assert_eq!(fault("gpu:2", old, &cards(2, "Type=(null) Cores=0-3")), None);
+    for (gres, lines, state, words) in [
+        ("gpu:2", cards(1, "Type=a100"), Waiting, "finds 1 of the 2 gpu"),
+        ("gpu:2", cards(2, "Type=a100 Cores=0-3"), Failed, "whole sockets"),
+        ("gpu:A100:2", cards(2, "Type=a100"), Failed, "differs in case"),
+        ("gpu:a100:2", cards(2, "Type=a100 Links=-1,0,0"), Failed, "more entries"),
+    ] {
+        let found = fault(gres, new, &lines).unwrap();
+        assert!(found.0 == state && found.1.contains(words), "{found:?}");
+    }
 }

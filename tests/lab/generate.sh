@@ -1,0 +1,258 @@
+# Makes a case from a seed: slurmd's options, the node's record, gres.conf and the cards. The keys,
+# options and spellings are those of Slurm's parsers: _process_cmdline, fetch_config,
+# _parse_nodename, _parse_gres_config and parse_config.c. Most choices fit together and some do not.
+# shellcheck shell=bash disable=SC2034,SC2154 # The lab and generated.sh share the variables.
+
+# These two never run in a subshell, where RANDOM would not advance.
+chance() { ((RANDOM % 100 < $1)); }
+
+# pick VARIABLE CHOICES...
+pick() {
+    local choices=("${@:2}")
+    printf -v "$1" %s "${choices[RANDOM % ${#choices[@]}]}"
+}
+
+# spell PAIRS...: sets `line` to the pairs, in any of the ways that Slurm's parser allows.
+spell() {
+    local pair key value equals blank
+    line=''
+    for pair; do
+        key=${pair%%=*} value=${pair#*=}
+        pick key "$key" "$key" "$key" "$key" "${key,,}" "${key^^}"
+        pick equals '=' '=' '=' '=' '=' '=' '=' ' = '
+        ! chance 8 || value=\"$value\"
+        pick blank ' ' ' ' ' ' ' ' ' ' ' ' $'\t' '   ' $' \\\n  '
+        line+=${line:+$blank}$key$equals$value
+    done
+    pick blank '' '' '' '' ' ' ' # a note' $'\r'
+    line+=$blank
+}
+
+gres_line() {
+    local line nodes=''
+    ! chance 25 || pick nodes n1 'n[1-4]' 'x,n[0-9]' 'n[1,3],m[01-02]'
+    spell ${nodes:+"NodeName=$nodes"} "$@"
+    GRES_LINES+=("$line")
+}
+
+# Sets `sockets` and `cores`, and adds the keys to `keys`.
+generate_hardware() {
+    local threads online key
+    online=$(getconf _NPROCESSORS_ONLN)
+    if chance 65; then
+        pick key config_overrides config_override CONFIG_OVERRIDES shutdown_on_reboot,config_overrides
+        CONF_LINES+=("SlurmdParameters=$key")
+        pick sockets 1 2 2 4
+        pick cores 1 2 8
+        pick threads 1 2
+        pick key Sockets SocketsPerBoard
+        keys+=("$key=$sockets" "CoresPerSocket=$cores" "ThreadsPerCore=$threads")
+        ! chance 30 || keys+=("CPUs=$((sockets * cores * threads))")
+        ! chance 30 || keys+=(RealMemory=4000000)
+        return
+    fi
+    pick sockets 1 1 1 "$online" "$online" $((online + 1))
+    pick key CPUs CPUs Procs
+    cores=1
+    keys+=("$key=$sockets")
+    pick key 1 100 1000 1000 1k 4000000
+    ! chance 50 || keys+=("RealMemory=$key")
+    if ((release >= 2605)) && chance 20; then keys+=(Parameters=config_overrides); fi
+}
+
+# affinity INDEX COUNT: sets `more` to the keys that tie one card to cores and to other cards.
+affinity() {
+    local key value first=$(($1 % sockets * cores)) links=() index
+    more=()
+    if ((has_cores)); then
+        pick key Cores Cores Cores CPUs
+        value=$first-$((first + cores - 1))
+        ! chance 25 || pick value "0-$((sockets * cores - 1))" "[$value]" "$first" \
+            "0-$((2 * cores - 1))" "$value,$((sockets * cores))"
+        more+=("$key=$value")
+    fi
+    if ((has_links)); then
+        for ((index = 0; index < $2 + has_links - 1; index++)); do links+=($((index == $1 ? -1 : 1))); done
+        value=${links[*]}
+        pick key Links Links Link
+        more+=("$key=${value// /,}")
+    fi
+}
+
+# Cards that gres.conf lists. `count` of them are wanted, of the type `kind`.
+generate_listed_gpus() {
+    local stem key index more flags='' has_cores=0 has_links=0 own=$kind files=$count
+    pick stem /dev/nvidia /dev/nvidia /dev//nvidia /dev/./nvidia /dev/accel/accel
+    ! chance 10 || pick files $((count - 1)) $((count + 1))
+    ! chance 12 || pick own '' other "${kind^^}" "${kind,,}"
+    ! chance 15 || pick flags nvidia_gpu_env amd_gpu_env,opencl_env no_gpu_env intel_gpu_env
+    ! chance 35 || has_cores=1
+    ! chance 15 || pick has_links 1 1 1 2
+    pick key File File File Files
+    local common=(Name=gpu ${own:+"Type=$own"} ${flags:+"Flags=$flags"})
+    if ((files == 0)); then
+        pick key Count=0 Count=1
+        gres_line "${common[@]}" "$key"
+    elif ((has_links)) || chance 40; then
+        for ((index = 0; index < files; index++)); do
+            affinity "$index" "$files"
+            ! chance 2 || stem=/dev/absent
+            gres_line "${common[@]}" "$key=$stem$index" "${more[@]}"
+        done
+    else
+        affinity 0 "$files"
+        ! chance 20 || { pick index "$files" "$files" "$files" 9 && more+=("Count=$index"); }
+        pick index "[0-$((files - 1))]" "[$(seq -s , 0 $((files - 1)))]" "[$((9 - files))-8]"
+        gres_line "${common[@]}" "$key=$stem$index" "${more[@]}"
+    fi
+}
+
+# Cards that slurmd detects. Sets `kind`, since their model decides which types fit.
+generate_detected_gpus() {
+    local line detector key files=/dev/nvidia first=0 own=()
+    pick detector nvml nvml nvml NVML rsmi rsmi nvidia oneapi amdgpu
+    pick CARDS "$count" "$count" "$count" "$count" "$count" $((count - 1)) $((count * 2))
+    pick kind '' '' a100 a100 nvidia_a100-sxm4-40gb A100 sxm4 h100 a100_40gb
+    if [[ $detector == rsmi ]]; then
+        pick kind '' '' mi300x mi300 MI300X mi250
+        files=/dev/dri/renderD first=128
+    fi
+    ! chance 15 || CPU_MASK=1
+    ! chance 8 || NVML_STATUS=9
+    [[ -z $kind ]] || chance 20 || own=("Type=$kind")
+    ((CARDS <= count)) || ! chance 50 || first=$((first + count))
+    files+="[$first-$((first + count - 1))]"
+    pick key global global global global node with_files with_files with_type overridden
+    spell "AutoDetect=$detector"
+    case $key in
+    global) GRES_LINES+=("$line") ;;
+    node) spell NodeName=n1 "AutoDetect=$detector" && GRES_LINES+=("$line") ;;
+    with_files) GRES_LINES+=("$line") && gres_line Name=gpu "${own[@]}" "File=$files" ;;
+    with_type) GRES_LINES+=("$line") && gres_line Name=gpu "${own[@]}" "Count=$count" ;;
+    overridden) GRES_LINES+=("$line" "NodeName=n1 AutoDetect=off Name=gpu ${own[*]} File=$files") ;;
+    esac
+}
+
+# Sets `gres`, and the lines of gres.conf.
+generate_gres() {
+    local count kind key share items=()
+    pick count 1 2 2 3 4
+    pick kind '' '' a100 A100 3g.20gb tesla_v100-16
+    pick key none listed listed listed listed detected detected detected detected two_types
+    case $key in
+    listed) generate_listed_gpus ;;
+    detected) generate_detected_gpus ;;
+    two_types)
+        kind=a && items+=(gpu:b:1)
+        gres_line Name=gpu Type=a "File=/dev/nvidia[0-$((count - 1))]"
+        pick share File=/dev/nvidia8 File=/dev/nvidia8 'MultipleFiles=/dev/nvidia[7-8]' File=/dev/nvidia0
+        gres_line Name=gpu Type=b "$share"
+        [[ $share != Multiple* ]] || key=none
+        ;;
+    esac
+    ((${#GRES_LINES[@]} == 0)) || items+=("gpu:${kind:+$kind:}$count")
+    if [[ $key != none ]] && chance 20; then
+        pick share shard shard mps
+        TYPES+=,$share
+        items+=("$share:$((count * 100))")
+        pick key $((count * 100)) $((count * 100)) '' 50
+        [[ -z $key ]] || gres_line "Name=$share" "Count=$key"
+    fi
+    if chance 25; then
+        pick key bandwidth:4G bandwidth:lustre:no_consume:4G bandwidth:4096M bandwidth
+        items+=("$key")
+        pick share 4G 4g 4096M 4294967296 1G ''
+        [[ $key != *lustre* ]] && kind='' || kind=Type=lustre
+        [[ -z $share ]] || gres_line Name=bandwidth $kind "Count=$share" Flags=CountOnly
+    fi
+    if chance 10; then
+        items+=(nic:2)
+        pick key '[0-1]' '[0-1]' 0
+        gres_line Name=nic "File=/dev/nic$key"
+    fi
+    ! chance 15 || GRES_LINES+=('NodeName=n[5-9] Name=gpu File=/dev/absent[0-7]')
+    ! chance 4 || { pick key 'Name=gpu Colour=red' stray 'Name=fpga Count=1' && GRES_LINES+=("$key"); }
+    gres=${items[*]}
+    gres=${gres// /,}
+}
+
+# Sets `options`, and the lines of slurm.conf that describe the node.
+generate_record() {
+    local keys=() sockets cores gres key line
+    generate_hardware
+    generate_gres
+    keys+=(${gres:+"Gres=$gres"})
+    ! chance 20 || { pick key Feature=a,b Features=a Weight=5 CpuBind=core TmpDisk=1 && keys+=("$key"); }
+    pick key static static static static static static static static aliased aliased dynamic future
+    case $key in
+    static)
+        pick key n1 n1 'n[1-4]' 'n[0-1],m[01-02]' m1,n1
+        if chance 20; then
+            spell NodeName=DEFAULT "${keys[@]}" && CONF_LINES+=("$line") && keys=()
+        fi
+        spell "NodeName=$key" "${keys[@]}"
+        pick key '' '' '' '' '' '' '-N n1' -Nn1 '-vN n1'
+        ! chance 2 || key='-N nobody'
+        read -ra options <<<"$key"
+        ;;
+    aliased)
+        pick key 'NodeName=n1 NodeHostname=machine' 'NodeName=n[0-1] NodeHostname=other,machine'
+        # shellcheck disable=SC2086 # It is two pairs.
+        spell $key "${keys[@]}"
+        pick HOST machine machine machine.cluster.example stranger
+        ! chance 30 || options=(-N n1)
+        ;;
+    dynamic)
+        CONF_LINES+=(MaxNodeCount=8)
+        line=NodeName=other
+        pick key "${keys[*]}" "${gres:+Gres=$gres}" "${gres:+Gres=$gres} Feature=f"
+        options=(-Z)
+        [[ -z $key ]] || { chance 50 && options+=(--conf "$key"); } || options+=("--conf=$key")
+        ;;
+    future)
+        line='NodeName=n1 State=FUTURE Feature=f'
+        line+=" $(slurmd -C | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*' | head -n 1)"
+        GRES_LINES=()
+        pick key -F -Ff
+        options=("$key")
+        ;;
+    esac
+    CONF_LINES+=("$line")
+}
+
+# Adds to `options` and `environment` how slurmd finds its files, and what else it is told.
+generate_source() {
+    local server option
+    pick server ctl ctl:6817 "ctl.$DOMAIN:6817" ctl:6817-6830 "ctl($HEAD_IP):6817" "$HEAD_IP" \
+        "[$HEAD_IP]:6817" "$HEAD_IP:06817" ctl:6817x ,ctl ctl,ctl "ctl,$NODE_IP" "$NODE_IP,ctl" \
+        ctl:+6817 ctl,gone gone,ctl ctl:6999
+    pick SOURCE default default named named variable srv srv server server server server_variable
+    case $SOURCE in
+    named) if chance 50; then options+=(-f /etc/head/slurm.conf); else options+=(-f/etc/head/slurm.conf); fi ;;
+    variable) environment=(SLURM_CONF=/etc/head/slurm.conf) ;;
+    server_variable) environment=("SLURM_CONF_SERVER=$server") ;;
+    server)
+        pick option --conf-server --conf-server --conf-s
+        if chance 50; then options+=("$option=$server"); else options+=("$option" "$server"); fi
+        ;;
+    esac
+    local more=(-v -c -M -s '-n 1' -vcs '-d /usr/sbin/slurmstepd' '-L /var/log/lab/-f')
+    ((release < 2411)) || more+=('--extra -Z' --instance-id=i-1 '--instance-type -N')
+    while chance 30; do
+        pick option "${more[@]}"
+        read -ra option <<<"$option"
+        options+=("${option[@]}")
+    done
+}
+
+# generate_case SEED
+generate_case() {
+    local release
+    release=$(slurm_release | tr -d .)
+    RANDOM=$1
+    CONF_LINES=() GRES_LINES=() TYPES=gpu,bandwidth,nic HOST=n1 CARDS=0 CPU_MASK=0 NVML_STATUS=0
+    options=() environment=()
+    generate_record
+    generate_source
+    CONF_LINES=("GresTypes=$TYPES" "${CONF_LINES[@]}")
+}
