@@ -25,11 +25,13 @@ impl Probe for WithSlurmd {
             }
             Some(Err(fault)) => fault.into(),
             Some(Ok(_)) | None => {
+                let guessed = look.slurmd.default_confs();
                 let verdict = self.probe.look(look);
                 // No node is held on a guess at where slurm.conf is.
-                let was_misled = !verdict.state.passes()
-                    && look.slurmd.may_use_default_conf()
-                    && look.slurmd.confirm_default_conf(look.limit);
+                if !verdict.state.passes() && look.slurmd.may_use_default_conf() {
+                    look.slurmd.confirm_default_conf(look.limit);
+                }
+                let was_misled = !verdict.state.passes() && look.slurmd.default_confs() != guessed;
                 if was_misled { self.probe.look(look) } else { verdict }
             }
         }

@@ -1,5 +1,6 @@
 //! Runs the installed slurmd to ask it something, in ways that do not register the node.
 
+use std::env;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -14,13 +15,26 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
-pub(super) fn slurmd(program: &Path) -> Command {
+/// One of Slurm's daemons, without the variables that are meant for the slurmd that we may run in
+/// or before: systemd's, and those that hand its sockets to its next self.
+pub(super) fn daemon(program: &Path) -> Command {
     let mut command = Command::new(program);
+    let handovers = env::vars_os().filter(|(key, _)| key.to_string_lossy().contains("_RECONF"));
+    for key in
+        handovers.map(|(key, _)| key).chain(["NOTIFY_SOCKET", "RUNTIME_DIRECTORY"].map(Into::into))
+    {
+        command.env_remove(key);
+    }
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+pub(super) fn slurmd(program: &Path) -> Command {
+    let mut command = daemon(program);
     // Up to 24.11 Slurm knows a daemon by this name, and Debian's file has another.
     command.arg0("slurmd");
     // Under auth/slurm it would otherwise take over the socket of a running slurmd or sackd.
-    command.env("SLURM_CONFIG_FETCH", "1").env_remove("NOTIFY_SOCKET");
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.env("SLURM_CONFIG_FETCH", "1");
     command
 }
 

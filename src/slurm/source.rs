@@ -70,16 +70,18 @@ impl Slurmd {
             let confs = text::abridged(defaults.iter().map(|path| path.display()), " or ");
             Fault::waiting(format!("{confs} {no_answer}; is a mount stuck?"))
         })?;
-        // A packaged Slurm is nearly always guessed right, and is asked only if a check fails.
-        if found.iter().all(Result::is_err)
+        let first = defaults.iter().zip(&found).find(|(_, file)| file.is_ok());
+        // A Slurm with a file under its own prefix, or a packaged one, is nearly always guessed
+        // right, and is asked only if a check fails.
+        if first.is_none_or(|(path, _)| path == Path::new(PACKAGED_CONF))
             && installation.is_some_and(|own| !own.is_packaged())
-            && self.confirm_default_conf(limit)
         {
+            self.confirm_default_conf(limit);
+        }
+        if self.default_confs() != defaults {
             return self.current_source(worker, limit);
         }
-        Ok(self.config_source(|path| {
-            defaults.iter().zip(&found).any(|(own, file)| own == path && file.is_ok())
-        }))
+        Ok(self.config_source(|path| first.is_some_and(|(own, _)| own == path)))
     }
 
     /// The source, given which default files exist. slurmd never falls back from one to another.

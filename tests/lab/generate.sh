@@ -118,7 +118,7 @@ generate_detected_gpus() {
         files=/dev/dri/renderD first=128
     fi
     ! chance 15 || CPU_MASK=1
-    ! chance 8 || NVML_STATUS=9
+    [[ ${detector,,} != nvml ]] || ! chance 8 || NVML_STATUS=9
     [[ -z $kind ]] || chance 20 || own=("Type=$kind")
     ((CARDS <= count)) || ! chance 50 || first=$((first + count))
     files+="[$first-$((first + count - 1))]"
@@ -129,7 +129,11 @@ generate_detected_gpus() {
     node) spell NodeName=n1 "AutoDetect=$detector" && GRES_LINES+=("$line") ;;
     with_files) GRES_LINES+=("$line") && gres_line Name=gpu "${own[@]}" "File=$files" ;;
     with_type) GRES_LINES+=("$line") && gres_line Name=gpu "${own[@]}" "Count=$count" ;;
-    overridden) GRES_LINES+=("$line" "NodeName=n1 AutoDetect=off Name=gpu ${own[*]} File=$files") ;;
+    overridden)
+        GRES_LINES+=("$line" "NodeName=n1 AutoDetect=off Name=gpu ${own[*]} File=$files")
+        # Without detection, stock Slurm would not notice a missing card, and nodegate would.
+        CARDS=10 NVML_STATUS=0
+        ;;
     esac
 }
 
@@ -250,7 +254,7 @@ generate_case() {
     local release
     release=$(slurm_release | tr -d .)
     RANDOM=$1
-    CONF_LINES=() GRES_LINES=() TYPES=gpu,bandwidth,nic HOST=n1 CARDS=0 CPU_MASK=0 NVML_STATUS=0
+    CONF_LINES=() GRES_LINES=() TYPES=gpu,bandwidth,nic HOST=n1 CARDS=10 CPU_MASK=0 NVML_STATUS=0
     options=() environment=()
     generate_record
     generate_source

@@ -47,7 +47,7 @@ rsmi_gpus() {
     if [[ ! -e /usr/lib/librocm_smi64.so ]]; then
         install_gpu_plugin rsmi
         gcc -Wall -Wextra -Werror -shared -fPIC -o /usr/lib/librocm_smi64.so /src/tests/lab/fake-rsmi.c
-        devices /dev/dri/renderD{128..135}
+        devices /dev/dri/renderD{128..137}
     fi
     echo "$1" >/run/rsmi-count
 }
@@ -60,7 +60,7 @@ procfs_gpus() {
     for ((index = 0; index < $1; index++)); do
         address=0000:1$index:00.0
         mkdir -p "/proc/driver/nvidia/gpus/$address" "/sys/bus/pci/drivers/nvidia/$address"
-        printf 'Model: %s\nGPU UUID: GPU-%s\nDevice Minor: %s\n' "$2" "$index" "$index" \
+        printf 'Model: %s\nGPU UUID: GPU-%s\nDevice Minor: %s\n' "$2" "$index" $((index ^ 1)) \
             >"/proc/driver/nvidia/gpus/$address/information"
         cat /sys/devices/system/cpu/online >"/sys/bus/pci/drivers/nvidia/$address/local_cpulist"
     done

@@ -125,6 +125,16 @@ rdma_port() {
     done
 }
 
+# card ADDRESS [DEVICE]: an InfiniBand function on PCI and, once it has a driver, its device.
+card() {
+    local function=/sys/bus/pci/devices/$1
+    mkdir -p "$function"
+    echo 0x020700 >"$function/class"
+    (($# > 1)) || return 0
+    mkdir -p "$function/driver" "/sys/class/infiniband/$2"
+    ln -s "$function" "/sys/class/infiniband/$2/device"
+}
+
 # devices PATH...: character devices, which is all that Slurm asks of a GPU.
 devices() {
     local path

@@ -9,7 +9,7 @@ prepare() {
     start_dns
     write_resolv_conf
     start_munged
-    devices /dev/nvidia{0..8} /dev/accel/accel{0..8} /dev/nic{0,1}
+    devices /dev/nvidia{0..9} /dev/accel/accel{0..8} /dev/nic{0,1}
     install_gpu_plugin nvml || true
     install_fake_nvml
     write_slurm_conf
@@ -60,12 +60,12 @@ stock_slurmd_registers() {
     $is_valid
 }
 
-# releases TIMEOUT
+# releases SECONDS: a hold goes on past its own deadline while there is no controller.
 releases() {
     local status=0
-    env "${environment[@]}" nodegate hold --timeout "$1" --set on_timeout=fail -- "${options[@]}" \
+    env "${environment[@]}" timeout "$1" nodegate hold --set on_timeout=fail -- "${options[@]}" \
         &>ours || status=$?
-    ((status == 0 || status == 1 || status == 3)) || fail "nodegate exited with $status: $(<ours)"
+    ((status == 0 || status == 124 || status == 3)) || fail "nodegate exited with $status: $(<ours)"
     ((status == 0))
 }
 
@@ -92,10 +92,10 @@ play_cases() {
         restart_controller
         if [[ $verdict == valid ]]; then
             ((++valid))
-            releases 15s || describe_case "$seed" 'a valid node was held' >>disagreements
+            releases 10 || describe_case "$seed" 'a valid node was held' >>disagreements
         else
             ((++invalid))
-            ! releases 2500ms || describe_case "$seed" 'an invalid node was released' >>disagreements
+            ! releases 3 || describe_case "$seed" 'an invalid node was released' >>disagreements
         fi
     done
     rm -f /var/log/lab/*

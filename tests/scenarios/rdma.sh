@@ -93,16 +93,6 @@ test_the_rust_example() {
     expect_end example 0
 }
 
-# card ADDRESS [DEVICE]: an InfiniBand function on PCI and, once it has a driver, its device.
-card() {
-    local function=/sys/bus/pci/devices/$1
-    mkdir -p "$function"
-    echo 0x020700 >"$function/class"
-    (($# > 1)) || return 0
-    mkdir -p "$function/driver" "/sys/class/infiniband/$2"
-    ln -s "$function" "/sys/class/infiniband/$2/device"
-}
-
 test_a_card_on_pci_is_waited_for_without_configuration() {
     card 0000:3b:00.0
     card 0000:5e:00.0

@@ -6,6 +6,7 @@ boot_on_a_bad_night() {
     gpu_cluster gpu:3
     mkdir -p /etc/head
     echo "$PLACEHOLDER" >/etc/head/gres.conf
+    card 0000:3b:00.0 mlx5_0
     rdma_port mlx5_0 INIT
     start_controller
     on_head scontrol update NodeName=n1 State=DRAIN Reason='nodegate: rdma: 0 of 1 port active'
@@ -118,9 +119,9 @@ test_a_sites_conditions_survive_and_only_debian_12s_is_lifted() {
         says ConditionResult=no in_systemd systemctl show slurmd
     }
     is_turned_away
-    nodegate-setup off
+    in_systemd nodegate-setup off
     is_turned_away
-    install_drop_in hold
+    in_systemd nodegate-setup on
     rm /etc/systemd/system/slurmd.service.d/{gpu,configless}.conf
     touch /run/login
     is_turned_away
@@ -175,6 +176,7 @@ test_a_guess_does_not_outlast_resume_timeout_without_scontrol() {
     echo 'gone:/a /a nfs defaults' >/etc/fstab
     submit true
     eventually test -e /tmp/power
+    new_boot
     PATH=${PATH#*:} start_gated_slurmd
     eventually job_is 1 COMPLETED
     logged slurmd 'no longer waiting for mount'

@@ -4,11 +4,12 @@
 use std::env;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::slurm::launch;
 use crate::worker::Post;
 use crate::{sys, text};
 
@@ -50,10 +51,8 @@ impl Sack {
         if is_in_use && self.may_use_running {
             return Ok(None);
         }
-        let mut command = Command::new(self.sackd.as_ref().ok_or(NO_SACKD)?);
+        let mut command = launch::daemon(self.sackd.as_ref().ok_or(NO_SACKD)?);
         command.args(["-D", "-f"]).arg(conf).envs(key_variable(&self.key_folders));
-        command.env_remove("RUNTIME_DIRECTORY").env_remove("NOTIFY_SOCKET");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let hidden = match conf.starts_with(FOLDER) {
             true => Err("slurm.conf is in it".to_owned()),
             false => sys::mounts::cover_privately(FOLDER.as_ref()).map_err(|e| text::cause(&e)),
