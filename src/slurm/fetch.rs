@@ -4,7 +4,7 @@
 //! for each missing device, so it is ended as soon as the link is new.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +15,6 @@ use crate::worker::{Post, Task};
 
 /// slurmd's link to the folder of its last fetch.
 pub(super) const CACHE_LINK: &str = "/run/slurm/conf";
-
-/// Over twice Slurm's default MessageTimeout.
-const FETCH_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// How Slurm says that this node's munged does not answer.
 pub(super) const NO_MUNGED: &str = "Munge encode failed";
@@ -43,10 +40,11 @@ impl Task for Fetch {
         // Inside slurmd, SLURM_CONF names the old copy, and would prevent the fetch.
         command.args(["-G", "-D"]).args(&self.arguments).env_remove("SLURM_CONF");
         let mut slurmd = Watched::start(command, post).map_err(|error| text::cause(&error))?;
-        let deadline = Instant::now() + FETCH_TIMEOUT;
         // The first error is the cause; those after it are consequences.
         let mut cause = None;
-        while Instant::now() < deadline {
+        // Only the caller's limit ends it: slurmd spends many seconds on each name that does not
+        // resolve, and may succeed after that.
+        while !post.is_abandoned_within(Duration::ZERO) {
             let event = slurmd.next();
             if link_age().is_some_and(|age| Some(age) != old_link) {
                 return Ok(Path::new(CACHE_LINK).read_link().ok());
@@ -57,7 +55,7 @@ impl Task for Fetch {
                 Event::Line(line) => {
                     cause = cause.or(launch::error_in(&line).map(str::to_owned));
                     // From 24.05 slurmd sleeps and tries again for ever. Our own retries are sooner.
-                    if line.contains("Retrying in") || line.contains(NO_MUNGED) {
+                    if ["Retrying in", "fatal: ", NO_MUNGED].iter().any(|own| line.contains(own)) {
                         break;
                     }
                 }

@@ -214,8 +214,7 @@ generate_record() {
         [[ -z $key ]] || { chance 50 && options+=(--conf "$key"); } || options+=("--conf=$key")
         ;;
     future)
-        line='NodeName=n1 State=FUTURE Feature=f'
-        line+=" $(slurmd -C | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*' | head -n 1)"
+        line="NodeName=n1 State=FUTURE Feature=f $REAL_TOPOLOGY"
         GRES_LINES=()
         pick key -F -Ff
         options=("$key")
@@ -227,9 +226,11 @@ generate_record() {
 # Adds to `options` and `environment` how slurmd finds its files, and what else it is told.
 generate_source() {
     local server option
-    pick server ctl ctl:6817 "ctl.$DOMAIN:6817" ctl:6817-6830 "ctl($HEAD_IP):6817" "$HEAD_IP" \
+    # Slurm 24.11 takes up to a minute over a name that does not resolve, so those are rare.
+    pick server ctl ctl:6817 "ctl.$DOMAIN:6817" ctl:6817-6830 "$HEAD_IP" \
         "[$HEAD_IP]:6817" "$HEAD_IP:06817" ctl:6817x ,ctl ctl,ctl "ctl,$NODE_IP" "$NODE_IP,ctl" \
-        ctl:+6817 ctl,gone gone,ctl ctl:6999
+        ctl:+6817 ctl:6999
+    ! chance 6 || pick server "ctl($HEAD_IP):6817" ctl,gone gone,ctl
     pick SOURCE default default named named variable srv srv server server server server_variable
     case $SOURCE in
     named) if chance 50; then options+=(-f /etc/head/slurm.conf); else options+=(-f/etc/head/slurm.conf); fi ;;

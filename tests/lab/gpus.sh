@@ -44,11 +44,13 @@ nvml_gpus() {
 
 # rsmi_gpus COUNT: cards that slurmd detects with AutoDetect=rsmi, through a stand-in library.
 rsmi_gpus() {
+    local index
     if [[ ! -e /usr/lib/librocm_smi64.so ]]; then
         install_gpu_plugin rsmi
         gcc -Wall -Wextra -Werror -shared -fPIC -o /usr/lib/librocm_smi64.so /src/tests/lab/fake-rsmi.c
-        devices /dev/dri/renderD{128..137}
     fi
+    rm -rf /dev/dri
+    for ((index = 0; index < $1; index++)); do devices "/dev/dri/renderD$((128 + index))"; done
     echo "$1" >/run/rsmi-count
 }
 
@@ -56,11 +58,12 @@ rsmi_gpus() {
 procfs_gpus() {
     local index address
     mountpoint -q /proc/driver || mount -t tmpfs tmpfs /proc/driver
-    rm -rf /proc/driver/nvidia
+    rm -rf /proc/driver/nvidia /dev/nvidia?
     for ((index = 0; index < $1; index++)); do
         address=0000:1$index:00.0
+        devices "/dev/nvidia$index"
         mkdir -p "/proc/driver/nvidia/gpus/$address" "/sys/bus/pci/drivers/nvidia/$address"
-        printf 'Model: %s\nGPU UUID: GPU-%s\nDevice Minor: %s\n' "$2" "$index" $((index ^ 1)) \
+        printf 'Model: %s\nGPU UUID: GPU-%s\nDevice Minor: %s\n' "$2" "$index" "$index" \
             >"/proc/driver/nvidia/gpus/$address/information"
         cat /sys/devices/system/cpu/online >"/sys/bus/pci/drivers/nvidia/$address/local_cpulist"
     done

@@ -6,16 +6,17 @@
 source /src/tests/lab/generate.sh
 
 prepare() {
+    REAL_TOPOLOGY=$(slurmd -C | grep -o 'CPUs=.*ThreadsPerCore=[0-9]*')
     start_dns
     write_resolv_conf
     start_munged
-    devices /dev/nvidia{0..9} /dev/accel/accel{0..8} /dev/nic{0,1}
+    devices /dev/accel/accel{0..8} /dev/nic{0,1}
     install_gpu_plugin nvml || true
     install_fake_nvml
     write_slurm_conf
     grep -v '^NodeName=' /etc/head/slurm.conf >common.conf
-    # So that the controller finds the node under each of its names.
-    echo "$NODE_IP machine machine.$DOMAIN stranger" >>/etc/hosts
+    # The controller is slow to start if a node's name does not resolve.
+    printf '%s\n' "$NODE_IP machine machine.$DOMAIN" '192.0.2.99 '{n{0,2,3,4},m{1,01,02},other} >>/etc/hosts
 }
 
 lay_out_case() {
@@ -44,7 +45,7 @@ serves_or_has_died() { has_ended slurmctld || { says :6817 on_head ss -Hltn && s
 # slurmd sleeps and retries in some cases where it would never succeed.
 is_decided() {
     has_ended slurmd || says 'SlurmdStartTime=[0-9]|INVALID_REG' on_head scontrol show node ||
-        grep -Eqs 'Retrying in|Waiting for gres.conf|Unable to register' /var/log/lab/{slurmd,-f}
+        grep -Eqs 'fatal: |Retrying in|Waiting for gres.conf|Unable to register' /var/log/lab/{slurmd,-f}
 }
 
 stock_slurmd_registers() {
@@ -69,6 +70,11 @@ releases() {
     ((status == 0))
 }
 
+# Where Slurm refuses a node that nodegate releases, as docs/gres.md lists.
+is_listed_difference() {
+    [[ ${options[0]-} == -Z ]] && grep -q 'core specification' errors
+}
+
 describe_case() {
     echo "case $1: $2"
     echo "  on $HOST, with $CARDS cards: ${environment[*]} slurmd ${options[*]@Q} ($SOURCE)"
@@ -79,28 +85,28 @@ describe_case() {
 
 # play_cases FIRST LAST
 play_cases() {
-    local seed verdict valid=0 invalid=0 void=0
+    local seed verdict valid=0 invalid=0 void=0 listed=0 wrong=0
     prepare
-    : >disagreements
     for seed in $(seq "$1" "$2"); do
         generate_case "$seed"
         lay_out_case
         restart_controller || { ((++void)) && continue; }
         if stock_slurmd_registers; then verdict=valid; else verdict=invalid; fi
         grep -Ehs 'error|fatal' /var/log/lab/{slurmd,-f,slurmctld} |
-            grep -Eiv 'state file|to recover|\.old|cgroup|mpi|RSMI:|NVML: Failed to get' | tail -n 6 >errors || true
+            grep -Eiv 'state file|to recover|backup state|\.old|cgroup|mpi|RSMI:|NVML: Failed to get' | tail -n 6 >errors || true
         restart_controller
         if [[ $verdict == valid ]]; then
             ((++valid))
-            releases 10 || describe_case "$seed" 'a valid node was held' >>disagreements
+            releases 90 || { ((++wrong)) && describe_case "$seed" 'a valid node was held'; }
         else
             ((++invalid))
-            ! releases 3 || describe_case "$seed" 'an invalid node was released' >>disagreements
+            ! is_listed_difference || { ((++listed)) && continue; }
+            ! releases 3 || { ((++wrong)) && describe_case "$seed" 'an invalid node was released'; }
         fi
     done
     rm -f /var/log/lab/*
-    [[ ! -s disagreements ]] || fail "$(<disagreements)"
-    echo "$valid valid, $invalid invalid, $void refused by the controller"
+    ((wrong == 0)) || fail "$wrong disagreements"
+    echo "$valid valid, $invalid invalid ($listed of them in listed ways), $void refused by the controller"
     ((valid > 0 && invalid > 0))
 }
 

@@ -61,9 +61,11 @@ impl Expectation {
             let kind = kind.as_deref().map(str::to_ascii_lowercase);
             let unit = match kind.as_deref().and_then(mig_profile) {
                 Some(_) if is_detected => Unit::Instance(kind),
-                Some(profile) => Unit::Instance(Some(profile.to_owned())),
+                Some(profile) if gpus.listed.iter().all(|files| is_instance(files)) => {
+                    Unit::Instance(Some(profile.to_owned()))
+                }
                 // Without detection a type is only a label.
-                None => Unit::Schedulable(kind.filter(|_| is_detected)),
+                _ => Unit::Schedulable(kind.filter(|_| is_detected)),
             };
             (unit, *count)
         };
@@ -85,8 +87,7 @@ impl Expectation {
             AutoDetect::Off => Evidence::FileNames,
             _ => Evidence::Procfs,
         };
-        let are_instances =
-            used.iter().all(|files| files.len() > 1 && files[1].contains("nvidia-caps"));
+        let are_instances = used.iter().all(|files| is_instance(files));
         let unit = if are_instances { Unit::Instance(None) } else { Unit::Schedulable(None) };
         let demands = vec![(unit, device_files.len() as u64)];
         Ok(Self { demands, device_files, evidence, needs_uvm: false })
@@ -98,6 +99,11 @@ fn cards_among(devices: &[Vec<String>]) -> Vec<String> {
     let card =
         |file: &String| Some(format!("/dev/nvidia{}", nvidia_name(file)?.parse::<u32>().ok()?));
     devices.iter().filter_map(|files| files.iter().find_map(card)).collect()
+}
+
+/// Whether these are the files of a MIG instance, and not of a whole card.
+fn is_instance(files: &[String]) -> bool {
+    files.iter().any(|file| file.contains("nvidia-caps"))
 }
 
 /// The `3g.20gb` in a type such as `a100_3g.20gb`.

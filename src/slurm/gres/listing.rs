@@ -12,12 +12,13 @@ use crate::slurm::{HostList, launch};
 
 /// Words, in lower case, by which a complaint is about the files or the devices. slurmd also
 /// starts its cgroup and auth plugins, which may fail only because of how it was called.
-const ABOUT_FILES: [&str; 9] = [
+const ABOUT_FILES: [&str; 10] = [
     "gres",
     "autodetect",
     "pars",
     "nodename",
     "configuration file",
+    "bad configuration",
     "lookup failure",
     "nvml",
     "rsmi",
@@ -60,7 +61,9 @@ impl Printed {
         if !has_succeeded {
             // 22.05 leaves "fatal:" out once it has come to the GRES.
             let last = other.last().map(|line| launch::error_in(line).unwrap_or(line));
-            return match last.filter(|line| has_any(line, &ABOUT_FILES)) {
+            // GRES come last, so whatever ends slurmd after that is about them.
+            let has_come_to_gres = errors().any(|line| has_any(line, &["gres"]));
+            return match last.filter(|line| has_come_to_gres || has_any(line, &ABOUT_FILES)) {
                 Some(last) => {
                     let cause = errors().find(|line| has_any(line, &ABOUT_FILES));
                     Self::Refused(cause.unwrap_or(last).to_owned())

@@ -94,7 +94,7 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
 /* Minor numbers are not indexes on real machines either. */
 static unsigned minor_of(int gpu)
 {
-	return gpu ^ 1;
+	return (gpu ^ 1) < (int) number("count", ALL_GPUS, "4") ? gpu ^ 1 : gpu;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
