@@ -62,6 +62,11 @@ impl Release {
         self >= Self(23, 11)
     }
 
+    /// Late 23.11 releases do too.
+    pub(super) fn checks_the_links_of_shared_gpus(self) -> bool {
+        self >= Self(24, 5)
+    }
+
     pub(super) fn can_skip_globs(self) -> bool {
         self >= Self(25, 5)
     }

@@ -160,9 +160,6 @@ pub(crate) fn first_file(
     paths: &[PathBuf],
     limit: Limit<'_>,
 ) -> Result<Option<(PathBuf, PathBuf)>, (PathBuf, NoAnswer)> {
-    if paths.is_empty() {
-        return Ok(None);
-    }
     let mounts = sys::mounts::table().unwrap_or_default();
     let mut unanswered = None;
     for path in paths {

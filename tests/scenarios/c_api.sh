@@ -39,6 +39,13 @@ test_programs_in_any_host() { passes programs; }
 test_the_gres_watcher() { passes watcher; }
 test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
 
+test_warnings() {
+    write_slurm_conf
+    copy_config_to_node
+    rm /usr/bin/scontrol
+    passes warnings
+}
+
 test_two_thousand_loads() {
     surroundings
     compile ffi-tests/reload.c -pthread "-I$PREFIX/include" -ldl
@@ -80,8 +87,8 @@ test_the_examples() {
 
 test_exports_are_the_header_and_are_versioned() {
     local library=$PREFIX/lib/libnodegate.so
-    gcc -E -P "$PREFIX/include/nodegate.h" | grep -o 'nodegate_[a-z_]*(' | sed 's/($/@@NODEGATE_1.0/' |
-        sort >declared
+    gcc -E -P "$PREFIX/include/nodegate.h" | grep -o 'nodegate_[a-z_]*(' |
+        sed '/_warning/ s/($/@@NODEGATE_1.1/; s/($/@@NODEGATE_1.0/' | sort >declared
     nm -D --defined-only "$library" | awk '$2 != "A" { print $3 }' | sort >exported
     expect 0 'nodegate_hold' cat declared
     expect 0 '^$' diff declared exported

@@ -64,6 +64,8 @@ test_root_refuses_what_others_could_have_written() {
     chmod 666 /etc/nodegate/nodegate.toml
     expect 2 'nodegate.toml:2:1: run: refusing .* is writable by other users' nodegate check
     not test -e /tmp/ran
+    echo 'slurmd_path = "/srv/site/check"' >/etc/nodegate/nodegate.toml
+    expect 2 'nodegate.toml:1:1: slurmd_path: refusing .* is writable by other users' nodegate check
 }
 
 test_a_health_program_holds_registration_until_it_passes() {

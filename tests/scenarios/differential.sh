@@ -38,7 +38,7 @@ pair() {
     write_slurm_conf
     rm -f /etc/head/gres.conf
     (($# == 1)) || printf '%b' "${@:2}" >/etc/head/gres.conf
-    nodegate check --only node,gres >ours 2>&1 || ours=invalid
+    nodegate check --only node,gres,gpu >ours 2>&1 || ours=invalid
     slurms_verdict
     if [[ $verdict == valid ]]; then ((++valid_pairs)); else ((++invalid_pairs)); fi
     [[ $ours == "$verdict" ]] || disagreements+=("line ${BASH_LINENO[0]}: Slurm says $verdict"
@@ -165,8 +165,10 @@ test_affinity_flags_and_hardware() {
     pair Gres=gpu:2 "$first Flags=nvidia_gpu_env\n" "$second Flags=amd_gpu_env\n"
     pair Gres=gpu:2 "$first\n" "$second Flags=amd_gpu_env\n"
     pair Gres=gpu:1 "$first Flags=no_gpu_env,opencl_env\n"
-    # 22.05 only logs this one, and then ignores the affinity. nodegate fails it on any release.
-    [[ $(slurm_release) == 22.05 ]] || pair Gres=gpu:1 "$first Cores=0-7,16-23\n"
+    pair Gres=gpu:2,shard:8 "$first Links=-1,2,2\n" "$second Links=2,-1,2\n"
+    pair Gres=gpu:1 "$first Cores=0-7,16-23\n"
+    pair 'Sockets=4 Gres=gpu:1' "$first Cores=0-15\n"
+    TRUST=SlurmdParameters=config_override pair ''
     TRUST=
     pair 'CPUs=1 RealMemory=100'
     pair RealMemory=999999999
@@ -174,6 +176,44 @@ test_affinity_flags_and_hardware() {
     pair 'CPUs=1 Sockets=64 CoresPerSocket=64'
     pair Gres=gpu:1 'Name=gpu File=/dev/absent\n'
     all_agree 4 7
+}
+
+test_detection_by_slurms_nvml_plugin() {
+    prepare
+    nvml_gpus 8
+    pair Gres=gpu:8 'AutoDetect=nvml\n'
+    pair Gres=gpu:9 'AutoDetect=nvml\n'
+    pair Gres=gpu:a100:8 'AutoDetect=nvml\n'
+    pair Gres=gpu:h100:8 'AutoDetect=nvml\n'
+    pair Gres=gpu:a100:4 'AutoDetect=nvml\n'
+    pair Gres=gpu:a100_40gb:8 'AutoDetect=nvml\n' 'Name=gpu Type=a100_40gb File=/dev/nvidia[0-7]\n'
+    pair Gres=gpu:a100:8 'AutoDetect=nvml\n' 'Name=gpu Type=A100 File=/dev/nvidia[0-7]\n'
+    pair Gres=gpu:4 'AutoDetect=nvml\n' 'Name=gpu File=/dev/nvidia[4-7]\n'
+    pair Gres=gpu:8,shard:64 'AutoDetect=nvml\n'
+    nvml cpu_mask=1
+    pair Gres=gpu:8 'AutoDetect=nvml\n'
+    nvml init=9
+    pair Gres=gpu:8 'AutoDetect=nvml\n'
+    all_agree 5 5
+}
+
+test_detection_by_slurms_rsmi_plugin_and_by_none() {
+    prepare
+    rsmi_gpus 8
+    pair Gres=gpu:8 'AutoDetect=rsmi\n'
+    pair Gres=gpu:mi300x:8 'AutoDetect=rsmi\n'
+    pair Gres=gpu:mi250:8 'AutoDetect=rsmi\n'
+    pair Gres=gpu:2 'AutoDetect=rsmi\n' 'Name=gpu File=/dev/dri/renderD[130-131]\n'
+    rsmi_gpus 7
+    pair Gres=gpu:8 'AutoDetect=rsmi\n'
+    rsmi_gpus 0
+    pair Gres=gpu:8 'AutoDetect=rsmi\n'
+    pair Gres=gpu:8 'AutoDetect=oneapi\n'
+    pair Gres=gpu:8 'AutoDetect=amdgpu\n'
+    # The cards answer, but this slurmd has no plugin to ask them with.
+    install_fake_nvml
+    pair Gres=gpu:4 'AutoDetect=nvml\n'
+    all_agree 3 6
 }
 
 test_host_lists_as_scontrol_expands_them() {

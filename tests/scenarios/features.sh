@@ -33,6 +33,20 @@ test_it_holds_slurmd_and_not_the_controller() {
     expect_end slurmd 0
 }
 
+test_a_table_for_other_nodes_gives_no_feature_and_takes_no_hold() {
+    gpu_cluster gpu:1
+    devices /dev/nvidia0
+    mkdir -p /etc/head
+    echo 'Name=gpu Count=0' >/etc/head/gres.conf
+    features_cluster nodegate 'required = false' '[[gres]]' 'nodes = "a[1-4]"' 'feature = "h100"' 'required = false'
+    copy_config_to_node
+    start_slurmd
+    eventually comment_is 'nodegate: gres*'
+    echo 'Name=gpu File=/dev/nvidia0' >/etc/slurm/gres.conf
+    eventually node_is IDLE
+    active_features_are rack4
+}
+
 test_a_constraint_runs_only_where_the_fabric_is_ready() {
     SLURM_CONF_LINES="NodeName=n2 NodeHostname=n2 NodeAddr=$NODE_IP Port=7002"
     features_cluster nodegate 'required = false'

@@ -9,7 +9,8 @@ gpu() {
 
 # slurm_says GRES GRES_CONF_LINES...
 slurm_says() {
-    printf 'AuthType=auth/none\nGresTypes=gpu,shard\nNodeName=n1 Gres=%s\n' "$1" >/etc/slurm/slurm.conf
+    SLURM_CONF_LINES=GresTypes=gpu,shard NODE_KEYS="CPUs=1 Gres=$1" AUTH_LINES=AuthType=auth/none write_slurm_conf
+    copy_config_to_node
     printf '%s\n' "${@:2}" >/etc/slurm/gres.conf
 }
 
@@ -46,6 +47,9 @@ test_device_files_that_are_made_on_first_use() {
     expect 0 'gres ready' nodegate wait
     rm /dev/nvidia?
     expect 0 'with 4 device files' nodegate check
+    rm /dev/nvidia?
+    slurm_says gpu:2 'Name=gpu File=/dev//nvidia[0-1]'
+    expect 0 'with 2 device files.*2 GPUs ready' nodegate check
     rm /dev/nvidia?
     nvml makes_device_files.2=0
     expect 1 '3 of 4 GPUs ready; GPU 2 \(0000:12:00.0\): /dev/nvidia3 does not exist' gpu count=4

@@ -100,6 +100,21 @@ test_a_full_or_closed_log_does_not_stop_slurmd() {
     nodegate hold --json --set auto=false >&- 2>&-
 }
 
+test_a_log_that_nobody_reads_does_not_stop_slurmd() {
+    mkfifo pipe
+    exec 3<>pipe
+    not dd if=/dev/zero of=pipe bs=1 oflag=nonblock 2>/dev/null
+    timeout 60 nodegate hold --json --set auto=false --set network.interface=eth0 &>pipe
+    test -s /run/nodegate/released
+}
+
+test_checks_take_turns_where_descriptors_are_short() {
+    local index
+    for index in {1..128}; do printf '[[command]]\nrun = ["true", "%s"]\n' "$index"; done >/etc/nodegate/nodegate.toml
+    ulimit -n 256
+    expect 0 'releasing slurmd.* 128 checks ready' nodegate hold --set auto=false --timeout 60 --set on_timeout=fail
+}
+
 test_conf_server_needs_no_dns_and_may_name_a_dead_primary() {
     local options=(--conf-server "192.0.2.77,$HEAD_IP")
     start hold nodegate hold -- "${options[@]}"

@@ -104,6 +104,12 @@ test_our_own_config_or_path_on_a_dead_mount() {
     ends_cleanly 1 'no SRV record' env "PATH=/dead/bin:$PATH" /opt/nodegate/bin/nodegate check
 }
 
+test_our_own_folder_on_a_dead_mount() {
+    fuse_mount dead /etc/nodegate hang
+    ends_cleanly 0 'nodegate.toml: cannot read the file: it did not answer' nodegate hold
+    logged command 'slurmd starts UNCHECKED'
+}
+
 test_a_slurm_command_that_blocks() {
     fuse_mount dead /dead hang
     script /usr/local/sbin/slurmd 'exec stat -f /dead'

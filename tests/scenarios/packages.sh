@@ -84,6 +84,19 @@ test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
     expect 0 '^$' find /etc/systemd -name 'nodegate*'
 }
 
+test_an_upgrade_goes_on_lifting_debian_12s_condition() {
+    without_other_nodegate
+    sed '/^Condition/d; s|^\[Unit\]|&\nConditionPathExists=/etc/slurm/slurm.conf|' \
+        /lib/systemd/system/slurmd.service >/etc/systemd/system/slurmd.service
+    # All that the first release wrote. Its drop-in lifted every condition by itself.
+    mkdir /etc/systemd/system/slurmd.service.d
+    ln -s /usr/share/nodegate/hold.conf /etc/systemd/system/slurmd.service.d/nodegate.conf
+    dpkg --install /opt/packages/nodegate_*.deb
+    start_cluster
+    boot_with_slurmd
+    runs_a_job
+}
+
 test_the_plugins_are_pinned_and_stay_while_slurm_needs_them() {
     without_other_nodegate
     local version

@@ -108,6 +108,19 @@ test_a_card_on_pci_is_waited_for_without_configuration() {
     expect_end wait 0
 }
 
+test_the_readmes_table_for_other_nodes_leaves_this_one_its_guess() {
+    fenced README.md config | sed '/^\[\[mount/,$d' >/etc/nodegate/nodegate.toml
+    card 0000:3b:00.0 hfi1_0
+    echo 0x020800 >/sys/bus/pci/devices/0000:3b:00.0/class
+    rdma_port hfi1_0 INIT
+    start_cluster
+    submit 'grep ACTIVE /sys/class/infiniband/hfi1_0/ports/1/state'
+    start_gated_slurmd
+    eventually comment_is 'nodegate: rdma: 0 of 1 port active*'
+    rdma_port hfi1_0 ACTIVE
+    eventually job_is 1 COMPLETED
+}
+
 test_ports_that_are_not_meant_to_work_do_not_hold_a_healthy_node() {
     card 0000:3b:00.0 mlx5_0 && rdma_port mlx5_0 ACTIVE
     card 0000:3b:00.1 uncabled && rdma_port uncabled DOWN

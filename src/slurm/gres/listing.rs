@@ -12,8 +12,9 @@ use crate::slurm::{HostList, launch};
 
 /// Words, in lower case, by which a complaint is about the files or the devices. slurmd also
 /// starts its cgroup and auth plugins, which may fail only because of how it was called.
-const ABOUT_FILES: [&str; 10] = [
+const ABOUT_FILES: [&str; 11] = [
     "gres",
+    "sharing",
     "autodetect",
     "pars",
     "nodename",

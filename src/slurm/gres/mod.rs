@@ -44,9 +44,11 @@ pub(crate) struct Gpus {
     pub(crate) detection: AutoDetect,
 }
 
-/// Whether the name stands for shares of a GPU, and not for devices.
+/// The names that stand for shares of a GPU, and not for devices.
+const SHARED: [&str; 2] = ["mps", "shard"];
+
 fn is_shared(name: &str) -> bool {
-    name == "mps" || name == "shard"
+    SHARED.contains(&name)
 }
 
 pub(super) fn read(

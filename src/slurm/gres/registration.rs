@@ -1,6 +1,6 @@
 //! The controller's rules for the records that a node registers under one name.
 
-use super::affinity;
+use super::{SHARED, affinity};
 use super::record::Record;
 use super::request::Request;
 use crate::slurm::node::Node;
@@ -13,8 +13,14 @@ pub(super) fn check_records(
     release: AskRelease<'_>,
 ) -> Result<(), String> {
     let devices = || records.iter().filter(|record| !record.files.is_empty());
-    // It looks at single records only if cores or types tell them apart.
-    if !devices().any(|record| record.cores.is_some() || record.kind.is_some()) {
+    // It looks at single records only if cores or types tell them apart, or jobs share them.
+    let are_distinct = devices().any(|record| record.cores.is_some() || record.kind.is_some());
+    let are_shared = || {
+        devices().any(|record| record.name == "gpu" && record.links.is_some())
+            && SHARED.iter().any(|name| Request::of(name, &node.gres).total > 0)
+            && release().is_some_and(Release::checks_the_links_of_shared_gpus)
+    };
+    if !are_distinct && !are_shared() {
         return Ok(());
     }
     for record in devices() {

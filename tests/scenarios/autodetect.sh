@@ -1,0 +1,78 @@
+# GPUs that slurmd itself detects, through Debian's plugins over stand-in libraries.
+# shellcheck shell=bash
+
+# detecting_cluster GRES GRES_CONF_LINES...: the node has its own copy of the files.
+detecting_cluster() {
+    gpu_cluster "$1"
+    mkdir -p /etc/head
+    printf '%s\n' "${@:2}" >/etc/head/gres.conf
+    start_controller
+    copy_config_to_node
+}
+
+test_a_type_that_is_only_a_label_holds_nothing() {
+    nvml_gpus 8
+    detecting_cluster gpu:a100_40gb:8 AutoDetect=nvml 'Name=gpu Type=a100_40gb File=/dev/nvidia[0-7]'
+    start_gated_slurmd --timeout 30
+    eventually node_is IDLE
+    logged slurmd 'gpu ready: 8 GPUs ready'
+    expect 0 '^n1$' on_head srun --quiet --gres=gpu:a100_40gb:8 hostname
+}
+
+test_only_the_cards_that_slurmd_uses_are_judged() {
+    nvml_gpus 8
+    detecting_cluster gpu:4 AutoDetect=nvml 'Name=gpu File=/dev/nvidia[4-7]'
+    nvml remap_failed.0=1
+    expect 0 'gpu +4 GPUs ready' nodegate check
+    nvml remap_failed.6=1
+    expect 3 '3 of 4 GPUs ready; GPU 6' nodegate check
+}
+
+test_what_the_controller_would_refuse_has_failed() {
+    nvml_gpus 8
+    detecting_cluster gpu:a100:4 AutoDetect=nvml
+    expect 3 'failed +gres .*slurmd finds 8 gpu, and Gres= has 4' nodegate check
+    start_slurmd
+    eventually node_has INVALID_REG
+}
+
+test_late_amd_cards_are_waited_for() {
+    rsmi_gpus 0
+    detecting_cluster gpu:8 AutoDetect=rsmi
+    submit --gres=gpu:8 true
+    start_gated_slurmd
+    eventually comment_is 'nodegate: gres: slurmd -G finds 0 of the 8 gpu*'
+    rsmi_gpus 8
+    eventually job_is 1 COMPLETED
+}
+
+test_a_missing_plugin_and_an_unknown_value_are_named() {
+    install_fake_nvml
+    detecting_cluster gpu:4 AutoDetect=nvml
+    expect 1 'waiting +gres .*(nvml|NVML)' nodegate check
+    echo AutoDetect=amdgpu >/etc/slurm/gres.conf
+    expect 1 'waiting +gres .*AutoDetect=amdgpu' nodegate check
+}
+
+test_a_stated_count_keeps_the_instances_that_slurm_conf_asks_for() {
+    nvml_gpus 2
+    nvml mig=1
+    detecting_cluster gpu:3g.20gb:4 AutoDetect=nvml
+    printf '[[gpu]]\ncount = 2\n' >/etc/nodegate/nodegate.toml
+    expect 1 'waiting +gpu +0 of 4 3g.20gb MIG instances' nodegate check --only gpu
+    nvml instances=2
+    expect 0 'ready +gpu' nodegate check --only gpu
+}
+
+test_a_dynamic_node_shares_the_cards_that_it_detects() {
+    [[ $(slurm_release) == 26.05 ]] || skip 'slurmd -Z adds detected GPUs to --conf only from 26.05'
+    procfs_gpus 2 'NVIDIA A100-SXM4-40GB'
+    SLURM_CONF_LINES=$'GresTypes=gpu,shard\nMaxNodeCount=8'
+    mkdir -p /etc/head
+    echo AutoDetect=nvidia >/etc/head/gres.conf
+    start_cluster
+    hostname d1
+    expect 0 'releasing slurmd' nodegate hold --timeout 30 --set on_timeout=fail -- -Z --conf Gres=shard:8
+    start_slurmd -Z --conf Gres=shard:8
+    eventually says 'Gres=gpu:[^ ]*2[^ ]*,shard:[^ ]*8.*State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
+}
