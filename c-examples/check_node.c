@@ -24,6 +24,8 @@ int main(int argc, char **argv)
 		fprintf(stderr, "%s\n", nodegate_error_message(error));
 	for (size_t i = 0; nodegate_report_check(report, i, &check, NULL) == NODEGATE_OK; i++)
 		printf("%s: %s\n", nodegate_check_name(check), nodegate_check_message(check));
+	for (size_t i = 0; i < nodegate_report_warning_count(report); i++)
+		printf("warning: %s\n", nodegate_report_warning(report, i));
 
 	nodegate_report_free(report);
 	nodegate_error_free(error);

@@ -91,6 +91,7 @@ test_a_sysconfdir_outside_the_prefix_is_found() {
 
 test_setup_says_which_slurm_it_found() {
     expect 0 $'slurmd: /usr/sbin/slurmd[^\n]*\nscontrol: /usr/bin/scontrol\nThe gate is on' nodegate-setup on
+    expect 0 '^slurmd: /usr/sbin/slurmd' as_documented docs/slurm.md which
     slurm_on_a_share
     PATH=${PATH#*:}
     expect 0 'warning: a hold will wait for slurmd: /apps/slurm/sbin/slurmd' nodegate-setup on
