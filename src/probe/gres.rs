@@ -12,8 +12,9 @@ use super::{
 use crate::report::Fault;
 use crate::settings::Settings;
 use crate::slurm::{self, AutoDetect, Node, Printed, Reading, Slurmd};
+use crate::sys::Limit;
 use crate::text;
-use crate::worker::Inspect;
+use crate::worker::{Inspect, Worker};
 
 pub(super) const KIND: Kind = Kind {
     name: "gres",
@@ -27,8 +28,6 @@ const DEFAULT_SETTLE: Duration = Duration::from_secs(1);
 
 struct Gres {
     files: SlurmFiles,
-    /// What our own reading found at the last look.
-    last_fault: Option<Fault>,
     /// When the GPU driver was last woken to make its device files.
     #[cfg(feature = "nvml")]
     woken_at: Option<std::time::Instant>,
@@ -38,7 +37,6 @@ impl Gres {
     fn new(files: SlurmFiles) -> Self {
         Self {
             files,
-            last_fault: None,
             #[cfg(feature = "nvml")]
             woken_at: None,
         }
@@ -89,16 +87,10 @@ impl Gres {
         };
         let own = self.own_verdict(node, gres, look);
         let is_detected = gres.is_wanted && gres.gpus.detection != AutoDetect::Off;
-        let own_fault = own.as_ref().err().cloned();
-        let has_changed = std::mem::replace(&mut self.last_fault, own_fault.clone()) != own_fault;
         if !self.files.are_slurmds() || (own.is_ok() && !is_detected) {
             return own;
         }
-        // A device file that has just come is what slurmd may have been waiting for.
-        if has_changed && let Some(mut opinion) = look.shared.second_opinion(look.limit) {
-            opinion.forget();
-        }
-        let printed = look.ask_slurmd(reading).map_err(|late| own_fault.unwrap_or(late))?;
+        let printed = look.ask_slurmd(reading).map_err(|late| own.clone().err().unwrap_or(late))?;
         let slurms_fault = match printed.as_deref() {
             Some(Printed::Listed(listing)) => {
                 let look = RefCell::new(&mut *look);
@@ -135,9 +127,9 @@ impl Gres {
         if !gres.is_wanted && gres.devices.is_empty() {
             return Ok(Verdict::skipped(format!("slurm.conf gives {} no GRES", node.name)));
         }
-        let mut missing = missing_among(&gres.devices, look)?;
+        let mut missing = missing_among(&gres.devices, look.worker, look.limit)?;
         if self.wakes_driver_for(&missing, look) {
-            missing = missing_among(&missing, look)?;
+            missing = missing_among(&missing, look.worker, look.limit)?;
         }
         let total = text::counted(gres.devices.len(), "device file");
         if !missing.is_empty() {
@@ -176,12 +168,16 @@ impl Gres {
     }
 }
 
-fn missing_among(paths: &[String], look: &mut Look<'_>) -> Result<Vec<String>, Fault> {
+pub(super) fn missing_among(
+    paths: &[String],
+    worker: &mut Worker,
+    limit: Limit<'_>,
+) -> Result<Vec<String>, Fault> {
     if paths.is_empty() {
         return Ok(Vec::new());
     }
     let found = Inspect(paths.iter().map(Into::into).collect())
-        .sparing(look.worker, look.limit)
+        .sparing(worker, limit)
         .map_err(|no_answer| Fault::waiting(format!("a device file in gres.conf {no_answer}")))?;
     Ok(paths
         .iter()

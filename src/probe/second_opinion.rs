@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::gres::missing_among;
 use super::{Look, Verdict};
 use crate::report::{Fault, State};
 use crate::slurm::{PrintGres, Printed, Reading};
 use crate::sys;
-use crate::worker::Worker;
+use crate::worker::{Inspect, Worker};
 
 /// Without persistence mode, detection takes seconds for each GPU.
 const ASK_TIMEOUT: Duration = Duration::from_secs(25);
@@ -22,30 +23,29 @@ pub(super) struct SecondOpinion {
 }
 
 struct Answer {
-    /// The fingerprint of the files, and the host name.
-    about: (u64, String),
+    /// The fingerprint of the files, the host name, and the device files that were missing.
+    about: (u64, String, Vec<String>),
     expires: Instant,
     printed: Arc<Printed>,
 }
 
 impl SecondOpinion {
-    pub(super) fn forget(&mut self) {
-        self.last = None;
-    }
-
     /// `None` if there is no slurmd or no slurm.conf to ask about.
     pub(super) fn ask(
         &mut self,
         reading: &Reading,
         look: &Look<'_>,
     ) -> Result<Option<Arc<Printed>>, Fault> {
-        let (about, began) = ((reading.fingerprint, sys::hostname()), Instant::now());
+        let survey = &reading.survey;
+        let node = survey.node.as_ref().ok().and_then(Option::as_ref);
+        let devices = node.map_or(&[][..], |(_, gres)| &gres.devices);
+        let missing = missing_among(devices, &mut Worker::only_for::<Inspect>(), look.limit)?;
+        let (about, began) = ((reading.fingerprint, sys::hostname(), missing), Instant::now());
         if let Some(last) =
             self.last.as_ref().filter(|own| own.about == about && own.expires > began)
         {
             return Ok(Some(last.printed.clone()));
         }
-        let survey = &reading.survey;
         let has_conf = survey.stamps.first().is_some_and(|conf| conf.version.is_some());
         let Some(task) =
             look.slurmd.print_gres(&survey.slurm_conf, look.limit).filter(|_| has_conf)

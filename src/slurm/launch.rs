@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use crate::sys;
 use crate::worker::Post;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -67,6 +68,8 @@ impl Watched {
     pub(super) fn start(mut command: Command, post: &Post<'_>) -> io::Result<Self> {
         let (log, far_end) = UnixStream::pair()?;
         log.set_read_timeout(Some(POLL_INTERVAL))?;
+        // In the system log, its errors would look like those of a slurmd that had been started.
+        let command = sys::mounts::without_syslog(&mut command);
         let slurmd = post.spawn(command.stderr(OwnedFd::from(far_end)))?;
         let log = BufReader::new(log).take(MAX_LOG_BYTES);
         Ok(Self { slurmd, log, partial: Vec::new(), ending: None })
@@ -104,7 +107,11 @@ impl Drop for Watched {
 
 /// The message of a line that Slurm logged as an error, unless it is only advice.
 pub(super) fn error_in(line: &str) -> Option<&str> {
-    const ADVICE: [&str; 2] = ["If munged is up", "Node configuration differs from hardware"];
+    const ADVICE: [&str; 3] = [
+        "If munged is up",
+        "Node configuration differs from hardware",
+        "Running with local config file",
+    ];
     let (_, message) = line.split_once("error: ").or(line.split_once("fatal: "))?;
     (!ADVICE.iter().any(|advice| message.starts_with(advice))).then_some(message)
 }

@@ -197,6 +197,10 @@ impl Surveyor {
             Ok(folder) => (self.fetched, self.failure) = (Some(folder), None),
             Err(cause) => self.failure = Some(cause),
         }
+        // A fetch that we cut short says nothing, and is repeated at the next look.
+        if self.failure.is_some() && limit.is_interrupted() {
+            return;
+        }
         // Such a try has cost the controller nothing.
         if self.failure.as_ref().is_some_and(|cause| cause.contains(NO_MUNGED)) {
             self.fetch_backoff = FIRST_FETCH_BACKOFF;

@@ -81,7 +81,11 @@ impl Limit<'_> {
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.remaining().is_zero() || poll_readable(&[self.interrupt.as_fd()], Duration::ZERO)[0]
+        self.remaining().is_zero() || self.is_interrupted()
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        poll_readable(&[self.interrupt.as_fd()], Duration::ZERO)[0]
     }
 
     /// Completes when the limit ends. Needs a tokio runtime.

@@ -1,13 +1,15 @@
 //! The kernel's table of mounts, which never blocks.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -84,11 +86,28 @@ pub(crate) fn ask_server(file: &File) -> io::Result<()> {
 
 /// Puts an empty filesystem over a folder, for this thread and what it starts alone.
 pub(crate) fn cover_privately(folder: &Path) -> io::Result<()> {
-    const NONE: Option<&str> = None;
     super::create_folder(folder)?;
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
+    keep_mounts_private()?;
     Ok(mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some("mode=0755"))?)
+}
+
+/// Keeps a program from writing to the system log, where we may make mounts.
+pub(crate) fn without_syslog(command: &mut Command) -> &mut Command {
+    let hide = || {
+        let _ = keep_mounts_private()
+            .and_then(|()| mount(Some(c"/dev/null"), c"/dev/log", NONE, MsFlags::MS_BIND, NONE));
+        Ok(())
+    };
+    // SAFETY: `hide` makes only system calls, with constant strings, and does not allocate.
+    unsafe { command.pre_exec(hide) }
+}
+
+const NONE: Option<&CStr> = None;
+
+/// From now on this thread still sees the machine's new mounts, and the machine none of its.
+fn keep_mounts_private() -> nix::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)
 }
 
 /// Whether a path can be used without asking a server. Finds out without touching any other mount.

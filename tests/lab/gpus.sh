@@ -42,6 +42,21 @@ nvml_gpus() {
     nvml "count=$1"
 }
 
+# The driver's table of device files for seven MIG instances on each of two cards.
+mig_device_files() {
+    local gpu slot minor=0 part
+    mount -t tmpfs tmpfs /proc/driver
+    mkdir /proc/driver/nvidia-caps
+    for gpu in 0 1; do
+        for slot in {1..7}; do
+            for part in '' /ci0; do
+                echo "gpu$gpu/gi$slot$part/access $((++minor))"
+                devices "/dev/nvidia-caps/nvidia-cap$minor"
+            done
+        done
+    done >/proc/driver/nvidia-caps/mig-minors
+}
+
 # rsmi_gpus COUNT: cards that slurmd detects with AutoDetect=rsmi, through a stand-in library.
 rsmi_gpus() {
     local index

@@ -13,6 +13,9 @@ without_packaged_slurm() {
     PATH=/usr/lib/head-programs:$PATH
 }
 
+# As after the package is removed. A unit that stayed would name a slurmd to wait for.
+without_slurmd() { rm /usr/sbin/slurmd* /lib/systemd/system/slurmd.service; }
+
 # Slurm under its own prefix and sysconfdir, behind a link, with the unit that it ships.
 source_built_slurm() {
     [[ -d /sw/slurm/built ]] || skip 'the lab builds Slurm only for a stable Debian release'

@@ -31,9 +31,24 @@ test_only_the_cards_that_slurmd_uses_are_judged() {
 test_what_the_controller_would_refuse_has_failed() {
     nvml_gpus 8
     detecting_cluster gpu:a100:4 AutoDetect=nvml
-    expect 3 'failed +gres .*slurmd finds 8 gpu, and Gres= has 4' nodegate check
+    expect 3 'failed +gres .*is for 8 devices, and Gres= has 4' nodegate check
     start_slurmd
     eventually node_has INVALID_REG
+}
+
+test_a_late_driver_and_late_instances_are_waited_for() {
+    nvml_gpus 2
+    nvml init=9 mig=1
+    mig_device_files
+    detecting_cluster gpu:3g.20gb:14 AutoDetect=nvml
+    submit --gres=gpu:3g.20gb:14 true
+    start_gated_slurmd
+    eventually logged slurmd 'gpu waiting: driver not loaded'
+    nvml init=0
+    eventually logged slurmd 'gpu waiting: 0 of 14 3g.20gb MIG instances'
+    # Slurm stops at the first empty slot.
+    nvml instances=7
+    eventually job_is 1 COMPLETED
 }
 
 test_late_amd_cards_are_waited_for() {

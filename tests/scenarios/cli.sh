@@ -45,7 +45,7 @@ test_bad_usage_exits_2() {
 
 test_a_machine_without_slurm_looks_for_no_controller() {
     expect 1 'waiting +controller' nodegate check
-    rm /usr/sbin/slurmd*
+    without_slurmd
     expect 0 'no checks apply' nodegate check
 }
 

@@ -1,4 +1,5 @@
-# The gpu check, on a stand-in NVML and on the real library without a driver.
+# The gpu check, on a stand-in NVML and on the real library without a driver. slurmd has no NVML
+# plugin here, so with AutoDetect the gres check would wait; autodetect.sh has the two together.
 # shellcheck shell=bash
 
 # gpu KEY=VALUE...: one look.
@@ -22,7 +23,7 @@ test_the_real_library_without_a_driver() {
 
 test_a_late_driver() {
     slurm_says gpu:4 AutoDetect=nvml
-    start wait nodegate wait
+    start wait nodegate wait --only gpu
     eventually logged wait 'gpu waiting: cannot load'
     mkdir /run/nvml
     nvml init=9
@@ -103,7 +104,7 @@ test_mig_is_sliced_at_boot() {
     install_fake_nvml
     nvml count=2 mig_pending=1
     slurm_says gpu:3g.20gb:4 AutoDetect=nvml
-    start wait nodegate wait
+    start wait nodegate wait --only gpu
     eventually logged wait 'a change of MIG mode awaits a reset'
     nvml mig=1
     eventually logged wait 'gpu waiting: 0 of 4 3g.20gb MIG instances ready$'
@@ -142,7 +143,7 @@ test_a_card_off_the_bus() {
     expect 3 '7 of 8 GPUs ready; GPU 3: it has fallen off the bus.*0000:13:00.0' nodegate check
     # An administrator's answer to a dead card must not be overruled.
     slurm_says gpu:7 AutoDetect=nvml
-    expect 0 '7 GPUs ready; not needed: GPU 3' nodegate check
+    expect 0 '7 GPUs ready; not needed: GPU 3' nodegate check --only gpu
     # But slurmd would detect a sick card that still answers, and hand it to jobs.
     nvml handle.3=0 remap_failed.3=1
     expect 3 '6 of 7 GPUs ready; GPU 3' nodegate check
@@ -177,14 +178,14 @@ test_what_slurms_files_make_expected() {
     slurm_says gpu:2 'Name=gpu File=/dev/dri/renderD[128,136]'
     expect 0 'skipped +gpu' nodegate check
     slurm_says gpu:2 AutoDetect=rsmi
-    expect 0 'skipped +gpu' nodegate check
+    expect 0 'skipped +gpu' nodegate check --only gpu
 
     install_fake_nvml
     slurm_says gpu:4,shard:32 AutoDetect=nvml 'Name=shard Count=32'
-    expect 0 '4 GPUs ready' nodegate check
+    expect 0 '4 GPUs ready' nodegate check --only gpu
     nvml 'name.0=NVIDIA A10'
     slurm_says gpu:a10:1,gpu:a100:3 AutoDetect=nvml
-    expect 0 '3 a100 GPUs, 1 a10 GPU ready' nodegate check
+    expect 0 '3 a100 GPUs, 1 a10 GPU ready' nodegate check --only gpu
     slurm_says gpu:h100:4 AutoDetect=nvml
     expect 1 '0 of 4 h100 GPUs ready; found nvidia_a10, nvidia_a100-sxm4-40gb' nodegate check
     hostname localhost
@@ -202,7 +203,9 @@ test_a_check_for_some_nodes_leaves_the_others_their_automatic_one() {
     install_fake_nvml
     slurm_says gpu:8 AutoDetect=nvml
     expect 1 '4 of 8 GPUs' gpu count=4 'nodes=x[1-2]'
-    expect 0 '4 GPUs ready' gpu count=4 'nodes=n[1-2]'
+    slurm_says gpu:4 AutoDetect=nvml
+    expect 0 '4 GPUs ready' gpu count=5 'nodes=x[1-2]'
+    expect 1 '4 of 5 GPUs' gpu count=5 'nodes=n[1-2]'
 }
 
 # How many of the processes that have started NVML are still there.

@@ -169,7 +169,7 @@ test_a_failed_fetch_is_explained_and_tried_again() {
     start_cluster
     mv /run/munge/munge.socket.2 /run/munge/away
     start_gated_slurmd
-    eventually logged slurmd 'gres waiting: cannot get the configuration from the controller: .*[Mm]unge'
+    eventually logged slurmd 'controller waiting: cannot get the configuration from the controller: .*[Mm]unge'
     mv /run/munge/away /run/munge/munge.socket.2
     eventually is_registered
 }

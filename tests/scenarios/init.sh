@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 write_config() {
-    rm /usr/sbin/slurmd*
+    without_slurmd
     expect 0 'The node is ready' as_documented docs/roll-out.md init
 }
 

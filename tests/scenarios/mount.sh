@@ -64,7 +64,7 @@ test_an_automount_is_triggered() {
 }
 
 test_fstab_gives_guesses_that_hold_for_a_while() {
-    rm /usr/sbin/slurmd*
+    without_slurmd
     printf 'server:/%s\n' 'a /a nfs defaults' 'b /b nfs _netdev' 'c /c nfs nofail' 'd /d nfs noauto' \
         >/etc/fstab
     fuse_mount a /a answer
@@ -116,8 +116,8 @@ test_a_slurm_command_that_blocks() {
     start_dns
     write_resolv_conf
     for _ in 1 2 3; do
-        PATH=/usr/local/sbin:$PATH ends_cleanly 1 'timed out' \
-            nodegate wait --timeout 1 --only controller
+        ends_cleanly 1 'timed out' \
+            nodegate wait --timeout 1 --only controller --set slurmd_path=/usr/local/sbin/slurmd
     done
     eventually says '^1$' stuck_processes
 }

@@ -22,7 +22,7 @@ test_a_warning_is_in_the_table_the_json_the_log_the_status_and_the_metrics() {
 
 test_a_gate_that_checks_nothing_says_so() {
     expect 0 'warning: no check applies to this node' nodegate check --set auto=false
-    rm /usr/sbin/slurmd* /lib/systemd/system/slurmd.service
+    without_slurmd
     expect 0 'warning: no slurmd was found' nodegate hold
 }
 

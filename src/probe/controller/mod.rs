@@ -178,8 +178,10 @@ impl AsSlurmd {
             let warning = format!("slurmd overrules nodegate, which found: {}", own.message);
             return Ok(Verdict::ready("slurmd gets its configuration").with_warning(warning));
         }
-        self.next_opinion = Some(Instant::now() + MAX_PAUSE.min(FIRST_PAUSE * factor));
-        self.agreements += 1;
+        if !limit.is_interrupted() {
+            self.next_opinion = Some(Instant::now() + MAX_PAUSE.min(FIRST_PAUSE * factor));
+            self.agreements += 1;
+        }
         Ok(own)
     }
 }

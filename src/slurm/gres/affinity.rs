@@ -61,7 +61,9 @@ pub(super) fn check_links(list: &str, devices: u64) -> Result<(), String> {
     let links = links.unwrap_or_default();
     let is_well_formed = links.iter().filter(|link| **link == -1).count() == 1;
     match is_well_formed && links.len() as u64 > devices {
-        true => Err(format!("Links={list} has more entries than there are devices, {devices}")),
+        true => {
+            Err(format!("Links={list} is for {} devices, and Gres= has {devices}", links.len()))
+        }
         false => Ok(()),
     }
 }

@@ -7,14 +7,17 @@ use super::request::Request;
 use super::{Gres, is_shared, registration};
 use crate::report::Fault;
 use crate::slurm::node::Node;
-use crate::slurm::release::AskRelease;
+use crate::slurm::release::{AskRelease, Release};
 use crate::slurm::{HostList, launch};
 
 /// Words, in lower case, by which a complaint is about the files or the devices. slurmd also
 /// starts its cgroup and auth plugins, which may fail only because of how it was called.
-const ABOUT_FILES: [&str; 11] = [
+const ABOUT_FILES: &[&str] = &[
     "gres",
     "sharing",
+    "multiplefiles",
+    "cpu affinity",
+    "cpu range",
     "autodetect",
     "pars",
     "nodename",
@@ -27,8 +30,8 @@ const ABOUT_FILES: [&str; 11] = [
 ];
 
 /// Words by which a line says why detection found nothing.
-const ABOUT_DETECTION: [&str; 4] =
-    ["configured to autodetect", "configured with", "fail", "unable"];
+const ABOUT_DETECTION: &[&str] =
+    &["configured to autodetect", "configured with", "fail", "unable", "cannot"];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Printed {
@@ -53,7 +56,7 @@ impl Printed {
             words.iter().any(|word| line.contains(word))
         };
         let (listed, other): (Vec<_>, Vec<_>) = (lines.iter())
-            .map(|line| line.trim_start_matches("slurmd: "))
+            .map(|line| without_program(line))
             .partition(|line| line.contains("Gres Name="));
         let errors = || other.iter().filter_map(|line| launch::error_in(line));
         if let Some(line) = errors().find(|line| line.contains("lookup failure for node")) {
@@ -64,23 +67,27 @@ impl Printed {
             let last = other.last().map(|line| launch::error_in(line).unwrap_or(line));
             // GRES come last, so whatever ends slurmd after that is about them.
             let has_come_to_gres = errors().any(|line| has_any(line, &["gres"]));
-            return match last.filter(|line| has_come_to_gres || has_any(line, &ABOUT_FILES)) {
+            return match last.filter(|line| has_come_to_gres || has_any(line, ABOUT_FILES)) {
                 Some(last) => {
-                    let cause = errors().find(|line| has_any(line, &ABOUT_FILES));
+                    let cause = errors().find(|line| has_any(line, ABOUT_FILES));
                     Self::Refused(cause.unwrap_or(last).to_owned())
                 }
                 None => Self::Unknown(errors().next().or(last).unwrap_or("it failed").to_owned()),
             };
         }
-        let complaint = other
-            .iter()
-            .find(|line| has_any(line, &ABOUT_DETECTION) && has_any(line, &ABOUT_FILES));
+        let complaint =
+            other.iter().find(|line| has_any(line, ABOUT_DETECTION) && has_any(line, ABOUT_FILES));
         let complaint = complaint.map(|line| launch::error_in(line).unwrap_or(line).to_owned());
         match listed.into_iter().map(record).collect() {
             Some(records) => Self::Listed(Listing { records, complaint }),
             None => Self::Unknown("its list has a form that nodegate does not know".to_owned()),
         }
     }
+}
+
+/// Some releases start each line with `slurmd: ` or `slurmd-NODE: `.
+fn without_program(line: &str) -> &str {
+    line.split_once(": ").filter(|(name, _)| name.starts_with("slurmd")).map_or(line, |own| own.1)
 }
 
 fn record(line: &str) -> Option<Record> {
@@ -121,17 +128,9 @@ impl Listing {
             let (request, records) = (Request::of(name, &node.gres), self.named(name));
             let has_rules = request.total > 0 && !is_shared(name);
             self.shortfall(name, &request, &records).or_else(|| {
-                let rules = || registration::check_records(&records, &request, node, release);
-                let problem = has_rules.then(rules)?.err()?;
-                let found = total(records.iter());
-                let surplus = match found > request.total {
-                    true => {
-                        format!("; slurmd finds {found} {name}, and Gres= has {}", request.total)
-                    }
-                    false => String::new(),
-                };
+                let problem = has_rules.then(|| check(&records, &request, node, release))?.err()?;
                 Some(Fault::failed(format!(
-                    "the controller would refuse what slurmd -G lists: {problem}{surplus}"
+                    "the controller would refuse what slurmd -G lists: {problem}"
                 )))
             })
         })
@@ -154,6 +153,21 @@ impl Listing {
             "slurmd -G finds {found} of the {wanted} {label} that slurm.conf expects{cause}"
         )))
     }
+}
+
+fn check(
+    records: &[Record],
+    request: &Request,
+    node: &Node,
+    release: AskRelease<'_>,
+) -> Result<(), String> {
+    registration::check_affinity(records, request, node, release)?;
+    let is_examined =
+        || records.len() > 1 || release().is_none_or(Release::checks_the_type_of_a_lone_record);
+    registration::check_types(records, request, node)
+        .err()
+        .filter(|_| is_examined())
+        .map_or(Ok(()), Err)
 }
 
 fn total<'a>(records: impl Iterator<Item = &'a Record>) -> u64 {

@@ -204,10 +204,11 @@ impl Merge<'_> {
             return Err(format!("{file} is listed twice"));
         }
         // With detection, the records are not yet those that slurmd registers.
-        match name == "gpu" && self.detection != AutoDetect::Off {
-            true => Ok(()),
-            false => registration::check_records(&taken.records, request, self.node, self.release),
+        if name == "gpu" && self.detection != AutoDetect::Off {
+            return Ok(());
         }
+        registration::check_affinity(&taken.records, request, self.node, self.release)?;
+        registration::check_types(&taken.records, request, self.node)
     }
 }
 

@@ -1,12 +1,12 @@
 //! The controller's rules for the records that a node registers under one name.
 
-use super::{SHARED, affinity};
 use super::record::Record;
 use super::request::Request;
+use super::{SHARED, affinity};
 use crate::slurm::node::Node;
 use crate::slurm::release::{AskRelease, Release};
 
-pub(super) fn check_records(
+pub(super) fn check_affinity(
     records: &[Record],
     request: &Request,
     node: &Node,
@@ -30,15 +30,23 @@ pub(super) fn check_records(
         if let Some(links) = &record.links {
             affinity::check_links(links, request.total)?;
         }
-        // slurmd matches types in any case, but the controller does not.
-        if let Some(kind) = &record.kind
-            && request.types.iter().all(|(wanted, _)| wanted != kind)
-            && request.types.iter().any(|(wanted, _)| wanted.eq_ignore_ascii_case(kind))
-            && (records.len() > 1
-                || release().is_none_or(Release::checks_the_type_of_a_lone_record))
-        {
-            return Err(format!("Type={kind} differs in case from Gres={}", node.gres));
-        }
     }
     Ok(())
+}
+
+/// slurmd matches types in any case, but the controller does not.
+pub(super) fn check_types(
+    records: &[Record],
+    request: &Request,
+    node: &Node,
+) -> Result<(), String> {
+    let wanted = || request.types.iter().map(|(kind, _)| kind);
+    let differs_in_case = |kind: &&String| {
+        wanted().all(|own| own != *kind) && wanted().any(|own| own.eq_ignore_ascii_case(kind))
+    };
+    let devices = records.iter().filter(|record| !record.files.is_empty());
+    match devices.filter_map(|record| record.kind.as_ref()).find(differs_in_case) {
+        Some(kind) => Err(format!("Type={kind} differs in case from Gres={}", node.gres)),
+        None => Ok(()),
+    }
 }

@@ -237,7 +237,12 @@ fn what_slurmd_lists_is_judged_as_the_controller_judges_it() {
         ("gpu:2", cards(1, "Type=a100"), Waiting, "finds 1 of the 2 gpu"),
         ("gpu:2", cards(2, "Type=a100 Cores=0-3"), Failed, "whole sockets"),
         ("gpu:A100:2", cards(2, "Type=a100"), Failed, "differs in case"),
-        ("gpu:a100:2", cards(2, "Type=a100 Links=-1,0,0"), Failed, "more entries"),
+        (
+            "gpu:a100:2",
+            cards(2, "Type=a100 Links=-1,0,0"),
+            Failed,
+            "for 3 devices, and Gres= has 2",
+        ),
     ] {
         let found = fault(gres, new, &lines).unwrap();
         assert!(found.0 == state && found.1.contains(words), "{found:?}");

@@ -166,6 +166,18 @@ nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttribute
 	return is_instance(device) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
+nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id)
+{
+	*id = (char *) device - handles[gpu_of(device)];
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeInstanceId(nvmlDevice_t device, unsigned *id)
+{
+	*id = 0;
+	return is_instance(device) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
 const char *nvmlErrorString(nvmlReturn_t result)
 {
 	return result == NVML_ERROR_DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Unknown Error";

@@ -5,9 +5,7 @@ enum { NOT_SUPPORTED = 3 };
 	int name(void) { return NOT_SUPPORTED; }
 
 UNSUPPORTED(nvmlDeviceGetApplicationsClock)
-UNSUPPORTED(nvmlDeviceGetComputeInstanceId)
 UNSUPPORTED(nvmlDeviceGetComputeRunningProcesses_v3)
-UNSUPPORTED(nvmlDeviceGetGpuInstanceId)
 UNSUPPORTED(nvmlDeviceGetGraphicsRunningProcesses_v3)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 UNSUPPORTED(nvmlDeviceGetNvLinkState)
