@@ -23,9 +23,9 @@ test_only_the_cards_that_slurmd_uses_are_judged() {
     nvml_gpus 8
     detecting_cluster gpu:4 AutoDetect=nvml 'Name=gpu File=/dev/nvidia[4-7]'
     nvml remap_failed.0=1
-    expect 0 'gpu +4 GPUs ready' nodegate check
+    expect 0 'gpu +4 GPUs ready' nodegate check --only gpu
     nvml remap_failed.6=1
-    expect 3 '3 of 4 GPUs ready; GPU 6' nodegate check
+    expect 3 '3 of 4 GPUs ready; GPU 6' nodegate check --only gpu
 }
 
 test_what_the_controller_would_refuse_has_failed() {
