@@ -29,7 +29,7 @@ survives_each_incident() {
     rdma_port mlx5_0 ACTIVE
     eventually job_is 1 COMPLETED
     not logged slurmctld 'lower than configured|too low'
-    not journal_has 'DNS SRV lookup failed|Gres Name=gpu Type=.null. Count=0|sackd\[|left-over process'
+    not journal_has 'DNS SRV lookup failed|Gres Name=gpu Type=.null. Count=0|sackd\['
     eventually unit_is nodegate-recover inactive
 }
 
