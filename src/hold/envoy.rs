@@ -46,7 +46,7 @@ impl Envoy {
                 if limit.has_ended() {
                     break;
                 }
-                let survey = shared.glance(limit.at_most(GLANCE_TIMEOUT));
+                let survey = shared.glance(limit.at_most(GLANCE_TIMEOUT)).map(|own| own.survey);
                 errand(&mut Scontrol::new(&shared.slurmd, survey, &mut worker, limit));
             }
             // A sackd of ours must be gone before slurmd starts.

@@ -62,6 +62,10 @@ impl Look<'_> {
 
     /// Slurm's files, if they are on the node and answer promptly. For a check that can do without.
     pub(super) fn glance(&self) -> Option<Arc<Survey>> {
+        self.files_at_hand().map(|reading| reading.survey)
+    }
+
+    pub(super) fn files_at_hand(&self) -> Option<Reading> {
         const GLANCE_TIMEOUT: Duration = Duration::from_secs(2);
         self.shared.glance(self.limit.at_most(GLANCE_TIMEOUT.min(self.limit.remaining() / 2)))
     }

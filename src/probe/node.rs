@@ -10,6 +10,7 @@ use super::{
     Automatic, Built, CONF_LOOK_TIMEOUT, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers,
     Verdict,
 };
+use crate::report::State;
 use crate::settings::Settings;
 use crate::slurm::{Hardware, Slurmd};
 use crate::text;
@@ -44,6 +45,12 @@ impl Probe for Node {
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
         let reading = match self.0.read(look) {
             Ok(reading) => reading,
+            // One warning, for all the automatic checks that lack the files.
+            Err(verdict) if verdict.state == State::Skipped => {
+                return verdict.with_warning(
+                    "nothing that Slurm's files ask for is checked, since they are not on this node",
+                );
+            }
             Err(verdict) => return verdict,
         };
         let node = match &reading.survey.node {

@@ -1,6 +1,5 @@
 //! What the checks of one call have in common.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::second_opinion::SecondOpinion;
 use crate::report::Fault;
-use crate::slurm::{NoReading, Overrides, Reading, ServiceRules, Slurmd, Survey, Surveyor};
+use crate::slurm::{NoReading, Overrides, Reading, ServiceRules, Slurmd, Surveyor};
 use crate::sys::Limit;
 
 const LOCK_PATIENCE: Duration = Duration::from_millis(10);
@@ -56,8 +55,8 @@ impl Shared {
         lock(&self.second_opinion, limit)
     }
 
-    pub(crate) fn glance(&self, limit: Limit<'_>) -> Option<Arc<Survey>> {
-        Some(self.read_with(&mut *lock(&self.passive, limit)?, limit).ok()?.survey)
+    pub(crate) fn glance(&self, limit: Limit<'_>) -> Option<Reading> {
+        self.read_with(&mut *lock(&self.passive, limit)?, limit).ok()
     }
 
     fn read_with(&self, surveyor: &mut Surveyor, limit: Limit<'_>) -> Result<Reading, NoReading> {

@@ -71,8 +71,7 @@ impl SlurmFiles {
     }
 }
 
-/// For an automatic check on a configless node, in a call that may not fetch. The controller check
-/// gives the warning, for all of them.
+/// For an automatic check on a configless node, in a call that may not fetch.
 pub(super) fn unchecked(why: &str) -> Verdict {
     Verdict::skipped(format!("NOT CHECKED until a hold fetches Slurm's files: {why}"))
 }

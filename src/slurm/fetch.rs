@@ -3,6 +3,7 @@
 //! `slurmd -G` fetches them, renews a link to them, and does not register. It would go on to wait
 //! for each missing device, so it is ended as soon as the link is new.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ pub(super) const NO_MUNGED: &str = "Munge encode failed";
 pub(crate) struct Fetch {
     pub(super) program: PathBuf,
     pub(super) arguments: Vec<String>,
+    pub(super) variables: BTreeMap<String, String>,
 }
 
 impl Task for Fetch {
@@ -38,7 +40,11 @@ impl Task for Fetch {
         let old_link = link_age();
         let mut command = launch::slurmd(&self.program);
         // Inside slurmd, SLURM_CONF names the old copy, and would prevent the fetch.
-        command.args(["-G", "-D"]).args(&self.arguments).env_remove("SLURM_CONF");
+        command
+            .args(["-G", "-D"])
+            .args(&self.arguments)
+            .envs(&self.variables)
+            .env_remove("SLURM_CONF");
         let mut slurmd = Watched::start(command, post).map_err(|error| text::cause(&error))?;
         // The first error is the cause; those after it are consequences.
         let mut cause = None;

@@ -68,8 +68,9 @@ impl Watched {
     pub(super) fn start(mut command: Command, post: &Post<'_>) -> io::Result<Self> {
         let (log, far_end) = UnixStream::pair()?;
         log.set_read_timeout(Some(POLL_INTERVAL))?;
-        // In the system log, its errors would look like those of a slurmd that had been started.
-        let command = sys::mounts::without_syslog(&mut command);
+        // In a log, its errors would look like those of a slurmd that had been started. And it
+        // would set up control groups, and lift the limits of the one that it runs in.
+        let command = sys::mounts::confined(command.args(["-L", "/dev/null"]));
         let slurmd = post.spawn(command.stderr(OwnedFd::from(far_end)))?;
         let log = BufReader::new(log).take(MAX_LOG_BYTES);
         Ok(Self { slurmd, log, partial: Vec::new(), ending: None })
@@ -114,4 +115,10 @@ pub(super) fn error_in(line: &str) -> Option<&str> {
     ];
     let (_, message) = line.split_once("error: ").or(line.split_once("fatal: "))?;
     (!ADVICE.iter().any(|advice| message.starts_with(advice))).then_some(message)
+}
+
+/// Whether a message of Slurm's has one of these phrases, in any case.
+pub(super) fn has_any(message: &str, phrases: &[&str]) -> bool {
+    let message = message.to_ascii_lowercase();
+    phrases.iter().any(|phrase| message.contains(&phrase.to_ascii_lowercase()))
 }

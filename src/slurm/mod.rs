@@ -17,8 +17,9 @@ mod survey;
 mod surveyor;
 mod unit;
 
+use std::collections::BTreeMap;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use once_cell::sync::OnceCell;
@@ -74,6 +75,8 @@ pub(crate) struct Slurmd {
     pub(crate) arguments: Vec<String>,
     pub(crate) options: Options,
     role: Role,
+    /// Those that its command line gives it, which we do not inherit.
+    variables: BTreeMap<String, String>,
     conf_variable: Option<PathBuf>,
     server_variable: Option<String>,
     search: Search,
@@ -119,24 +122,30 @@ impl Slurmd {
     /// The slurmd that will be started from this environment with `arguments`. In its own unit,
     /// those on the unit's `ExecStart=` line count too.
     pub(crate) fn to_be_started(arguments: &[String]) -> Self {
-        let unit = Unit::load(&Early::new());
+        let is_own = Unit::has_started_us();
+        let unit = Unit::load(&Early::new(), is_own);
         let search = Search::new(&unit);
-        let mut all = if Unit::has_started_us() { unit.arguments } else { Vec::new() };
+        let Unit { arguments: mut all, variables, .. } =
+            if is_own { unit } else { Unit::default() };
         if !all.ends_with(arguments) {
             all.extend_from_slice(arguments);
         }
-        Self { role: Role::Starter, ..Self::new(all, search, |key| env::var(key).ok()) }
+        let variable = |key: &str| variables.get(key).cloned().or_else(|| env::var(key).ok());
+        let slurmd = Self::new(all, search, variable);
+        Self { role: Role::Starter, variables, ..slurmd }
     }
 
     /// The slurmd that was started with `arguments`, or else with its unit's.
     pub(crate) fn running(arguments: &[String]) -> Self {
-        let unit = Unit::load(&Early::new());
+        let unit = Unit::load(&Early::new(), false);
         let search = Search::new(&unit);
         if ["SLURM_CONF", "SLURM_CONF_SERVER"].iter().any(|key| env::var_os(key).is_some()) {
             return Self::new(arguments.to_vec(), search, |key| env::var(key).ok());
         }
         let arguments = if arguments.is_empty() { &unit.arguments } else { arguments };
-        Self::new(arguments.to_vec(), search, |key| unit.environment.get(key).cloned())
+        let slurmd =
+            Self::new(arguments.to_vec(), search, |key| unit.environment.get(key).cloned());
+        Self { variables: unit.variables, ..slurmd }
     }
 
     /// The slurmd that has called us before it looks for its configuration.
@@ -232,7 +241,8 @@ impl Slurmd {
         let mut arguments = self.options.identity();
         let servers = self.options.conf_server.iter();
         arguments.extend(servers.map(|servers| format!("--conf-server={servers}")));
-        Some(Fetch { program: self.installation.get()?.slurmd.clone(), arguments })
+        let program = self.installation.get()?.slurmd.clone();
+        Some(Fetch { program, arguments, variables: self.variables.clone() })
     }
 
     /// How to have slurmd list the GRES that it would register with this slurm.conf.
@@ -240,7 +250,9 @@ impl Slurmd {
         let program = self.installation.get()?.slurmd.clone();
         let arguments = [self.options.identity(), self.options.description()].concat();
         let key_folders = self.key_folders(Some(conf), limit);
-        Some(PrintGres { program, arguments, conf: conf.to_owned(), key_folders })
+        let release = self.release(&mut Worker::only_for::<AskVersion>(), limit);
+        let (conf, variables) = (path::absolute(conf).ok()?, self.variables.clone());
+        Some(PrintGres { program, arguments, variables, release, conf, key_folders })
     }
 
     /// Where slurm.key may be. A fetched slurm.conf has none beside it.
@@ -291,6 +303,6 @@ impl Slurmd {
 /// Reads any text as slurmd's unit, its file of variables, and its list of GRES.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn fuzz_text(text: &str) {
-    Unit::parse([format!("[Service]\n{text}")], |_| text.to_owned());
+    Unit::parse([format!("[Service]\n{text}")], None, |_| text.to_owned());
     Printed::read(text.lines().map(Into::into).collect(), text.len().is_multiple_of(2));
 }

@@ -67,6 +67,10 @@ impl Release {
         self >= Self(24, 5)
     }
 
+    pub(super) fn can_disable_cgroups(self) -> bool {
+        self >= Self(24, 5)
+    }
+
     pub(super) fn can_skip_globs(self) -> bool {
         self >= Self(25, 5)
     }

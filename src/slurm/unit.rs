@@ -1,8 +1,9 @@
 //! What slurmd.service starts, read from its files: a hold may not be able to reach systemd.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,11 @@ const FOLDERS: [&str; 8] = [
     "/lib/systemd/system",
 ];
 
+/// Programs that start slurmd as it is. Another may take it into a container, where its paths mean
+/// something else.
+const LAUNCHERS: [&str; 8] =
+    ["env", "numactl", "taskset", "nice", "ionice", "chrt", "prlimit", "stdbuf"];
+
 /// All is empty where there is no such unit.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Unit {
@@ -31,11 +37,14 @@ pub(super) struct Unit {
     pub(super) program: Option<PathBuf>,
     pub(super) arguments: Vec<String>,
     pub(super) environment: BTreeMap<String, String>,
+    /// The part of `environment` that `env` sets for slurmd alone.
+    pub(super) variables: BTreeMap<String, String>,
 }
 
 impl Unit {
-    /// A file that cannot be read counts as empty.
-    pub(super) fn load(early: &Early) -> Self {
+    /// A file that cannot be read counts as empty. A command of the unit, `is_own`, has its
+    /// environment from systemd, and need not work that out.
+    pub(super) fn load(early: &Early, is_own: bool) -> Self {
         let places = FOLDERS.map(|folder| Path::new(folder).join(format!("{NAME}.d")));
         let read = |path: &Path| {
             let task = ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB };
@@ -43,7 +52,11 @@ impl Unit {
             content.map(|own| String::from_utf8_lossy(&own.bytes).into_owned()).unwrap_or_default()
         };
         let files = early.run(ListUnit, places.iter().map(PathBuf::as_path)).unwrap_or_default();
-        Self::parse(files.iter().map(|path| read(path)), read)
+        let text = |(key, value): (OsString, OsString)| {
+            key.into_string().ok().zip(value.into_string().ok())
+        };
+        let given = is_own.then(|| env::vars_os().filter_map(text).collect());
+        Self::parse(files.iter().map(|path| read(path)), given, read)
     }
 
     /// Whether this process is a command of that unit.
@@ -54,6 +67,7 @@ impl Unit {
 
     pub(super) fn parse(
         files: impl IntoIterator<Item = String>,
+        given: Option<BTreeMap<String, String>>,
         read: impl Fn(&Path) -> String,
     ) -> Self {
         let [mut commands, mut assignments, mut variable_files] = [const { Vec::new() }; 3];
@@ -64,17 +78,26 @@ impl Unit {
                 "EnvironmentFile" => &mut variable_files,
                 _ => continue,
             };
-            if value.is_empty() { list.clear() } else { list.push(value) }
+            if value.is_empty() { list.clear() } else { list.push(with_host_name(&value)) }
         }
-        let pair = |word: String| word.split_once('=').map(|(k, v)| (k.to_owned(), v.to_owned()));
-        let mut environment: BTreeMap<_, _> =
-            assignments.iter().flat_map(|line| words(line)).filter_map(pair).collect();
-        for path in &variable_files {
-            environment.extend(variables(&read(path.trim_start_matches('-').as_ref())));
+        let is_unclear = given.is_none()
+            && (variable_files.iter().any(|path| path.contains(['%', '*', '?', '[']))
+                || assignments.iter().any(|line| line.contains('%')));
+        let mut environment = given.unwrap_or_else(|| {
+            let paths = variable_files.iter().map(|path| path.trim_start_matches('-'));
+            let stated =
+                assignments.iter().flat_map(|line| words(line)).filter_map(|own| pair(&own));
+            stated.chain(paths.flat_map(|path| variables(&read(path.as_ref())))).collect()
+        });
+        let line = commands.pop().unwrap_or_default();
+        let mut unit = command_words(&line, &environment).and_then(slurmd_in).unwrap_or_default();
+        // A variable that we have missed would leave an option with a wrong value.
+        if is_unclear && line.contains("${") {
+            unit.arguments.clear();
+            unit.program.take_if(|path| !line.contains(&*path.to_string_lossy()));
         }
-        let command = commands.last().and_then(|line| command_words(line, &environment));
-        let (program, arguments) = command.and_then(slurmd_in).unwrap_or_default();
-        Self { program, arguments, environment }
+        environment.extend(unit.variables.clone());
+        Self { environment, ..unit }
     }
 }
 
@@ -126,11 +149,14 @@ fn words(text: &str) -> Vec<String> {
     words
 }
 
-/// The words of `ExecStart=` with variables filled in. `None` if it has a specifier that is not
-/// about the host name.
-fn command_words(line: &str, environment: &BTreeMap<String, String>) -> Option<Vec<String>> {
+/// Fills in the specifiers that stand for the host name.
+fn with_host_name(value: &str) -> String {
     let host = sys::hostname();
-    let line = line.replace("%H", &host).replace("%l", host.split('.').next()?);
+    value.replace("%H", &host).replace("%l", host.split('.').next().unwrap_or_default())
+}
+
+/// The words of `ExecStart=` with variables filled in. `None` if it has a specifier.
+fn command_words(line: &str, environment: &BTreeMap<String, String>) -> Option<Vec<String>> {
     let value = |name: &str| environment.get(name).map_or("", String::as_str);
     let expand = |word: String| {
         if let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
@@ -145,16 +171,28 @@ fn command_words(line: &str, environment: &BTreeMap<String, String>) -> Option<V
     (!line.contains('%')).then(|| words(command).into_iter().flat_map(expand).collect())
 }
 
-/// slurmd and its arguments, also behind a program such as numactl or env.
-fn slurmd_in(words: Vec<String>) -> Option<(Option<PathBuf>, Vec<String>)> {
-    let is_slurmd = |(index, word): (usize, &String)| match index {
-        0 => ["slurmd", "slurmd-wlm"].iter().any(|name| Path::new(word).ends_with(name)),
-        // A folder or a log may have the same name, and a shell's script is one word.
-        _ => word.ends_with("bin/slurmd") && word.starts_with('/') && !word.contains(' '),
+/// What a command says about slurmd, also behind one of the [`LAUNCHERS`].
+fn slurmd_in(words: Vec<String>) -> Option<Unit> {
+    let is_named =
+        |word: &str, names: &[&str]| names.iter().any(|own| Path::new(word).ends_with(own));
+    let is_setting = |word: &str| {
+        word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+            || word.contains('=')
+            || word == "all"
     };
-    let index = words.iter().enumerate().position(is_slurmd)?;
-    let program = Some(PathBuf::from(&words[index])).filter(|path| path.is_absolute());
-    Some((program, words[index + 1..].to_vec()))
+    let index = words.iter().position(|word| !is_named(word, &LAUNCHERS) && !is_setting(word))?;
+    is_named(&words[index], &["slurmd", "slurmd-wlm"]).then(|| Unit {
+        program: Some(PathBuf::from(&words[index])).filter(|path| path.is_absolute()),
+        arguments: words[index + 1..].to_vec(),
+        variables: (words[..index].iter().filter(|word| !word.starts_with('-')))
+            .filter_map(|word| pair(word))
+            .collect(),
+        ..Unit::default()
+    })
+}
+
+fn pair(word: &str) -> Option<(String, String)> {
+    word.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()))
 }
 
 /// Finds the unit's file and its drop-ins, in the order in which they apply.
@@ -190,7 +228,8 @@ mod tests {
     use super::*;
 
     fn started(files: &[&str], variables: &str) -> (Option<String>, Vec<String>) {
-        let unit = Unit::parse(files.iter().map(|text| (*text).to_owned()), |_| variables.into());
+        let unit =
+            Unit::parse(files.iter().map(|text| (*text).to_owned()), None, |_| variables.into());
         (unit.program.map(|path| path.display().to_string()), unit.arguments)
     }
 
@@ -215,11 +254,32 @@ mod tests {
     }
 
     #[test]
+    fn what_env_sets_outranks_the_units_variables() {
+        let text = "[Service]\nEnvironment=SLURM_CONF=/a\n\
+                    ExecStart=/usr/bin/env SLURM_CONF=/b numactl --membind=0 slurmd -D";
+        let unit = Unit::parse([text.to_owned()], None, |_| String::new());
+        assert_eq!(unit.environment["SLURM_CONF"], "/b");
+        assert_eq!(Vec::from_iter(unit.variables.keys()), ["SLURM_CONF"]);
+        assert_eq!((unit.program, unit.arguments), (None, vec!["-D".to_owned()]));
+    }
+
+    #[test]
+    fn options_that_rest_on_files_we_cannot_name_count_only_as_systemd_gives_them() {
+        let text = "[Service]\nEnvironmentFile=/etc/slurmd.d/*\nExecStart=/sbin/slurmd -N ${NODE}";
+        assert_eq!(started(&[text], ""), (Some("/sbin/slurmd".into()), vec![]));
+        let given = BTreeMap::from([("NODE".to_owned(), "n1".to_owned())]);
+        let unit = Unit::parse([text.to_owned()], Some(given), |_| String::new());
+        assert_eq!(unit.arguments, ["-N", "n1"]);
+    }
+
+    #[test]
     fn what_is_not_surely_slurmd_names_no_program() {
         for command in [
             "/usr/local/bin/start-slurmd -d /var/spool/slurmd",
             "/bin/sh -c '/bin/true && exec /opt/sbin/slurmd'",
             "/opt/%i/sbin/slurmd",
+            "/usr/bin/podman run --rm slurm /usr/sbin/slurmd -f /inside/slurm.conf",
+            "/usr/bin/numactl -i all chroot /image /usr/sbin/slurmd",
             "slurmd",
             "",
         ] {

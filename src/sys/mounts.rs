@@ -7,6 +7,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
@@ -91,11 +92,27 @@ pub(crate) fn cover_privately(folder: &Path) -> io::Result<()> {
     Ok(mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some("mode=0755"))?)
 }
 
-/// Keeps a program from writing to the system log, where we may make mounts.
-pub(crate) fn without_syslog(command: &mut Command) -> &mut Command {
+/// Shows this thread, and what it starts, a folder with one file of ours in it, and links to all
+/// the others. They last as long as the result.
+pub(crate) fn with_private_file(path: &Path, content: &str) -> io::Result<File> {
+    let folder = path.with_file_name("");
+    let covered = File::open(&folder)?;
+    let way_back = fs::canonicalize("/proc/self")?.join(format!("fd/{}", covered.as_raw_fd()));
+    let entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+    cover_privately(&folder)?;
+    for entry in entries.iter().filter(|entry| entry.path() != path) {
+        symlink(way_back.join(entry.file_name()), entry.path())?;
+    }
+    fs::write(path, content).map(|()| covered)
+}
+
+/// Hides the system log and the control groups from a program, where we may make mounts.
+pub(crate) fn confined(command: &mut Command) -> &mut Command {
     let hide = || {
-        let _ = keep_mounts_private()
-            .and_then(|()| mount(Some(c"/dev/null"), c"/dev/log", NONE, MsFlags::MS_BIND, NONE));
+        if keep_mounts_private().is_ok() {
+            let _ = mount(Some(c"/dev/null"), c"/dev/log", NONE, MsFlags::MS_BIND, NONE);
+            let _ = mount(NONE, c"/sys/fs/cgroup", Some(c"tmpfs"), MsFlags::MS_RDONLY, NONE);
+        }
         Ok(())
     };
     // SAFETY: `hide` makes only system calls, with constant strings, and does not allocate.

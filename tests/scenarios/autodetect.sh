@@ -91,3 +91,20 @@ test_a_dynamic_node_shares_the_cards_that_it_detects() {
     start_slurmd -Z --conf Gres=shard:8
     eventually says 'Gres=gpu:[^ ]*2[^ ]*,shard:[^ ]*8.*State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
 }
+
+test_asking_slurmd_leaves_control_groups_and_its_log_alone() {
+    gpu_cluster gpu:2
+    SLURM_CONF_LINES+=$'\nSlurmdLogFile=/var/log/slurmd.log'
+    start_controller
+    # As on most sites. A slurmd -G that used it would fail here, since the lab has no systemd.
+    echo CgroupPlugin=cgroup/v2 >/etc/head/cgroup.conf
+    mkdir /etc/site
+    printf 'Name=gpu File=/dev/nvidia[0-1]\n' >/etc/site/gpus.conf
+    printf 'AutoDetect=nvml\nInclude ../site/gpus.conf\n' >/etc/head/gres.conf
+    copy_config_to_node
+    nvml_gpus 2
+    expect 1 '[Cc]group' slurmd -G -D -L /dev/null
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json
+    not test -e /var/log/slurmd.log
+    grep -x CgroupPlugin=cgroup/v2 /etc/slurm/cgroup.conf
+}

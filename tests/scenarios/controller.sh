@@ -113,3 +113,10 @@ test_holding_and_draining_one_node_of_5000_moves_under_100_kb() {
     ((moved < 100000)) || fail "$moved bytes were moved"
     echo "$moved bytes"
 }
+
+test_a_scontrol_that_cannot_start_says_nothing_of_the_controller() {
+    start_cluster
+    rm /usr/bin/scontrol
+    script /usr/bin/scontrol 'echo "scontrol: fatal: failed to initialize auth plugin" >&2; exit 1'
+    expect 0 'warning: controller: whether the controller serves is not verified' nodegate check
+}

@@ -246,3 +246,19 @@ test_a_detected_type_must_be_spelled_as_slurm_spells_it() {
     slurm_says gpu:h100_3g.20gb:2 AutoDetect=nvml
     expect 1 'found nvidia_a100-sxm4-40gb_3g.20gb' gpu
 }
+
+test_a_stated_count_neither_waits_for_the_controller_nor_hides_what_its_files_ask() {
+    install_fake_nvml
+    nvml count=4
+    devices /dev/nvidia{0..3}
+    gpu_cluster gpu:h100:4
+    mkdir -p /etc/head
+    echo AutoDetect=nvml >/etc/head/gres.conf
+    printf 'timeout = "2s"\non_timeout = "fail"\nonly = ["controller", "gpu"]\n[gpu]\ncount = 2\n' \
+        >/etc/nodegate/nodegate.toml
+    in_background hold nodegate hold
+    eventually logged hold 'a late controller is not this node'
+    start_cluster
+    eventually logged hold '0 of 4 h100 GPUs ready'
+    not logged hold 'releasing slurmd'
+}

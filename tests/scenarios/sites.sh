@@ -184,3 +184,26 @@ test_a_guess_does_not_outlast_resume_timeout_without_scontrol() {
     logged slurmd 'no longer waiting for mount'
     logged slurmd 'warning: .*scontrol is neither beside slurmd nor in PATH'
 }
+
+test_variables_reach_slurmd_through_env_and_files_that_only_systemd_finds() {
+    start_controller
+    mkdir -p /etc/site /etc/slurmd.d
+    cp /etc/head/* /etc/site/
+    echo NODE=n1 >/etc/slurmd.d/name.env
+    # shellcheck disable=SC2016 # systemd expands it.
+    unit_file slurmd.service.d/site.conf '[Service]' 'EnvironmentFile=/etc/slurmd.d/*.env' ExecStart= \
+        "$(sed -n 's|^ExecStart=\(.*\)|ExecStart=/usr/bin/env SLURM_CONF=/etc/site/slurm.conf \1|p' \
+            /lib/systemd/system/slurmd.service)"' -N ${NODE}'
+    hostname another
+    install_drop_in hold
+    boot_systemd slurmd.service
+    eventually node_is IDLE
+    journal_has 'configuration is /etc/site/slurm.conf'
+    journal_has 'node ready: this is n1'
+}
+
+test_a_slurmd_that_runs_in_another_root_is_not_waited_for() {
+    without_slurmd
+    unit_file slurmd.service '[Service]' 'ExecStart=/usr/sbin/chroot /srv/image /opt/sbin/slurmd -D'
+    expect 0 'warning: no slurmd was found' nodegate hold --timeout 5 --set on_timeout=fail
+}

@@ -36,3 +36,11 @@ test_files_past_our_limits_are_left_to_slurmd() {
     expect 0 'warning: .*limit of 524288' nodegate check
     not logged last 'is a mount stuck'
 }
+
+test_a_controller_table_hides_no_warning() {
+    start_cluster
+    rm /usr/bin/scontrol
+    echo '[controller]' >/etc/nodegate/nodegate.toml
+    expect 0 'warning: controller: scontrol is neither' nodegate check
+    logged last "warning: node: nothing that Slurm's files ask for is checked"
+}

@@ -27,7 +27,7 @@ impl<W: Write + 'static> Outlet<W> {
         let write = move |line: String| drop(open().write_all((line + "\n").as_bytes()));
         let start = || {
             let ((lines, queue), (written, signals)) = (mpsc::channel(), mpsc::channel());
-            let serve = move || queue.iter().try_for_each(|line| written.send(write(line)));
+            let serve = move || queue.iter().map(write).try_for_each(|()| written.send(()));
             thread::Builder::new().spawn(serve).ok().map(|_| (lines, signals))
         };
         let Some((lines, signals)) = self.thread.get_or_init(start) else {

@@ -10,9 +10,7 @@ use crate::dns::parse_srv_name;
 use crate::net::Endpoint;
 use crate::report::{Fault, State};
 use crate::settings::Settings;
-use crate::slurm::{
-    ConfigSource, NO_SLURMD, NoReading, Ping, SRV_NAME, Slurmd, cannot_fetch, parse_servers,
-};
+use crate::slurm::{ConfigSource, NO_SLURMD, Ping, SRV_NAME, Slurmd, cannot_fetch, parse_servers};
 use crate::text;
 
 pub(crate) const KIND: Kind = Kind {
@@ -70,12 +68,19 @@ impl Probe for Controller {
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        let reach = match self {
-            Self::AsSlurmd(own) => return own.look(look).unwrap_or_else(Verdict::from),
-            Self::Srv(name) => reach::through_srv(name, look),
-            Self::Servers(servers) => reach::first_to_answer(servers.clone(), true, look),
+        let mut verdict = match self {
+            Self::AsSlurmd(own) => own.look(look).unwrap_or_else(Verdict::from),
+            Self::Srv(name) => serving(reach::through_srv(name, look), false, look),
+            Self::Servers(servers) => {
+                serving(reach::first_to_answer(servers.clone(), true, look), false, look)
+            }
         };
-        serving(reach, false, look)
+        let survey = verdict.state.passes().then(|| look.glance()).flatten();
+        verdict.warnings.extend(look.scontrol(survey).shortcoming());
+        if look.slurmd.is_described() && matches!(look.slurmd.installation(look.limit), Ok(None)) {
+            verdict = verdict.with_warning(NO_SLURMD);
+        }
+        verdict
     }
 }
 
@@ -85,7 +90,7 @@ impl AsSlurmd {
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Result<Verdict, Fault> {
-        let mut verdict = match look.slurmd.current_source(look.worker, look.limit)? {
+        Ok(match look.slurmd.current_source(look.worker, look.limit)? {
             ConfigSource::File(_) => self.local_file(look)?,
             ConfigSource::Servers(list) => match parse_servers(&list) {
                 Ok(servers) => {
@@ -110,21 +115,7 @@ impl AsSlurmd {
                 }
                 self.configless(reach, look)?
             }
-        };
-        if self.is_implied {
-            let reading = verdict.state.passes().then(|| look.read_slurm_files());
-            if let Some(Err(NoReading::NoFiles(why))) = &reading {
-                verdict = verdict.with_warning(format_args!(
-                    "nothing that Slurm's files ask for is checked, since {why}"
-                ));
-            }
-            let survey = reading.and_then(Result::ok).map(|reading| reading.survey);
-            verdict.warnings.extend(look.scontrol(survey).shortcoming());
-            if matches!(look.slurmd.installation(look.limit), Ok(None)) {
-                verdict = verdict.with_warning(NO_SLURMD);
-            }
-        }
-        Ok(verdict)
+        })
     }
 
     /// A slurmd that has its own slurm.conf starts without a controller and registers later. So

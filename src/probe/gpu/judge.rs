@@ -55,7 +55,7 @@ impl Expectation {
             _ => return Err("gres.conf lists no device file of NVIDIA's"),
         };
         // Lines that name every device decide which are used, and make the type a label.
-        let wanted = gpus.wanted.iter().map(|(_, count)| *count).fold(0, u64::saturating_add);
+        let wanted = gpus.total_wanted();
         let is_detected = gpus.detection != AutoDetect::Off && (gpus.listed.len() as u64) < wanted;
         let demand = |(kind, count): &(Option<String>, u64)| {
             let kind = kind.as_deref().map(str::to_ascii_lowercase);

@@ -17,7 +17,7 @@ use super::slurm_files::unchecked;
 use super::{Automatic, Built, CONF_POLL_INTERVAL, Kind, Look, Pace, Probe, Triggers, Verdict};
 use crate::report::{Fault, State};
 use crate::settings::{ConfigError, Settings, value};
-use crate::slurm::{AutoDetect, Gpus, NoReading, Printed, Slurmd};
+use crate::slurm::{AutoDetect, Gpus, NoReading, Printed, Reading, Slurmd};
 
 pub(super) const KIND: Kind = Kind {
     name: "gpu",
@@ -108,13 +108,20 @@ impl Probe for Gpu {
     }
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
+        let fabric = self.fabric.unwrap_or(FabricPolicy::Auto);
+        let ask = |look: &mut Look<'_>| {
+            let began = Instant::now();
+            (look.isolated(&AskNvml { fabric }), began.elapsed())
+        };
+        // Where the driver is asked in any case it comes first, so that files which are fetched
+        // meanwhile count.
+        let asked = (!self.demands.is_empty()).then(|| ask(look));
         let (expected, is_detected) = match self.expectations(look) {
             Ok(found) => found,
             Err(verdict) => return verdict,
         };
-        let began = Instant::now();
-        let fabric = self.fabric.unwrap_or(FabricPolicy::Auto);
-        let verdict = match look.isolated(&AskNvml { fabric }) {
+        let (answer, took) = asked.unwrap_or_else(|| ask(look));
+        let verdict = match answer {
             Ok(mut inventory) => {
                 let has_mig = inventory.gpus.iter().flatten().any(|gpu| gpu.instances.is_some());
                 let release = if has_mig
@@ -155,7 +162,7 @@ impl Probe for Gpu {
         // The driver is left alone for at least half of the time, for whoever is setting it up.
         let rest =
             if verdict.state == State::Ready { REST_WHILE_READY } else { REST_WHILE_WAITING };
-        look.based_on_slurm_files(Verdict { rest: rest.max(began.elapsed()), ..verdict })
+        look.based_on_slurm_files(Verdict { rest: rest.max(took), ..verdict })
     }
 }
 
@@ -167,12 +174,21 @@ impl Gpu {
     /// What to expect besides `demands`, and whether slurmd itself asks the driver for its GPUs.
     fn expectations(&self, look: &mut Look<'_>) -> Result<(Option<Expectation>, bool), Verdict> {
         let has_demands = !self.demands.is_empty();
-        let gpus = match self.slurms_gpus(look) {
+        // A count of its own does not wait for the controller, whose outage would then look like a
+        // fault of this node. The gate looks again once the controller check has fetched the files.
+        let reading = if has_demands {
+            let Some(reading) = look.files_at_hand() else {
+                return Ok((None, false));
+            };
+            Ok(reading)
+        } else {
+            look.read_slurm_files()
+        };
+        let gpus = match reading.and_then(|reading| self.slurms_gpus(&reading, look)) {
             Ok(gpus) => gpus,
             Err(NoReading::NoFiles(why)) if self.is_implied => return Err(unchecked(&why)),
             Err(NoReading::NoFiles(_)) => Err("there are no files of Slurm's"),
-            // A slurmd that is held cannot start without its files either.
-            Err(NoReading::Fault(_)) if has_demands && !look.slurmd.is_held() => Err(""),
+            Err(NoReading::Fault(_)) if has_demands => return Ok((None, false)),
             Err(NoReading::Fault(Fault { message, .. })) => {
                 return Err(Verdict::waiting(format!(
                     "how many GPUs to expect is not known: {message}"
@@ -197,25 +213,25 @@ impl Gpu {
     /// What Slurm's files say, or why they say nothing.
     fn slurms_gpus(
         &self,
-        look: &mut Look<'_>,
+        reading: &Reading,
+        look: &Look<'_>,
     ) -> Result<Result<SlurmsGpus, &'static str>, NoReading> {
-        let reading = look.read_slurm_files()?;
         let gres = match &reading.survey.node {
             Ok(Some((_, gres))) => gres,
             Ok(None) => return Ok(Err("the controller chooses this node's record")),
             Err(own)
-                if look.unless_slurmd_accepts(own, &reading, self.is_implied).state.passes() =>
+                if look.unless_slurmd_accepts(own, reading, self.is_implied).state.passes() =>
             {
                 return Ok(Err("nodegate cannot read this node's record"));
             }
             Err(own) => return Err(NoReading::Fault(own.clone())),
         };
         let gpus = gres.gpus.clone();
-        let wanted = gpus.wanted.iter().map(|(_, count)| *count).fold(0, u64::saturating_add);
+        let wanted = gpus.total_wanted();
         if wanted == 0 || (gpus.detection == AutoDetect::Off && gres.fault.is_none()) {
             return Ok(Ok((gpus, None)));
         }
-        let used = match look.ask_slurmd(&reading).map_err(NoReading::Fault)?.as_deref() {
+        let used = match look.ask_slurmd(reading).map_err(NoReading::Fault)?.as_deref() {
             Some(Printed::Listed(listing)) => Some(listing.gpus()),
             _ => None,
         };

@@ -6,11 +6,12 @@ use super::record::Record;
 use super::request::Request;
 use super::{Gres, is_shared, registration};
 use crate::report::Fault;
+use crate::slurm::HostList;
+use crate::slurm::launch::{self, has_any};
 use crate::slurm::node::Node;
 use crate::slurm::release::{AskRelease, Release};
-use crate::slurm::{HostList, launch};
 
-/// Words, in lower case, by which a complaint is about the files or the devices. slurmd also
+/// Words by which a complaint is about the files or the devices. slurmd also
 /// starts its cgroup and auth plugins, which may fail only because of how it was called.
 const ABOUT_FILES: &[&str] = &[
     "gres",
@@ -51,10 +52,6 @@ pub(crate) struct Listing {
 
 impl Printed {
     pub(crate) fn read(lines: Vec<String>, has_succeeded: bool) -> Self {
-        let has_any = |line: &str, words: &[&str]| {
-            let line = line.to_ascii_lowercase();
-            words.iter().any(|word| line.contains(word))
-        };
         let (listed, other): (Vec<_>, Vec<_>) = (lines.iter())
             .map(|line| without_program(line))
             .partition(|line| line.contains("Gres Name="));

@@ -44,6 +44,13 @@ pub(crate) struct Gpus {
     pub(crate) detection: AutoDetect,
 }
 
+#[cfg(feature = "nvml")]
+impl Gpus {
+    pub(crate) fn total_wanted(&self) -> u64 {
+        self.wanted.iter().map(|(_, count)| *count).fold(0, u64::saturating_add)
+    }
+}
+
 /// The names that stand for shares of a GPU, and not for devices.
 const SHARED: [&str; 2] = ["mps", "shard"];
 

@@ -1,14 +1,17 @@
 //! Has slurmd print the GRES that it would register, which `-G` does without registering.
 
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::listing::Printed;
+use crate::slurm::Release;
 use crate::slurm::launch::{self, Event, Watched};
 use crate::slurm::scontrol::key_variable;
-use crate::text;
 use crate::worker::{Post, Task};
+use crate::{sys, text};
 
 /// What slurmd logs before it sleeps until a file appears.
 const WAITS: [&str; 2] = ["Waiting for gres.conf file", "retrying in"];
@@ -17,6 +20,8 @@ const WAITS: [&str; 2] = ["Waiting for gres.conf file", "retrying in"];
 pub(crate) struct PrintGres {
     pub(in crate::slurm) program: PathBuf,
     pub(in crate::slurm) arguments: Vec<String>,
+    pub(in crate::slurm) variables: BTreeMap<String, String>,
+    pub(in crate::slurm) release: Option<Release>,
     pub(in crate::slurm) conf: PathBuf,
     pub(in crate::slurm) key_folders: Vec<PathBuf>,
 }
@@ -30,7 +35,19 @@ impl Task for PrintGres {
     }
 
     fn run(self, post: &Post<'_>) -> Printed {
+        // slurmd starts its cgroup plugin before it lists anything. These two then do nothing.
+        let plugin = match self.release.is_none_or(Release::can_disable_cgroups) {
+            true => "CgroupPlugin=disabled\n",
+            false => "CgroupPlugin=cgroup/v1\n",
+        };
+        let cgroup_conf = self.conf.with_file_name("cgroup.conf");
+        let _links = match sys::mounts::with_private_file(&cgroup_conf, plugin) {
+            Ok(links) => Some(links),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
+            Err(error) => return Printed::Unknown(text::cause(&error)),
+        };
         let mut command = launch::slurmd(&self.program);
+        command.envs(&self.variables);
         command.args(["-G", "-D", "-f"]).arg(&self.conf).args(&self.arguments);
         command.env("SLURM_CONF", &self.conf).envs(key_variable(&self.key_folders));
         let mut slurmd = match Watched::start(command, post) {

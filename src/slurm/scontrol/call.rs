@@ -41,6 +41,9 @@ pub(super) enum Conf {
     Fetched(Option<String>),
 }
 
+/// The exit status of a program whose libraries cannot be loaded.
+const NOT_LOADED: i32 = 127;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Failure {
     /// The call was not made, for a reason on this node.
@@ -134,5 +137,9 @@ fn run(
     }
     // Its own complaints have no "error:" before them.
     let logged = stderr.lines().find_map(launch::error_in).or(stderr.lines().next());
-    Err(Failure::Error(stdout.lines().next().or(logged).unwrap_or("it failed").to_owned()))
+    let problem = stdout.lines().next().or(logged).unwrap_or("it failed").to_owned();
+    // A client that cannot start, as without its plugins or libraries, says nothing of the controller.
+    let has_started =
+        output.status.code().is_some_and(|code| code != NOT_LOADED) && !stderr.contains("fatal: ");
+    Err(if has_started { Failure::Error(problem) } else { Failure::NotMade(problem) })
 }

@@ -7,6 +7,7 @@ use super::call::{Conf, Failure};
 use crate::net::Endpoint;
 use crate::slurm::Authentication;
 use crate::slurm::fetch::NO_MUNGED;
+use crate::slurm::launch::has_any;
 
 /// The longest that munged lets a credential live.
 const LONG_LIFE: &str = "ttl=3600";
@@ -32,10 +33,6 @@ impl Ping {
     pub(crate) fn refusal(self) -> Option<String> {
         if let Self::Refuses(cause) = self { Some(cause) } else { None }
     }
-}
-
-fn has_any(problem: &str, phrases: &[&str]) -> bool {
-    phrases.iter().any(|phrase| problem.contains(phrase))
 }
 
 impl Scontrol<'_> {

@@ -62,7 +62,7 @@ impl Sack {
         {
             return Err(format!("cannot give sackd a private {FOLDER}: {cause}"));
         }
-        let spawned = post.spawn(sys::mounts::without_syslog(&mut command));
+        let spawned = post.spawn(sys::mounts::confined(&mut command));
         let mut sackd =
             Sackd(spawned.map_err(|e| format!("cannot run sackd: {}", text::cause(&e)))?);
         let deadline = Instant::now() + START_TIMEOUT;
