@@ -161,6 +161,19 @@ gpu_node() {
 }
 
 # shellcheck disable=SC2016 # The script expands them.
+bench_check_with_no_config() {
+    gpu_cluster gpu:8
+    devices /dev/nvidia{0..7}
+    start_controller
+    copy_config_to_node
+    echo 'Name=gpu File=/dev/nvidia[0-7]' >/etc/slurm/gres.conf
+    for _ in {1..300}; do
+        cost 0 nodegate check
+        cost 0 scontrol ping
+    done | paste -d ' ' - - | cut -d ' ' -f 1,4 >spans
+    row 'check, against scontrol ping' ms spans
+}
+
 bench_check() {
     rails ACTIVE
     gpu_node

@@ -80,13 +80,6 @@ ready_nodes() {
     boot_fleet "$1" 0.2
     all_are_in_service "$1"
     note "%.1f DNS queries a node, with slurmd's own" "$(calculate "($(datagrams_at_head) - $queries) / $1")"
-    start_on_head counter sleep 60
-    received() { awk '/ lo:/ { print $2 }' "/proc/${pids[counter]}/net/dev"; }
-    sleep 0.2
-    local before
-    before=$(received)
-    on_head scontrol show node n1 >/dev/null
-    note 'a read of all nodes is %.0f bytes for each node' "$(calculate "($(received) - $before) / $1")"
 }
 
 # late_dns COUNT SECONDS: and the fabric is as late again.

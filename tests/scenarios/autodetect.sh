@@ -99,10 +99,10 @@ test_asking_slurmd_leaves_control_groups_and_its_log_alone() {
     # As on most sites. A slurmd -G that used it would fail here, since the lab has no systemd.
     echo CgroupPlugin=cgroup/v2 >/etc/head/cgroup.conf
     mkdir /etc/site
-    printf 'Name=gpu File=/dev/nvidia[0-1]\n' >/etc/site/gpus.conf
-    printf 'AutoDetect=nvml\nInclude ../site/gpus.conf\n' >/etc/head/gres.conf
+    printf 'Name=gpu File=/dev/dri/renderD[128-129]\n' >/etc/site/gpus.conf
+    printf 'AutoDetect=rsmi\nInclude ../site/gpus.conf\n' >/etc/head/gres.conf
     copy_config_to_node
-    nvml_gpus 2
+    rsmi_gpus 2
     expect 1 '[Cc]group' slurmd -G -D -L /dev/null
     expect_json '.state == "ready" and .warnings == []' nodegate check --json
     not test -e /var/log/slurmd.log

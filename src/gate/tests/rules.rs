@@ -228,3 +228,16 @@ fn a_first_look_that_we_interrupt_is_not_reported_as_hung() {
     run.machine.observe(0, Verdict::waiting("is hung"), ms(201));
     assert_eq!(run.message(0), "no answer yet");
 }
+
+#[test]
+fn a_hurried_look_says_more_than_one_that_was_interrupted() {
+    let mut track = crate::gate::track::Track::new(Rules::plain("dns", Pace::Remote));
+    let mut rng = fastrand::Rng::with_seed(1);
+    track.start(ms(0), Some(ms(1000)));
+    track.interrupt_at(ms(1050));
+    assert!(track.supervise(ms(1050)));
+    track.finish(Verdict::waiting("interrupted"), ms(1060), &mut rng);
+    track.start(ms(1060), Some(ms(1560)));
+    track.finish(Verdict::waiting("ctl did not answer"), ms(1560), &mut rng);
+    assert_eq!(track.report().message, "ctl did not answer");
+}
