@@ -27,16 +27,24 @@ struct Munge {
 }
 
 impl Munge {
-    /// A slurmd with its own slurm.conf starts with any key, so only a warning is due. A hold does
-    /// not wait for it; there `nodegate recover` names the cause.
-    fn ready(&mut self, survey: Option<Arc<Survey>>, look: &mut Look<'_>) -> Verdict {
-        if self.is_implied && self.refusal.is_none() && !look.slurmd.is_held() {
-            let limit = look.limit.at_most(PING_TIMEOUT);
-            let source = look.slurmd.current_source(look.worker, limit);
-            let ping = matches!(source, Ok(ConfigSource::File(_)))
-                .then(|| Scontrol::new(look.slurmd, survey, look.worker, limit).ping(None));
-            self.refusal = Some(ping.and_then(Ping::refusal));
+    /// Tries a credential on the controller, once. If it is accepted, munged need not be asked.
+    ///
+    /// A slurmd with its own slurm.conf starts with any key, so a refusal is only a warning. A hold
+    /// does not wait for it; there `nodegate recover` names the cause.
+    fn is_accepted(&mut self, survey: Option<Arc<Survey>>, look: &mut Look<'_>) -> bool {
+        if !self.is_implied || self.refusal.is_some() || look.slurmd.is_held() {
+            return false;
         }
+        let limit = look.limit.at_most(PING_TIMEOUT.min(look.limit.remaining() / 2));
+        let source = look.slurmd.current_source(look.worker, limit);
+        let ping = matches!(source, Ok(ConfigSource::File(_)))
+            .then(|| Scontrol::new(look.slurmd, survey, look.worker, limit).ping(None));
+        let is_accepted = ping == Some(Ping::Serves);
+        self.refusal = Some(ping.and_then(Ping::refusal));
+        is_accepted
+    }
+
+    fn ready(&self) -> Verdict {
         let warnings = self.refusal.iter().flatten().cloned().collect();
         Verdict { rest: REST_WHILE_READY, warnings, ..Verdict::ready("munged answers") }
     }
@@ -66,10 +74,13 @@ impl Probe for Munge {
             }
             Some(_) | None => None,
         };
+        if self.is_accepted(survey, look) {
+            return self.ready();
+        }
         let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
         argv.extend(socket.map(|path| format!("--socket={path}")));
         match look.run_program(argv, Vec::new()) {
-            Ok(Run { end: End::Exited(0), .. }) => self.ready(survey, look),
+            Ok(Run { end: End::Exited(0), .. }) => self.ready(),
             Ok(Run { end: End::Exited(_), output }) => Verdict::waiting(format!(
                 "munged does not answer: {}; see `systemctl status munge`",
                 output.trim_start_matches("munge: Error: ")

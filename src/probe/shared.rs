@@ -1,5 +1,6 @@
 //! What the checks of one call have in common.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::second_opinion::SecondOpinion;
 use crate::report::Fault;
-use crate::slurm::{NoReading, Overrides, Reading, ServiceRules, Slurmd, Surveyor};
+use crate::slurm::{NoReading, Overrides, Reading, ServiceRules, Slurmd, Survey, Surveyor};
 use crate::sys::Limit;
 
 const LOCK_PATIENCE: Duration = Duration::from_millis(10);
@@ -19,7 +20,7 @@ pub(crate) struct Shared {
     /// For checks that must not wait for a fetch.
     passive: Mutex<Surveyor>,
     /// From the last reading by either.
-    service_rules: Mutex<Option<ServiceRules>>,
+    last_survey: Mutex<Option<Arc<Survey>>>,
     second_opinion: Mutex<SecondOpinion>,
     is_doubted: AtomicBool,
     gres_is_stale: AtomicBool,
@@ -31,7 +32,7 @@ impl Shared {
             slurmd,
             surveyor: Mutex::new(Surveyor::new(Overrides::default())),
             passive: Mutex::new(Surveyor::passive()),
-            service_rules: Mutex::new(None),
+            last_survey: Mutex::new(None),
             second_opinion: Mutex::default(),
             is_doubted: AtomicBool::new(false),
             gres_is_stale: AtomicBool::new(false),
@@ -61,13 +62,17 @@ impl Shared {
 
     fn read_with(&self, surveyor: &mut Surveyor, limit: Limit<'_>) -> Result<Reading, NoReading> {
         let reading = surveyor.read(&self.slurmd, limit)?;
-        *self.service_rules.lock() = reading.survey.service;
+        *self.last_survey.lock() = Some(reading.survey.clone());
         Ok(reading)
     }
 
     /// Never waits for the files. `None` until something has read them.
+    pub(super) fn last_survey(&self) -> Option<Arc<Survey>> {
+        self.last_survey.lock().clone()
+    }
+
     pub(crate) fn service_rules(&self) -> Option<ServiceRules> {
-        *self.service_rules.lock()
+        self.last_survey()?.service
     }
 
     /// Records that a check does not pass on Slurm's files, which may have been corrected since.

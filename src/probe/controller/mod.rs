@@ -75,7 +75,8 @@ impl Probe for Controller {
                 serving(reach::first_to_answer(servers.clone(), true, look), false, look)
             }
         };
-        let survey = verdict.state.passes().then(|| look.glance()).flatten();
+        let survey =
+            look.shared.last_survey().or_else(|| verdict.state.passes().then(|| look.glance())?);
         verdict.warnings.extend(look.scontrol(survey).shortcoming());
         if look.slurmd.is_described() && matches!(look.slurmd.installation(look.limit), Ok(None)) {
             verdict = verdict.with_warning(NO_SLURMD);
