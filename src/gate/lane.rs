@@ -29,6 +29,9 @@ impl Lane {
         let bell = interrupt.clone();
         crew.spawn(move |outbox| {
             let mut worker = Worker::new(TASKS);
+            if keeps_worker && probe.wants_worker_early() {
+                worker.start_early();
+            }
             for deadline in orders {
                 let verdict = probe.look(&mut Look {
                     limit: Limit { deadline, interrupt: &bell },

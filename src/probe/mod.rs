@@ -137,6 +137,11 @@ pub(crate) trait Probe: Send {
         Duration::ZERO
     }
 
+    /// Whether its worker is to start while the check still waits for its turn.
+    fn wants_worker_early(&self) -> bool {
+        false
+    }
+
     /// What makes another look worthwhile ahead of its time.
     fn triggers(&self, slurmd: &Slurmd) -> Triggers;
 
@@ -267,6 +272,10 @@ macro_rules! paced_as {
 
         fn default_settle(&self) -> std::time::Duration {
             self.$inner.default_settle()
+        }
+
+        fn wants_worker_early(&self) -> bool {
+            self.$inner.wants_worker_early()
         }
 
         fn default_timeout(&self) -> Option<std::time::Duration> {

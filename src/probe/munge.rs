@@ -55,6 +55,11 @@ impl Probe for Munge {
         Pace::Local(POLL_INTERVAL)
     }
 
+    /// It comes after the controller check, and is the last to end on a ready node.
+    fn wants_worker_early(&self) -> bool {
+        self.is_implied
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::of_files(vec![USUAL_SOCKET.into()])
     }

@@ -58,6 +58,11 @@ impl Worker {
         Self::new(const { &[Handler::of::<T>()] })
     }
 
+    /// Saves the first task the wait for a server. If none starts, that task finds out why.
+    pub(crate) fn start_early(&mut self) {
+        self.server = Server::start(self.handlers).ok();
+    }
+
     pub(crate) fn run<T: Task>(
         &mut self,
         task: &T,
