@@ -11,8 +11,8 @@ pub(super) const KIND: Kind = Kind {
     name: "munge",
     keys: &[],
     needs_one_of: &[],
-    build: |_| Ok(Box::new(Munge { is_implied: false, refusal: None })),
-    automatic: Automatic::Stated(|| Box::new(Munge { is_implied: true, refusal: None })),
+    build: |_| Ok(Box::new(Munge::default())),
+    automatic: Automatic::Stated(|| Box::new(Munge { is_implied: true, ..Munge::default() })),
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -20,8 +20,10 @@ const PING_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) const USUAL_SOCKET: &str = "/run/munge/munge.socket.2";
 const REST_WHILE_READY: Duration = Duration::from_secs(30);
 
+#[derive(Default)]
 struct Munge {
     is_implied: bool,
+    has_looked: bool,
     /// Why the controller refuses the credential, once it has been asked.
     refusal: Option<Option<String>>,
 }
@@ -66,9 +68,12 @@ impl Probe for Munge {
 
     fn look(&mut self, look: &mut Look<'_>) -> Verdict {
         let survey = match self.is_implied {
-            true => look.read_slurm_files().ok().map(|reading| reading.survey),
+            // Before the first look, the controller check has just read the files.
+            true => (look.shared.last_survey().filter(|_| !self.has_looked))
+                .or_else(|| Some(look.read_slurm_files().ok()?.survey)),
             false => look.glance(),
         };
+        self.has_looked = true;
         let socket = match survey.as_ref().and_then(|survey| survey.authentication.clone()) {
             Some(Authentication::Munge { socket }) => socket,
             Some(_) if self.is_implied => {
