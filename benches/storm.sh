@@ -62,7 +62,11 @@ all_are_in_service() {
     eventually has_everyone_said "$1" 'the node is in service'
     on_head sdiag >calls
     # A ping that fails just before a node registers can leave it flagged until the next one.
-    eventually says "^$1 idle \(null\)$" on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0'
+    local states=(on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0')
+    (eventually says "^$1 idle \(null\)$" "${states[@]}") 2>/dev/null || {
+        rm /var/log/lab/*
+        fail "not all are idle: $("${states[@]}")"
+    }
     not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
     calls_of() { calculate "$(sed -n "s/.*$2 .* count:\([0-9]*\).*/\1/p" calls | grep . || echo 0) / $1"; }
     note 'calls a node: %.2f writes, %.2f reads of all nodes, %.2f of one, %.2f of partitions, %.2f fetches' \

@@ -21,8 +21,10 @@ pub(crate) const KIND: Kind = Kind {
     automatic: Automatic::Stated(|| Box::new(Controller::AsSlurmd(AsSlurmd::new(true)))),
 };
 
-/// How long slurmd's fetch gets at first to prove us wrong. It delays our own next look.
+/// How long slurmd's fetch gets at first to prove us wrong. It doubles with each try.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+/// The same for a fault that may pass by itself, since the fetch delays our own next look.
+const FIRST_PATIENCE_WHILE_WAITING: Duration = Duration::from_millis(300);
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
@@ -163,8 +165,10 @@ impl AsSlurmd {
         if !is_due {
             return Ok(own);
         }
-        let factor = 1 << self.agreements.min(5);
-        let limit = look.limit.at_most(FIRST_PATIENCE * factor);
+        let factor = 1 << self.agreements.min(9);
+        let patience =
+            if own.state == State::Failed { FIRST_PATIENCE } else { FIRST_PATIENCE_WHILE_WAITING };
+        let limit = look.limit.at_most(patience * factor);
         if look.shared.surveyor(look.limit)?.fetches_after_all(look.slurmd, limit) {
             self.agreements = 0;
             let warning = format!("slurmd overrules nodegate, which found: {}", own.message);
