@@ -9,6 +9,8 @@ fleet_address() { echo "10.1.$(($1 / 200)).$(($1 % 200 + 1))"; }
 start_fleet() {
     local node
     SLURM_CONF_LINES+=$'\nSlurmctldDebug=debug\nSlurmctldLogFile='$CONTROLLER_LOG
+    # The nodes cannot reach each other, so they must not be asked to pass on a ping.
+    SLURM_CONF_LINES+=$'\nTreeWidth=65533'
     write_slurm_conf
     sed -i '/^NodeName/d' /etc/head/slurm.conf
     for ((node = 1; node <= $1; node++)); do
