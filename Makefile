@@ -203,7 +203,7 @@ SEEDS ?= 1 300
 soak: lab
 	@$(SUDO) env SEEDS='$(SEEDS)' JOBS=10 tests/lab/run '$(LAB)'
 
-CASES ?= 1 600
+CASES ?= 1 620
 
 compare: lab
 	@$(SUDO) env CASES='$(CASES)' tests/lab/run '$(LAB)'
