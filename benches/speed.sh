@@ -160,7 +160,6 @@ gpu_node() {
     devices /dev/nvidia{0..7}
 }
 
-# shellcheck disable=SC2016 # The script expands them.
 bench_check_with_no_config() {
     gpu_cluster gpu:8
     devices /dev/nvidia{0..7}
@@ -174,6 +173,7 @@ bench_check_with_no_config() {
     row 'check, against scontrol ping' ms spans
 }
 
+# shellcheck disable=SC2016 # The script expands them.
 bench_check() {
     rails ACTIVE
     gpu_node
