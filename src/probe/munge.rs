@@ -29,7 +29,8 @@ struct Munge {
 }
 
 impl Munge {
-    /// Tries a credential on the controller, once. If it is accepted, munged need not be asked.
+    /// Tries a credential on the controller, once for each munged. If it is accepted, munged need
+    /// not be asked.
     ///
     /// A slurmd with its own slurm.conf starts with any key, so a refusal is only a warning. A hold
     /// does not wait for it; there `nodegate recover` names the cause.
@@ -73,7 +74,7 @@ impl Probe for Munge {
                 .or_else(|| Some(look.read_slurm_files().ok()?.survey)),
             false => look.glance(),
         };
-        self.has_looked = true;
+        let is_first = !std::mem::replace(&mut self.has_looked, true);
         let socket = match survey.as_ref().and_then(|survey| survey.authentication.clone()) {
             Some(Authentication::Munge { socket }) => socket,
             Some(_) if self.is_implied => {
@@ -84,17 +85,25 @@ impl Probe for Munge {
             }
             Some(_) | None => None,
         };
-        if self.is_accepted(survey, look) {
+        // Only at first, since without munged the call takes all its time.
+        if is_first && self.is_accepted(survey.clone(), look) {
             return self.ready();
         }
         let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
         argv.extend(socket.map(|path| format!("--socket={path}")));
         match look.run_program(argv, Vec::new()) {
-            Ok(Run { end: End::Exited(0), .. }) => self.ready(),
-            Ok(Run { end: End::Exited(_), output }) => Verdict::waiting(format!(
-                "munged does not answer: {}; see `systemctl status munge`",
-                output.trim_start_matches("munge: Error: ")
-            )),
+            Ok(Run { end: End::Exited(0), .. }) => {
+                self.is_accepted(survey, look);
+                self.ready()
+            }
+            Ok(Run { end: End::Exited(_), output }) => {
+                // The next munged may have another key.
+                self.refusal = None;
+                Verdict::waiting(format!(
+                    "munged does not answer: {}; see `systemctl status munge`",
+                    output.trim_start_matches("munge: Error: ")
+                ))
+            }
             Ok(Run { end: End::NotFound | End::Untrusted(_) | End::StatusLost, .. })
                 if self.is_implied =>
             {

@@ -53,6 +53,20 @@ test_with_a_local_file_a_wrong_key_or_clock_is_a_warning() {
     expect 0 'warning: munge: .*clock is too far' nodegate check
 }
 
+test_with_a_local_file_a_late_munged_is_still_tried_on_the_controller() {
+    cluster_with_two_mungeds
+    copy_config_to_node
+    mungekey --create --keyfile=/root/other.key
+    start wait nodegate wait
+    eventually logged wait 'munge waiting: munged does not answer'
+    nodes_munged /root/other.key
+    expect_end wait 0
+    logged wait "refuses this node's munge key"
+    start_slurmd
+    start recover nodegate recover
+    eventually logged recover "refuses this node's munge key"
+}
+
 test_a_wrong_slurm_key_is_told_from_a_wrong_clock() {
     auth_slurm
     start_cluster
