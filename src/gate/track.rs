@@ -180,7 +180,7 @@ impl Track {
             // It says more about our interruption than about the node.
             self.verdict.get_or_insert_with(|| Verdict::waiting(NO_ANSWER_YET));
         } else {
-            let is_fuller = |old: &Verdict| !old.state.passes() && old.message != NO_ANSWER_YET;
+            let is_fuller = |old: &Verdict| !old.state.passes() && self.seen_at.is_some();
             let fuller =
                 self.verdict.clone().filter(|old| ran_out && flight.hurried && is_fuller(old));
             self.record(fuller.unwrap_or(verdict), flight.started, now);

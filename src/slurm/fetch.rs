@@ -3,14 +3,13 @@
 //! `slurmd -G` fetches them, renews a link to them, and does not register. It would go on to wait
 //! for each missing device, so it is ended as soon as the link is new.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::conf::change_time;
-use super::launch::{self, Event, Watched};
+use super::launch::{self, Event, Invocation, Watched};
 use crate::text;
 use crate::worker::{Post, Task};
 
@@ -21,11 +20,7 @@ pub(super) const CACHE_LINK: &str = "/run/slurm/conf";
 pub(super) const NO_MUNGED: &str = "Munge encode failed";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Fetch {
-    pub(super) program: PathBuf,
-    pub(super) arguments: Vec<String>,
-    pub(super) variables: BTreeMap<String, String>,
-}
+pub(crate) struct Fetch(pub(super) Invocation);
 
 impl Task for Fetch {
     const NAME: &'static str = "fetch-config";
@@ -33,18 +28,14 @@ impl Task for Fetch {
     type Output = Result<Option<PathBuf>, String>;
 
     fn subject(&self) -> Option<String> {
-        Some(self.program.display().to_string())
+        Some(self.0.program.display().to_string())
     }
 
     fn run(self, post: &Post<'_>) -> Self::Output {
         let old_link = link_age();
-        let mut command = launch::slurmd(&self.program);
+        let mut command = self.0.gres_listing();
         // Inside slurmd, SLURM_CONF names the old copy, and would prevent the fetch.
-        command
-            .args(["-G", "-D"])
-            .args(&self.arguments)
-            .envs(&self.variables)
-            .env_remove("SLURM_CONF");
+        command.env_remove("SLURM_CONF");
         let mut slurmd = Watched::start(command, post).map_err(|error| text::cause(&error))?;
         // The first error is the cause; those after it are consequences.
         let mut cause = None;

@@ -1,13 +1,16 @@
 //! Runs the installed slurmd to ask it something, in ways that do not register the node.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::sys;
 use crate::worker::Post;
@@ -37,6 +40,23 @@ pub(super) fn slurmd(program: &Path) -> Command {
     // Under auth/slurm it would otherwise take over the socket of a running slurmd or sackd.
     command.env("SLURM_CONFIG_FETCH", "1");
     command
+}
+
+/// The installed slurmd, with those of its options and variables that bear on a question.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Invocation {
+    pub(super) program: PathBuf,
+    pub(super) arguments: Vec<String>,
+    pub(super) variables: BTreeMap<String, String>,
+}
+
+impl Invocation {
+    /// `slurmd -G`, which loads its files and lists its GRES, and does not register.
+    pub(super) fn gres_listing(&self) -> Command {
+        let mut command = slurmd(&self.program);
+        command.args(["-G", "-D"]).args(&self.arguments).envs(&self.variables);
+        command
+    }
 }
 
 /// The standard output of a slurmd that exits before it reads or changes anything.

@@ -32,6 +32,7 @@ pub(crate) use gres::{AutoDetect, Gres, PrintGres, Printed};
 pub(crate) use hostlist::HostList;
 use install::{ASK_TIMEOUT, Search};
 pub(crate) use install::{Installation, NO_SLURMD};
+use launch::Invocation;
 pub(crate) use library::FindLibrary;
 pub(crate) use node::{Hardware, Node};
 pub(crate) use options::Options;
@@ -241,18 +242,21 @@ impl Slurmd {
         let mut arguments = self.options.identity();
         let servers = self.options.conf_server.iter();
         arguments.extend(servers.map(|servers| format!("--conf-server={servers}")));
-        let program = self.installation.get()?.slurmd.clone();
-        Some(Fetch { program, arguments, variables: self.variables.clone() })
+        self.invocation(arguments).map(Fetch)
     }
 
     /// How to have slurmd list the GRES that it would register with this slurm.conf.
     pub(crate) fn print_gres(&self, conf: &Path, limit: Limit<'_>) -> Option<PrintGres> {
-        let program = self.installation.get()?.slurmd.clone();
-        let arguments = [self.options.identity(), self.options.description()].concat();
+        let slurmd =
+            self.invocation([self.options.identity(), self.options.description()].concat())?;
         let key_folders = self.key_folders(Some(conf), limit);
         let release = self.release(&mut Worker::only_for::<AskVersion>(), limit);
-        let (conf, variables) = (path::absolute(conf).ok()?, self.variables.clone());
-        Some(PrintGres { program, arguments, variables, release, conf, key_folders })
+        Some(PrintGres { slurmd, release, conf: path::absolute(conf).ok()?, key_folders })
+    }
+
+    fn invocation(&self, arguments: Vec<String>) -> Option<Invocation> {
+        let program = self.installation.get()?.slurmd.clone();
+        Some(Invocation { program, arguments, variables: self.variables.clone() })
     }
 
     /// Where slurm.key may be. A fetched slurm.conf has none beside it.

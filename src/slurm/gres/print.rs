@@ -1,6 +1,5 @@
 //! Has slurmd print the GRES that it would register, which `-G` does without registering.
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -8,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::Printed;
 use crate::slurm::Release;
-use crate::slurm::launch::{self, Event, Watched};
+use crate::slurm::launch::{self, Event, Invocation, Watched};
 use crate::slurm::scontrol::key_variable;
 use crate::worker::{Post, Task};
 use crate::{sys, text};
@@ -18,9 +17,7 @@ const WAITS: [&str; 2] = ["Waiting for gres.conf file", "retrying in"];
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PrintGres {
-    pub(in crate::slurm) program: PathBuf,
-    pub(in crate::slurm) arguments: Vec<String>,
-    pub(in crate::slurm) variables: BTreeMap<String, String>,
+    pub(in crate::slurm) slurmd: Invocation,
     pub(in crate::slurm) release: Option<Release>,
     pub(in crate::slurm) conf: PathBuf,
     pub(in crate::slurm) key_folders: Vec<PathBuf>,
@@ -31,7 +28,7 @@ impl Task for PrintGres {
     type Output = Printed;
 
     fn subject(&self) -> Option<String> {
-        Some(format!("{:?} {:?}", self.conf, self.arguments))
+        Some(format!("{:?} {:?}", self.conf, self.slurmd.arguments))
     }
 
     fn run(self, post: &Post<'_>) -> Printed {
@@ -46,9 +43,8 @@ impl Task for PrintGres {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
             Err(error) => return Printed::Unknown(text::cause(&error)),
         };
-        let mut command = launch::slurmd(&self.program);
-        command.envs(&self.variables);
-        command.args(["-G", "-D", "-f"]).arg(&self.conf).args(&self.arguments);
+        let mut command = self.slurmd.gres_listing();
+        command.arg("-f").arg(&self.conf);
         command.env("SLURM_CONF", &self.conf).envs(key_variable(&self.key_folders));
         let mut slurmd = match Watched::start(command, post) {
             Ok(slurmd) => slurmd,
