@@ -8,9 +8,11 @@ runs() {
 }
 
 test_arguments_stay_text_and_the_environment_is_clean() {
-    script /srv/check 'printf "[%s]" "$@" "$PWD" "$(ls /proc/$$/fd | xargs)"' 'env -u PWD -u SHLVL -u _ | sort' 'exit 1'
+    # Listed into a file, because the ends of a pipe would be in the list.
+    script /srv/check 'ls /proc/$$/fd >/srv/fds' 'printf "[%s]" "$@" "$PWD" "$(xargs </srv/fds)"' \
+        'env -u PWD -u SHLVL -u _ | sort' 'exit 1'
     echo 'NodeName=gpu7 NodeHostname=n1' >/etc/slurm/slurm.conf
-    SECRET=1 expect 1 'output: \[a b\]\[\$\(id\);\]\[/\]\[0 1 2 255[ 3]*\]PATH=[a-z/:]+ \| SLURMD_NODENAME=gpu7'$'\n' \
+    SECRET=1 expect 1 'output: \[a b\]\[\$\(id\);\]\[/\]\[0 1 2 255\]PATH=[a-z/:]+ \| SLURMD_NODENAME=gpu7'$'\n' \
         nodegate check --only command --set 'command.run=["/srv/check", "a b", "$(id);"]' 7</dev/null
     expect 2 'no shell reads this' nodegate check --set 'command.run=true | false'
     expect 2 'absolute path' nodegate check --set command.run=./check
