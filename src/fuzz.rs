@@ -3,8 +3,8 @@
 use std::time::Duration;
 use std::{env, fs, process};
 
-use crate::plan::Plan;
-use crate::slurm::{self, HostList, NodeRecord, Options, Release};
+use crate::gate::plan::Plan;
+use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
 use crate::{Config, HoldStatus, dns, net, probe, sys};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
@@ -37,11 +37,11 @@ fn slurm_files(input: &[u8]) {
     for (name, content) in ["slurm.conf", "gres.conf", "a"].iter().zip(input.split(|b| *b == 0)) {
         fs::write(folder.join(name), content).expect("it is writable");
     }
-    let releases = [None, Some(Release(22, 5)), Some(Release(26, 5))];
-    let survey = slurm::fuzz(&folder, releases[input.len() % 3]);
+    let releases = [None, Some(SlurmVersion(22, 5)), Some(SlurmVersion(26, 5))];
+    let parsed = slurm::fuzz(&folder, releases[input.len() % 3]);
     // It has to survive the way from the worker.
-    let sent = serde_json::to_string(&survey).expect("a survey can be sent");
-    serde_json::from_str::<slurm::Survey>(&sent).expect("a survey can be received");
+    let sent = serde_json::to_string(&parsed).expect("it can be sent");
+    serde_json::from_str::<slurm::ParsedConf>(&sent).expect("it can be received");
     fs::remove_dir_all(folder).expect("it is ours");
 }
 
@@ -71,7 +71,7 @@ fn records(text: &str) {
 /// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message.
 fn system(input: &[u8], text: &str) {
     dns::fuzz(text);
-    probe::mount::fstab::network_mounts(text);
+    probe::kinds::mount::fstab::network_mounts(text);
     sys::mounts::parse_mount(input);
     net::fuzz(input);
 }

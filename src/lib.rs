@@ -39,40 +39,28 @@ mod ffi;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod gate;
-mod health;
 mod hold;
-mod init;
 mod jitter;
 mod net;
-mod plan;
 mod probe;
-mod program;
 mod report;
-mod resolve;
-mod settings;
 mod slurm;
+mod standalone;
 mod sys;
 mod text;
-mod timers;
-mod watcher;
-mod which;
 mod worker;
 
 pub use config::Config;
+pub use config::raw::ConfigError;
 pub use control::{CancelToken, Control, Level};
 pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use gate::Gate;
-pub use health::run_health_program;
 pub use hold::{
     Decision, Hold, HoldReport, HoldStatus, NodeFeature, Recovery, RecoveryOutcome, RecoveryReport,
 };
-pub use init::describe_node;
 pub use report::{CheckReport, CheckSource, Outcome, Report, State};
-pub use resolve::SrvResolver;
-pub use settings::ConfigError;
-pub use watcher::GresWatcher;
-pub use which::SlurmPrograms;
+pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node, run_health_program};
 
 /// Lets this program be its own worker. Call it first in `main`, before any thread starts.
 ///
@@ -86,7 +74,7 @@ pub fn serve_if_worker() {
 /// Reads a duration as the configuration does: seconds, or text such as `90s` or `1m30s`, up to
 /// 7 days.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, Error> {
-    settings::value::duration(text.trim()).map_err(|problem| {
+    config::raw::value::duration(text.trim()).map_err(|problem| {
         Error::InvalidArgument(text::one_line(&format!("found {text:?}, {problem}")))
     })
 }

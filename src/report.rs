@@ -151,7 +151,7 @@ pub struct CheckReport {
 pub(crate) struct History {
     /// When its first look began. `None` until one has ended.
     #[serde(rename = "first_look_ms", with = "optional_millis")]
-    pub(crate) first_look: Option<Duration>,
+    pub(crate) first_run: Option<Duration>,
     /// When it stopped holding the gate. `None` while it does.
     #[serde(rename = "held_until_ms", with = "optional_millis")]
     pub(crate) held_until: Option<Duration>,

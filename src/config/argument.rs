@@ -1,7 +1,7 @@
 //! `key=value`, as given on a command line, in plugstack.conf or through the C API.
 
+use super::raw::{ConfigError, Origin, Setting, Value};
 use super::{CheckConfig, Config, schema};
-use crate::settings::{ConfigError, Origin, Setting, Value};
 
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
+use super::raw::{ConfigError, Origin, Setting, Value};
 use super::{CheckConfig, Config, schema};
-use crate::settings::{ConfigError, Origin, Setting, Value};
 
 /// More keys than any table takes. The limit keeps a huge file from being slow to refuse.
 const MAX_KEYS_READ: usize = 64;

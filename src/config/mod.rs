@@ -4,6 +4,7 @@ mod argument;
 mod file;
 #[cfg(all(test, feature = "nvml"))]
 mod manual_tests;
+pub(crate) mod raw;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -14,9 +15,9 @@ use std::sync::Arc;
 pub(crate) use argument::split_assignment;
 pub(crate) use schema::{CheckOptions, GateOptions, OnTimeout};
 
+use crate::config::raw::{ConfigError, Origin, Setting, Settings};
 use crate::error::Error;
 use crate::probe::{self, Kind};
-use crate::settings::{ConfigError, Origin, Setting, Settings};
 use crate::worker::{self, ReadFile};
 
 const MAX_FILE_MIB: u64 = 1;
@@ -78,7 +79,7 @@ impl Config {
         let path = path.as_ref();
         let name: Arc<str> = path.display().to_string().into();
         let read =
-            worker::run_early(ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB }, path);
+            worker::run_once(ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB }, path);
         let content =
             read.unwrap_or_else(|no_answer| Err(format!("it {no_answer}"))).map_err(|cause| {
                 ConfigError::new(
@@ -140,7 +141,7 @@ impl Config {
                 path.display()
             ))
         })?;
-        let mut check = CheckConfig::new(&probe::command::KIND, program.origin.clone());
+        let mut check = CheckConfig::new(&probe::kinds::command::KIND, program.origin.clone());
         check.settings.insert(Setting { key: "run".to_owned(), ..program.clone() });
         let mut config = Self { checks: vec![check], ..Self::default() };
         if let Some(slurmd) = self.gate.find("slurmd_path") {

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::CheckConfig;
+use super::raw::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use crate::probe::{KINDS, Kind};
-use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use crate::slurm::HostList;
 
 pub(super) const GATE_KEYS: &[&str] = &[

@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::Limit;
+use crate::sys::TimeLimit;
 use crate::text;
-use crate::worker::{Post, Task, Worker};
+use crate::worker::{Task, TaskContext, Worker};
 
 /// A `getaddrinfo` call, which nothing can interrupt.
 #[derive(Serialize, Deserialize)]
@@ -19,7 +19,7 @@ impl Task for LookUpHost {
     const NAME: &'static str = "look-up-host";
     type Output = Result<Vec<SocketAddr>, String>;
 
-    fn run(self, _: &Post<'_>) -> Self::Output {
+    fn run(self, _: &TaskContext<'_>) -> Self::Output {
         let addresses = (self.host, self.port).to_socket_addrs().map_err(|error| {
             let cause = text::cause(&error).to_lowercase();
             cause.replace("failed to lookup address information: ", "")
@@ -33,7 +33,7 @@ pub(crate) fn resolve_host(
     host: &str,
     port: u16,
     worker: &mut Worker,
-    limit: Limit<'_>,
+    limit: TimeLimit<'_>,
 ) -> Result<Vec<SocketAddr>, String> {
     if let Ok(ip) = host.parse::<IpAddr>() {
         return Ok(vec![SocketAddr::new(ip, port)]);

@@ -13,13 +13,13 @@ pub(crate) use host::{LookUpHost, resolve_host};
 pub use lookup::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub(crate) use resolv_conf::ResolvConf;
 
-use crate::sys::Limit;
+use crate::sys::TimeLimit;
 
 /// The files whose change can change the result of a lookup.
 pub(crate) const FILES: [&str; 3] = [resolv_conf::PATH, "/etc/hosts", "/etc/nsswitch.conf"];
 
 /// Makes one try, as one `res_nsearch` call would.
-pub(crate) fn lookup_srv(name: &str, conf: &ResolvConf, limit: Limit<'_>) -> SrvLookup {
+pub(crate) fn lookup_srv(name: &str, conf: &ResolvConf, limit: TimeLimit<'_>) -> SrvLookup {
     let mut transport = transport::Transport::new(limit);
     search::search(name, conf, &mut |query| transport.ask(query))
 }

@@ -25,7 +25,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::search::{Answer, Query};
 use super::{DnsReply, SrvRecord};
-use crate::sys::{Limit, Stopped};
+use crate::sys::{Stopped, TimeLimit};
 use crate::text;
 
 /// A silent server is asked again this often within its timeout, so that one which has just come
@@ -34,11 +34,11 @@ const RESEND_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Transport<'a> {
     runtime: io::Result<Runtime>,
-    limit: Limit<'a>,
+    limit: TimeLimit<'a>,
 }
 
 impl<'a> Transport<'a> {
-    pub(super) fn new(limit: Limit<'a>) -> Self {
+    pub(super) fn new(limit: TimeLimit<'a>) -> Self {
         let runtime = Builder::new_current_thread().enable_io().enable_time().build();
         Self { runtime, limit }
     }

@@ -1,27 +1,23 @@
 //! Runs checks side by side until they pass together.
 //!
-//! `machine` and `track` decide; `session` carries their orders out on the threads of `crew`.
+//! `plan` lists the checks, `machine` and `check_state` decide, and `runner` carries that out.
 
-mod budget;
-mod crew;
-mod lane;
-mod lookout;
+mod check_state;
 mod machine;
-mod narrator;
-mod session;
+pub(crate) mod plan;
+mod runner;
 #[cfg(test)]
 mod tests;
-mod track;
 
 use std::time::Duration;
 
 pub(crate) use machine::Goal;
-pub(crate) use session::{Progress, Session};
+pub(crate) use runner::{Progress, Session};
 
 use crate::config::Config;
 use crate::control::Control;
 use crate::error::Error;
-use crate::plan::Plan;
+use crate::gate::plan::Plan;
 use crate::report::Report;
 use crate::slurm::Slurmd;
 
@@ -73,7 +69,7 @@ impl Gate {
 
     /// [`check`](Self::check), with callbacks and cancellation.
     pub fn check_with(&self, control: &mut Control<'_>) -> Result<Report, Error> {
-        self.run(Goal::OneLook, control)
+        self.run(Goal::Once, control)
     }
 
     /// Waits until all required checks pass together, one fails, or `timeout` passes.
@@ -90,7 +86,7 @@ impl Gate {
         let plan = Plan::new(&self.config)?;
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
-        let is_trial = plan.options.auto && matches!(goal(timeout), Goal::OneLook(_));
+        let is_trial = plan.options.auto && matches!(goal(timeout), Goal::Once(_));
         let mut session = Session::of_plan(plan, (self.observe_slurmd)(), goal(timeout))?;
         if is_trial {
             session.compare_timeout(timeout);

@@ -4,12 +4,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::marker::{self, MARKER, Release};
+use super::status::marker::{self, MARKER, ReleasedStage};
 use crate::config::Config;
 use crate::slurm::Slurmd;
 
 /// Why slurmd must start without waiting, if it must.
-pub(super) fn reason(slurmd: &Slurmd, settled_by: Release) -> Option<String> {
+pub(super) fn reason(slurmd: &Slurmd, settled_by: ReleasedStage) -> Option<String> {
     if std::env::var_os("SLURMD_RECONF").is_some() {
         return Some("slurmd is reconfiguring".to_owned());
     }
@@ -38,7 +38,7 @@ fn live_step(slurmd: &Slurmd) -> Option<PathBuf> {
     let is_trusted = |path: &&Path| {
         // If the spool folder does not answer, a job may well be running.
         let is_ours = |uid| uid == 0 || uid == nix::unistd::geteuid().as_raw();
-        let found = crate::worker::inspect_early(path);
+        let found = crate::worker::inspect_once(path);
         found.map_or(true, |socket| {
             socket.is_some_and(|s| {
                 is_ours(s.owner) && Path::new(&s.real_path).file_name() == path.file_name()

@@ -2,42 +2,39 @@
 
 mod arguments;
 mod decision;
-mod envoy;
 mod exempt;
 mod features;
-mod liaison;
-mod marker;
+mod history;
+mod node_sync;
 mod policy;
 mod reason;
 mod recovery;
-mod remedy;
+mod runner;
 mod schedule;
+mod scontrol_thread;
 mod stage;
 mod status;
-mod story;
-mod systemd;
 #[cfg(test)]
 mod tests;
-mod vigil;
-mod witness;
+mod update;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use decision::{Decision, HoldReport};
 pub use features::NodeFeature;
-use marker::Release;
 pub use recovery::{Recovery, RecoveryOutcome, RecoveryReport};
+use runner::HoldRunner;
 use stage::Stage;
+use status::HoldArguments;
 pub use status::HoldStatus;
-use status::Invocation;
-use vigil::Vigil;
-use witness::Witness;
+use status::marker::{self, ReleasedStage};
+use status::writer::StatusWriter;
 
 use crate::control::{Control, Level};
 use crate::error::Error;
+use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
-use crate::plan::Plan;
 use crate::slurm::Slurmd;
 use crate::{sys, text};
 
@@ -128,7 +125,7 @@ impl Hold {
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
         let mut plan = Plan::new(&config)?;
         plan.retain(|check| check.feature.is_some());
-        let mut session = Session::of_plan(plan, slurmd, Goal::OneLook(LIMIT))?;
+        let mut session = Session::of_plan(plan, slurmd, Goal::Once(LIMIT))?;
         Ok(features::of(&session.run(control)?.checks))
     }
 
@@ -153,9 +150,9 @@ impl Hold {
         exempt::reason(slurmd, self.stage.is_settled_by(has_arguments))
     }
 
-    fn invocation(&self, slurmd: &Slurmd) -> Invocation {
+    fn invocation(&self, slurmd: &Slurmd) -> HoldArguments {
         let file = arguments::config_file(self.config_file.as_deref(), &self.arguments);
-        Invocation {
+        HoldArguments {
             config_file: file.and_then(|path| std::path::absolute(path).ok()),
             arguments: arguments::for_config(&self.arguments).cloned().collect(),
             slurmd_options: slurmd.arguments.clone(),
@@ -169,20 +166,20 @@ impl Hold {
             return HoldReport::exempt(&summary);
         }
         let in_slurmd = slurmd.is_this_process();
-        let mut witness = Witness::new(self.invocation(&slurmd));
+        let mut writer = StatusWriter::new(self.invocation(&slurmd));
         let result = Error::catching(|| {
             fault.map_or(Ok(()), Err)?;
             let plan = self.plan()?;
-            witness.metrics_file.clone_from(&plan.options.metrics_file);
-            Vigil::begin(plan, slurmd, &mut witness)?.keep(control)
+            writer.metrics_file.clone_from(&plan.options.metrics_file);
+            HoldRunner::begin(plan, slurmd, &mut writer)?.run(control)
         });
         let (held, gres_is_stale) =
             result.unwrap_or_else(|error| (self.faulted(error, control), false));
-        witness.close(&held, control);
+        writer.close(&held, control);
         if held.starts_slurmd() && held.error.is_none() {
             let is_ready = held.decision == Decision::Released;
             let marked =
-                marker::write(if is_ready { self.stage.release() } else { Release::Final });
+                marker::write(if is_ready { self.stage.release() } else { ReleasedStage::Final });
             if let Err(problem) = &marked {
                 control
                     .log(Level::Warning, format_args!("{problem}; a restart will be held again"));
@@ -215,7 +212,7 @@ fn owned(words: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item
 /// it read again. That start is exempt from holding, so there is never a second.
 fn start_slurmd_over(is_marked: bool, control: &mut Control<'_>) {
     control.log(Level::Info, "GRES changed after slurmd read it; starting slurmd over");
-    let Err(error) = sys::launch::start_over((!is_marked).then(marker::stand_in));
+    let Err(error) = sys::launch::start_over((!is_marked).then(marker::as_variable));
     let cause = text::cause(&error);
     control.log(Level::Error, format_args!("cannot start slurmd over: {cause}; it may be drained"));
 }

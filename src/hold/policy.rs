@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Decision;
-use super::schedule::Aim;
+use super::schedule::NodeAction;
 use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::gate::Goal;
-use crate::plan::Plan;
+use crate::gate::plan::Plan;
 use crate::report::{CheckReport, CheckSource, Outcome, Report, State};
 
 /// The least time between two looks at the deadline during a controller's outage.
@@ -71,7 +71,7 @@ impl Policy {
     }
 
     /// What to ask of the controller while the checks stand so.
-    pub(super) fn aim(&self, report: &Report, has_gpus: bool) -> Aim {
+    pub(super) fn action(&self, report: &Report, has_gpus: bool) -> NodeAction {
         let mut holding = report.checks.iter().filter(|check| check.holds());
         let has_failed = holding.clone().any(|check| check.state == State::Failed);
         let is_late = report.elapsed >= self.timeout && self.later_deadline(report).is_none();
@@ -79,15 +79,15 @@ impl Policy {
             NEEDED_TO_START.contains(&&*check.kind) || (has_gpus && check.kind == "gpu")
         };
         match self.has_given_up && (has_failed || is_late) {
-            false => Aim::Announce,
-            true if holding.any(stops_slurmd) => Aim::DrainAndHold,
-            true => Aim::DrainAndStart,
+            false => NodeAction::Announce,
+            true if holding.any(stops_slurmd) => NodeAction::DrainAndHold,
+            true => NodeAction::DrainAndStart,
         }
     }
 
     /// Whether the node has nothing yet with which to call a controller.
     pub(super) fn lacks_configuration(&self, report: &Report) -> bool {
-        let is_source = |check: &CheckReport| is_implied(check) && check.kind == "controller";
+        let is_source = |check: &CheckReport| is_from_slurm(check) && check.kind == "controller";
         report.checks.iter().any(|check| is_source(check) && check.holds())
     }
 
@@ -96,10 +96,11 @@ impl Policy {
     /// that configured that check itself gets what it asked for.
     fn later_deadline(&self, report: &Report) -> Option<Duration> {
         let excuses = |check: &CheckReport| {
-            check.kind == "controller" && (is_implied(check) || self.on_timeout == OnTimeout::Drain)
+            check.kind == "controller"
+                && (is_from_slurm(check) || self.on_timeout == OnTimeout::Drain)
         };
         let mut holding = report.checks.iter().filter(|check| check.holds());
-        if holding.any(|check| !excuses(check) && !is_implied(check)) {
+        if holding.any(|check| !excuses(check) && !is_from_slurm(check)) {
             return None;
         }
         let controllers = report.checks.iter().filter(|check| excuses(check) && check.required);
@@ -114,6 +115,6 @@ impl Policy {
     }
 }
 
-fn is_implied(check: &CheckReport) -> bool {
+fn is_from_slurm(check: &CheckReport) -> bool {
     check.source == CheckSource::Slurm
 }

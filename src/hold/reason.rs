@@ -1,6 +1,6 @@
 //! The words that nodegate leaves on the controller, and whose a node's reason is.
 
-use super::story::{Arrival, Sight, Story};
+use super::history::{HoldHistory, NodeSnapshot, StartCause};
 use crate::slurm::Flag;
 
 const PREFIX: &str = "nodegate:";
@@ -49,42 +49,47 @@ pub(super) fn comment(summary: &str, current: &str) -> String {
 }
 
 /// A drain and a resume would hide a crash, so the reason keeps it on record.
-pub(super) fn for_drain(summary: &str, sight: &Sight, story: &Story) -> String {
-    let has_crashed = story.arrival == Some(Arrival::UnplannedReboot) || names_crash(sight);
+pub(super) fn for_drain(summary: &str, node: &NodeSnapshot, history: &HoldHistory) -> String {
+    let has_crashed = history.start_cause == Some(StartCause::UnplannedReboot) || names_crash(node);
     // A check's message must not be able to pass for either ending.
     let summary = summary.replace(AFTER_CRASH, ", unexpectedly rebooted").replace(" : ", ": ");
     ours(&summary) + if has_crashed { AFTER_CRASH } else { "" }
 }
 
-fn names_crash(sight: &Sight) -> bool {
-    stem(&sight.record.reason.text).ends_with(AFTER_CRASH)
+fn names_crash(node: &NodeSnapshot) -> bool {
+    stem(&node.record.reason.text).ends_with(AFTER_CRASH)
 }
 
 /// Whether nodegate wrote the reason, or caused it by holding slurmd.
-pub(super) fn is_ours(sight: &Sight, story: &Story) -> bool {
-    let reason = sight.record.reason.text.as_str();
+pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
+    let reason = node.record.reason.text.as_str();
     let is_to_stay_down = reason.contains(REBOOT_COMPLETE)
-        || (reason.contains(REBOOT_TIMED_OUT) && story.arrival == Some(Arrival::RebootIntoDown));
+        || (reason.contains(REBOOT_TIMED_OUT)
+            && history.start_cause == Some(StartCause::RebootIntoDown));
     let is_written = reason.starts_with(PREFIX) && !is_to_stay_down;
     let was_silent =
-        reason == NOT_RESPONDING && !sight.record.is(Flag::Drain) && story.covers_reason(sight);
-    let was_late = matches!(&story.arrival, Some(Arrival::Reboot { returns_from: Some(own) })
+        reason == NOT_RESPONDING && !node.record.is(Flag::Drain) && history.covers_reason(node);
+    let was_late = matches!(&history.start_cause, Some(StartCause::Reboot { returns_from: Some(own) })
         if own == stem(reason) && reason.contains(REBOOT_TIMED_OUT));
     is_written || was_silent || was_late
 }
 
 /// Whether a ready node may be returned to service from its reason, reboots aside.
-pub(super) fn may_clear(sight: &Sight, story: &Story, resume_reasons: &[String]) -> bool {
+pub(super) fn may_clear(
+    node: &NodeSnapshot,
+    history: &HoldHistory,
+    resume_reasons: &[String],
+) -> bool {
     let is_listed = |reason: &str| {
         resume_reasons
             .iter()
             .any(|listed| reason.to_lowercase().starts_with(&listed.to_lowercase()))
     };
-    let reason = sight.record.reason.text.as_str();
-    let hides_crash = names_crash(sight)
-        || (reason == NOT_RESPONDING && story.arrival == Some(Arrival::UnplannedReboot));
+    let reason = node.record.reason.text.as_str();
+    let hides_crash = names_crash(node)
+        || (reason == NOT_RESPONDING && history.start_cause == Some(StartCause::UnplannedReboot));
     let forgives_crash =
-        is_listed(UNEXPECTED_REBOOT) || sight.rules.is_some_and(|rules| rules.returns_any_node);
-    sight.record.is_out_of_service()
-        && (is_listed(reason) || (is_ours(sight, story) && (!hides_crash || forgives_crash)))
+        is_listed(UNEXPECTED_REBOOT) || node.rules.is_some_and(|rules| rules.returns_any_node);
+    node.record.is_out_of_service()
+        && (is_listed(reason) || (is_ours(node, history) && (!hides_crash || forgives_crash)))
 }

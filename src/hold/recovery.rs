@@ -6,18 +6,17 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::envoy::{self, Envoy};
-use super::status::{HoldStatus, Invocation};
-use super::story::{Sight, Story};
-use super::{arguments, owned, reason, remedy};
+use super::history::{HoldHistory, NodeSnapshot};
+use super::scontrol_thread::{self, ScontrolThread};
+use super::status::{HoldArguments, HoldStatus};
+use super::{arguments, owned, reason, update};
 use crate::config::{Config, GateOptions};
 use crate::control::{Control, Level};
 use crate::error::Error;
+use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
-use crate::plan::Plan;
-use crate::probe::Shared;
 use crate::report::{CheckReport, Report, State};
-use crate::slurm::{Daemon, Flag, NewState, Scontrol, Slurmd, Update};
+use crate::slurm::{Daemon, Flag, NewState, Scontrol, SlurmState, Slurmd, Update};
 use crate::{jitter, sys, text};
 
 const IN_SERVICE: &str = "the node is in service";
@@ -39,7 +38,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(30);
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Recovery {
-    invocation: Invocation,
+    invocation: HoldArguments,
     timeout: Option<Duration>,
 }
 
@@ -115,31 +114,31 @@ impl Recovery {
 
     /// Blocks until nothing is left to clear. It looks ever less often, down to once a minute.
     pub fn run(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
-        let mut attempt =
-            Attempt { recovery: self, began: Instant::now(), report: None, reloaded_at: None };
+        let mut run =
+            RecoveryRun { recovery: self, began: Instant::now(), report: None, reloaded_at: None };
         let (mut rng, mut last_told) = (jitter::generator(), String::new());
         let (outcome, summary) = loop {
-            let missing = match attempt.round(control) {
+            let missing = match run.round(control) {
                 Ok(end) => break end,
-                Err(Setback::Fault(error)) => return Err(error),
-                Err(Setback::Missing(missing)) => missing,
-                Err(Setback::OutOfTime) if last_told.is_empty() => "no answer yet".to_owned(),
-                Err(Setback::OutOfTime) => last_told.clone(),
+                Err(NotYet::Fault(error)) => return Err(error),
+                Err(NotYet::Missing(missing)) => missing,
+                Err(NotYet::OutOfTime) if last_told.is_empty() => "no answer yet".to_owned(),
+                Err(NotYet::OutOfTime) => last_told.clone(),
             };
             if missing != last_told {
                 control.log(Level::Info, format_args!("waiting to recover: {missing}"));
                 last_told = missing;
             }
-            let pause = (attempt.began.elapsed() / 4).clamp(MIN_PAUSE, MAX_PAUSE);
+            let pause = (run.began.elapsed() / 4).clamp(MIN_PAUSE, MAX_PAUSE);
             let until = Instant::now() + jitter::spread(pause, &mut rng);
-            while Instant::now() < until && attempt.interruption(control).is_none() {
+            while Instant::now() < until && run.interruption(control).is_none() {
                 std::thread::sleep(CANCEL_POLL);
             }
-            if let Some(outcome) = attempt.interruption(control) {
+            if let Some(outcome) = run.interruption(control) {
                 break (outcome, last_told);
             }
         };
-        let checks = attempt.report.map(|report| report.checks).unwrap_or_default();
+        let checks = run.report.map(|report| report.checks).unwrap_or_default();
         let state = match outcome {
             RecoveryOutcome::Resumed | RecoveryOutcome::NothingToClear => State::Ready,
             _ if checks.iter().any(|c| c.holds() && c.state == State::Failed) => State::Failed,
@@ -150,23 +149,23 @@ impl Recovery {
 }
 
 /// Why a round did not end the recovery.
-enum Setback {
+enum NotYet {
     Missing(String),
     OutOfTime,
     Fault(Error),
 }
 
-impl<E: Into<Error>> From<E> for Setback {
+impl<E: Into<Error>> From<E> for NotYet {
     fn from(error: E) -> Self {
         Self::Fault(error.into())
     }
 }
 
-fn missing<T>(what: impl Into<String>) -> Result<T, Setback> {
-    Err(Setback::Missing(what.into()))
+fn missing<T>(what: impl Into<String>) -> Result<T, NotYet> {
+    Err(NotYet::Missing(what.into()))
 }
 
-struct Attempt<'a> {
+struct RecoveryRun<'a> {
     recovery: &'a Recovery,
     began: Instant,
     report: Option<Report>,
@@ -175,13 +174,13 @@ struct Attempt<'a> {
 
 /// Read anew for each round, since a hold in a plugin may still be going on, and a corrected
 /// configuration may be the cure.
-struct Brief {
-    story: Story,
+struct Inputs {
+    history: HoldHistory,
     config: Config,
     slurmd_options: Vec<String>,
 }
 
-impl Attempt<'_> {
+impl RecoveryRun<'_> {
     fn interruption(&self, control: &Control<'_>) -> Option<RecoveryOutcome> {
         /// Even the shortest timeout leaves time to ask the controller.
         const LEAST_TIME: Duration = Duration::from_secs(1);
@@ -191,40 +190,40 @@ impl Attempt<'_> {
         control.is_cancelled().then_some(RecoveryOutcome::Cancelled).or(timed_out)
     }
 
-    fn brief(&self) -> Result<Brief, Error> {
+    fn inputs(&self) -> Result<Inputs, Error> {
         let own = &self.recovery.invocation;
         // With no hold on record, no span of time is ours.
-        let never = Story { began: Duration::MAX / 4, ..Story::default() };
+        let never = HoldHistory { began: Duration::MAX / 4, ..HoldHistory::default() };
         let status = HoldStatus::read().ok().flatten();
-        let (story, mut held) =
-            status.map_or((never, Invocation::default()), |s| (s.story, s.invocation));
+        let (history, mut held) =
+            status.map_or((never, HoldArguments::default()), |s| (s.history, s.invocation));
         if own.config_file.is_some() {
             held.config_file.clone_from(&own.config_file);
         }
         let mut config = arguments::config(held.config_file.as_deref(), &held.arguments)?;
         config.set_all(arguments::for_config(&own.arguments))?;
         let words = if own.slurmd_options.is_empty() { &held } else { own };
-        Ok(Brief { story, config, slurmd_options: words.slurmd_options.clone() })
+        Ok(Inputs { history, config, slurmd_options: words.slurmd_options.clone() })
     }
 
-    fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), Setback> {
-        let brief = self.brief()?;
+    fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), NotYet> {
+        let inputs = self.inputs()?;
         let GateOptions { resume_reasons: listed, metrics_file, slurmd_path, .. } =
-            brief.config.options()?;
-        let slurmd = Slurmd::running(&brief.slurmd_options).at(slurmd_path);
+            inputs.config.options()?;
+        let slurmd = Slurmd::running(&inputs.slurmd_options).at(slurmd_path);
         if slurmd.options.takes_any_record() {
             let summary = "the controller chooses this node's record, so no hold has changed it";
             return Ok((RecoveryOutcome::NothingToClear, summary.to_owned()));
         }
-        let envoy = Envoy::start(Arc::new(Shared::new(slurmd)))?;
+        let thread = ScontrolThread::start(Arc::new(SlurmState::new(slurmd)))?;
         // While slurmd is away, the controller has nothing to say that is worth a call.
-        let daemon = self.ask(&envoy, control, |scontrol| Ok(scontrol.show_slurmd()))?;
+        let daemon = self.ask(&thread, control, |scontrol| Ok(scontrol.show_slurmd()))?;
         let daemon =
             daemon.or_else(|cause| missing(format!("slurmd does not answer ({cause})")))?;
         // Every node comes here at every boot, so a healthy one must cost the controller little.
         // Only a reason in `listed` can arise from a registration that is still to come.
         if listed.is_empty()
-            && let Some(record) = self.ask(&envoy, control, |own| own.show_node_briefly())?
+            && let Some(record) = self.ask(&thread, control, |own| own.show_node_briefly())?
             && !record.is_out_of_service()
             && !record.awaits_reboot()
             && reason::site_comment(&record.comment) == record.comment
@@ -234,36 +233,41 @@ impl Attempt<'_> {
                 false => Ok((RecoveryOutcome::NothingToClear, IN_SERVICE.to_owned())),
             };
         }
-        let Some(sight) = self.ask(&envoy, control, envoy::see)? else {
+        let Some(node) = self.ask(&thread, control, scontrol_thread::read_full)? else {
             return missing("the controller has no record of this node");
         };
-        if !has_registered(&sight, daemon) {
+        if !has_registered(&node, daemon) {
             return missing("slurmd has not registered");
         }
-        if remedy::withdraw(&sight) != Update::default() {
-            self.ask(&envoy, control, |scontrol| envoy::amend(scontrol, remedy::withdraw))?;
+        if update::withdraw(&node) != Update::default() {
+            self.ask(&thread, control, |scontrol| {
+                scontrol_thread::read_then_update(scontrol, update::withdraw)
+            })?;
         }
-        let reason = &sight.record.reason.text;
-        if !reason::may_clear(&sight, &brief.story, &listed) {
-            let summary = match sight.record.is_out_of_service() {
+        let reason = &node.record.reason.text;
+        if !reason::may_clear(&node, &inputs.history, &listed) {
+            let summary = match node.record.is_out_of_service() {
                 true => format!("leaving the node out of service, since its reason is: {reason}"),
                 false => IN_SERVICE.to_owned(),
             };
             return Ok((RecoveryOutcome::NothingToClear, summary));
         }
-        if sight.record.awaits_reboot() {
+        if node.record.awaits_reboot() {
             return missing("a reboot is pending");
         }
-        self.prove_ready(&brief, control)?;
-        if sight.record.is(Flag::InvalidRegistration) {
+        self.prove_ready(&inputs, control)?;
+        if node.record.is(Flag::InvalidRegistration) {
             return self.reload(daemon);
         }
-        let story = brief.story;
-        let decide = move |sight: &Sight| {
-            let lifts = reason::may_clear(sight, &story, &listed) && remedy::can_resume(sight);
+        let history = inputs.history;
+        let decide = move |node: &NodeSnapshot| {
+            let lifts = reason::may_clear(node, &history, &listed) && update::can_resume(node);
             Update { state: lifts.then_some(NewState::Resume), comment: None }
         };
-        match self.ask(&envoy, control, |scontrol| envoy::amend(scontrol, decide))?.state {
+        match self
+            .ask(&thread, control, |scontrol| scontrol_thread::read_then_update(scontrol, decide))?
+            .state
+        {
             Some(_) => {
                 if let Err(problem) = record_recovery(metrics_file.as_deref()) {
                     control.log(Level::Warning, problem);
@@ -277,30 +281,30 @@ impl Attempt<'_> {
 
     fn ask<T: Send + 'static>(
         &self,
-        envoy: &Envoy,
+        thread: &ScontrolThread,
         control: &Control<'_>,
-        errand: impl FnOnce(&mut Scontrol<'_>) -> Result<T, String> + Send + 'static,
-    ) -> Result<T, Setback> {
-        let pending = envoy.send(errand);
+        job: impl FnOnce(&mut Scontrol<'_>) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, NotYet> {
+        let pending = thread.send(job);
         loop {
             match pending.within(CANCEL_POLL) {
                 Some(Ok(result)) => return Ok(result),
                 Some(Err(problem)) => {
                     return missing(format!("cannot reach the controller: {problem}"));
                 }
-                None if self.interruption(control).is_some() => return Err(Setback::OutOfTime),
+                None if self.interruption(control).is_some() => return Err(NotYet::OutOfTime),
                 None => {}
             }
         }
     }
 
     /// A node that stays broken for days costs one look a round. Only then is `settle` waited for.
-    fn prove_ready(&mut self, brief: &Brief, control: &mut Control<'_>) -> Result<(), Setback> {
-        for goal in [Goal::OneLook, Goal::ReadyBy] {
-            let slurmd = Slurmd::running(&brief.slurmd_options);
-            let mut plan = Plan::new(&brief.config)?;
+    fn prove_ready(&mut self, inputs: &Inputs, control: &mut Control<'_>) -> Result<(), NotYet> {
+        for goal in [Goal::Once, Goal::ReadyBy] {
+            let slurmd = Slurmd::running(&inputs.slurmd_options);
+            let mut plan = Plan::new(&inputs.config)?;
             plan.retain(|check| check.required && check.holds_until.is_none());
-            let settling = plan.checks.iter().map(|check| check.rules.settle).max();
+            let settling = plan.checks.iter().map(|check| check.spec.settle).max();
             let left = self.recovery.timeout.map(|all| all.saturating_sub(self.began.elapsed()));
             let limit =
                 (MAX_PAUSE + settling.unwrap_or_default()).min(left.unwrap_or(Duration::MAX));
@@ -314,7 +318,7 @@ impl Attempt<'_> {
     }
 
     /// The controller refuses to resume a node until slurmd has registered again, with more GRES.
-    fn reload<T>(&mut self, daemon: Daemon) -> Result<T, Setback> {
+    fn reload<T>(&mut self, daemon: Daemon) -> Result<T, NotYet> {
         if self.reloaded_at.is_none_or(|at| at.elapsed() >= RELOAD_INTERVAL) {
             self.reloaded_at = Some(Instant::now());
             if let Err(error) = sys::process::hang_up(daemon.pid, "slurmd") {
@@ -334,8 +338,8 @@ fn record_recovery(metrics_file: Option<&Path>) -> Result<(), String> {
     status.write().and(status.write_metrics(metrics_file))
 }
 
-fn has_registered(sight: &Sight, daemon: Daemon) -> bool {
-    let record = &sight.record;
+fn has_registered(node: &NodeSnapshot, daemon: Daemon) -> bool {
+    let record = &node.record;
     let is_current = |at: Duration| at + Duration::from_secs(1) >= daemon.started_at;
     !record.is(Flag::NotResponding) && record.slurmd_started_at.is_some_and(is_current)
 }

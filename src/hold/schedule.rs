@@ -18,13 +18,13 @@ const AFTER_OUTAGE: Duration = Duration::from_secs(5);
 
 /// What a hold wants of the controller.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Wish {
+pub(super) struct NodeRequest {
     pub(super) summary: String,
-    pub(super) aim: Aim,
+    pub(super) action: NodeAction,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Aim {
+pub(super) enum NodeAction {
     Announce,
     DrainAndHold,
     DrainAndStart,
@@ -39,7 +39,7 @@ pub(super) struct Schedule {
     backoff: Duration,
     is_in_outage: bool,
     /// What the controller shows, and since when.
-    shown: Option<(Wish, Duration)>,
+    shown: Option<(NodeRequest, Duration)>,
     /// Whether `shown` has yet to take its full effect.
     is_unfinished: bool,
     rng: Rng,
@@ -66,10 +66,11 @@ impl Schedule {
         self.is_in_outage |= now >= QUIET_PERIOD;
     }
 
-    pub(super) fn is_due(&self, wish: &Wish, now: Duration) -> bool {
-        let wish = self.tempered(wish, now);
-        let is_news = self.is_unfinished || self.shown.as_ref().is_none_or(|(own, _)| *own != wish);
-        let may_speak = now >= self.quiet_until || wish.aim != Aim::Announce;
+    pub(super) fn is_due(&self, request: &NodeRequest, now: Duration) -> bool {
+        let request = self.rate_limited(request, now);
+        let is_news =
+            self.is_unfinished || self.shown.as_ref().is_none_or(|(own, _)| *own != request);
+        let may_speak = now >= self.quiet_until || request.action != NodeAction::Announce;
         is_news && may_speak && now >= self.rests_until
     }
 
@@ -80,18 +81,20 @@ impl Schedule {
     }
 
     /// As much of the wish as may be acted on now.
-    pub(super) fn tempered(&self, wish: &Wish, now: Duration) -> Wish {
-        let aim = if now < self.drains_from { Aim::Announce } else { wish.aim };
+    pub(super) fn rate_limited(&self, request: &NodeRequest, now: Duration) -> NodeRequest {
+        let action = if now < self.drains_from { NodeAction::Announce } else { request.action };
         match &self.shown {
-            Some((shown, at)) if shown.aim == aim && now < *at + UPDATE_INTERVAL => shown.clone(),
-            _ => Wish { aim, ..wish.clone() },
+            Some((shown, at)) if shown.action == action && now < *at + UPDATE_INTERVAL => {
+                shown.clone()
+            }
+            _ => NodeRequest { action, ..request.clone() },
         }
     }
 
     /// Records a call that went through. One that is not `finished` is repeated, ever less often.
-    pub(super) fn note_told(&mut self, wish: Wish, finished: bool, now: Duration) {
-        if self.shown.as_ref().is_none_or(|(shown, _)| *shown != wish) {
-            self.shown = Some((wish, now));
+    pub(super) fn note_told(&mut self, request: NodeRequest, finished: bool, now: Duration) {
+        if self.shown.as_ref().is_none_or(|(shown, _)| *shown != request) {
+            self.shown = Some((request, now));
         }
         self.is_unfinished = !finished;
         if finished {
@@ -116,14 +119,14 @@ mod tests {
     use super::*;
 
     /// The seconds at which calls are made in ten minutes.
-    fn calls(wish: impl Fn(u64) -> (u64, Aim), finished: bool) -> Vec<u64> {
+    fn calls(request: impl Fn(u64) -> (u64, NodeAction), finished: bool) -> Vec<u64> {
         let mut schedule = Schedule::new(Rng::with_seed(1));
         let mut calls = Vec::new();
         for now in (0..6000).map(|tenths| Duration::from_millis(100 * tenths)) {
-            let (summary, aim) = wish(now.as_secs());
-            let wish = Wish { summary: summary.to_string(), aim };
-            if schedule.is_due(&wish, now) {
-                schedule.note_told(schedule.tempered(&wish, now), finished, now);
+            let (summary, action) = request(now.as_secs());
+            let request = NodeRequest { summary: summary.to_string(), action };
+            if schedule.is_due(&request, now) {
+                schedule.note_told(schedule.rate_limited(&request, now), finished, now);
                 calls.push(now.as_secs());
             }
         }
@@ -132,30 +135,34 @@ mod tests {
 
     #[test]
     fn a_steady_cause_is_told_once_and_a_changing_one_every_30_seconds() {
-        assert_eq!(calls(|_| (0, Aim::Announce), true), [1]);
-        assert_eq!(calls(|now| (now, Aim::Announce), true), Vec::from_iter((1..600).step_by(30)));
+        assert_eq!(calls(|_| (0, NodeAction::Announce), true), [1]);
+        assert_eq!(
+            calls(|now| (now, NodeAction::Announce), true),
+            Vec::from_iter((1..600).step_by(30))
+        );
     }
 
     #[test]
     fn a_drain_does_not_wait_for_the_next_update() {
-        let aim = |now| if now < 10 { Aim::Announce } else { Aim::DrainAndHold };
-        assert_eq!(calls(|now| (0, aim(now)), true), [1, 10]);
-        assert_eq!(calls(|_| (0, Aim::DrainAndStart), true), [0]);
+        let action = |now| if now < 10 { NodeAction::Announce } else { NodeAction::DrainAndHold };
+        assert_eq!(calls(|now| (0, action(now)), true), [1, 10]);
+        assert_eq!(calls(|_| (0, NodeAction::DrainAndStart), true), [0]);
     }
 
     #[test]
     fn a_drain_that_cannot_be_made_is_tried_ever_less_often() {
-        let calls = calls(|_| (0, Aim::DrainAndStart), false);
+        let calls = calls(|_| (0, NodeAction::DrainAndStart), false);
         assert!(calls[1] <= 2 && calls[5..].windows(2).all(|pair| pair[1] - pair[0] >= 30));
     }
 
     #[test]
     fn no_drain_follows_directly_on_an_outage() {
         let mut schedule = Schedule::new(Rng::with_seed(1));
-        let wish = Wish { summary: String::new(), aim: Aim::DrainAndStart };
+        let request = NodeRequest { summary: String::new(), action: NodeAction::DrainAndStart };
         schedule.note_failure(Duration::from_secs(90));
         schedule.note_answer(Duration::from_secs(100));
-        let aims = [104, 105].map(|now| schedule.tempered(&wish, Duration::from_secs(now)).aim);
-        assert_eq!(aims, [Aim::Announce, Aim::DrainAndStart]);
+        let aims =
+            [104, 105].map(|now| schedule.rate_limited(&request, Duration::from_secs(now)).action);
+        assert_eq!(aims, [NodeAction::Announce, NodeAction::DrainAndStart]);
     }
 }

@@ -1,7 +1,7 @@
 //! The points in slurmd's start at which it can be held.
 
-use super::marker::Release;
-use crate::plan::Rules;
+use super::status::marker::ReleasedStage;
+use crate::gate::plan::CheckSpec;
 use crate::slurm::Slurmd;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,25 +24,25 @@ impl Stage {
     }
 
     /// What the marker says once this stage has found the node ready.
-    pub(super) fn release(&self) -> Release {
+    pub(super) fn release(&self) -> ReleasedStage {
         match self {
-            Self::BeforeStart(_) | Self::BeforeFetch => Release::BeforeStart,
-            Self::BeforeGres => Release::BeforeGres,
-            Self::InPlugin => Release::Final,
+            Self::BeforeStart(_) | Self::BeforeFetch => ReleasedStage::BeforeStart,
+            Self::BeforeGres => ReleasedStage::BeforeGres,
+            Self::InPlugin => ReleasedStage::Final,
         }
     }
 
     /// The least release that leaves this stage nothing to do. A plugin with no arguments of its
     /// own would only repeat the checks of an earlier stage.
-    pub(super) fn is_settled_by(&self, has_arguments: bool) -> Release {
+    pub(super) fn is_settled_by(&self, has_arguments: bool) -> ReleasedStage {
         match self {
-            Self::InPlugin if !has_arguments => Release::BeforeStart,
+            Self::InPlugin if !has_arguments => ReleasedStage::BeforeStart,
             _ => self.release(),
         }
     }
 
     /// Before GRES is read, only the files that slurmd has just loaded are new.
-    pub(super) fn runs(&self, check: &Rules) -> bool {
+    pub(super) fn runs(&self, check: &CheckSpec) -> bool {
         *self != Self::BeforeGres || ["node", "gres", "gpu"].contains(&check.kind)
     }
 }

@@ -2,88 +2,88 @@
 
 use std::time::Duration;
 
+use super::history::{HoldHistory, NodeSnapshot, StartCause};
 use super::reason;
-use super::remedy::{self, Drainage};
-use super::story::{Arrival, Sight, Story};
+use super::update::{self, DrainOption};
 use crate::slurm::{NewState, NodeRecord, ServiceRules};
 
 const LAST_BOOT: u64 = 500;
 const BEFORE_HOLD: u64 = 1050;
 const IN_HOLD: u64 = 1150;
 
-fn sight(state: &str, reason: &str, set_at: u64) -> Sight {
-    Sight {
+fn node(state: &str, reason: &str, set_at: u64) -> NodeSnapshot {
+    NodeSnapshot {
         record: NodeRecord::sample(state, reason, set_at),
         rules: Some(ServiceRules::default()),
         booted_at: Duration::from_secs(1000),
-        feigns_reboot: false,
+        has_reboot_flag: false,
         may_reboot_freely: false,
     }
 }
 
-fn started(mut sight: Sight, at: u64) -> Sight {
-    sight.record.slurmd_started_at = Some(Duration::from_secs(at));
-    sight
+fn started(mut node: NodeSnapshot, at: u64) -> NodeSnapshot {
+    node.record.slurmd_started_at = Some(Duration::from_secs(at));
+    node
 }
 
-fn returning_any_node(sight: Sight) -> Sight {
+fn returning_any_node(node: NodeSnapshot) -> NodeSnapshot {
     let rules = ServiceRules { returns_any_node: true, ..ServiceRules::default() };
-    Sight { rules: Some(rules), ..sight }
+    NodeSnapshot { rules: Some(rules), ..node }
 }
 
-fn story(arrival: Arrival) -> Story {
+fn history(start_cause: StartCause) -> HoldHistory {
     let [began, ended] = [100, 200].map(Duration::from_secs);
-    Story { began, ended: Some(ended), arrival: Some(arrival), told_controller: true }
+    HoldHistory { began, ended: Some(ended), start_cause: Some(start_cause), told_controller: true }
 }
 
-fn reboot(reason: Option<&str>) -> Arrival {
-    Arrival::Reboot { returns_from: reason.map(Into::into) }
+fn reboot(reason: Option<&str>) -> StartCause {
+    StartCause::Reboot { returns_from: reason.map(Into::into) }
 }
 
 #[test]
 fn arrivals_are_told_apart() {
     let issued = |state, next: Option<&str>| {
-        let mut sight = sight(state, "upgrade : reboot issued", LAST_BOOT);
-        sight.record.next_state = next.map(Into::into);
-        sight
+        let mut node = node(state, "upgrade : reboot issued", LAST_BOOT);
+        node.record.next_state = next.map(Into::into);
+        node
     };
-    let late = |stem| sight("DOWN", &format!("{stem} : reboot issued : reboot timed out"), IN_HOLD);
-    let in_maintenance = |may_reboot_freely| Sight {
+    let late = |stem| node("DOWN", &format!("{stem} : reboot issued : reboot timed out"), IN_HOLD);
+    let in_maintenance = |may_reboot_freely| NodeSnapshot {
         may_reboot_freely,
-        ..started(sight("IDLE+MAINTENANCE", "", 0), LAST_BOOT)
+        ..started(node("IDLE+MAINTENANCE", "", 0), LAST_BOOT)
     };
     let cases = [
-        (sight("UNKNOWN", "", 0), Arrival::Restart),
-        (started(sight("IDLE", "", 0), BEFORE_HOLD), Arrival::Restart),
-        (started(sight("ALLOCATED", "", 0), LAST_BOOT), Arrival::UnplannedReboot),
-        (sight("DOWN", "Not responding", BEFORE_HOLD), Arrival::UnplannedReboot),
-        (started(sight("IDLE+DRAIN", "nodegate: x", 0), LAST_BOOT), Arrival::Restart),
-        (in_maintenance(true), Arrival::Restart),
-        (in_maintenance(false), Arrival::UnplannedReboot),
-        (started(sight("ALLOCATED+CLOUD+POWERING_UP", "", 0), LAST_BOOT), Arrival::PowerUp),
+        (node("UNKNOWN", "", 0), StartCause::Restart),
+        (started(node("IDLE", "", 0), BEFORE_HOLD), StartCause::Restart),
+        (started(node("ALLOCATED", "", 0), LAST_BOOT), StartCause::UnplannedReboot),
+        (node("DOWN", "Not responding", BEFORE_HOLD), StartCause::UnplannedReboot),
+        (started(node("IDLE+DRAIN", "nodegate: x", 0), LAST_BOOT), StartCause::Restart),
+        (in_maintenance(true), StartCause::Restart),
+        (in_maintenance(false), StartCause::UnplannedReboot),
+        (started(node("ALLOCATED+CLOUD+POWERING_UP", "", 0), LAST_BOOT), StartCause::PowerUp),
         (issued("DOWN+REBOOT_ISSUED", None), reboot(Some("upgrade"))),
         (issued("DOWN+DRAIN+REBOOT_ISSUED", Some("RESUME")), reboot(Some("upgrade"))),
         (issued("DOWN+DRAIN+REBOOT_ISSUED", None), reboot(None)),
-        (issued("DOWN+REBOOT_ISSUED", Some("DOWN")), Arrival::RebootIntoDown),
+        (issued("DOWN+REBOOT_ISSUED", Some("DOWN")), StartCause::RebootIntoDown),
         (late("Reboot ASAP"), reboot(Some("Reboot ASAP"))),
         (late("bad DIMM"), reboot(None)),
     ];
-    for (sight, expected) in cases {
-        assert_eq!(story(Arrival::Restart).arrival_in(&sight), expected, "{sight:?}");
+    for (node, expected) in cases {
+        assert_eq!(history(StartCause::Restart).start_cause_in(&node), expected, "{node:?}");
     }
 }
 
 #[test]
 fn a_story_ends_when_slurmd_registers() {
-    let (earlier, now) = (story(Arrival::UnplannedReboot), Duration::from_secs(400));
-    let after = |at| earlier.in_light_of(&started(sight("IDLE", "", 0), at), now);
+    let (earlier, now) = (history(StartCause::UnplannedReboot), Duration::from_secs(400));
+    let after = |at| earlier.updated_from(&started(node("IDLE", "", 0), at), now);
     assert_eq!(after(LAST_BOOT), earlier);
-    assert_eq!((after(1300).began, after(1300).arrival), (now, Some(Arrival::Restart)));
+    assert_eq!((after(1300).began, after(1300).start_cause), (now, Some(StartCause::Restart)));
 }
 
 #[test]
 fn only_a_job_from_this_boot_is_alive() {
-    let has_job = |state, at| started(sight(state, "", 0), at).has_live_job();
+    let has_job = |state, at| started(node(state, "", 0), at).has_live_job();
     assert!(has_job("MIXED", BEFORE_HOLD));
     assert!(!has_job("IDLE", BEFORE_HOLD));
     assert!(!has_job("ALLOCATED", LAST_BOOT));
@@ -93,28 +93,28 @@ fn only_a_job_from_this_boot_is_alive() {
 #[test]
 fn a_drain_never_replaces_an_operators_reason_and_never_lets_a_job_in() {
     let late = "upgrade : reboot issued : reboot timed out";
-    let (drain, out) = (Some(Drainage::Drain), Some(Drainage::OutOfService));
+    let (drain, out) = (Some(DrainOption::Drain), Some(DrainOption::OutOfService));
     let cases = [
-        (sight("IDLE", "", 0), drain),
-        (sight("DOWN", "Not responding", BEFORE_HOLD), drain),
-        (sight("IDLE+DRAIN", "nodegate: older", LAST_BOOT), drain),
-        (sight("IDLE+DRAIN", "bad DIMM", IN_HOLD), out),
-        (sight("IDLE+FAIL", "bad DIMM", IN_HOLD), out),
-        (sight("IDLE+DRAIN+REBOOT_REQUESTED", "Reboot ASAP", IN_HOLD), out),
-        (sight("DOWN", "bad DIMM", IN_HOLD), out),
-        (sight("DOWN+DRAIN+REBOOT_ISSUED", "bad DIMM : reboot issued", IN_HOLD), out),
-        (returning_any_node(sight("DOWN+DRAIN", "bad DIMM", IN_HOLD)), out),
-        (returning_any_node(sight("DOWN", "bad DIMM", IN_HOLD)), None),
-        (returning_any_node(sight("DOWN+DRAIN", late, LAST_BOOT)), None),
-        (sight("IDLE+REBOOT_REQUESTED", "upgrade", IN_HOLD), None),
-        (sight("DOWN+DRAIN+REBOOT_ISSUED", "Reboot ASAP : reboot issued", IN_HOLD), None),
-        (sight("ALLOCATED+POWERING_UP", "", 0), None),
-        (sight("DOWN+POWERED_DOWN", "ResumeTimeout reached", IN_HOLD), None),
+        (node("IDLE", "", 0), drain),
+        (node("DOWN", "Not responding", BEFORE_HOLD), drain),
+        (node("IDLE+DRAIN", "nodegate: older", LAST_BOOT), drain),
+        (node("IDLE+DRAIN", "bad DIMM", IN_HOLD), out),
+        (node("IDLE+FAIL", "bad DIMM", IN_HOLD), out),
+        (node("IDLE+DRAIN+REBOOT_REQUESTED", "Reboot ASAP", IN_HOLD), out),
+        (node("DOWN", "bad DIMM", IN_HOLD), out),
+        (node("DOWN+DRAIN+REBOOT_ISSUED", "bad DIMM : reboot issued", IN_HOLD), out),
+        (returning_any_node(node("DOWN+DRAIN", "bad DIMM", IN_HOLD)), out),
+        (returning_any_node(node("DOWN", "bad DIMM", IN_HOLD)), None),
+        (returning_any_node(node("DOWN+DRAIN", late, LAST_BOOT)), None),
+        (node("IDLE+REBOOT_REQUESTED", "upgrade", IN_HOLD), None),
+        (node("DOWN+DRAIN+REBOOT_ISSUED", "Reboot ASAP : reboot issued", IN_HOLD), None),
+        (node("ALLOCATED+POWERING_UP", "", 0), None),
+        (node("DOWN+POWERED_DOWN", "ResumeTimeout reached", IN_HOLD), None),
     ];
-    for (sight, expected) in cases {
-        let found = remedy::drainage(&sight, &story(Arrival::Restart));
-        let found = Some(found).filter(|found| !matches!(found, Drainage::Impossible(_)));
-        assert_eq!(found, expected, "{sight:?}");
+    for (node, expected) in cases {
+        let found = update::drain_option(&node, &history(StartCause::Restart));
+        let found = Some(found).filter(|found| !matches!(found, DrainOption::Impossible(_)));
+        assert_eq!(found, expected, "{node:?}");
     }
 }
 
@@ -122,45 +122,46 @@ fn a_drain_never_replaces_an_operators_reason_and_never_lets_a_job_in() {
 fn only_what_the_hold_caused_is_cleared() {
     let late = "upgrade : reboot issued : reboot timed out";
     let cases = [
-        (sight("IDLE+DRAIN", "nodegate: x", LAST_BOOT), Arrival::Restart, true),
+        (node("IDLE+DRAIN", "nodegate: x", LAST_BOOT), StartCause::Restart, true),
         (
-            sight("DOWN", "nodegate: x : reboot issued : reboot complete", 0),
-            Arrival::Restart,
+            node("DOWN", "nodegate: x : reboot issued : reboot complete", 0),
+            StartCause::Restart,
             false,
         ),
-        (sight("IDLE+DRAIN", "not nodegate: x", IN_HOLD), Arrival::Restart, false),
-        (sight("DOWN", "Not responding", IN_HOLD), Arrival::Restart, true),
-        (sight("DOWN", "Not responding", BEFORE_HOLD), Arrival::Restart, false),
-        (sight("DOWN", "Not responding", 1300), Arrival::Restart, false),
-        (sight("DOWN+DRAIN", "Not responding", IN_HOLD), Arrival::Restart, false),
-        (sight("DOWN", "Not responding", IN_HOLD), Arrival::UnplannedReboot, false),
-        (sight("DOWN", late, IN_HOLD), reboot(Some("upgrade")), true),
-        (sight("DOWN", late, IN_HOLD), reboot(None), false),
-        (sight("DOWN", &format!("nodegate: {late}"), IN_HOLD), reboot(None), true),
-        (sight("DOWN", &format!("nodegate: {late}"), IN_HOLD), Arrival::RebootIntoDown, false),
-        (sight("DOWN", "upgrade", IN_HOLD), reboot(Some("upgrade")), false),
+        (node("IDLE+DRAIN", "not nodegate: x", IN_HOLD), StartCause::Restart, false),
+        (node("DOWN", "Not responding", IN_HOLD), StartCause::Restart, true),
+        (node("DOWN", "Not responding", BEFORE_HOLD), StartCause::Restart, false),
+        (node("DOWN", "Not responding", 1300), StartCause::Restart, false),
+        (node("DOWN+DRAIN", "Not responding", IN_HOLD), StartCause::Restart, false),
+        (node("DOWN", "Not responding", IN_HOLD), StartCause::UnplannedReboot, false),
+        (node("DOWN", late, IN_HOLD), reboot(Some("upgrade")), true),
+        (node("DOWN", late, IN_HOLD), reboot(None), false),
+        (node("DOWN", &format!("nodegate: {late}"), IN_HOLD), reboot(None), true),
+        (node("DOWN", &format!("nodegate: {late}"), IN_HOLD), StartCause::RebootIntoDown, false),
+        (node("DOWN", "upgrade", IN_HOLD), reboot(Some("upgrade")), false),
     ];
-    for (sight, arrival, expected) in cases {
-        assert_eq!(reason::may_clear(&sight, &story(arrival), &[]), expected, "{sight:?}");
+    for (node, start_cause, expected) in cases {
+        assert_eq!(reason::may_clear(&node, &history(start_cause), &[]), expected, "{node:?}");
     }
 }
 
 #[test]
 fn a_crash_stays_on_record_unless_the_site_forgives_it() {
-    let text = reason::for_drain("x", &sight("IDLE", "", 0), &story(Arrival::UnplannedReboot));
-    let (crashed, later) = (sight("IDLE+DRAIN", &text, IN_HOLD), story(Arrival::Restart));
+    let text = reason::for_drain("x", &node("IDLE", "", 0), &history(StartCause::UnplannedReboot));
+    let (crashed, later) = (node("IDLE+DRAIN", &text, IN_HOLD), history(StartCause::Restart));
     assert_eq!(reason::for_drain("y", &crashed, &later), "nodegate: y; unexpectedly rebooted");
     assert!(!reason::may_clear(&crashed, &later, &["bad".into()]));
     assert!(reason::may_clear(&crashed, &later, &["node unexpectedly".into()]));
     assert!(reason::may_clear(&returning_any_node(crashed), &later, &[]));
 
-    let feigned = reason::for_drain("x; unexpectedly rebooted", &sight("IDLE", "", 0), &later);
-    assert!(reason::may_clear(&sight("IDLE+DRAIN", &feigned, IN_HOLD), &later, &[]));
+    let feigned = reason::for_drain("x; unexpectedly rebooted", &node("IDLE", "", 0), &later);
+    assert!(reason::may_clear(&node("IDLE+DRAIN", &feigned, IN_HOLD), &later, &[]));
 }
 
 #[test]
 fn a_release_does_not_cancel_a_reboot() {
-    let state = |own| remedy::release(&sight(own, "nodegate: x", 0), &Story::default(), &[]).state;
+    let state =
+        |own| update::release(&node(own, "nodegate: x", 0), &HoldHistory::default(), &[]).state;
     assert_eq!(state("IDLE+DRAIN"), Some(NewState::Resume));
     assert_eq!(state("IDLE+DRAIN+REBOOT_REQUESTED"), None);
 }
@@ -178,7 +179,7 @@ fn the_sites_comment_survives_any_summary() {
 
 #[test]
 fn the_state_of_a_node_that_is_out_of_service_is_not_touched() {
-    let flag = |state| remedy::announce(&sight(state, "bad DIMM", BEFORE_HOLD), "x").state;
+    let flag = |state| update::announce(&node(state, "bad DIMM", BEFORE_HOLD), "x").state;
     assert_eq!(
         ["IDLE", "IDLE+DRAIN", "DOWN"].map(flag),
         [Some(NewState::NotResponding), None, None]

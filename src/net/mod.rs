@@ -8,18 +8,17 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 
-use nix::errno::Errno;
-use nix::poll::PollFlags;
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
-
 pub(crate) use endpoint::{Endpoint, parse_host};
 #[cfg(test)]
 pub(crate) use interfaces::Address;
 #[cfg(any(test, fuzzing))]
 pub(crate) use interfaces::fuzz;
 pub(crate) use interfaces::{AddressState, Interface, interfaces, route_to};
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt};
 
-use crate::sys::{Limit, Stopped};
+use crate::sys::{Stopped, TimeLimit};
 
 /// Which IP versions count.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -50,7 +49,7 @@ impl Family {
 }
 
 /// Opens a TCP connection and closes it again.
-pub(crate) fn try_connect(address: SocketAddr, limit: Limit<'_>) -> io::Result<()> {
+pub(crate) fn try_connect(address: SocketAddr, limit: TimeLimit<'_>) -> io::Result<()> {
     let family = match address {
         SocketAddr::V4(_) => AddressFamily::Inet,
         SocketAddr::V6(_) => AddressFamily::Inet6,

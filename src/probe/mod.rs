@@ -1,96 +1,31 @@
-//! The kinds of check. Each observes the machine, then judges what it saw.
+//! What a check is: the `Probe` trait, its `Verdict`, and the `Kind` that builds it.
 
-mod clock;
-pub(crate) mod command;
-pub(crate) mod controller;
-mod dns;
-mod file;
-#[cfg(feature = "nvml")]
-mod gpu;
-mod gres;
-mod look;
-pub(crate) mod mount;
-mod munge;
-mod network;
-mod node;
+mod context;
+pub(crate) mod kinds;
 mod on_nodes;
-#[cfg(feature = "panic-injection")]
-mod panic;
-mod rdma;
 mod second_opinion;
-mod shared;
 mod slurm_files;
 mod with_slurmd;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, io};
 
-pub(crate) use look::Look;
-pub(crate) use on_nodes::{Elsewhere, OnNodes};
-pub(crate) use shared::Shared;
+pub(crate) use context::ProbeContext;
+pub(crate) use kinds::{KINDS, TASKS, describe};
+pub(crate) use on_nodes::{Fallback, OnNodes};
 pub(crate) use with_slurmd::WithSlurmd;
 
+use crate::config::raw::{ConfigError, Settings};
 use crate::dns::{DnsReply, SrvLookup};
 use crate::report::{Fault, State};
-use crate::settings::{ConfigError, Draft, Settings};
 use crate::slurm::Slurmd;
-use crate::sys::Limit;
 use crate::text;
-use crate::worker::{Handler, Worker};
-
-/// Every kind that a configuration can name. Automatic checks come in this order.
-pub(crate) const KINDS: &[Kind] = &[
-    controller::KIND,
-    dns::KIND,
-    network::KIND,
-    rdma::KIND,
-    node::KIND,
-    gres::KIND,
-    #[cfg(feature = "nvml")]
-    gpu::KIND,
-    munge::KIND,
-    mount::KIND,
-    file::KIND,
-    clock::KIND,
-    command::KIND,
-    #[cfg(feature = "panic-injection")]
-    panic::KIND,
-];
-
-/// Every call that probes hand to the worker.
-pub(crate) const TASKS: &[Handler] = &[
-    Handler::of::<crate::dns::LookUpHost>(),
-    Handler::of::<crate::slurm::AskVersion>(),
-    Handler::of::<crate::slurm::CallController>(),
-    Handler::of::<crate::slurm::Fetch>(),
-    Handler::of::<crate::slurm::FindLibrary>(),
-    Handler::of::<crate::slurm::PrintGres>(),
-    Handler::of::<crate::slurm::ListUnit>(),
-    Handler::of::<crate::worker::FindEntry>(),
-    Handler::of::<crate::worker::Inspect>(),
-    Handler::of::<crate::worker::ReadFile>(),
-    Handler::of::<crate::program::RunProgram>(),
-    Handler::of::<mount::ExamineMount>(),
-    Handler::of::<crate::slurm::TakeSurvey>(),
-    Handler::of::<rdma::AwaitChange>(),
-    Handler::of::<rdma::ReadPorts>(),
-    #[cfg(feature = "nvml")]
-    Handler::of::<gpu::AskNvml>(),
-];
-
-/// Writes the checks that this node would pass now.
-pub(crate) fn describe(draft: &mut Draft, worker: &mut Worker, limit: Limit<'_>) -> io::Result<()> {
-    rdma::describe(draft, worker, limit)?;
-    #[cfg(feature = "nvml")]
-    gpu::describe(draft, worker, limit)?;
-    mount::describe(draft)
-}
 
 /// How often Slurm's files are looked at. Only this notices a change over NFS or in an include.
 const CONF_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Leaves time to fetch them.
-const CONF_LOOK_TIMEOUT: Duration = Duration::from_secs(30);
+const CONF_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Built = Result<Box<dyn Probe>, ConfigError>;
 
@@ -110,7 +45,7 @@ pub(crate) struct Kind {
 pub(crate) enum Automatic {
     Never,
     /// Slurm's files state it, on a machine that runs slurmd.
-    Stated(fn() -> Box<dyn Probe>),
+    FromSlurm(fn() -> Box<dyn Probe>),
     /// The machine only suggests them, so they hold for a limited time.
     Guessed(fn() -> Vec<Box<dyn Probe>>),
 }
@@ -126,9 +61,9 @@ impl Kind {
 }
 
 pub(crate) trait Probe: Send {
-    fn pace(&self) -> Pace;
+    fn retry(&self) -> Retry;
 
-    /// The limit for one look, if its pace does not suggest it.
+    /// The limit for one look, if the usual one for its `retry` does not fit.
     fn default_timeout(&self) -> Option<Duration> {
         None
     }
@@ -142,20 +77,20 @@ pub(crate) trait Probe: Send {
         false
     }
 
-    /// What makes another look worthwhile ahead of its time.
+    /// The events after which the probe should run at once.
     fn triggers(&self, slurmd: &Slurmd) -> Triggers;
 
-    /// Looks once, and returns by the limit in `look`.
-    fn look(&mut self, look: &mut Look<'_>) -> Verdict;
+    /// Observes once, and returns by the limit in `context`.
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict;
 }
 
 /// How often a probe may look when nothing triggers it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pace {
-    /// Looking is cheap and stays on this node, so it goes on even while the check is ready.
-    Local(Duration),
-    /// Looking costs a server that thousands of nodes share, so it backs off.
-    Remote,
+pub(crate) enum Retry {
+    /// At this interval, even while the check is ready. For a probe that is cheap and local.
+    Poll(Duration),
+    /// Ever less often. For a probe that calls a server which thousands of nodes share.
+    Backoff,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -187,9 +122,9 @@ pub(crate) struct Verdict {
     pub(crate) message: String,
     /// How long things have been so, where the probe can tell. It counts towards `settle`.
     pub(crate) steady_for: Option<Duration>,
-    /// Unless zero, what this look's cost asks of the next routine one: the least time before a
-    /// local look, or the time to which a remote one backs off.
-    pub(crate) rest: Duration,
+    /// Unless zero: with `Retry::Poll` the least time until the next run, and with
+    /// `Retry::Backoff` the longest.
+    pub(crate) retry_delay: Duration,
     pub(crate) warnings: Vec<String>,
     /// Whether reports leave the check out, as one that this node does not have.
     pub(crate) is_unlisted: bool,
@@ -208,7 +143,7 @@ impl Verdict {
             state,
             message,
             steady_for: None,
-            rest: Duration::ZERO,
+            retry_delay: Duration::ZERO,
             warnings: Vec::new(),
             is_unlisted: false,
         }
@@ -241,20 +176,20 @@ impl Verdict {
 
     pub(crate) fn of_lookup(lookup: &SrvLookup) -> Self {
         match lookup.records.is_empty() {
-            true => Self::waiting(lookup.summary()).paced_for(lookup),
+            true => Self::waiting(lookup.summary()).with_delay_for(lookup),
             false => Self::ready(lookup.summary()),
         }
     }
 
-    /// Has the look repeated as often as two DNS queries a second allow, with the jitter.
-    fn paced_for(self, lookup: &SrvLookup) -> Self {
+    /// Sets the retry delay so that a node sends about two DNS queries a second.
+    fn with_delay_for(self, lookup: &SrvLookup) -> Self {
         const PER_QUERY: Duration = Duration::from_millis(750);
         /// Still sooner than slurmd's own next try.
         const MAX_COUNTED: usize = 12;
-        // Silence has been paid for in time already, and each target costs an A and an AAAA query.
+        // A query that timed out has waited already. Each target adds an A and an AAAA query.
         let quick = lookup.trace.iter().filter(|exchange| exchange.reply != DnsReply::Silent);
         let queries = quick.count() + 2 * lookup.records.len();
-        Self { rest: PER_QUERY * queries.clamp(1, MAX_COUNTED) as u32, ..self }
+        Self { retry_delay: PER_QUERY * queries.clamp(1, MAX_COUNTED) as u32, ..self }
     }
 
     /// Ready with what was found, or waiting with what is missing.
@@ -263,11 +198,11 @@ impl Verdict {
     }
 }
 
-/// Implements the methods of [`Probe`] that say how a check is paced, for one that wraps another.
-macro_rules! paced_as {
+/// Implements the methods of [`Probe`] that say when a check runs, for one that wraps another.
+macro_rules! delegate_timing {
     ($inner:tt) => {
-        fn pace(&self) -> $crate::probe::Pace {
-            self.$inner.pace()
+        fn retry(&self) -> $crate::probe::Retry {
+            self.$inner.retry()
         }
 
         fn default_settle(&self) -> std::time::Duration {
@@ -283,4 +218,4 @@ macro_rules! paced_as {
         }
     };
 }
-use paced_as;
+use delegate_timing;

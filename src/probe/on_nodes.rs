@@ -1,6 +1,6 @@
 //! The `nodes` key: a check for some nodes only.
 
-use super::{Look, Probe, Triggers, Verdict, paced_as};
+use super::{Probe, ProbeContext, Triggers, Verdict, delegate_timing};
 use crate::slurm::{HostList, Slurmd};
 
 /// What a machine is called before it has been given its name.
@@ -15,21 +15,21 @@ pub(crate) struct OnNodes {
 }
 
 /// An automatic check, on the nodes that none of the tables of its kind is for.
-pub(crate) struct Elsewhere {
+pub(crate) struct Fallback {
     pub(crate) lists: Vec<HostList>,
     pub(crate) probe: Box<dyn Probe>,
 }
 
 impl Probe for OnNodes {
-    paced_as!(probe);
+    delegate_timing!(probe);
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
         self.probe.triggers(slurmd)
     }
 
-    fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        match membership(std::slice::from_ref(&self.nodes), look) {
-            Membership::Listed => self.probe.look(look),
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        match membership(std::slice::from_ref(&self.nodes), context) {
+            Membership::Listed => self.probe.run(context),
             Membership::Unnamed(name) => Verdict::waiting(format!(
                 "the host name is still {name:?}, so it is not known whether this is one of {}",
                 self.listed
@@ -41,17 +41,17 @@ impl Probe for OnNodes {
     }
 }
 
-impl Probe for Elsewhere {
-    paced_as!(probe);
+impl Probe for Fallback {
+    delegate_timing!(probe);
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
         self.probe.triggers(slurmd)
     }
 
-    fn look(&mut self, look: &mut Look<'_>) -> Verdict {
-        match membership(&self.lists, look) {
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        match membership(&self.lists, context) {
             Membership::Listed => Verdict::unlisted(),
-            Membership::Unnamed(_) | Membership::NotListed(_) => self.probe.look(look),
+            Membership::Unnamed(_) | Membership::NotListed(_) => self.probe.run(context),
         }
     }
 }
@@ -64,14 +64,14 @@ enum Membership {
     Unnamed(String),
 }
 
-fn membership(lists: &[HostList], look: &Look<'_>) -> Membership {
+fn membership(lists: &[HostList], context: &ProbeContext<'_>) -> Membership {
     let is_listed = |name: &String| lists.iter().any(|list| list.contains(name));
-    let mut names = look.slurmd.node_names();
+    let mut names = context.slurmd.node_names();
     if names.iter().any(is_listed) {
         return Membership::Listed;
     }
     // With NodeHostname, only slurm.conf knows what the node is called.
-    match look.configured_node_name() {
+    match context.configured_node_name() {
         Some(name) if is_listed(&name) => Membership::Listed,
         Some(name) => Membership::NotListed(vec![name]),
         None if PLACEHOLDER_NAMES.contains(&names[0].as_str()) => {

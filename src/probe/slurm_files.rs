@@ -1,16 +1,16 @@
 //! Where a check that judges Slurm's files gets them from.
 
-use super::{Look, Triggers, Verdict};
+use super::{ProbeContext, Triggers, Verdict};
+use crate::config::raw::{ConfigError, Settings};
 use crate::report::Fault;
-use crate::settings::{ConfigError, Settings};
-use crate::slurm::{ConfigSource, NoReading, Overrides, Reading, Slurmd, Surveyor};
+use crate::slurm::{CachedConf, ConfCache, ConfigSource, NoConf, Overrides, Slurmd};
 
 pub(super) enum SlurmFiles {
     /// slurmd's, for an automatic check, which does not apply if they cannot be had.
-    Implied,
+    Automatic,
     /// slurmd's, for a configured check, which waits for them.
     AsSlurmd,
-    Chosen(Overrides, Box<Surveyor>),
+    Chosen(Overrides, Box<ConfCache>),
 }
 
 impl SlurmFiles {
@@ -23,7 +23,7 @@ impl SlurmFiles {
         };
         Ok(match overrides == Overrides::default() {
             true => Self::AsSlurmd,
-            false => Self::Chosen(overrides.clone(), Box::new(Surveyor::new(overrides))),
+            false => Self::Chosen(overrides.clone(), Box::new(ConfCache::new(overrides))),
         })
     }
 
@@ -31,7 +31,7 @@ impl SlurmFiles {
     pub(super) fn triggers(&self, slurmd: &Slurmd) -> Triggers {
         let chosen = match self {
             Self::Chosen(overrides, _) => overrides.clone(),
-            Self::Implied | Self::AsSlurmd => Overrides::default(),
+            Self::Automatic | Self::AsSlurmd => Overrides::default(),
         };
         let mut files = match (chosen.slurm_conf, slurmd.config_source(|_| false)) {
             (Some(path), _) | (None, ConfigSource::File(path)) => vec![path],
@@ -42,8 +42,8 @@ impl SlurmFiles {
         Triggers::of_files(files)
     }
 
-    pub(super) fn is_implied(&self) -> bool {
-        matches!(self, Self::Implied)
+    pub(super) fn is_from_slurm(&self) -> bool {
+        matches!(self, Self::Automatic)
     }
 
     /// Whether slurmd can be asked about them.
@@ -52,20 +52,25 @@ impl SlurmFiles {
     }
 
     /// The verdict on a reading that has no record of this node.
-    pub(super) fn without_node(&self, own: &Fault, reading: &Reading, look: &Look<'_>) -> Verdict {
+    pub(super) fn without_node(
+        &self,
+        own: &Fault,
+        cached: &CachedConf,
+        context: &ProbeContext<'_>,
+    ) -> Verdict {
         match self.are_slurmds() {
-            true => look.unless_slurmd_accepts(own, reading, self.is_implied()),
+            true => context.unless_slurmd_accepts(own, cached, self.is_from_slurm()),
             false => own.clone().into(),
         }
     }
 
-    pub(super) fn read(&mut self, look: &mut Look<'_>) -> Result<Reading, Verdict> {
-        let reading = match self {
-            Self::Chosen(_, surveyor) => surveyor.read(look.slurmd, look.limit),
-            Self::Implied | Self::AsSlurmd => look.read_slurm_files(),
+    pub(super) fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<CachedConf, Verdict> {
+        let cached = match self {
+            Self::Chosen(_, cache) => cache.read(context.slurmd, context.limit),
+            Self::Automatic | Self::AsSlurmd => context.read_slurm_files(),
         };
-        reading.map_err(|reason| match (reason, self) {
-            (NoReading::NoFiles(why), Self::Implied) => unchecked(&why),
+        cached.map_err(|reason| match (reason, self) {
+            (NoConf::NoFiles(why), Self::Automatic) => unchecked(&why),
             (reason, _) => Fault::from(reason).into(),
         })
     }

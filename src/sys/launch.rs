@@ -23,7 +23,7 @@ fn strings(path: &str) -> io::Result<Vec<CString>> {
     strings.map(|string| string.map(Into::into).map_err(io::Error::other)).collect()
 }
 
-/// When this process began, as a span since 1970. Up to one clock tick early.
+/// When this process began, as Unix time. Up to one clock tick early.
 pub(crate) fn began_at() -> Option<Duration> {
     const STARTTIME_AFTER_NAME: usize = 19;
     let status = fs::read_to_string("/proc/self/stat").ok()?;

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 mod aliases;
-mod bell;
 mod clock;
 pub(crate) mod launch;
 pub(crate) mod libslurm;
@@ -14,6 +13,7 @@ pub(crate) mod process;
 pub(crate) mod session;
 pub(crate) mod thread;
 mod trust;
+mod wait;
 
 use std::ffi::{CString, c_char, c_int};
 use std::fs::{self, File, Permissions};
@@ -23,10 +23,10 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
-pub(crate) use bell::{Bell, Limit, Stopped, poll, poll_readable};
 pub(crate) use clock::{ClockError, clock_error, uptime, wall_clock};
 pub(crate) use path_watch::PathWatch;
 pub(crate) use trust::reason_to_distrust;
+pub(crate) use wait::{Stopped, TimeLimit, Waker, poll, poll_readable};
 
 unsafe extern "C" {
     fn inet_aton(text: *const c_char, address: *mut libc::in_addr) -> c_int;

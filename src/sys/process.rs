@@ -1,13 +1,12 @@
 //! Process set-up for the worker, finding our own installation, and signalling slurmd.
 
 use std::ffi::{CStr, OsStr, c_void};
-use std::fs;
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{fs, io};
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::unistd::{ForkResult, Pid, fork, setsid};

@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::poll::PollFlags;
 
 use super::{Handler, Request, Response, Task, WORKER_ARGUMENT, installed_program, server};
-use crate::sys::{self, Limit, Stopped};
+use crate::sys::{self, Stopped, TimeLimit};
 use crate::text;
 
 /// How long a thread that was told to end is given before it is left behind.
@@ -66,13 +66,13 @@ impl Worker {
     pub(crate) fn run<T: Task>(
         &mut self,
         task: &T,
-        limit: Limit<'_>,
+        limit: TimeLimit<'_>,
     ) -> Result<T::Output, NoAnswer> {
         // glibc derives a search domain from the host name once, and keeps it.
         if self.server.as_ref().is_some_and(|server| server.hostname != sys::hostname()) {
-            self.retire();
+            self.restart();
         }
-        if let Some(stuck) = self.server.as_mut().filter(|server| server.dismissed) {
+        if let Some(stuck) = self.server.as_mut().filter(|server| server.is_stopped) {
             stuck.await_exit(limit)?;
             self.server = None;
         }
@@ -80,20 +80,20 @@ impl Worker {
             Some(server) => server,
             none => none.insert(Server::start(self.handlers)?),
         };
-        let patience = T::PATIENCE.map_or(limit, |patience| limit.at_most(patience));
+        let timeout = T::BUSY_TIMEOUT.map_or(limit, |timeout| limit.at_most(timeout));
         let (mut pause, mut was_busy) = (FIRST_BUSY_PAUSE, false);
         loop {
             match server.ask(task, limit) {
                 Ok(output) => return Ok(output),
                 Err(NoAnswer::Busy) => was_busy = true,
                 Err(no_answer) => {
-                    server.dismiss();
+                    server.stop();
                     let is_late = matches!(no_answer, NoAnswer::Late | NoAnswer::LateOnThread);
                     return Err(if was_busy && is_late { NoAnswer::Busy } else { no_answer });
                 }
             }
-            patience.at_most(pause).sleep();
-            if patience.has_ended() {
+            timeout.at_most(pause).sleep();
+            if timeout.has_ended() {
                 return Err(NoAnswer::Busy);
             }
             pause = MAX_BUSY_PAUSE.min(2 * pause);
@@ -101,8 +101,8 @@ impl Worker {
     }
 
     /// Waits until the server, and so all that it started, has been ended.
-    pub(crate) fn finish(mut self, limit: Limit<'_>) {
-        self.retire();
+    pub(crate) fn finish(mut self, limit: TimeLimit<'_>) {
+        self.restart();
         if let Some(server) = &mut self.server {
             // One that is stuck is left behind.
             let _ = server.await_exit(limit);
@@ -110,9 +110,9 @@ impl Worker {
     }
 
     /// Makes the next task run in a new server.
-    pub(crate) fn retire(&mut self) {
+    pub(crate) fn restart(&mut self) {
         if let Some(server) = &mut self.server {
-            server.dismiss();
+            server.stop();
         }
     }
 }
@@ -121,7 +121,7 @@ struct Server {
     socket: UnixStream,
     /// Present when the server is a thread and not a process.
     thread: Option<JoinHandle<()>>,
-    dismissed: bool,
+    is_stopped: bool,
     hostname: String,
 }
 
@@ -137,10 +137,10 @@ impl Server {
                 let _ = server::serve(&far_end, handlers, false);
             })?),
         };
-        Ok(Self { socket, thread, dismissed: false, hostname })
+        Ok(Self { socket, thread, is_stopped: false, hostname })
     }
 
-    fn ask<T: Task>(&mut self, task: &T, limit: Limit<'_>) -> Result<T::Output, NoAnswer> {
+    fn ask<T: Task>(&mut self, task: &T, limit: TimeLimit<'_>) -> Result<T::Output, NoAnswer> {
         let request = Request {
             task: T::NAME.to_owned(),
             subject: task.subject(),
@@ -164,7 +164,7 @@ impl Server {
         }
     }
 
-    fn send(&mut self, mut bytes: &[u8], limit: Limit<'_>) -> Result<(), NoAnswer> {
+    fn send(&mut self, mut bytes: &[u8], limit: TimeLimit<'_>) -> Result<(), NoAnswer> {
         while !bytes.is_empty() {
             self.wait_for(PollFlags::POLLOUT, limit)?;
             let sent = self.socket.write(bytes).map_err(|_| NoAnswer::Crashed)?;
@@ -174,7 +174,7 @@ impl Server {
     }
 
     /// Appends what the server sent. False once the server is gone.
-    fn receive(&mut self, bytes: &mut Vec<u8>, limit: Limit<'_>) -> Result<bool, NoAnswer> {
+    fn receive(&mut self, bytes: &mut Vec<u8>, limit: TimeLimit<'_>) -> Result<bool, NoAnswer> {
         self.wait_for(PollFlags::POLLIN, limit)?;
         let mut buffer = [0; 16 * 1024];
         let received = self.socket.read(&mut buffer).unwrap_or(0);
@@ -182,20 +182,20 @@ impl Server {
         Ok(received > 0)
     }
 
-    fn wait_for(&self, events: PollFlags, limit: Limit<'_>) -> Result<(), NoAnswer> {
+    fn wait_for(&self, events: PollFlags, limit: TimeLimit<'_>) -> Result<(), NoAnswer> {
         limit.wait_for(&self.socket, events).map_err(|Stopped| match self.thread {
             Some(_) => NoAnswer::LateOnThread,
             None => NoAnswer::Late,
         })
     }
 
-    fn dismiss(&mut self) {
-        self.dismissed = true;
+    fn stop(&mut self) {
+        self.is_stopped = true;
         // Fails only if the server is gone already.
         let _ = self.socket.shutdown(Shutdown::Write);
     }
 
-    fn await_exit(&mut self, limit: Limit<'_>) -> Result<(), NoAnswer> {
+    fn await_exit(&mut self, limit: TimeLimit<'_>) -> Result<(), NoAnswer> {
         while self.receive(&mut Vec::new(), limit)? {}
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
@@ -206,12 +206,12 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.dismiss();
+        self.stop();
         if self.thread.is_some()
-            && let Ok(interrupt) = &sys::Bell::new()
+            && let Ok(interrupt) = &sys::Waker::new()
         {
             let deadline = std::time::Instant::now() + THREAD_EXIT_GRACE;
-            let _ = self.await_exit(Limit { deadline, interrupt });
+            let _ = self.await_exit(TimeLimit { deadline, interrupt });
         }
     }
 }
@@ -246,8 +246,8 @@ mod tests {
     use serde::{Deserialize, Serialize};
 
     use super::*;
-    use crate::sys::Bell;
-    use crate::worker::Post;
+    use crate::sys::Waker;
+    use crate::worker::TaskContext;
 
     static STUCK_CALLS: AtomicUsize = AtomicUsize::new(0);
 
@@ -262,7 +262,7 @@ mod tests {
         const NAME: &'static str = "act";
         type Output = String;
 
-        fn run(self, _: &Post<'_>) -> String {
+        fn run(self, _: &TaskContext<'_>) -> String {
             match self {
                 Self::Echo(text) => text,
                 Self::Panic => panic!("as asked"),
@@ -280,8 +280,8 @@ mod tests {
 
     fn run(worker: &mut Worker, act: Act, millis: u64) -> Result<String, NoAnswer> {
         let deadline = Instant::now() + Duration::from_millis(millis);
-        let interrupt = &Bell::new().unwrap();
-        worker.run(&act, Limit { deadline, interrupt })
+        let interrupt = &Waker::new().unwrap();
+        worker.run(&act, TimeLimit { deadline, interrupt })
     }
 
     #[test]

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{NoAnswer, Post, Task, Worker};
+use super::{NoAnswer, Task, TaskContext, Worker};
 use crate::sys::mounts::Mount;
-use crate::sys::{self, Bell, Limit};
+use crate::sys::{self, TimeLimit, Waker};
 use crate::text;
 
 /// How long a file that is needed before any check can start is waited for.
-const EARLY_TIMEOUT: Duration = Duration::from_secs(3);
+const ONE_OFF_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct FileFacts {
@@ -21,7 +21,7 @@ pub(crate) struct FileFacts {
     pub(crate) real_path: String,
     pub(crate) is_file: bool,
     pub(crate) owner: u32,
-    /// Since 1970.
+    /// Unix time.
     pub(crate) written_at: Duration,
 }
 
@@ -30,13 +30,13 @@ pub(crate) struct Inspect(pub(crate) Vec<PathBuf>);
 
 impl Inspect {
     /// Starts no worker for paths that are all local.
-    pub(crate) fn sparing(
+    pub(crate) fn run_inline_if_local(
         self,
         worker: &mut Worker,
-        limit: Limit<'_>,
+        limit: TimeLimit<'_>,
     ) -> Result<<Self as Task>::Output, NoAnswer> {
         match sys::mounts::are_local(self.0.iter().map(PathBuf::as_path)) {
-            true => Ok(self.run(&Post::default())),
+            true => Ok(self.run(&TaskContext::default())),
             false => worker.run(&self, limit),
         }
     }
@@ -50,7 +50,7 @@ impl Task for Inspect {
         Some(format!("{:?}", self.0))
     }
 
-    fn run(self, _: &Post<'_>) -> Self::Output {
+    fn run(self, _: &TaskContext<'_>) -> Self::Output {
         let inspect = |path: &PathBuf| {
             let file = path.metadata()?;
             Ok(FileFacts {
@@ -88,16 +88,16 @@ impl Task for ReadFile {
         Some(self.path.display().to_string())
     }
 
-    fn run(self, _: &Post<'_>) -> Self::Output {
+    fn run(self, _: &TaskContext<'_>) -> Self::Output {
         let bytes = sys::read_bounded(&self.path, self.max_mib).map_err(|e| text::cause(&e))?;
         Ok(FileContent { bytes, distrust: sys::reason_to_distrust(&self.path) })
     }
 }
 
 /// Runs tasks about files outside any check: at once if the files are local, and else in a worker.
-pub(crate) struct Early(Vec<Mount>);
+pub(crate) struct OneOffRunner(Vec<Mount>);
 
-impl Early {
+impl OneOffRunner {
     pub(crate) fn new() -> Self {
         Self(sys::mounts::table().unwrap_or_default())
     }
@@ -108,20 +108,21 @@ impl Early {
         paths: impl IntoIterator<Item = &'a Path>,
     ) -> Result<T::Output, NoAnswer> {
         if paths.into_iter().all(|path| sys::mounts::is_local_in(&self.0, path)) {
-            return Ok(task.run(&Post::default()));
+            return Ok(task.run(&TaskContext::default()));
         }
-        let limit = Limit { deadline: Instant::now() + EARLY_TIMEOUT, interrupt: &Bell::new()? };
+        let limit =
+            TimeLimit { deadline: Instant::now() + ONE_OFF_TIMEOUT, interrupt: &Waker::new()? };
         Worker::only_for::<T>().run(&task, limit)
     }
 }
 
-pub(crate) fn run_early<T: Task>(task: T, path: &Path) -> Result<T::Output, NoAnswer> {
-    Early::new().run(task, [path])
+pub(crate) fn run_once<T: Task>(task: T, path: &Path) -> Result<T::Output, NoAnswer> {
+    OneOffRunner::new().run(task, [path])
 }
 
 /// `None` if there is no such file.
-pub(crate) fn inspect_early(path: &Path) -> Result<Option<FileFacts>, NoAnswer> {
-    Ok(run_early(Inspect(vec![path.to_owned()]), path)?.pop().and_then(Result::ok))
+pub(crate) fn inspect_once(path: &Path) -> Result<Option<FileFacts>, NoAnswer> {
+    Ok(run_once(Inspect(vec![path.to_owned()]), path)?.pop().and_then(Result::ok))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,7 +137,7 @@ impl Task for FindEntry {
         Some(self.0.display().to_string())
     }
 
-    fn run(self, _: &Post<'_>) -> Option<bool> {
+    fn run(self, _: &TaskContext<'_>) -> Option<bool> {
         match self.0.symlink_metadata() {
             Ok(_) => Some(true),
             Err(error) => (error.kind() == ErrorKind::NotFound).then_some(false),
@@ -146,19 +147,19 @@ impl Task for FindEntry {
 
 /// Whether the name may be taken, be it by a link to nowhere.
 pub(crate) fn has_entry(path: &Path) -> Result<bool, NoAnswer> {
-    Ok(run_early(FindEntry(path.to_owned()), path)? != Some(false))
+    Ok(run_once(FindEntry(path.to_owned()), path)? != Some(false))
 }
 
 /// Whether the name is surely taken.
 pub(crate) fn is_present(path: &Path) -> bool {
-    run_early(FindEntry(path.to_owned()), path) == Ok(Some(true))
+    run_once(FindEntry(path.to_owned()), path) == Ok(Some(true))
 }
 
 /// The first of `paths` that is a file, and its real path. One that does not answer is passed over,
 /// and is the error if no other is found.
 pub(crate) fn first_file(
     paths: &[PathBuf],
-    limit: Limit<'_>,
+    limit: TimeLimit<'_>,
 ) -> Result<Option<(PathBuf, PathBuf)>, (PathBuf, NoAnswer)> {
     let mounts = sys::mounts::table().unwrap_or_default();
     let mut unanswered = None;
@@ -166,8 +167,8 @@ pub(crate) fn first_file(
         let task = Inspect(vec![path.clone()]);
         // A worker for each, since one that is stuck can be asked nothing else.
         let found = match sys::mounts::is_local_in(&mounts, path) {
-            true => Ok(task.run(&Post::default())),
-            false => Worker::only_for::<Inspect>().run(&task, limit.at_most(EARLY_TIMEOUT)),
+            true => Ok(task.run(&TaskContext::default())),
+            false => Worker::only_for::<Inspect>().run(&task, limit.at_most(ONE_OFF_TIMEOUT)),
         };
         match found.map(|mut found| found.pop()) {
             Ok(Some(Ok(file))) if file.is_file => {

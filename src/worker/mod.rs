@@ -8,25 +8,25 @@
 //! and the end of its side tells us that it is really gone.
 
 mod client;
+mod context;
 mod files;
 mod lock;
-mod post;
+pub(crate) mod program;
 mod server;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use client::{NoAnswer, Worker, keep_open};
+pub(crate) use context::TaskContext;
+pub(crate) use files::{
+    FindEntry, Inspect, OneOffRunner, ReadFile, first_file, has_entry, inspect_once, is_present,
+    run_once,
+};
 use once_cell::sync::OnceCell;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-pub(crate) use client::{NoAnswer, Worker, keep_open};
-pub(crate) use files::{
-    Early, FindEntry, Inspect, ReadFile, first_file, has_entry, inspect_early, is_present,
-    run_early,
-};
-pub(crate) use post::Post;
 pub(crate) use server::serve_if_asked;
 
 /// The argument that makes a program a worker. It carries the version because a package upgrade
@@ -41,7 +41,7 @@ pub(crate) trait Task: Serialize + DeserializeOwned {
     /// Names the task between processes.
     const NAME: &'static str;
     /// How long to wait for the same call to end elsewhere, if not for the whole limit.
-    const PATIENCE: Option<Duration> = None;
+    const BUSY_TIMEOUT: Option<Duration> = None;
     type Output: Serialize + DeserializeOwned;
 
     /// What the call can get stuck on. Only one call on a subject runs at a time on the machine.
@@ -49,20 +49,22 @@ pub(crate) trait Task: Serialize + DeserializeOwned {
         None
     }
 
-    fn run(self, post: &Post<'_>) -> Self::Output;
+    fn run(self, context: &TaskContext<'_>) -> Self::Output;
 }
 
 /// The server's entry for one kind of [`Task`].
 pub(crate) struct Handler {
     name: &'static str,
-    run: fn(Value, &Post<'_>) -> serde_json::Result<Value>,
+    run: fn(Value, &TaskContext<'_>) -> serde_json::Result<Value>,
 }
 
 impl Handler {
     pub(crate) const fn of<T: Task>() -> Self {
         Self {
             name: T::NAME,
-            run: |input, post| serde_json::to_value(serde_json::from_value::<T>(input)?.run(post)),
+            run: |input, context| {
+                serde_json::to_value(serde_json::from_value::<T>(input)?.run(context))
+            },
         }
     }
 }

@@ -8,8 +8,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::getpgrp;
 
+use super::context::{self, TaskContext};
 use super::lock::{Busy, Lock};
-use super::post::{self, Post};
 use super::{Handler, OWN_PROGRAM, Request, Response, WORKER_ARGUMENT};
 use crate::error::Error;
 use crate::sys;
@@ -31,7 +31,7 @@ fn serve_standard_input(handlers: &'static [Handler]) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sys::thread::spawn(die_on_hang_up)?;
     let served = serve(&socket, handlers, true);
-    post::kill_children();
+    context::kill_children();
     served
 }
 
@@ -40,7 +40,7 @@ fn die_on_hang_up() {
     let stdin = io::stdin();
     let hang_up = PollFlags::from_bits_retain(libc::POLLRDHUP);
     while poll(&mut [PollFd::new(stdin.as_fd(), hang_up)], PollTimeout::NONE).is_err() {}
-    post::kill_children();
+    context::kill_children();
     let _ = killpg(getpgrp(), Signal::SIGKILL);
 }
 
@@ -54,8 +54,8 @@ pub(super) fn serve(
         let request: Request = serde_json::from_str(&line?)?;
         let response = match Lock::take(&request.task, request.subject.as_deref()) {
             Ok(lock) => {
-                let post = Post { client: Some(socket), lock, is_own_process };
-                Error::catching(|| dispatch(request, handlers, &post))
+                let context = TaskContext { client: Some(socket), lock, is_own_process };
+                Error::catching(|| dispatch(request, handlers, &context))
                     .map_or_else(|error| Response::Broken(error.to_string()), Response::Done)
             }
             Err(Busy) => Response::Busy,
@@ -70,11 +70,11 @@ pub(super) fn serve(
 fn dispatch(
     request: Request,
     handlers: &[Handler],
-    post: &Post<'_>,
+    context: &TaskContext<'_>,
 ) -> Result<serde_json::Value, Error> {
     let handler = handlers
         .iter()
         .find(|handler| handler.name == request.task)
         .ok_or_else(|| Error::Internal(format!("no task is named {}", request.task)))?;
-    (handler.run)(request.input, post).map_err(|error| Error::Internal(error.to_string()))
+    (handler.run)(request.input, context).map_err(|error| Error::Internal(error.to_string()))
 }

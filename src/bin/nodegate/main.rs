@@ -1,8 +1,8 @@
 //! The `nodegate` command.
 
 mod args;
+mod line_writer;
 mod live;
-mod outlet;
 mod render;
 mod reporter;
 
@@ -20,7 +20,7 @@ use nodegate::{
 };
 
 use args::{Cli, Command, Flags, HealthCli};
-use outlet::Outlet;
+use line_writer::LineWriter;
 use reporter::Reporter;
 
 #[derive(Debug, Clone, Copy)]
@@ -146,7 +146,7 @@ fn hold(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Exit
     }
     let held = hold.run(&mut reporter.control());
     if flags.json {
-        Outlet::new(io::stdout).write_line(held.to_json());
+        LineWriter::new(io::stdout).write_line(held.to_json());
     }
     match (&held.error, &held.report) {
         _ if held.starts_slurmd() => Exit::Ready,
@@ -211,7 +211,7 @@ fn init(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     let text = nodegate::describe_node()?;
     let text =
         if flags.json { format!("{}\n", serde_json::json!({ "config": text })) } else { text };
-    Ok(deliver(text.as_bytes(), reporter))
+    Ok(write_stdout(text.as_bytes(), reporter))
 }
 
 fn which(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
@@ -223,11 +223,11 @@ fn which(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
 fn completions(shell: Shell, reporter: &Reporter) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "nodegate", &mut script);
-    deliver(&script, reporter)
+    write_stdout(&script, reporter)
 }
 
 /// For output that is saved as a file, where a lost end must not pass for success.
-fn deliver(content: &[u8], reporter: &Reporter) -> Exit {
+fn write_stdout(content: &[u8], reporter: &Reporter) -> Exit {
     match io::stdout().write_all(content) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             reporter.log(Level::Error, &format!("cannot write the output: {error}"));

@@ -7,17 +7,17 @@ use std::io::{self, Write};
 
 use nodegate::{Control, Level};
 
+use crate::line_writer::LineWriter;
 use crate::live::LiveView;
-use crate::outlet::Outlet;
 
 pub(crate) struct Reporter {
     live: Option<RefCell<LiveView>>,
-    stderr: Outlet<io::Stderr>,
+    stderr: LineWriter<io::Stderr>,
 }
 
 impl Reporter {
     pub(crate) fn new() -> Self {
-        Self { live: LiveView::on_stderr().map(RefCell::new), stderr: Outlet::new(io::stderr) }
+        Self { live: LiveView::on_stderr().map(RefCell::new), stderr: LineWriter::new(io::stderr) }
     }
 
     /// Shows decisions, and each check's changes.

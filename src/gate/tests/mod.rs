@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::machine::{Goal, Machine, Order, Step};
-use super::track::Hint;
-use crate::plan::Rules;
-use crate::probe::{Pace, Verdict};
-use crate::report::State::{Failed, Ready, Skipped, Waiting};
-use crate::report::{Outcome, State};
+use super::check_state::Hint;
+use super::machine::{Action, Goal, Machine, Step};
+use super::plan::CheckSpec;
+use crate::probe::{Retry, Verdict};
+use crate::report::Outcome;
+use crate::report::State::{self, Failed, Ready, Skipped, Waiting};
 
 const NEVER: u64 = 1 << 40;
 
@@ -22,33 +22,33 @@ fn ms(millis: u64) -> Duration {
 
 #[derive(Debug, Clone)]
 struct Script {
-    rules: Rules,
+    spec: CheckSpec,
     /// From each time on: what a look that begins then finds, and how long it takes.
     phases: Vec<(u64, State, u64)>,
     /// Whether a look ignores its limit and interruptions.
     deaf: bool,
     /// If the probe can tell how long things have been so: their age at time zero.
     age: Option<u64>,
-    rest: Duration,
+    retry_delay: Duration,
 }
 
-fn script(pace: Pace, phases: &[(u64, State)]) -> Script {
+fn script(retry: Retry, phases: &[(u64, State)]) -> Script {
     let phases = phases.iter().map(|&(from, state)| (from, state, 1)).collect();
     Script {
-        rules: Rules::plain("test", pace),
+        spec: CheckSpec::plain("test", retry),
         phases,
         deaf: false,
         age: None,
-        rest: Duration::ZERO,
+        retry_delay: Duration::ZERO,
     }
 }
 
 fn local(phases: &[(u64, State)]) -> Script {
-    script(Pace::Local(ms(50)), phases)
+    script(Retry::Poll(ms(50)), phases)
 }
 
 fn remote(phases: &[(u64, State)]) -> Script {
-    script(Pace::Remote, phases)
+    script(Retry::Backoff, phases)
 }
 
 fn slow_remote(phases: &[(u64, State, u64)]) -> Script {
@@ -56,17 +56,20 @@ fn slow_remote(phases: &[(u64, State, u64)]) -> Script {
 }
 
 impl Script {
-    fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {
-        change(&mut self.rules);
+    fn with(mut self, change: impl FnOnce(&mut CheckSpec)) -> Self {
+        change(&mut self.spec);
         self
     }
 
-    fn look(&self, now: u64, limit: u64) -> (u64, Verdict) {
+    fn run(&self, now: u64, limit: u64) -> (u64, Verdict) {
         let &(since, state, takes) = self.phases.iter().rfind(|(from, ..)| *from <= now).unwrap();
         let steady_for = self.age.map(|age| ms(if since == 0 { age + now } else { now - since }));
         match now + takes {
             end if end > limit && !self.deaf => (limit, Verdict::waiting("cut short")),
-            end => (end, Verdict { steady_for, rest: self.rest, ..Verdict::new(state, state) }),
+            end => (
+                end,
+                Verdict { steady_for, retry_delay: self.retry_delay, ..Verdict::new(state, state) },
+            ),
         }
     }
 }
@@ -75,7 +78,7 @@ struct Simulation {
     machine: Machine,
     scripts: Vec<Script>,
     now: u64,
-    in_flight: Vec<Option<(u64, Verdict)>>,
+    running: Vec<Option<(u64, Verdict)>>,
     /// When each check began its looks.
     looks: Vec<Vec<u64>>,
     /// When each look began and what it found, unless it was interrupted.
@@ -90,12 +93,12 @@ impl Simulation {
     }
 
     fn seeded(goal: Goal, scripts: &[Script], seed: u64) -> Self {
-        let rules = scripts.iter().map(|script| script.rules.clone()).collect();
+        let spec = scripts.iter().map(|script| script.spec.clone()).collect();
         Self {
-            machine: Machine::new(rules, goal, Rng::with_seed(seed)),
+            machine: Machine::new(spec, goal, Rng::with_seed(seed)),
             scripts: scripts.to_vec(),
             now: 0,
-            in_flight: vec![None; scripts.len()],
+            running: vec![None; scripts.len()],
             looks: vec![Vec::new(); scripts.len()],
             verdicts: vec![Vec::new(); scripts.len()],
             hints: Vec::new(),
@@ -109,13 +112,13 @@ impl Simulation {
 
     fn run(&mut self) -> Outcome {
         for _ in 0..1_000_000 {
-            let (orders, wake_at) = match self.machine.step(ms(self.now)) {
+            let (actions, wake_at) = match self.machine.step(ms(self.now)) {
                 Step::Done(outcome) => return outcome,
-                Step::Continue { orders, wake_at } => (orders, wake_at),
+                Step::Continue { actions, wake_at } => (actions, wake_at),
             };
-            orders.into_iter().for_each(|order| self.carry_out(order));
+            actions.into_iter().for_each(|action| self.carry_out(action));
             let wake_at = wake_at.map(|at| at.as_nanos().div_ceil(1_000_000) as u64);
-            let ends = self.in_flight.iter().flatten().map(|(end, _)| *end);
+            let ends = self.running.iter().flatten().map(|(end, _)| *end);
             let hint_at = self.hints.last().map(|(time, _)| *time);
             self.now = ends.chain(wake_at).chain(hint_at).min().expect("nothing would wake it");
             self.deliver();
@@ -123,22 +126,22 @@ impl Simulation {
         panic!("the machine never finished");
     }
 
-    fn carry_out(&mut self, order: Order) {
-        match order {
-            Order::Look { check, limit } => {
-                let look = self.scripts[check].look(self.now, limit.as_millis() as u64);
-                assert!(self.in_flight[check].replace(look).is_none(), "two looks at once");
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::RunProbe { index: check, limit } => {
+                let look = self.scripts[check].run(self.now, limit.as_millis() as u64);
+                assert!(self.running[check].replace(look).is_none(), "two looks at once");
                 self.looks[check].push(self.now);
             }
-            Order::Interrupt { check } if self.scripts[check].deaf => {}
-            Order::Interrupt { check } => {
-                self.in_flight[check] = Some((self.now, Verdict::waiting("interrupted")));
+            Action::Interrupt { index: check } if self.scripts[check].deaf => {}
+            Action::Interrupt { index: check } => {
+                self.running[check] = Some((self.now, Verdict::waiting("interrupted")));
             }
         }
     }
 
     fn deliver(&mut self) {
-        for (check, look) in self.in_flight.iter_mut().enumerate() {
+        for (check, look) in self.running.iter_mut().enumerate() {
             if let Some((_, verdict)) = look.take_if(|(end, _)| *end <= self.now) {
                 if verdict.message != "interrupted" {
                     let began = *self.looks[check].last().unwrap();

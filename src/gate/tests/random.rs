@@ -18,19 +18,19 @@ fn any_script(rng: &mut Rng, index: usize, deadline: u64, heals_at: Option<u64>)
     phases.sort_by_key(|(from, ..)| *from);
     phases[0].0 = 0;
     phases.extend(heals_at.map(|at| (at, Ready, 1)));
-    let pace = pick(rng, &[Pace::Local(ms(250)), Pace::Remote]);
-    let rules = Rules {
+    let retry = pick(rng, &[Retry::Poll(ms(250)), Retry::Backoff]);
+    let spec = CheckSpec {
         settle: ms(pick(rng, &[0, 0, 20, 700])),
         required: rng.u8(..4) > 0,
         timeout: ms(pick(rng, &[500, 4000])),
         after: (index > 0 && rng.u8(..4) == 0).then_some(0),
         holds_until: (rng.u8(..5) == 0).then(|| ms(rng.u64(..=deadline))),
-        ..Rules::plain("test", pace)
+        ..CheckSpec::plain("test", retry)
     };
     // Nothing frees a deaf look, so a check that has one cannot be counted on to heal.
     let deaf = heals_at.is_none() && rng.bool();
-    let (age, rest) = (rng.bool().then(|| rng.u64(..2000)), ms(pick(rng, &[0, 0, 750])));
-    Script { rules, phases, deaf, age, rest }
+    let (age, retry_delay) = (rng.bool().then(|| rng.u64(..2000)), ms(pick(rng, &[0, 0, 750])));
+    Script { spec, phases, deaf, age, retry_delay }
 }
 
 fn play(seed: u64) {
@@ -68,10 +68,10 @@ fn play(seed: u64) {
         let passing: Vec<_> = verdicts.take_while(|(_, state)| state.passes()).collect();
         let seen_at = passing.first().map(|(at, _)| *at);
         holds("each required check passed its last look", seen_at.is_some());
-        let Script { rules, age, .. } = &scripts[check];
+        let Script { spec, age, .. } = &scripts[check];
         let is_timed = age.is_none() && checks[check].state == Ready;
         let lasted = passing.last().zip(seen_at).map_or(0, |((first, _), last)| last - first);
-        holds("and had passed for as long as it must", !is_timed || ms(lasted) >= rules.settle);
+        holds("and had passed for as long as it must", !is_timed || ms(lasted) >= spec.settle);
         let is_last = checks[check].history.held_until == last_passed;
         let is_recent = seen_at.is_some_and(|at| Some(ms(at + 50)) >= last_passed);
         holds("and together with the last one", is_last || is_recent);

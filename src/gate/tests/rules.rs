@@ -28,7 +28,7 @@ fn checks_that_are_never_ready_together_never_open_the_gate() {
 #[test]
 fn a_flap_restarts_settling() {
     let flapping = local(&[(0, Ready), (900, Waiting), (1000, Ready)]);
-    let script = flapping.with(|rules| rules.settle = ms(2000));
+    let script = flapping.with(|spec| spec.settle = ms(2000));
     wait(9000, std::slice::from_ref(&script)).ends(Outcome::Ready, 3000..=3055);
     let run = wait(2500, &[script]).ends(Outcome::TimedOut, 2500..=2505);
     assert_eq!(run.message(0), "ready; must stay so for 2s");
@@ -37,15 +37,15 @@ fn a_flap_restarts_settling() {
 #[test]
 fn a_remote_check_is_watched_while_it_settles() {
     let flapping = remote(&[(0, Ready), (3000, Waiting), (5500, Ready)]);
-    let script = flapping.with(|rules| rules.settle = ms(10_000));
+    let script = flapping.with(|spec| spec.settle = ms(10_000));
     wait(60_000, &[script]).ends(Outcome::Ready, 15_500..=17_510);
 }
 
 #[test]
 fn one_look_ignores_settling_and_waits_for_optional_checks() {
-    let settling = local(&[(0, Ready)]).with(|rules| rules.settle = ms(2000));
-    let optional = slow_remote(&[(0, Failed, 700)]).with(|rules| rules.required = false);
-    let look = |scripts: &[Script]| Simulation::new(Goal::OneLook(ms(9000)), scripts);
+    let settling = local(&[(0, Ready)]).with(|spec| spec.settle = ms(2000));
+    let optional = slow_remote(&[(0, Failed, 700)]).with(|spec| spec.required = false);
+    let look = |scripts: &[Script]| Simulation::new(Goal::Once(ms(9000)), scripts);
     look(&[settling, optional]).ends(Outcome::Ready, 700..=700);
     look(&[local(&[(0, Waiting)])]).ends(Outcome::NotReady, 1..=1);
     look(&[local(&[(0, Waiting)]), local(&[(0, Failed)])]).ends(Outcome::Failed, 1..=1);
@@ -53,7 +53,7 @@ fn one_look_ignores_settling_and_waits_for_optional_checks() {
 
 #[test]
 fn an_optional_check_never_holds() {
-    let optional = |script: Script| script.with(|rules| rules.required = false);
+    let optional = |script: Script| script.with(|spec| spec.required = false);
     let scripts = [optional(slow_remote(&[(0, Ready, NEVER)])), optional(local(&[(0, Failed)]))];
     wait(9000, &scripts).ends(Outcome::Ready, 100..=100);
 }
@@ -81,7 +81,7 @@ fn a_look_cut_short_by_the_deadline_keeps_the_fuller_message() {
 #[test]
 fn a_stuck_look_is_reported_and_never_doubled() {
     let stuck = Script { deaf: true, ..slow_remote(&[(0, Ready, NEVER)]) };
-    let run = wait(9000, &[stuck.with(|rules| rules.timeout = ms(2000))]);
+    let run = wait(9000, &[stuck.with(|spec| spec.timeout = ms(2000))]);
     let run = run.ends(Outcome::TimedOut, 9000..=9000);
     assert_eq!(run.message(0), "did not answer in 2s");
     assert_eq!(run.looks, [[0]]);
@@ -124,7 +124,7 @@ fn a_storm_of_hints_neither_floods_the_server_nor_starves_a_slow_look() {
 #[test]
 fn a_hold_can_go_on_after_a_failure() {
     let mut run = wait(1000, &[local(&[(0, Failed), (5000, Ready)])]).ends(Outcome::Failed, 2..=2);
-    run.machine.aim_for(Goal::Ready);
+    run.machine.set_goal(Goal::Ready);
     run.ends(Outcome::Ready, 5000..=5055);
 }
 
@@ -145,12 +145,12 @@ fn a_slow_check_is_confirmed_at_its_own_pace_even_at_the_deadline() {
 fn a_lookup_that_is_slower_than_its_limit_passes_in_the_end() {
     let slow = slow_remote(&[(0, Ready, 45_000)]);
     wait(300_000, std::slice::from_ref(&slow)).ends(Outcome::Ready, 75_000..=75_200);
-    let capped = slow.with(|rules| rules.timeout_grows = false);
+    let capped = slow.with(|spec| spec.timeout_grows = false);
     wait(300_000, &[capped]).ends(Outcome::TimedOut, 300_000..=300_600);
 }
 
 fn files(age: u64, phases: &[(u64, State)]) -> Script {
-    Script { age: Some(age), ..local(phases) }.with(|rules| rules.settle = ms(1000))
+    Script { age: Some(age), ..local(phases) }.with(|spec| spec.settle = ms(1000))
 }
 
 #[test]
@@ -172,17 +172,17 @@ fn files_fail_only_once_they_have_stopped_changing() {
 
 #[test]
 fn a_check_does_not_look_before_the_one_that_it_needs_passes() {
-    let second = local(&[(0, Ready)]).with(|rules| rules.after = Some(0));
+    let second = local(&[(0, Ready)]).with(|spec| spec.after = Some(0));
     let scripts = [local(&[(0, Waiting), (2000, Ready)]), second];
     assert!(wait(9000, &scripts).ends(Outcome::Ready, 2000..=2055).looks[1][0] > 2000);
     let run = wait(1000, &scripts).ends(Outcome::TimedOut, 1000..=1005);
     assert_eq!(run.message(1), "needs slurmd's configuration first");
-    Simulation::new(Goal::OneLook(ms(9000)), &scripts).ends(Outcome::NotReady, 1..=1);
+    Simulation::new(Goal::Once(ms(9000)), &scripts).ends(Outcome::NotReady, 1..=1);
 }
 
 #[test]
 fn a_guess_holds_for_a_while_and_never_times_the_gate_out() {
-    let guess = |phases, until| local(phases).with(|rules| rules.holds_until = Some(ms(until)));
+    let guess = |phases, until| local(phases).with(|spec| spec.holds_until = Some(ms(until)));
     wait(9000, &[guess(&[(0, Waiting), (1000, Ready)], 2000)]).ends(Outcome::Ready, 1000..=1055);
     let run = wait(9000, &[guess(&[(0, Waiting)], 2000)]).ends(Outcome::Ready, 2000..=2000);
     assert!(!run.machine.checks()[0].required);
@@ -213,7 +213,10 @@ fn a_lookup_is_repeated_at_under_two_queries_a_second() {
             DnsExchange { name: String::new(), server, tcp: false, reply: DnsReply::NxDomain };
         let mut lookup = SrvLookup::default();
         lookup.trace = vec![query; queries];
-        let script = Script { rest: Verdict::of_lookup(&lookup).rest, ..remote(&[(0, Waiting)]) };
+        let script = Script {
+            retry_delay: Verdict::of_lookup(&lookup).retry_delay,
+            ..remote(&[(0, Waiting)])
+        };
         let looks = wait(900_000, &[script]).ends(Outcome::TimedOut, 900_000..=900_005).looks;
         assert!((1400..1800).contains(&(looks[0].len() * queries)), "{queries}");
     }
@@ -231,7 +234,8 @@ fn a_first_look_that_we_interrupt_is_not_reported_as_hung() {
 
 #[test]
 fn a_hurried_look_says_more_than_one_that_was_interrupted() {
-    let mut track = crate::gate::track::Track::new(Rules::plain("dns", Pace::Remote));
+    let mut track =
+        crate::gate::check_state::CheckState::new(CheckSpec::plain("dns", Retry::Backoff));
     let mut rng = fastrand::Rng::with_seed(1);
     track.start(ms(0), Some(ms(1000)));
     track.interrupt_at(ms(1050));

@@ -16,7 +16,7 @@ const DECISIONS: [(Decision, &str); 6] = [
 ];
 
 impl HoldStatus {
-    /// `booted_at` is a span since 1970. Messages are left out: each would be a new series.
+    /// `booted_at` is Unix time. Messages are left out: each would be a new series.
     pub(crate) fn metrics(&self, booted_at: Duration) -> String {
         let alone = |value: f64| vec![(String::new(), value)];
         let decisions = DECISIONS.map(|(decision, word)| {
@@ -46,7 +46,11 @@ impl HoldStatus {
                 "Whether a bad configuration or a fault ended the hold.",
                 alone(has_faulted.into()),
             ),
-            ("hold_start_time_seconds", "When the hold began, since 1970.", alone(seconds(began))),
+            (
+                "hold_start_time_seconds",
+                "When the hold began, as Unix time.",
+                alone(seconds(began)),
+            ),
             (
                 "hold_duration_seconds",
                 "How long the hold lasted, or had at its last change.",

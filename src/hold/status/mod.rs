@@ -1,9 +1,12 @@
 //! The status file: the current or last hold of this boot.
 
+pub(super) mod marker;
 mod metrics;
+mod systemd;
 #[cfg(test)]
 mod tests;
 mod timeline;
+pub(super) mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,8 +16,8 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::story::Story;
-use super::{Decision, marker};
+use super::Decision;
+use super::history::HoldHistory;
 use crate::error::Error;
 use crate::report::{CheckReport, State, millis, optional_millis};
 use crate::{sys, text};
@@ -28,7 +31,7 @@ const MAX_MIB: u64 = 16;
 
 /// How a hold was called, so that `recover` can run the same checks.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Invocation {
+pub(super) struct HoldArguments {
     pub(super) config_file: Option<PathBuf>,
     pub(super) arguments: Vec<String>,
     pub(super) slurmd_options: Vec<String>,
@@ -72,13 +75,13 @@ pub struct HoldStatus {
     #[serde(rename = "recovered_ms", with = "optional_millis")]
     pub(super) recovered: Option<Duration>,
     #[serde(flatten)]
-    pub(super) story: Story,
+    pub(super) history: HoldHistory,
     #[serde(flatten)]
-    pub(super) invocation: Invocation,
+    pub(super) invocation: HoldArguments,
 }
 
 impl HoldStatus {
-    pub(super) fn new(story: Story, invocation: Invocation) -> Self {
+    pub(super) fn new(history: HoldHistory, invocation: HoldArguments) -> Self {
         Self {
             format: FORMAT,
             boot_id: marker::boot_id().unwrap_or_default(),
@@ -92,7 +95,7 @@ impl HoldStatus {
             pid: std::process::id(),
             updated: sys::uptime(),
             recovered: None,
-            story,
+            history,
             invocation,
         }
     }

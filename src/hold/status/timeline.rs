@@ -11,27 +11,28 @@ use crate::text;
 
 const BAR_WIDTH: usize = 36;
 /// A hold that is over sooner has not cost the boot anything worth a name.
-const WORTH_BLAMING: Duration = Duration::from_millis(250);
+const SLOW: Duration = Duration::from_millis(250);
 
 impl HoldStatus {
     /// The check that cost the hold its time. `None` if the hold was brief.
     pub fn slowest(&self) -> Option<&CheckReport> {
         let costliest = (self.checks.iter())
             .max_by_key(|check| (self.cost(check), check.state == State::Failed));
-        costliest.filter(|check| self.cost(check) >= WORTH_BLAMING)
+        costliest.filter(|check| self.cost(check) >= SLOW)
     }
 
     /// How long a check was holding the node on its own account.
     pub(super) fn cost(&self, check: &CheckReport) -> Duration {
         let span = self.span(check);
-        let spared = respites(check).map(|own| own.end.min(span.end).saturating_sub(own.start));
+        let spared =
+            passing_spans(check).map(|own| own.end.min(span.end).saturating_sub(own.start));
         spared.fold(span.end - span.start, Duration::saturating_sub)
     }
 
     /// From a check's first look until it last stopped holding the node.
     fn span(&self, check: &CheckReport) -> Range<Duration> {
         let end = check.history.held_until.map_or(self.elapsed, |at| at.min(self.elapsed));
-        check.history.first_look.map_or(end, |at| at.min(end))..end
+        check.history.first_run.map_or(end, |at| at.min(end))..end
     }
 
     fn headline(&self) -> String {
@@ -61,14 +62,14 @@ impl HoldStatus {
     fn chart(&self) -> Vec<String> {
         let width = self.checks.iter().map(|check| check.name.chars().count()).max().unwrap_or(0);
         let column = |time: Duration| {
-            let share = time.as_secs_f64() / self.elapsed.max(WORTH_BLAMING).as_secs_f64();
+            let share = time.as_secs_f64() / self.elapsed.max(SLOW).as_secs_f64();
             (share * BAR_WIDTH as f64).round() as usize
         };
         let row = |check: &CheckReport| {
             let Range { start, end } = self.span(check);
             let mark = |at: usize| match at {
                 _ if at < column(start) => '.',
-                _ if respites(check)
+                _ if passing_spans(check)
                     .any(|own| (column(own.start)..column(own.end)).contains(&at)) =>
                 {
                     ' '
@@ -84,7 +85,7 @@ impl HoldStatus {
             };
             format!("{:width$} |{bar:BAR_WIDTH$}| {ending}", check.name)
         };
-        let scale = text::duration(self.elapsed.max(WORTH_BLAMING));
+        let scale = text::duration(self.elapsed.max(SLOW));
         let mut lines = vec![format!("{:width$} 0 {scale:>BAR_WIDTH$}", "")];
         lines.extend(self.checks.iter().map(row));
         lines.push(format!("{:width$} # holding   . waiting for slurmd's configuration", ""));
@@ -101,13 +102,13 @@ impl HoldStatus {
         let unready = self
             .checks
             .iter()
-            .filter(|check| !check.state.passes() && check.history.first_look.is_some());
+            .filter(|check| !check.state.passes() && check.history.first_run.is_some());
         lines.extend(unready.map(|check| format!("{}: {}", check.name, check.message)));
         lines
     }
 }
 
-fn respites(check: &CheckReport) -> impl Iterator<Item = Range<Duration>> {
+fn passing_spans(check: &CheckReport) -> impl Iterator<Item = Range<Duration>> {
     let spans = check.history.respites_ms.iter();
     spans.map(|&[from, until]| Duration::from_millis(from)..Duration::from_millis(until))
 }

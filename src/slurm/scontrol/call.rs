@@ -11,10 +11,10 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::sack::Sack;
-use crate::slurm::launch;
+use crate::slurm::slurmd::launch;
 use crate::sys::libslurm::Library;
 use crate::text;
-use crate::worker::{Post, Task};
+use crate::worker::{Task, TaskContext};
 
 /// Variables that change the format, or the cluster.
 const MISLEADING: [&str; 3] = ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS"];
@@ -71,7 +71,7 @@ impl Task for CallController {
         Some(format!("{path:?} {:?} {:?}", self.conf, self.node_name))
     }
 
-    fn run(self, post: &Post<'_>) -> Self::Output {
+    fn run(self, context: &TaskContext<'_>) -> Self::Output {
         let mut environment = vec![("SLURM_TIME_FORMAT", "%s".to_owned())];
         environment.extend(self.node_name.map(|name| ("SLURMD_NODENAME", name)));
         let (conf, _kept_open) = match self.conf {
@@ -90,7 +90,7 @@ impl Task for CallController {
             }
         };
         environment.extend(conf.iter().map(|path| ("SLURM_CONF", path.to_string_lossy().into())));
-        let sackd = self.sack.zip(conf).map(|(sack, conf)| sack.provide(&conf, post));
+        let sackd = self.sack.zip(conf).map(|(sack, conf)| sack.provide(&conf, context));
         let _sackd = sackd.transpose().map_err(Failure::NotMade)?;
 
         let inherited = env::vars_os().filter_map(|(key, _)| key.into_string().ok());
@@ -98,8 +98,8 @@ impl Task for CallController {
         let set = environment.into_iter().map(|(key, value)| (key.to_owned(), Some(value)));
         let changes: Vec<_> = unset.map(|key| (key, None)).chain(set).collect();
         match self.client {
-            Client::Command { program, arguments } => run(&program, &arguments, &changes, post),
-            Client::Library { path, node } => (post.is_own_process())
+            Client::Command { program, arguments } => run(&program, &arguments, &changes, context),
+            Client::Library { path, node } => (context.is_own_process())
                 .then(|| Library::open(&path)?.show_node(&node, &changes))
                 .flatten()
                 .ok_or_else(|| Failure::NotMade(format!("cannot use {}", path.display())))?
@@ -117,7 +117,7 @@ fn run(
     program: &Path,
     arguments: &[String],
     changes: &[(String, Option<String>)],
-    post: &Post<'_>,
+    context: &TaskContext<'_>,
 ) -> Result<String, Failure> {
     let mut command = Command::new(program);
     for (key, value) in changes {
@@ -128,7 +128,7 @@ fn run(
     }
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let output =
-        post.spawn(&mut command).and_then(|child| child.wait_with_output()).map_err(|e| {
+        context.spawn(&mut command).and_then(|child| child.wait_with_output()).map_err(|e| {
             Failure::NotMade(format!("cannot run {}: {}", program.display(), text::cause(&e)))
         })?;
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));

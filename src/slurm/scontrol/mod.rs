@@ -16,8 +16,8 @@ pub(crate) use record::{Flag, NodeRecord};
 use sack::Sack;
 pub(super) use sack::key_variable;
 
-use super::{Authentication, Installation, Release, Role, ServiceRules, Slurmd, Survey};
-use crate::sys::Limit;
+use super::{Authentication, Installation, ParsedConf, Role, ServiceRules, SlurmVersion, Slurmd};
+use crate::sys::TimeLimit;
 use crate::worker::{self, NoAnswer, Worker};
 
 /// A change to this node's record, made in one call.
@@ -38,27 +38,27 @@ pub(crate) enum NewState {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Daemon {
     pub(crate) pid: i32,
-    /// Since 1970.
+    /// Unix time.
     pub(crate) started_at: Duration,
 }
 
 pub(crate) struct Scontrol<'a> {
     pub(crate) slurmd: &'a Slurmd,
     installation: Option<&'a Installation>,
-    survey: Option<Arc<Survey>>,
+    parsed: Option<Arc<ParsedConf>>,
     worker: &'a mut Worker,
-    limit: Limit<'a>,
+    limit: TimeLimit<'a>,
 }
 
 impl<'a> Scontrol<'a> {
     pub(crate) fn new(
         slurmd: &'a Slurmd,
-        survey: Option<Arc<Survey>>,
+        parsed: Option<Arc<ParsedConf>>,
         worker: &'a mut Worker,
-        limit: Limit<'a>,
+        limit: TimeLimit<'a>,
     ) -> Self {
         let installation = slurmd.installation(limit).ok().flatten();
-        Self { slurmd, installation, survey, worker, limit }
+        Self { slurmd, installation, parsed, worker, limit }
     }
 }
 
@@ -111,7 +111,7 @@ impl Scontrol<'_> {
     }
 
     /// What a hold cannot do on this node, for lack of a program.
-    pub(crate) fn shortcoming(&self) -> Option<String> {
+    pub(crate) fn missing_program(&self) -> Option<String> {
         let installation = self.installation?;
         let lacks = |name| installation.command(name, self.limit).is_none();
         let cause = if lacks("scontrol") {
@@ -156,27 +156,27 @@ impl Scontrol<'_> {
     }
 
     pub(crate) fn rules(&self) -> Option<ServiceRules> {
-        self.survey.as_ref()?.service
+        self.parsed.as_ref()?.service
     }
 
-    pub(crate) fn release(&mut self) -> Option<Release> {
-        self.slurmd.release(self.worker, self.limit)
+    pub(crate) fn version(&mut self) -> Option<SlurmVersion> {
+        self.slurmd.version(self.worker, self.limit)
     }
 
     fn node_name(&self) -> Option<String> {
-        self.slurmd.options.node_name.clone().or_else(|| match &self.survey {
-            Some(survey) => Some(survey.node.as_ref().ok()?.as_ref()?.0.name.clone()),
+        self.slurmd.options.node_name.clone().or_else(|| match &self.parsed {
+            Some(parsed) => Some(parsed.node.as_ref().ok()?.as_ref()?.0.name.clone()),
             None => self.slurmd.node_names().into_iter().next(),
         })
     }
 
     fn has_sack_in_conf(&self) -> bool {
-        self.survey.as_ref().is_some_and(|own| own.authentication == Some(Authentication::Slurm))
+        self.parsed.as_ref().is_some_and(|own| own.authentication == Some(Authentication::Slurm))
     }
 
     /// Before a fetch, slurmd too goes by whether there is a key.
     fn uses_sack(&self) -> bool {
-        if self.survey.as_ref().is_some_and(|survey| survey.authentication.is_some()) {
+        if self.parsed.as_ref().is_some_and(|parsed| parsed.authentication.is_some()) {
             return self.has_sack_in_conf();
         }
         let folders = self.slurmd.key_folders(None, self.limit).into_iter();
@@ -186,7 +186,7 @@ impl Scontrol<'_> {
 
     /// A client never sees slurmd's options.
     fn conf(&self) -> Conf {
-        let read = self.survey.as_ref().map(|survey| survey.slurm_conf.clone());
+        let read = self.parsed.as_ref().map(|parsed| parsed.slurm_conf.clone());
         match read.or_else(|| self.slurmd.named_conf()) {
             Some(path) => Conf::File(path),
             None => Conf::Fetched(self.slurmd.named_servers()),
@@ -214,7 +214,7 @@ impl Scontrol<'_> {
     }
 
     fn call_with(&mut self, client: Client, conf: Conf) -> Result<String, Failure> {
-        let own_conf = self.survey.as_ref().map(|survey| survey.slurm_conf.as_path());
+        let own_conf = self.parsed.as_ref().map(|parsed| parsed.slurm_conf.as_path());
         let sack = self.uses_sack().then(|| Sack {
             sackd: self.slurmd.command("sackd", self.limit),
             key_folders: self.slurmd.key_folders(own_conf, self.limit),
@@ -223,7 +223,7 @@ impl Scontrol<'_> {
         });
         let task = CallController { client, conf, node_name: self.node_name(), sack };
         let answer = self.worker.run(&task, self.limit);
-        self.worker.retire();
+        self.worker.restart();
         answer.map_err(|no_answer| match no_answer {
             NoAnswer::Crashed | NoAnswer::Broken(_) => {
                 Failure::NotMade(format!("the call {no_answer}"))

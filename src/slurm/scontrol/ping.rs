@@ -6,8 +6,8 @@ use super::Scontrol;
 use super::call::{Conf, Failure};
 use crate::net::Endpoint;
 use crate::slurm::Authentication;
-use crate::slurm::fetch::NO_MUNGED;
-use crate::slurm::launch::has_any;
+use crate::slurm::slurmd::fetch::NO_MUNGED;
+use crate::slurm::slurmd::launch::has_any;
 
 /// The longest that munged lets a credential live.
 const LONG_LIFE: &str = "ttl=3600";
@@ -38,9 +38,9 @@ impl Ping {
 impl Scontrol<'_> {
     /// Asks the controllers in slurm.conf, or else `servers`.
     pub(crate) fn ping(&mut self, servers: Option<&[Endpoint]>) -> Ping {
-        let needs_more = self.survey.as_ref().is_some_and(|survey| survey.has_tls)
+        let needs_more = self.parsed.as_ref().is_some_and(|parsed| parsed.has_tls)
             || self.slurmd.options.has_certificate();
-        let conf = match (servers.filter(|_| !needs_more), &self.survey) {
+        let conf = match (servers.filter(|_| !needs_more), &self.parsed) {
             (Some(servers), _) => self.minimal_conf(servers, None),
             (None, Some(_)) => self.conf(),
             (None, None) => return Ping::NotAsked("there is no slurm.conf to use".to_owned()),
@@ -68,7 +68,7 @@ impl Scontrol<'_> {
         if has_any(problem, &UNTIMELY) {
             return Some(CLOCK.to_owned());
         }
-        let listed = self.survey.as_ref().and_then(|survey| survey.controllers.clone().ok());
+        let listed = self.parsed.as_ref().and_then(|parsed| parsed.controllers.clone().ok());
         let servers = servers.or(listed.as_deref()).filter(|_| has_any(problem, &REFUSALS))?;
         let key = if self.uses_sack() { "slurm.key" } else { "munge key" };
         let conf = self.minimal_conf(servers, Some(LONG_LIFE));
@@ -104,8 +104,8 @@ impl Scontrol<'_> {
 
     /// As little as slurmd itself uses for its fetch.
     fn minimal_conf(&self, servers: &[Endpoint], lifetime: Option<&str>) -> Conf {
-        let survey = self.survey.as_ref();
-        let name = survey.and_then(|own| own.cluster_name.as_deref()).unwrap_or("CONFIGLESS");
+        let parsed = self.parsed.as_ref();
+        let name = parsed.and_then(|own| own.cluster_name.as_deref()).unwrap_or("CONFIGLESS");
         let mut text = format!("ClusterName={name}\n");
         for (index, Endpoint { host, port }) in servers.iter().enumerate() {
             let _ = writeln!(text, "SlurmctldHost=controller{index}({host})");
@@ -119,7 +119,7 @@ impl Scontrol<'_> {
         if self.uses_sack() {
             text += "AuthType=auth/slurm\nCredType=cred/slurm\n";
         }
-        let socket = match survey.and_then(|own| own.authentication.as_ref()) {
+        let socket = match parsed.and_then(|own| own.authentication.as_ref()) {
             Some(Authentication::Munge { socket }) => socket.clone(),
             _ => self.slurmd.options.munge_socket(),
         };

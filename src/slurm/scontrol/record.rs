@@ -1,4 +1,4 @@
-//! A node as `scontrol show node` prints it. Times are spans since 1970.
+//! A node as `scontrol show node` prints it. Times are Unix times.
 
 use std::time::Duration;
 

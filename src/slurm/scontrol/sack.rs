@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::slurm::launch;
-use crate::worker::Post;
+use crate::slurm::slurmd::launch;
+use crate::worker::TaskContext;
 use crate::{sys, text};
 
 const FOLDER: &str = "/run/slurm";
@@ -45,7 +45,11 @@ pub(super) struct Sackd(Child);
 
 impl Sack {
     /// Makes the socket answer for this thread and what it starts, which must end after the call.
-    pub(super) fn provide(&self, conf: &Path, post: &Post<'_>) -> Result<Option<Sackd>, String> {
+    pub(super) fn provide(
+        &self,
+        conf: &Path,
+        context: &TaskContext<'_>,
+    ) -> Result<Option<Sackd>, String> {
         let answers = || UnixStream::connect(SOCKET).is_ok();
         let is_in_use = answers();
         if is_in_use && self.may_use_running {
@@ -62,7 +66,7 @@ impl Sack {
         {
             return Err(format!("cannot give sackd a private {FOLDER}: {cause}"));
         }
-        let spawned = post.spawn(sys::mounts::confined(&mut command));
+        let spawned = context.spawn(sys::mounts::confined(&mut command));
         let mut sackd =
             Sackd(spawned.map_err(|e| format!("cannot run sackd: {}", text::cause(&e)))?);
         let deadline = Instant::now() + START_TIMEOUT;

@@ -1,0 +1,42 @@
+//! Writes configuration text. Whatever a name or a path holds, it stays a value or a comment.
+
+use std::fmt::Display;
+
+use toml_writer::ToTomlValue;
+
+use crate::text;
+
+#[derive(Debug, Default)]
+pub(crate) struct TomlWriter(String);
+
+impl TomlWriter {
+    pub(crate) fn paragraph(&mut self) {
+        self.0.push('\n');
+    }
+
+    pub(crate) fn comment(&mut self, line: impl Display) {
+        self.0 += format!("# {}", text::one_line(&line.to_string())).trim_end();
+        self.0.push('\n');
+    }
+
+    pub(crate) fn table(&mut self, kind: &str) {
+        self.0 += &format!("[[{kind}]]\n");
+    }
+
+    pub(crate) fn number(&mut self, key: &str, value: impl Display) {
+        self.0 += &format!("{key} = {value}\n");
+    }
+
+    pub(crate) fn text(&mut self, key: &str, value: &str) {
+        self.0 += &format!("{key} = {}\n", value.to_toml_value());
+    }
+
+    /// A line for the reader to uncomment.
+    pub(crate) fn suggest(&mut self, key: &str, value: impl ToTomlValue) {
+        self.comment(format_args!("{key} = {}", value.to_toml_value()));
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.0
+    }
+}

@@ -1,0 +1,285 @@
+//! From a configuration, and what the machine implies, to the list of checks to run.
+
+use std::time::Duration;
+
+use crate::config::raw::{ConfigError, did_you_mean};
+use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
+use crate::probe::{self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, WithSlurmd};
+use crate::report::CheckSource;
+use crate::slurm::HostList;
+
+const REMOTE_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+const LOCAL_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What the gate needs to know about a check, whatever its kind.
+#[derive(Debug, Clone)]
+pub(crate) struct CheckSpec {
+    pub(crate) name: String,
+    pub(crate) kind: &'static str,
+    pub(crate) required: bool,
+    pub(crate) feature: Option<String>,
+    pub(crate) settle: Duration,
+    /// The limit for one look.
+    pub(crate) timeout: Duration,
+    /// Whether `timeout` doubles after a look that it cut short. slurmd has no such limit, so a
+    /// lookup that is merely slow must pass in the end.
+    pub(crate) timeout_grows: bool,
+    pub(crate) retry: Retry,
+    /// The check that must have passed before this one can look.
+    pub(crate) after: Option<usize>,
+    pub(crate) source: CheckSource,
+    /// For a guess, when it stops being required.
+    pub(crate) holds_until: Option<Duration>,
+}
+
+impl CheckSpec {
+    /// A required check with every key at its default.
+    pub(crate) fn plain(kind: &'static str, retry: Retry) -> Self {
+        Self {
+            name: kind.to_owned(),
+            kind,
+            required: true,
+            feature: None,
+            settle: Duration::ZERO,
+            timeout: match retry {
+                Retry::Poll(_) => LOCAL_PROBE_TIMEOUT,
+                Retry::Backoff => REMOTE_PROBE_TIMEOUT,
+            },
+            timeout_grows: retry == Retry::Backoff,
+            retry,
+            after: None,
+            source: CheckSource::Config,
+            holds_until: None,
+        }
+    }
+
+    /// Whether Slurm's files state the check, and no configuration does.
+    pub(crate) fn is_from_slurm(&self) -> bool {
+        self.source == CheckSource::Slurm
+    }
+
+    fn usual(kind: &'static str, name: String, probe: &dyn Probe) -> Self {
+        let plain = Self::plain(kind, probe.retry());
+        let timeout = probe.default_timeout().unwrap_or(plain.timeout);
+        let timeout_grows = plain.timeout_grows && probe.default_timeout().is_none();
+        Self { name, timeout, timeout_grows, settle: probe.default_settle(), ..plain }
+    }
+}
+
+pub(crate) struct Planned {
+    pub(crate) spec: CheckSpec,
+    pub(crate) probe: Box<dyn Probe>,
+}
+
+pub(crate) struct Plan {
+    pub(crate) options: GateOptions,
+    pub(crate) checks: Vec<Planned>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Plan {
+    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
+        let options = config.options()?;
+        let explicit = config.named_checks();
+        let mut checks: Vec<Planned> = Vec::new();
+        for kind in KINDS.iter().filter(|_| options.auto) {
+            checks.extend(automatic(kind, &explicit, &options));
+        }
+        for (name, check) in &explicit {
+            checks.push(planned(name.clone(), check)?);
+        }
+        let mut plan = Self { options, checks, warnings: Vec::new() };
+        plan.keep_selected()?;
+        plan.order_after_controller();
+        for (name, check) in &explicit {
+            let own = CheckOptions::read(check)?.timeout;
+            if own.is_some_and(|own| own > plan.options.timeout) && !config.sets_timeout() {
+                plan.warnings.push(format!(
+                    "{name}: timeout limits one look here; for the whole wait, move it above the \
+                     first [heading]"
+                ));
+            }
+        }
+        for Planned { spec, probe } in &plan.checks {
+            if spec.settle > plan.options.timeout && spec.settle != probe.default_settle() {
+                plan.warnings.push(format!("{}: settle is longer than the timeout", spec.name));
+            }
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&CheckSpec) -> bool) {
+        self.checks.retain(|check| is_wanted(&check.spec));
+        self.order_after_controller();
+    }
+
+    /// The other automatic checks need the files that the controller check waits for.
+    fn order_after_controller(&mut self) {
+        let is_controller = |spec: &CheckSpec| spec.kind == probe::kinds::controller::KIND.name;
+        let mut all = self.checks.iter().map(|check| &check.spec);
+        let controller = all.position(|spec| spec.is_from_slurm() && is_controller(spec));
+        for Planned { spec, .. } in &mut self.checks {
+            spec.after = controller.filter(|_| spec.is_from_slurm() && !is_controller(spec));
+        }
+    }
+
+    fn keep_selected(&mut self) -> Result<(), ConfigError> {
+        let Some((words, setting)) = &self.options.only else {
+            return Ok(());
+        };
+        let selects =
+            |word: &str, check: &Planned| word == check.spec.kind || word == check.spec.name;
+        for word in words {
+            if self.checks.iter().any(|check| selects(word, check)) {
+                continue;
+            }
+            // One unit file may serve nodes with and without checks of a kind.
+            if Kind::named(word).is_some() {
+                self.warnings.push(format!("there is no {word} check to run"));
+                continue;
+            }
+            let mut choices = Kind::names();
+            let names = self.checks.iter().map(|check| check.spec.name.as_str());
+            choices.extend(names.filter(|name| Kind::named(name).is_none()));
+            let hint = did_you_mean(word, &choices);
+            return Err(setting.error(format!("{word:?} is no kind and no check's name; {hint}")));
+        }
+        self.checks.retain(|check| words.iter().any(|word| selects(word, check)));
+        Ok(())
+    }
+}
+
+/// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
+fn automatic(
+    kind: &'static Kind,
+    explicit: &[(String, &CheckConfig)],
+    options: &GateOptions,
+) -> Vec<Planned> {
+    let (tables, others): (Vec<_>, Vec<_>) =
+        explicit.iter().partition(|(_, check)| check.kind.name == kind.name);
+    let lists = tables.iter().map(|(_, check)| Some(CheckOptions::read(check).ok()?.nodes?.0));
+    let Some(lists) = lists.collect::<Option<Vec<HostList>>>() else {
+        return Vec::new();
+    };
+    let (probes, source) = match kind.automatic {
+        Automatic::FromSlurm(probe) => (
+            vec![Box::new(WithSlurmd { probe: probe(), is_from_slurm: true }) as _],
+            CheckSource::Slurm,
+        ),
+        Automatic::Guessed(probes) => (probes(), CheckSource::Guess),
+        Automatic::Never => return Vec::new(),
+    };
+    // Never past the deadline, where a guess would trigger the policy.
+    let holds_until =
+        (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
+    let mut taken: Vec<String> = others.iter().map(|(name, _)| name.clone()).collect();
+    let plan = |mut probe: Box<dyn Probe>| {
+        let usual = CheckSpec::usual(kind.name, config::unused_name(kind, &taken), &*probe);
+        taken.push(usual.name.clone());
+        if !lists.is_empty() {
+            probe = Box::new(Fallback { lists: lists.clone(), probe });
+        }
+        Planned { spec: CheckSpec { source, holds_until, ..usual }, probe }
+    };
+    probes.into_iter().map(plan).collect()
+}
+
+fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
+    let CheckConfig { kind, settings, origin } = check;
+    let needed = kind.needs_one_of;
+    if !needed.is_empty() && needed.iter().all(|key| settings.find(key).is_none()) {
+        let problem = format!("{} has nothing to check; add {}", kind.name, needed.join(" or "));
+        return Err(ConfigError::new(origin, problem));
+    }
+    let options = CheckOptions::read(check)?;
+    let mut probe = (kind.build)(settings)?;
+    let usual = CheckSpec::usual(kind.name, name, &*probe);
+    if let Automatic::FromSlurm(_) = kind.automatic {
+        probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
+    }
+    if let Some((nodes, listed)) = options.nodes {
+        probe = Box::new(OnNodes { nodes, listed, probe });
+    }
+    let spec = CheckSpec {
+        required: options.required,
+        feature: options.feature,
+        settle: options.settle.unwrap_or(usual.settle),
+        timeout: options.timeout.unwrap_or(usual.timeout),
+        timeout_grows: usual.timeout_grows && options.timeout.is_none(),
+        ..usual
+    };
+    Ok(Planned { spec, probe })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(toml: &str) -> Result<Plan, String> {
+        Plan::new(&Config::from_toml(toml).unwrap()).map_err(|error| error.to_string())
+    }
+
+    fn names(toml: &str) -> Vec<String> {
+        let mut checks = plan(toml).unwrap().checks;
+        // Guesses depend on the machine that runs the test.
+        checks.retain(|check| check.spec.holds_until.is_none());
+        checks.into_iter().map(|check| check.spec.name).collect()
+    }
+
+    #[test]
+    fn checks_are_implied_unless_auto_is_off() {
+        assert_eq!(names("[rdma]")[..3], ["controller", "node", "gres"]);
+        assert_eq!(names("auto = false\n[rdma]"), ["rdma"]);
+    }
+
+    #[test]
+    fn a_table_for_some_nodes_lends_the_automatic_check_none_of_its_keys() {
+        let table = "[[gres]]\nnodes = 'a[1-4]'\nfeature = 'h100'\nrequired = false";
+        let checks = plan(&format!("only = 'gres'\n{table}")).unwrap().checks;
+        let spec = checks.iter().map(|Planned { spec, .. }| spec);
+        assert_eq!(
+            Vec::from_iter(spec.map(|own| (&*own.name, own.required, own.feature.as_deref()))),
+            [("gres", true, None), ("gres", false, Some("h100"))]
+        );
+    }
+
+    #[test]
+    fn an_explicit_check_replaces_the_automatic_one() {
+        assert_eq!(names("only = 'controller'\n[controller]\nname = 'head'"), ["head"]);
+    }
+
+    #[test]
+    fn only_selects_by_kind_or_name() {
+        let checks = "[[rdma]]\nname = 'rails'\n[[rdma]]\n[dns]\nhost = 'a'";
+        assert_eq!(names(&format!("only = 'rails, dns'\n{checks}")), ["rails", "dns"]);
+        assert_eq!(names(&format!("only = ['rdma']\n{checks}")), ["rails", "rdma"]);
+    }
+
+    #[test]
+    fn only_refuses_a_typo_and_warns_of_a_kind_without_checks() {
+        let error = plan("only = 'rmda'").err().unwrap();
+        assert!(error.ends_with("did you mean \"rdma\"?"), "{error}");
+        let warnings = plan("auto = false\nonly = 'rdma'").unwrap().warnings;
+        assert_eq!(warnings, ["there is no rdma check to run"]);
+    }
+
+    #[test]
+    fn a_settle_that_cannot_fit_draws_a_warning() {
+        let warnings = plan("timeout = 5\n[rdma]\nsettle = 6").unwrap().warnings;
+        assert_eq!(warnings, ["rdma: settle is longer than the timeout"]);
+    }
+
+    #[test]
+    fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
+        let warnings = plan("[rdma]\ntimeout = '10m'").unwrap().warnings;
+        assert!(warnings.concat().starts_with("rdma: timeout limits one look"));
+    }
+
+    #[test]
+    fn a_check_with_nothing_to_look_at_is_refused() {
+        assert_eq!(
+            plan("\n[dns]").err().unwrap(),
+            "<text>:2:2: dns has nothing to check; add srv or host"
+        );
+    }
+}

@@ -1,0 +1,137 @@
+//! What a probe can use while it runs: Slurm's files, the worker, DNS and the network.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Verdict, second_opinion};
+use crate::dns::{ResolvConf, SrvLookup};
+use crate::report::Fault;
+use crate::slurm::{
+    CachedConf, NoConf, ParsedConf, Printed, SRV_NAME, Scontrol, SlurmState, SlurmVersion, Slurmd,
+};
+use crate::sys::TimeLimit;
+use crate::text;
+use crate::worker::program::{Run, RunProgram};
+use crate::worker::{NoAnswer, Task, Worker};
+
+pub(crate) struct ProbeContext<'a> {
+    pub(crate) limit: TimeLimit<'a>,
+    pub(crate) slurmd: &'a Slurmd,
+    pub(crate) slurm: &'a SlurmState,
+    pub(crate) worker: &'a mut Worker,
+}
+
+impl ProbeContext<'_> {
+    pub(super) fn run_in_worker<T: Task>(&mut self, task: &T) -> Result<T::Output, NoAnswer> {
+        self.worker.run(task, self.limit)
+    }
+
+    pub(crate) fn read_slurm_files(&self) -> Result<CachedConf, NoConf> {
+        self.slurm.read_slurm_files(self.limit)
+    }
+
+    /// What `slurmd -G` makes of these files. `None` if it cannot be asked.
+    pub(super) fn ask_slurmd(&self, cached: &CachedConf) -> Result<Option<Arc<Printed>>, Fault> {
+        let listings = self.slurm.listings(self.limit);
+        listings.ok_or_else(crate::slurm::no_listing_in_time)?.ask(cached, self.slurmd, self.limit)
+    }
+
+    /// The verdict on files that our own reading cannot get through, or in which it finds no
+    /// record of this node.
+    pub(super) fn unless_slurmd_accepts(
+        &self,
+        own: &Fault,
+        cached: &CachedConf,
+        is_from_slurm: bool,
+    ) -> Verdict {
+        let printed = self.ask_slurmd(cached).ok().flatten();
+        second_opinion::weigh(own.clone(), printed.as_deref(), is_from_slurm)
+    }
+
+    pub(super) fn scontrol(&mut self, parsed: Option<Arc<ParsedConf>>) -> Scontrol<'_> {
+        Scontrol::new(self.slurmd, parsed, self.worker, self.limit)
+    }
+
+    /// Passes on a verdict that rests on Slurm's files.
+    pub(super) fn based_on_slurm_files(&self, verdict: Verdict) -> Verdict {
+        if !verdict.state.passes() {
+            self.slurm.request_refetch();
+        }
+        verdict
+    }
+
+    /// Slurm's files, if they are on the node and answer promptly. For a check that can do without.
+    pub(super) fn read_without_fetch(&self) -> Option<CachedConf> {
+        const NO_FETCH_TIMEOUT: Duration = Duration::from_secs(2);
+        self.slurm.read_without_fetch(
+            self.limit.at_most(NO_FETCH_TIMEOUT.min(self.limit.remaining() / 2)),
+        )
+    }
+
+    /// The node's name in slurm.conf, if that is at hand.
+    pub(super) fn configured_node_name(&self) -> Option<String> {
+        Some(self.read_without_fetch()?.parsed.node.as_ref().ok()?.as_ref()?.0.name.clone())
+    }
+
+    pub(super) fn likely_node_name(&self) -> String {
+        let unconfigured = || self.slurmd.node_names().swap_remove(0);
+        self.slurmd
+            .given_node_name()
+            .or_else(|| self.configured_node_name())
+            .unwrap_or_else(unconfigured)
+    }
+
+    /// Runs a program for the rest of the look. Nothing that it starts outlives the run.
+    pub(super) fn run_program(
+        &mut self,
+        argv: Vec<String>,
+        environment: Vec<(String, String)>,
+    ) -> Result<Run, NoAnswer> {
+        /// Lets the worker hand over the output of a program that it has killed at the limit.
+        const HANDOVER: Duration = Duration::from_millis(80);
+        let task = RunProgram { argv, environment, timeout: self.limit.remaining() };
+        let run = self
+            .worker
+            .run(&task, TimeLimit { deadline: self.limit.deadline + HANDOVER, ..self.limit });
+        self.worker.restart();
+        run
+    }
+
+    pub(super) fn slurm_version(&mut self) -> Option<SlurmVersion> {
+        self.slurmd.version(self.worker, self.limit)
+    }
+
+    pub(super) fn resolve_host(
+        &mut self,
+        host: &str,
+        port: u16,
+    ) -> Result<Vec<SocketAddr>, String> {
+        crate::dns::resolve_host(host, port, self.worker, self.limit)
+    }
+
+    pub(crate) fn lookup_srv(&mut self, name: &str) -> SrvLookup {
+        let mut conf = ResolvConf::load();
+        if name == SRV_NAME
+            && conf.has_search_list()
+            && let Some(ndots) = self.slurm_version().and_then(SlurmVersion::forced_ndots)
+        {
+            conf.ndots = ndots;
+        }
+        crate::dns::lookup_srv(name, &conf, self.limit)
+    }
+
+    /// Connects to the first of `addresses` that answers, or says what each of them did.
+    pub(super) fn connect_to_any(&self, addresses: &[SocketAddr]) -> Result<SocketAddr, String> {
+        // Slurm's default TCPTimeout. A short try also lets the next one start with a fresh SYN.
+        const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+        let mut failures = Vec::new();
+        for address in addresses {
+            match crate::net::try_connect(*address, self.limit.at_most(CONNECT_TIMEOUT)) {
+                Ok(()) => return Ok(*address),
+                Err(error) => failures.push(format!("{}: {}", address.ip(), text::cause(&error))),
+            }
+        }
+        Err(text::abridged(failures, ", "))
+    }
+}

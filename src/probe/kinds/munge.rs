@@ -1,0 +1,121 @@
+//! `munge`: munged makes a credential. Its own client asks, since only that knows its socket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::command;
+use crate::probe::{Automatic, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::slurm::{Authentication, ConfigSource, ParsedConf, Ping, Scontrol, Slurmd};
+use crate::worker::program::{End, Run};
+
+pub(super) const KIND: Kind = Kind {
+    name: "munge",
+    keys: &[],
+    needs_one_of: &[],
+    build: |_| Ok(Box::new(Munge::default())),
+    automatic: Automatic::FromSlurm(|| Box::new(Munge { is_from_slurm: true, ..Munge::default() })),
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const USUAL_SOCKET: &str = "/run/munge/munge.socket.2";
+const DELAY_WHILE_READY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Munge {
+    is_from_slurm: bool,
+    has_looked: bool,
+    /// Why the controller refuses the credential, once it has been asked.
+    refusal: Option<Option<String>>,
+}
+
+impl Munge {
+    /// Tries a credential on the controller, once for each munged. If it is accepted, munged need
+    /// not be asked.
+    ///
+    /// A slurmd with its own slurm.conf starts with any key, so a refusal is only a warning. A hold
+    /// does not wait for it; there `nodegate recover` names the cause.
+    fn is_accepted(
+        &mut self,
+        parsed: Option<Arc<ParsedConf>>,
+        context: &mut ProbeContext<'_>,
+    ) -> bool {
+        if !self.is_from_slurm || self.refusal.is_some() || context.slurmd.is_held() {
+            return false;
+        }
+        let limit = context.limit.at_most(PING_TIMEOUT.min(context.limit.remaining() / 2));
+        let source = context.slurmd.current_source(context.worker, limit);
+        let ping = matches!(source, Ok(ConfigSource::File(_)))
+            .then(|| Scontrol::new(context.slurmd, parsed, context.worker, limit).ping(None));
+        let is_accepted = ping == Some(Ping::Serves);
+        self.refusal = Some(ping.and_then(Ping::refusal));
+        is_accepted
+    }
+
+    fn ready(&self) -> Verdict {
+        let warnings = self.refusal.iter().flatten().cloned().collect();
+        Verdict { retry_delay: DELAY_WHILE_READY, warnings, ..Verdict::ready("munged answers") }
+    }
+}
+
+impl Probe for Munge {
+    fn retry(&self) -> Retry {
+        Retry::Poll(POLL_INTERVAL)
+    }
+
+    /// It comes after the controller check, and is the last to end on a ready node.
+    fn wants_worker_early(&self) -> bool {
+        self.is_from_slurm
+    }
+
+    fn triggers(&self, _: &Slurmd) -> Triggers {
+        Triggers::of_files(vec![USUAL_SOCKET.into()])
+    }
+
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let parsed = match self.is_from_slurm {
+            // Before the first look, the controller check has just read the files.
+            true => (context.slurm.last_parsed().filter(|_| !self.has_looked))
+                .or_else(|| Some(context.read_slurm_files().ok()?.parsed)),
+            false => context.read_without_fetch().map(|own| own.parsed),
+        };
+        let is_first = !std::mem::replace(&mut self.has_looked, true);
+        let socket = match parsed.as_ref().and_then(|parsed| parsed.authentication.clone()) {
+            Some(Authentication::Munge { socket }) => socket,
+            Some(_) if self.is_from_slurm => {
+                return Verdict::skipped("slurm.conf's AuthType is not munge");
+            }
+            None if self.is_from_slurm => {
+                return Verdict::skipped("there is no slurm.conf to ask for it");
+            }
+            Some(_) | None => None,
+        };
+        // Only at first, since without munged the call takes all its time.
+        if is_first && self.is_accepted(parsed.clone(), context) {
+            return self.ready();
+        }
+        let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
+        argv.extend(socket.map(|path| format!("--socket={path}")));
+        match context.run_program(argv, Vec::new()) {
+            Ok(Run { end: End::Exited(0), .. }) => {
+                self.is_accepted(parsed, context);
+                self.ready()
+            }
+            Ok(Run { end: End::Exited(_), output }) => {
+                // The next munged may have another key.
+                self.refusal = None;
+                Verdict::waiting(format!(
+                    "munged does not answer: {}; see `systemctl status munge`",
+                    output.trim_start_matches("munge: Error: ")
+                ))
+            }
+            Ok(Run { end: End::NotFound | End::Untrusted(_) | End::StatusLost, .. })
+                if self.is_from_slurm =>
+            {
+                Verdict::skipped("there is no munge command that can be used to ask")
+                    .with_warning("munged is not verified, for lack of a munge command")
+            }
+            other => command::judge("munge", other, &[]),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! `node`: the host name maps to a node record whose memory and CPUs the machine has.
+
+use std::fs;
+use std::time::Duration;
+
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::config::raw::Settings;
+use crate::probe::slurm_files::SlurmFiles;
+use crate::probe::{
+    Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, Probe, ProbeContext, Retry,
+    Triggers, Verdict,
+};
+use crate::report::State;
+use crate::slurm::{Hardware, Slurmd};
+use crate::text;
+
+pub(super) const KIND: Kind = Kind {
+    name: "node",
+    keys: &["node"],
+    needs_one_of: &[],
+    build,
+    automatic: Automatic::FromSlurm(|| Box::new(Node(SlurmFiles::Automatic))),
+};
+
+struct Node(SlurmFiles);
+
+fn build(settings: &Settings) -> Built {
+    Ok(Box::new(Node(SlurmFiles::new(settings)?)))
+}
+
+impl Probe for Node {
+    fn retry(&self) -> Retry {
+        Retry::Poll(CONF_POLL_INTERVAL)
+    }
+
+    fn default_timeout(&self) -> Option<Duration> {
+        Some(CONF_PROBE_TIMEOUT)
+    }
+
+    fn triggers(&self, slurmd: &Slurmd) -> Triggers {
+        self.0.triggers(slurmd)
+    }
+
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let cached = match self.0.read(context) {
+            Ok(cached) => cached,
+            // One warning, for all the automatic checks that lack the files.
+            Err(verdict) if verdict.state == State::Skipped => {
+                return verdict.with_warning(
+                    "nothing that Slurm's files ask for is checked, since they are not on this node",
+                );
+            }
+            Err(verdict) => return verdict,
+        };
+        let node = match &cached.parsed.node {
+            Ok(node) => node.as_ref().and_then(|(node, _)| Some((&node.name, node.hardware?))),
+            Err(fault) => {
+                return context.based_on_slurm_files(self.0.without_node(fault, &cached, context));
+            }
+        };
+        context.based_on_slurm_files(match (node, online_cpus().zip(memory_mib())) {
+            (None, _) => Verdict::skipped("a dynamic node has no record to match"),
+            (Some((name, wanted)), Some((cpus, memory))) => {
+                let claims_cpus = wanted.claims_cpus || context.slurmd.options.claims_cpus();
+                judge(name, &Hardware { claims_cpus, ..wanted }, cpus, memory)
+            }
+            (Some(_), None) => Verdict::waiting("cannot count CPUs and memory; is /proc mounted?"),
+        })
+    }
+}
+
+fn online_cpus() -> Option<u64> {
+    sysconf(SysconfVar::_NPROCESSORS_ONLN).ok()??.try_into().ok()
+}
+
+fn memory_mib() -> Option<u64> {
+    let table = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = table.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
+}
+
+fn judge(name: &str, wanted: &Hardware, cpus: u64, memory_mib: u64) -> Verdict {
+    let has_cpus = text::counted(cpus as usize, "CPU");
+    let percent = memory_mib as f64 / wanted.memory_mib as f64 * 100.0;
+    if !wanted.is_trusted && percent < wanted.memory_percent {
+        let share = match wanted.memory_percent {
+            100.0 => String::new(),
+            percent => format!("{percent}% of "),
+        };
+        return Verdict::failed(format!(
+            "{name} has too little memory for its RealMemory: {memory_mib} < {share}{} MiB; \
+             lower RealMemory, or look for a failed module",
+            wanted.memory_mib
+        ));
+    }
+    if !wanted.is_trusted && !wanted.claims_cpus && cpus < wanted.cpus {
+        return Verdict::failed(format!(
+            "{name} has {has_cpus} online and slurm.conf expects {}; is SMT switched off?",
+            wanted.cpus
+        ));
+    }
+    Verdict::ready(format!("this is {name}, with {has_cpus} and {memory_mib} MiB"))
+}

@@ -1,0 +1,68 @@
+//! Watches a few ports between two readings of all of them.
+//!
+//! Nothing announces that a port has become active, short of holding the device open, which could
+//! block a driver restart. So this sets the lag, and each read costs the card's firmware a call.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::sysfs::{self, Fabric, STATE_ACTIVE};
+use super::{Wanted, judge};
+use crate::net::Interface;
+use crate::worker::{Task, TaskContext};
+
+/// Keeps these reads and the full readings together under 200 a second.
+const PAUSE_PER_PORT: Duration = Duration::from_micros(5300);
+const MIN_PAUSE: Duration = Duration::from_millis(25);
+pub(super) const MAX_SPAN: Duration = Duration::from_millis(2500);
+
+/// A port's `state` file, and what it last read.
+pub(super) type WatchedPort = (PathBuf, Option<u8>);
+
+/// As few ports as can be, of which one must change before there are enough. Empty if there is no
+/// such set, as when a device has yet to appear.
+pub(super) fn watched_ports(
+    wanted: &Wanted,
+    fabric: &Fabric,
+    links: &[Interface],
+) -> Vec<WatchedPort> {
+    let statuses = || fabric.ports.iter().filter_map(|port| port.status.as_ref());
+    let sound = statuses().filter(|status| judge::fault(wanted, status, links).is_none()).count();
+    let Some(spare) = statuses().count().checked_sub(wanted.ports).filter(|_| sound < wanted.ports)
+    else {
+        return Vec::new();
+    };
+    inactive(fabric).get(..=spare).unwrap_or_default().to_vec()
+}
+
+pub(super) fn inactive(fabric: &Fabric) -> Vec<WatchedPort> {
+    let statuses = fabric.ports.iter().filter_map(|port| port.status.as_ref());
+    let inactive = statuses.filter(|status| status.state != Some(STATE_ACTIVE));
+    inactive.map(|status| (status.state_file.clone(), status.state)).collect()
+}
+
+/// Ends when a port changes, when a device comes or goes, or after `span`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AwaitChange {
+    pub(super) watched_ports: Vec<WatchedPort>,
+    pub(super) folder: PathBuf,
+    pub(super) devices: Vec<String>,
+    pub(super) span: Duration,
+}
+
+impl Task for AwaitChange {
+    const NAME: &'static str = "await-rdma-change";
+    type Output = ();
+
+    fn run(self, context: &TaskContext<'_>) {
+        let pause = MIN_PAUSE.max(PAUSE_PER_PORT * self.watched_ports.len() as u32);
+        let end = Instant::now() + self.span;
+        while !context.is_abandoned_within(pause.min(self.span))
+            && Instant::now() < end
+            && self.watched_ports.iter().all(|(file, state)| sysfs::leading(file) == *state)
+            && sysfs::entries(&self.folder).iter().map(|(name, _)| name).eq(&self.devices)
+        {}
+    }
+}

@@ -1,0 +1,299 @@
+//! What slurm.conf says. Keys that do not matter here, known or not, are passed over, and so are
+//! lines that make no sense: a file that the site's controller runs on is never refused.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::conf::{Line, Pairs};
+use super::node::{Node, NodeKeys, has_config_overrides};
+use crate::net::Endpoint;
+use crate::slurm::HostList;
+use crate::slurm::slurmd::source::DEFAULT_PORT;
+
+#[derive(Debug, Default)]
+pub(super) struct Cluster {
+    pub(super) gres_types: Vec<String>,
+    pub(super) is_empty: bool,
+    controller_hosts: Vec<String>,
+    /// The settings that may stand in for `SlurmctldHost`, and others with one value.
+    scalars: [Option<String>; SCALARS.len()],
+    defaults: NodeKeys,
+    records: Vec<Record>,
+    partition_defaults: Partition,
+    /// Those that have a `ResumeTimeout` of their own.
+    partitions: Vec<Partition>,
+    node_sets: HashMap<String, NodeSet>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Partition {
+    nodes: Option<Rc<str>>,
+    resume_timeout: Option<Rc<str>>,
+}
+
+#[derive(Debug)]
+struct NodeSet {
+    nodes: String,
+    feature: Option<String>,
+}
+
+const SCALARS: [&str; 18] = [
+    "ClusterName",
+    "TLSType",
+    "ResumeProgram",
+    "RebootProgram",
+    "AuthType",
+    "AuthInfo",
+    "SlurmctldAddr",
+    "SlurmctldPort",
+    "ControlMachine",
+    "ControlAddr",
+    "BackupController",
+    "BackupAddr",
+    "SlurmdParameters",
+    "SlurmctldParameters",
+    "FastSchedule",
+    "ResumeTimeout",
+    "SlurmdTimeout",
+    "ReturnToService",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Authentication {
+    Munge { socket: Option<String> },
+    Slurm,
+    Other,
+}
+
+/// How the controller treats a node that stays away. A limit of `None` is no limit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ServiceRules {
+    pub(crate) resume_timeout: Option<Duration>,
+    /// Before 26.05, a partition's ResumeTimeout does not lengthen it.
+    pub(crate) reboot_timeout: Option<Duration>,
+    pub(crate) slurmd_timeout: Option<Duration>,
+    /// `ReturnToService=2`: any valid registration lifts DOWN.
+    pub(crate) returns_any_node: bool,
+    pub(crate) is_cloud: bool,
+    /// Whether there is a `ResumeProgram`.
+    pub(crate) saves_power: bool,
+    /// Whether there is a `RebootProgram`.
+    pub(crate) can_reboot: bool,
+}
+
+impl Default for ServiceRules {
+    fn default() -> Self {
+        Self {
+            resume_timeout: Some(Duration::from_secs(60)),
+            reboot_timeout: Some(Duration::from_secs(60)),
+            slurmd_timeout: Some(Duration::from_secs(300)),
+            returns_any_node: false,
+            is_cloud: false,
+            saves_power: false,
+            can_reboot: false,
+        }
+    }
+}
+
+/// One `NodeName=` line. Its lists are kept as text, which is far smaller than their parts.
+#[derive(Debug)]
+struct Record {
+    names: Box<str>,
+    hostnames: Option<Box<str>>,
+    keys: NodeKeys,
+}
+
+/// Empty if Slurm would refuse it.
+fn list(text: &str) -> HostList {
+    HostList::parse(text).unwrap_or_default()
+}
+
+impl Cluster {
+    pub(super) fn new() -> Self {
+        Self { is_empty: true, ..Self::default() }
+    }
+
+    pub(super) fn take(&mut self, line: &Line) -> Result<(), String> {
+        self.is_empty = false;
+        let pairs = line.pairs();
+        if let Some(names) = pairs.leading("NodeName") {
+            return self.take_nodes(names, &pairs);
+        }
+        if let Some(types) = pairs.leading("GresTypes") {
+            self.gres_types = types.split(',').filter(|t| !t.is_empty()).map(Into::into).collect();
+        } else if let Some(hosts) = pairs.leading("SlurmctldHost") {
+            self.controller_hosts.extend(hosts.split(',').map(address_of_controller));
+        } else if let Some(name) = pairs.leading("PartitionName") {
+            self.take_partition(name, &pairs);
+        } else if let Some(name) = pairs.leading("NodeSet") {
+            let [nodes, feature] = ["Nodes", "Feature"].map(|key| pairs.get(key).map(String::from));
+            self.node_sets
+                .insert(name.into(), NodeSet { nodes: nodes.unwrap_or_default(), feature });
+        }
+        for (key, slot) in SCALARS.iter().zip(&mut self.scalars) {
+            if let Some(value) = pairs.leading(key) {
+                *slot = Some(value.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn take_nodes(&mut self, names: &str, pairs: &Pairs<'_>) -> Result<(), String> {
+        let keys = self.defaults.overridden_by(pairs);
+        if names.eq_ignore_ascii_case("DEFAULT") {
+            self.defaults = keys;
+            return Ok(());
+        }
+        let checked = |key: &str, text: &str| match HostList::parse_bounded(text) {
+            Ok(_) => Ok(Box::from(text)),
+            Err(problem) => Err(format!("{key} is a list {problem}")),
+        };
+        let hostnames = pairs.get("NodeHostname").map(|text| checked("NodeHostname", text));
+        let (names, hostnames) = (checked("NodeName", names)?, hostnames.transpose()?);
+        self.records.push(Record { names, hostnames, keys });
+        Ok(())
+    }
+
+    fn take_partition(&mut self, name: &str, pairs: &Pairs<'_>) {
+        let Partition { nodes, resume_timeout } = self.partition_defaults.clone();
+        let partition = Partition {
+            nodes: pairs.get("Nodes").map(Into::into).or(nodes),
+            resume_timeout: pairs.get("ResumeTimeout").map(Into::into).or(resume_timeout),
+        };
+        if name.eq_ignore_ascii_case("DEFAULT") {
+            self.partition_defaults = partition;
+        } else if partition.resume_timeout.is_some() {
+            self.partitions.push(partition);
+        }
+    }
+
+    pub(super) fn name(&self) -> Option<String> {
+        self.scalar("ClusterName").map(str::to_ascii_lowercase)
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        self.scalar("TLSType").is_some_and(|plugin| !plugin.ends_with("none"))
+    }
+
+    fn scalar(&self, key: &str) -> Option<&str> {
+        self.scalars[SCALARS.iter().position(|own| *own == key)?].as_deref()
+    }
+
+    pub(super) fn authentication(&self) -> Authentication {
+        match self.scalar("AuthType").map(|plugin| plugin.trim_start_matches("auth/")) {
+            None | Some("munge") => {
+                Authentication::Munge { socket: self.scalar("AuthInfo").and_then(munge_socket) }
+            }
+            Some("slurm") => Authentication::Slurm,
+            Some(_) => Authentication::Other,
+        }
+    }
+
+    /// The `ResumeTimeout` of each of the node's partitions that has its own.
+    fn partition_timeouts(&self, node: Option<&Node>) -> Vec<&str> {
+        let is_listed = |nodes: &str| {
+            nodes.eq_ignore_ascii_case("ALL")
+                || node.is_some_and(|own| list(nodes).contains(&own.name))
+        };
+        let has_feature = |wanted: &String| node.is_some_and(|own| own.features.contains(wanted));
+        let own_sets: HashSet<&str> = (self.node_sets.iter())
+            .filter(|(_, set)| {
+                is_listed(&set.nodes) || set.feature.as_ref().is_some_and(has_feature)
+            })
+            .map(|(name, _)| name.as_str())
+            .collect();
+        // Many partitions may share one long default list.
+        let mut known = HashMap::new();
+        let mut has_node = |nodes: &Rc<str>| {
+            let is_in_set = || nodes.split(',').any(|item| own_sets.contains(item));
+            *known.entry(Rc::as_ptr(nodes)).or_insert_with(|| is_listed(nodes) || is_in_set())
+        };
+        let own =
+            self.partitions.iter().filter(|own| own.nodes.as_ref().is_some_and(&mut has_node));
+        own.filter_map(|partition| partition.resume_timeout.as_deref()).collect()
+    }
+
+    pub(super) fn service_rules(&self, node: Option<&Node>) -> ServiceRules {
+        let limit = |text: &str| text.parse().ok().filter(|s| *s != 0).map(Duration::from_secs);
+        // Of the node's partitions, the most patient one counts.
+        let timeouts = self.partition_timeouts(node).into_iter().map(limit);
+        let longest = timeouts.max_by_key(|own| own.unwrap_or(Duration::MAX));
+        let usual = ServiceRules::default();
+        let global = self.scalar("ResumeTimeout").map_or(usual.resume_timeout, limit);
+        ServiceRules {
+            resume_timeout: longest.unwrap_or(global),
+            reboot_timeout: longest.flatten().into_iter().chain(global).min(),
+            slurmd_timeout: self.scalar("SlurmdTimeout").map_or(usual.slurmd_timeout, limit),
+            returns_any_node: self.scalar("ReturnToService") == Some("2"),
+            is_cloud: node.is_some_and(|node| node.is_cloud),
+            saves_power: self.scalar("ResumeProgram").is_some(),
+            can_reboot: self.scalar("RebootProgram").is_some(),
+        }
+    }
+
+    /// Where slurmd would look for a controller, in its order.
+    pub(super) fn controllers(&self) -> Vec<Endpoint> {
+        let first_port = self.scalar("SlurmctldPort").and_then(|range| range.split('-').next());
+        let port = first_port.and_then(|port| port.parse().ok()).unwrap_or(DEFAULT_PORT);
+        let mut hosts: Vec<&str> = self.controller_hosts.iter().map(String::as_str).collect();
+        if let Some(address) = self.scalar("SlurmctldAddr") {
+            hosts = vec![address];
+        } else if hosts.is_empty() {
+            hosts.extend(self.scalar("ControlAddr").or(self.scalar("ControlMachine")));
+            hosts.extend(self.scalar("BackupAddr").or(self.scalar("BackupController")));
+        }
+        hosts.into_iter().map(|host| Endpoint { host: host.to_owned(), port }).collect()
+    }
+
+    pub(super) fn node_named(&self, name: &str) -> Option<Node> {
+        let record = self.records.iter().find(|record| list(&record.names).contains(name))?;
+        Some(self.node(name.to_owned(), &record.keys))
+    }
+
+    pub(super) fn node_on_host(&self, hostname: &str) -> Option<Node> {
+        self.records.iter().find_map(|record| {
+            let name = match &record.hostnames {
+                Some(hosts) => {
+                    let index = list(hosts).position(hostname)?;
+                    list(&record.names).nth(index)?
+                }
+                None => list(&record.names).contains(hostname).then(|| hostname.to_owned())?,
+            };
+            Some(self.node(name, &record.keys))
+        })
+    }
+
+    /// The node that `slurmd -Z --conf` describes.
+    pub(super) fn dynamic_node(&self, name: String, conf: &str) -> Node {
+        let keys = NodeKeys::default().overridden_by(&Pairs::of(conf));
+        Node { hardware: None, ..self.node(name, &keys) }
+    }
+
+    /// A few of the hosts that have records, to show beside a host name that has none.
+    pub(super) fn sample_hosts(&self) -> impl Iterator<Item = String> {
+        self.records.iter().filter_map(|r| list(r.hostnames.as_ref().unwrap_or(&r.names)).nth(0))
+    }
+
+    fn node(&self, name: String, keys: &NodeKeys) -> Node {
+        let parameters = |key| self.scalar(key).unwrap_or_default().to_ascii_lowercase();
+        let is_trusted = has_config_overrides(&parameters("SlurmdParameters"))
+            || self.scalar("FastSchedule") == Some("2");
+        let memory_percent = parameters("SlurmctldParameters")
+            .split(',')
+            .find_map(|parameter| parameter.strip_prefix("node_reg_mem_percent=")?.parse().ok())
+            .filter(|percent: &f64| percent.is_finite());
+        keys.node(name, is_trusted, memory_percent)
+    }
+}
+
+/// The address in `name(address)`, or else the name.
+pub(crate) fn address_of_controller(host: &str) -> String {
+    host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')')).to_owned()
+}
+
+/// The socket that `AuthInfo` names.
+pub(crate) fn munge_socket(info: &str) -> Option<String> {
+    let named = info.split(',').find_map(|option| option.strip_prefix("socket="));
+    named.or(Some(info).filter(|path| path.starts_with('/') && !path.contains('='))).map(Into::into)
+}

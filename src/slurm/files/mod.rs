@@ -1,0 +1,10 @@
+//! Reads slurm.conf and gres.conf as slurmd would, and keeps what it has read current.
+
+pub(super) mod cache;
+pub(super) mod cluster;
+pub(super) mod conf;
+pub(super) mod gres;
+pub(super) mod listing_cache;
+pub(super) mod node;
+pub(super) mod parsed;
+pub(super) mod state;

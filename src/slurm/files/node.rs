@@ -1,0 +1,105 @@
+//! A node's record in slurm.conf, completed as Slurm completes it.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::conf::Pairs;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub(crate) name: String,
+    /// Its `Gres=`, as written.
+    pub(crate) gres: String,
+    pub(super) is_cloud: bool,
+    pub(super) features: Vec<String>,
+    /// `None` for a dynamic node, which reports whatever it has.
+    pub(crate) hardware: Option<Hardware>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Hardware {
+    pub(crate) cpus: u64,
+    pub(crate) sockets: u64,
+    pub(crate) cores_per_socket: u64,
+    pub(crate) memory_mib: u64,
+    /// How much of `memory_mib` the controller insists on.
+    pub(crate) memory_percent: f64,
+    /// Whether `config_overrides` makes the controller take the record on trust.
+    pub(crate) is_trusted: bool,
+    /// Whether the node's own `config_overrides` makes slurmd report the record's CPUs.
+    pub(crate) claims_cpus: bool,
+}
+
+/// The keys of a `NodeName=` line that matter here.
+#[derive(Debug, Clone, Default)]
+pub(super) struct NodeKeys {
+    /// Shared, since one long default may serve thousands of lines.
+    gres: Option<Rc<str>>,
+    features: Option<Rc<str>>,
+    is_cloud: bool,
+    claims_cpus: bool,
+    cpus: Option<u16>,
+    boards: Option<u16>,
+    sockets: Option<u16>,
+    sockets_per_board: Option<u16>,
+    cores: Option<u16>,
+    threads: Option<u16>,
+    memory_mib: Option<u64>,
+}
+
+impl NodeKeys {
+    pub(super) fn overridden_by(&self, pairs: &Pairs<'_>) -> Self {
+        let count = |key| pairs.get(key)?.parse::<u16>().ok().map(|count| count.max(1));
+        let is_cloud = |state: &str| state.eq_ignore_ascii_case("CLOUD");
+        Self {
+            gres: pairs.get("Gres").map(Into::into).or(self.gres.clone()),
+            features: (pairs.get("Features").or(pairs.get("Feature")).map(Into::into))
+                .or(self.features.clone()),
+            claims_cpus: pairs.get("Parameters").map_or(self.claims_cpus, has_config_overrides),
+            is_cloud: pairs.get("State").map_or(self.is_cloud, is_cloud),
+            cpus: count("CPUs").or(self.cpus).or(count("Procs")),
+            boards: count("Boards").or(self.boards),
+            sockets: count("Sockets").or(self.sockets),
+            sockets_per_board: count("SocketsPerBoard").or(self.sockets_per_board),
+            cores: count("CoresPerSocket").or(self.cores),
+            threads: count("ThreadsPerCore").or(self.threads),
+            memory_mib: pairs
+                .get("RealMemory")
+                .and_then(|mib| mib.parse().ok())
+                .or(self.memory_mib),
+        }
+    }
+
+    pub(super) fn node(&self, name: String, is_trusted: bool, memory_percent: Option<f64>) -> Node {
+        let [boards, cores, threads] =
+            [self.boards, self.cores, self.threads].map(|count| u64::from(count.unwrap_or(1)));
+        let stated_cpus = self.cpus.map(u64::from);
+        let sockets = match (self.sockets_per_board, self.sockets, stated_cpus) {
+            (Some(per_board), ..) => boards * u64::from(per_board),
+            (None, Some(sockets), _) => sockets.into(),
+            (None, None, Some(cpus)) if cpus % (cores * threads) == 0 => cpus / (cores * threads),
+            (None, None, _) => boards,
+        };
+        // A count that fits neither sockets, cores nor threads is replaced.
+        let fits = |cpus: &u64| [sockets, sockets * cores].contains(cpus);
+        let hardware = Hardware {
+            cpus: stated_cpus.filter(fits).unwrap_or(sockets * cores * threads),
+            sockets,
+            cores_per_socket: cores,
+            memory_mib: self.memory_mib.unwrap_or(1),
+            memory_percent: memory_percent.unwrap_or(if self.is_cloud { 90.0 } else { 100.0 }),
+            is_trusted,
+            claims_cpus: self.claims_cpus,
+        };
+        let gres = self.gres.as_deref().unwrap_or_default().to_owned();
+        let features =
+            self.features.iter().flat_map(|list| list.split(',')).map(Into::into).collect();
+        Node { name, gres, is_cloud: self.is_cloud, features, hardware: Some(hardware) }
+    }
+}
+
+/// Slurm looks for the word in any case, and without its last letter.
+pub(crate) fn has_config_overrides(parameters: &str) -> bool {
+    parameters.to_ascii_lowercase().contains("config_override")
+}

@@ -1,0 +1,68 @@
+//! Gets a configless node's files from the controller, with slurmd's own code and credentials.
+//!
+//! `slurmd -G` fetches them, renews a link to them, and does not register. It would go on to wait
+//! for each missing device, so it is ended as soon as the link is new.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::launch::{self, Event, SlurmdCommand, Watched};
+use crate::slurm::files::conf::change_time;
+use crate::text;
+use crate::worker::{Task, TaskContext};
+
+/// slurmd's link to the folder of its last fetch.
+pub(crate) const CACHE_LINK: &str = "/run/slurm/conf";
+
+/// How Slurm says that this node's munged does not answer.
+pub(crate) const NO_MUNGED: &str = "Munge encode failed";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fetch(pub(super) SlurmdCommand);
+
+impl Task for Fetch {
+    const NAME: &'static str = "fetch-config";
+    /// The folder that holds the files; `None` if slurmd used a slurm.conf of its own instead.
+    type Output = Result<Option<PathBuf>, String>;
+
+    fn subject(&self) -> Option<String> {
+        Some(self.0.program.display().to_string())
+    }
+
+    fn run(self, context: &TaskContext<'_>) -> Self::Output {
+        let old_link = link_age();
+        let mut command = self.0.gres_listing();
+        // Inside slurmd, SLURM_CONF names the old copy, and would prevent the fetch.
+        command.env_remove("SLURM_CONF");
+        let mut slurmd = Watched::start(command, context).map_err(|error| text::cause(&error))?;
+        // The first error is the cause; those after it are consequences.
+        let mut cause = None;
+        // Only the caller's limit ends it: slurmd spends many seconds on each name that does not
+        // resolve, and may succeed after that.
+        while !context.is_abandoned_within(Duration::ZERO) {
+            let event = slurmd.next();
+            if link_age().is_some_and(|age| Some(age) != old_link) {
+                return Ok(Path::new(CACHE_LINK).read_link().ok());
+            }
+            match event {
+                Event::Exited { has_succeeded: true } => return Ok(None),
+                Event::Exited { has_succeeded: false } => break,
+                Event::Line(line) => {
+                    cause = cause.or(launch::error_in(&line).map(str::to_owned));
+                    // From 24.05 slurmd sleeps and tries again for ever. Our own retries are sooner.
+                    if ["Retrying in", "fatal: ", NO_MUNGED].iter().any(|own| line.contains(own)) {
+                        break;
+                    }
+                }
+                Event::Quiet => {}
+            }
+        }
+        Err(cause.unwrap_or_else(|| "no answer".to_owned()))
+    }
+}
+
+fn link_age() -> Option<Duration> {
+    Path::new(CACHE_LINK).symlink_metadata().ok().as_ref().map(change_time)
+}

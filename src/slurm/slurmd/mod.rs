@@ -1,0 +1,294 @@
+//! What slurmd would do on this node: its options, its installation and its config source.
+
+pub(super) mod fetch;
+pub(super) mod install;
+pub(super) mod launch;
+pub(super) mod library;
+pub(super) mod options;
+pub(super) mod source;
+pub(super) mod unit;
+pub(super) mod version;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use once_cell::sync::OnceCell;
+
+use self::fetch::Fetch;
+use self::install::{ASK_TIMEOUT, Search};
+use self::launch::SlurmdCommand;
+use self::unit::Unit;
+use super::{AskVersion, ConfigSource, Installation, Options, PrintGres, SlurmVersion};
+use crate::report::Fault;
+use crate::sys::{self, TimeLimit};
+use crate::worker::{self, OneOffRunner, Worker};
+
+/// The arguments that this process was started with.
+fn own_options() -> Vec<String> {
+    let arguments = sys::launch::original_arguments().unwrap_or_default();
+    arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+/// How a call stands to slurmd.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It only looks, and changes nothing of Slurm's.
+    #[default]
+    Observer,
+    /// It holds a slurmd that has not started, and may fetch its files.
+    Starter,
+    /// It runs inside slurmd, which has read its files.
+    ThisProcess,
+}
+
+/// The slurmd that one call is about. The default is about none, and finds none.
+#[derive(Debug, Default)]
+pub(crate) struct Slurmd {
+    pub(crate) arguments: Vec<String>,
+    pub(crate) options: Options,
+    pub(super) role: Role,
+    /// Those that its command line gives it, which we do not inherit.
+    variables: BTreeMap<String, String>,
+    conf_variable: Option<PathBuf>,
+    server_variable: Option<String>,
+    search: Search,
+    pub(super) installation: OnceCell<Installation>,
+    /// Whether we run inside slurmd, at whatever stage.
+    is_our_program: bool,
+    version: OnceCell<Option<SlurmVersion>>,
+    /// When this process began, if it is slurmd.
+    pub(super) began_at: Option<Duration>,
+    /// Whether this process is a configless slurmd.
+    pub(super) has_fetched: bool,
+}
+
+impl Slurmd {
+    /// The slurmd that slurmd.service starts, unless the environment names another's files.
+    pub(crate) fn observed() -> Self {
+        Self::running(&[])
+    }
+
+    fn new(
+        arguments: Vec<String>,
+        search: Search,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Self {
+        Self {
+            options: Options::parse(arguments.iter().map(String::as_str)),
+            arguments,
+            conf_variable: variable("SLURM_CONF").map(PathBuf::from),
+            server_variable: variable("SLURM_CONF_SERVER"),
+            search,
+            ..Self::default()
+        }
+    }
+
+    /// For a caller that needs only the release, which it may have found out a moment ago.
+    pub(crate) fn recently_observed() -> Self {
+        match SlurmVersion::recalled() {
+            Some(version) => Self { version: Some(version).into(), ..Self::default() },
+            None => Self::observed(),
+        }
+    }
+
+    /// The slurmd that will be started from this environment with `arguments`. In its own unit,
+    /// those on the unit's `ExecStart=` line count too.
+    pub(crate) fn to_be_started(arguments: &[String]) -> Self {
+        let is_own = Unit::has_started_us();
+        let unit = Unit::load(&OneOffRunner::new(), is_own);
+        let search = Search::new(&unit);
+        let Unit { arguments: mut all, variables, .. } =
+            if is_own { unit } else { Unit::default() };
+        if !all.ends_with(arguments) {
+            all.extend_from_slice(arguments);
+        }
+        let variable = |key: &str| variables.get(key).cloned().or_else(|| env::var(key).ok());
+        let slurmd = Self::new(all, search, variable);
+        Self { role: Role::Starter, variables, ..slurmd }
+    }
+
+    /// The slurmd that was started with `arguments`, or else with its unit's.
+    pub(crate) fn running(arguments: &[String]) -> Self {
+        let unit = Unit::load(&OneOffRunner::new(), false);
+        let search = Search::new(&unit);
+        if ["SLURM_CONF", "SLURM_CONF_SERVER"].iter().any(|key| env::var_os(key).is_some()) {
+            return Self::new(arguments.to_vec(), search, |key| env::var(key).ok());
+        }
+        let arguments = if arguments.is_empty() { &unit.arguments } else { arguments };
+        let slurmd =
+            Self::new(arguments.to_vec(), search, |key| unit.environment.get(key).cloned());
+        Self { variables: unit.variables, ..slurmd }
+    }
+
+    /// The slurmd that has called us before it looks for its configuration.
+    pub(crate) fn about_to_fetch() -> Self {
+        let search = Search::new(&Unit::default());
+        let own = env::current_exe().ok().map(|path| search.installation(&path, path.clone()));
+        Self {
+            role: Role::Starter,
+            installation: own.map_or_else(OnceCell::new, OnceCell::from),
+            is_our_program: true,
+            ..Self::new(own_options(), search, |key| env::var(key).ok())
+        }
+    }
+
+    /// Takes the configuration's `slurmd_path`.
+    pub(crate) fn at(mut self, path: Option<PathBuf>) -> Self {
+        self.search.named = path.map(|path| (path, "slurmd_path")).or(self.search.named);
+        self
+    }
+
+    /// The slurmd that has called us with slurm.conf loaded, but `SLURM_CONF` not yet set.
+    pub(crate) fn about_to_read_gres() -> Self {
+        let slurmd = Self::about_to_fetch();
+        let exists = |path: &Path| !matches!(worker::inspect_once(path), Ok(None));
+        let (conf_variable, has_fetched) = match slurmd.config_source(exists) {
+            ConfigSource::File(path) => (Some(path), false),
+            ConfigSource::Servers(_) | ConfigSource::Srv => {
+                let cache = Path::new(fetch::CACHE_LINK).read_link().ok();
+                (cache.as_ref().map(|folder| folder.join("slurm.conf")), cache.is_some())
+            }
+        };
+        let began_at = Some(sys::wall_clock());
+        Self { role: Role::ThisProcess, conf_variable, has_fetched, began_at, ..slurmd }
+    }
+
+    /// The slurmd that has loaded us as a plugin.
+    pub(crate) fn this_process() -> Self {
+        let began_at = sys::launch::began_at();
+        let mut slurmd = Self { role: Role::ThisProcess, began_at, ..Self::about_to_fetch() };
+        let environment = sys::launch::original_environment().unwrap_or_default();
+        let was_named = slurmd.options.conf_file.is_some()
+            || environment.iter().any(|entry| entry.to_bytes().starts_with(b"SLURM_CONF="));
+        slurmd.has_fetched = (slurmd.options.conf_server.is_some() || !was_named)
+            && slurmd
+                .conf_variable
+                .as_ref()
+                .is_some_and(|path| path.ends_with("conf-cache/slurm.conf"));
+        slurmd
+    }
+
+    pub(crate) fn is_this_process(&self) -> bool {
+        self.role == Role::ThisProcess
+    }
+
+    /// Whether we run in a slurmd that is older than the last change to a file.
+    #[cfg(feature = "nvml")]
+    pub(crate) fn began_before(&self, path: &Path) -> bool {
+        let is_newer = |began| {
+            path.metadata().is_ok_and(|file| super::files::conf::change_time(&file) >= began)
+        };
+        self.began_at.is_some_and(is_newer)
+    }
+
+    /// Whether a hold is keeping this slurmd from registering.
+    pub(crate) fn is_held(&self) -> bool {
+        self.role != Role::Observer
+    }
+
+    /// Whether slurmd has been found and has not fetched its files yet, so that we may.
+    pub(crate) fn may_fetch(&self) -> bool {
+        self.role == Role::Starter && self.installation.get().is_some()
+    }
+
+    /// Looks for Slurm until it has been found once.
+    pub(crate) fn installation(
+        &self,
+        limit: TimeLimit<'_>,
+    ) -> Result<Option<&Installation>, Fault> {
+        // Not `get_or_try_init`, which would make one check wait for another's limit.
+        if self.installation.get().is_none()
+            && let Some(found) = self.search.run(limit)?
+        {
+            let _ = self.installation.set(found);
+        }
+        Ok(self.installation.get())
+    }
+
+    /// One of Slurm's other programs: beside slurmd, or else in `PATH`.
+    pub(crate) fn command(&self, name: &str, limit: TimeLimit<'_>) -> Option<PathBuf> {
+        match self.installation(limit) {
+            Ok(Some(installation)) => installation.command(name, limit),
+            Ok(None) | Err(_) => self.search.command(name, limit),
+        }
+    }
+
+    /// How to get the files from the controller. `-Z` and `-F` are left out: `-F` would register.
+    pub(super) fn fetch(&self) -> Option<Fetch> {
+        let mut arguments = self.options.identity();
+        let servers = self.options.conf_server.iter();
+        arguments.extend(servers.map(|servers| format!("--conf-server={servers}")));
+        self.slurmd_command(arguments).map(Fetch)
+    }
+
+    /// How to have slurmd list the GRES that it would register with this slurm.conf.
+    pub(crate) fn print_gres(&self, conf: &Path, limit: TimeLimit<'_>) -> Option<PrintGres> {
+        let slurmd =
+            self.slurmd_command([self.options.identity(), self.options.description()].concat())?;
+        let key_folders = self.key_folders(Some(conf), limit);
+        let version = self.version(&mut Worker::only_for::<AskVersion>(), limit);
+        Some(PrintGres { slurmd, version, conf: path::absolute(conf).ok()?, key_folders })
+    }
+
+    fn slurmd_command(&self, arguments: Vec<String>) -> Option<SlurmdCommand> {
+        let program = self.installation.get()?.slurmd.clone();
+        Some(SlurmdCommand { program, arguments, variables: self.variables.clone() })
+    }
+
+    /// Where slurm.key may be. A fetched slurm.conf has none beside it.
+    pub(super) fn key_folders(&self, conf: Option<&Path>, limit: TimeLimit<'_>) -> Vec<PathBuf> {
+        if self.installation.get().is_some_and(|own| !own.is_packaged()) {
+            self.confirm_default_conf(limit);
+        }
+        let confs = conf.map(Path::to_owned).into_iter().chain(self.default_confs());
+        confs.map(|path| path.with_file_name("")).collect()
+    }
+
+    /// Whether options or the environment speak of a slurmd, be it found or not.
+    pub(crate) fn is_described(&self) -> bool {
+        self.options != Options::default()
+            || self.conf_variable.is_some()
+            || self.server_variable.is_some()
+    }
+
+    /// The installed release. `None` without Slurm, or while slurmd does not answer.
+    pub(crate) fn version(
+        &self,
+        worker: &mut Worker,
+        limit: TimeLimit<'_>,
+    ) -> Option<SlurmVersion> {
+        if let Some(version) = self.version.get() {
+            return *version;
+        }
+        let program = self.installation(limit).ok()??.slurmd.clone();
+        let version = worker.run(&AskVersion { program }, limit.at_most(ASK_TIMEOUT)).ok()?;
+        version.inspect(|version| version.remember());
+        *self.version.get_or_init(|| version)
+    }
+
+    /// From `-N`, or from the variable that slurmd sets for its health check.
+    pub(crate) fn given_node_name(&self) -> Option<String> {
+        self.options.node_name.clone().or(env::var("SLURMD_NODENAME").ok())
+    }
+
+    /// The names that this node may go by, the likeliest first.
+    pub(crate) fn node_names(&self) -> Vec<String> {
+        if let Some(name) = self.given_node_name() {
+            return vec![name];
+        }
+        let full = sys::hostname();
+        match full.split_once('.') {
+            Some((short, _)) => vec![short.to_owned(), full],
+            None => vec![full],
+        }
+    }
+}
+
+/// Reads any text as slurmd's unit, its file of variables, and its list of GRES.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz_text(text: &str) {
+    Unit::parse([format!("[Service]\n{text}")], None, |_| text.to_owned());
+    super::Printed::read(text.lines().map(Into::into).collect(), text.len().is_multiple_of(2));
+}

@@ -1,0 +1,47 @@
+//! A configuration that describes this node as it is now.
+
+use std::time::{Duration, Instant};
+
+use crate::config::raw::TomlWriter;
+use crate::error::Error;
+use crate::probe::{self, TASKS};
+use crate::sys::{self, TimeLimit, Waker};
+use crate::worker::Worker;
+
+/// NVML is the slowest to answer.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Gives a commented configuration that demands what this node has now: its active RDMA ports and
+/// their rates, its NVIDIA GPUs and its network mounts. It names no device, since udev may rename
+/// them. Run it as root, on a node that is known to be healthy.
+///
+/// ```
+/// let text = nodegate::describe_node()?;
+/// nodegate::Config::from_toml(&text)?;
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+pub fn describe_node() -> Result<String, Error> {
+    let interrupt = &Waker::new().map_err(Error::system("make a descriptor"))?;
+    let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+    let mut toml = TomlWriter::default();
+    introduce(&mut toml, &sys::hostname());
+    probe::describe(&mut toml, &mut Worker::new(TASKS), limit)
+        .map_err(Error::system("describe this node"))?;
+    Ok(toml.into_text())
+}
+
+fn introduce(toml: &mut TomlWriter, host: &str) {
+    toml.comment(format_args!("Written by `nodegate init`, from what {host} has now."));
+    toml.comment("See nodegate.toml(5), and run `nodegate check` after each edit.");
+    toml.comment("");
+    toml.comment("Every node that gets this file must have what it lists. For a mixed cluster,");
+    toml.comment(
+        "add a line such as nodes = \"gpu[001-128]\" to each table, and keep names unique.",
+    );
+    toml.comment("The controller, the node's record, GRES and munge are checked without a table.");
+    toml.paragraph();
+    toml.comment("How long to wait, and what to do then. For a trial, set \"proceed\".");
+    toml.comment("These two must stay above the first table.");
+    toml.suggest("timeout", "5m");
+    toml.suggest("on_timeout", "drain");
+}
