@@ -12,10 +12,13 @@
 
 SPANK_PLUGIN(nodegate, 1)
 
-#define FIND(library, name) ((__typeof__(&name)) dlvsym(library, #name, "NODEGATE_1.0"))
+#define FIND(library, name) (name##_ = (__typeof__(&name)) dlvsym(library, #name, "NODEGATE_1.0"))
 
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
+	__typeof__(&nodegate_context_new) nodegate_context_new_;
+	__typeof__(&nodegate_hold) nodegate_hold_;
+	__typeof__(&nodegate_context_free) nodegate_context_free_;
 	nodegate_context *context;
 	bool start_slurmd;
 	void *library;
@@ -32,10 +35,10 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 		slurm_error("nodegate: %s; no check can run", dlerror());
 		return -1;
 	}
-	context = FIND(library, nodegate_context_new)(log_line, NULL);
-	FIND(library, nodegate_hold)(context, NODEGATE_STAGE_PLUGIN, argc, (const char *const *) argv,
-				     &start_slurmd, NULL, NULL);
-	FIND(library, nodegate_context_free)(context);
+	context = nodegate_context_new_(log_line, NULL);
+	nodegate_hold_(context, NODEGATE_STAGE_PLUGIN, argc, (const char *const *) argv,
+		       &start_slurmd, NULL, NULL);
+	nodegate_context_free_(context);
 
 	/* Some releases of slurmd carry on after a positive error code. */
 	return start_slurmd ? ESPANK_SUCCESS : -1;

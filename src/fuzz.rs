@@ -38,7 +38,7 @@ fn slurm_files(input: &[u8]) {
         fs::write(folder.join(name), content).expect("it is writable");
     }
     let releases = [None, Some(SlurmVersion(22, 5)), Some(SlurmVersion(26, 5))];
-    let parsed = slurm::fuzz(&folder, releases[input.len() % 3]);
+    let parsed = slurm::parse_folder(&folder, releases[input.len() % 3]);
     // It has to survive the way from the worker.
     let sent = serde_json::to_string(&parsed).expect("it can be sent");
     serde_json::from_str::<slurm::ParsedConf>(&sent).expect("it can be received");

@@ -68,7 +68,7 @@ pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node, run
 /// where this function serves them and never returns. Without it they run on a thread, which is
 /// left behind if it gets stuck.
 pub fn serve_if_worker() {
-    worker::serve_if_asked(probe::TASKS);
+    worker::serve_if_asked(probe::find_task);
 }
 
 /// Reads a duration as the configuration does: seconds, or text such as `90s` or `1m30s`, up to

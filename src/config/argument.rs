@@ -1,7 +1,8 @@
 //! `key=value`, as given on a command line, in plugstack.conf or through the C API.
 
 use super::raw::{ConfigError, Origin, Setting, Value};
-use super::{CheckConfig, Config, schema};
+use super::schema;
+use super::tables::{Table, Tables};
 
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
@@ -14,7 +15,7 @@ pub(crate) fn split_assignment(assignment: &str) -> Option<(&str, &str)> {
 }
 
 pub(super) fn apply(
-    config: &mut Config,
+    config: &mut Tables,
     assignments: impl IntoIterator<Item = impl AsRef<str>>,
 ) -> Result<(), ConfigError> {
     let mut applied: Vec<(usize, Setting)> = Vec::new();
@@ -66,7 +67,7 @@ fn parse(assignment: &str) -> Result<(Option<&str>, Setting), ConfigError> {
 }
 
 /// The checks that `kind` or `kind.name` stands for, after adding one if there is none.
-fn select(config: &mut Config, owner: &str, origin: &Origin) -> Result<Vec<usize>, ConfigError> {
+fn select(config: &mut Tables, owner: &str, origin: &Origin) -> Result<Vec<usize>, ConfigError> {
     let (kind, name) = match owner.split_once('.') {
         Some((kind, name)) => (kind, Some(name)),
         None => (owner, None),
@@ -79,7 +80,7 @@ fn select(config: &mut Config, owner: &str, origin: &Origin) -> Result<Vec<usize
     if !matching.is_empty() {
         return Ok(matching);
     }
-    let mut check = CheckConfig::new(kind, origin.clone());
+    let mut check = Table::new(kind, origin.clone());
     if let Some(name) = name {
         check.settings.insert(Setting {
             key: "name".to_owned(),

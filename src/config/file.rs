@@ -6,14 +6,15 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::raw::{ConfigError, Origin, Setting, Value};
-use super::{CheckConfig, Config, schema};
+use super::schema;
+use super::tables::{Table, Tables};
 
 /// More keys than any table takes. The limit keeps a huge file from being slow to refuse.
 const MAX_KEYS_READ: usize = 64;
 
 type Key<'a> = Spanned<DeString<'a>>;
 
-pub(super) fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Config, ConfigError> {
+pub(super) fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Tables, ConfigError> {
     let text = str::from_utf8(bytes).map_err(|error| {
         let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
         let origin = Source { file, text: &valid }.origin(valid.len());
@@ -22,9 +23,7 @@ pub(super) fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Config, ConfigError
     let text = text.trim_start_matches('\u{feff}');
     let source = Source { file, text };
     let table = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
-    let config = source.config(table.get_ref())?;
-    config.validate()?;
-    Ok(config)
+    source.config(table.get_ref())
 }
 
 struct Source<'a> {
@@ -33,8 +32,8 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    fn config(&self, root: &DeTable<'_>) -> Result<Config, ConfigError> {
-        let mut config = Config::default();
+    fn config(&self, root: &DeTable<'_>) -> Result<Tables, ConfigError> {
+        let mut config = Tables::default();
         let mut tables = Vec::new();
         for (key, value) in root.iter().take(MAX_KEYS_READ) {
             match value.get_ref() {
@@ -51,7 +50,7 @@ impl Source<'_> {
         tables.sort_by_key(|(offset, ..)| *offset);
         for (offset, kind, table) in tables {
             let origin = self.origin(offset);
-            let mut check = CheckConfig::new(schema::kind_named(kind.get_ref(), &origin)?, origin);
+            let mut check = Table::new(schema::kind_named(kind.get_ref(), &origin)?, origin);
             for (key, value) in table.iter().take(MAX_KEYS_READ) {
                 check.settings.insert(self.setting(key, value.get_ref())?);
             }

@@ -29,7 +29,7 @@ fn every_sample_configuration_makes_a_gate() {
     let samples = blocks(&manual).filter(|(kind, _)| kind.starts_with("toml"));
     let mut samples: Vec<_> = samples.map(|(_, text)| text).collect();
     samples.push(MAN_PAGE.split(".EX\n").nth(1).unwrap().split(".EE").next().unwrap());
-    assert!(samples.len() > 1);
+    assert_eq!(samples.len(), manual.matches("```toml").count() + 1);
     for sample in samples {
         let config = Config::from_toml(sample).unwrap_or_else(|error| panic!("{error}: {sample}"));
         Gate::new(&config).unwrap();

@@ -6,6 +6,7 @@ mod file;
 mod manual_tests;
 pub(crate) mod raw;
 mod schema;
+mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -14,14 +15,14 @@ use std::sync::Arc;
 
 pub(crate) use argument::split_assignment;
 pub(crate) use schema::{CheckOptions, GateOptions, OnTimeout};
+pub(crate) use tables::unused_name;
+use tables::{Table, Tables};
 
-use crate::config::raw::{ConfigError, Origin, Setting, Settings};
-use crate::error::Error;
-use crate::probe::{self, Kind};
+use crate::config::raw::{ConfigError, Origin, Setting};
+use crate::probe::{Kind, ProbeFactory};
 use crate::worker::{self, ReadFile};
 
 const MAX_FILE_MIB: u64 = 1;
-const MAX_CHECKS: usize = 128;
 
 /// A gate's settings and checks. The default has no checks but the automatic ones.
 ///
@@ -37,16 +38,20 @@ const MAX_CHECKS: usize = 128;
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Config {
-    gate: Settings,
-    checks: Vec<CheckConfig>,
+    /// Kept so that further assignments can be applied.
+    tables: Tables,
+    pub(crate) options: GateOptions,
+    pub(crate) checks: Vec<CheckConfig>,
 }
 
-/// One check's table.
+/// One check's table, read.
 #[derive(Debug, Clone)]
 pub(crate) struct CheckConfig {
+    pub(crate) name: String,
     pub(crate) kind: &'static Kind,
-    pub(crate) settings: Settings,
-    pub(crate) origin: Origin,
+    pub(crate) options: CheckOptions,
+    /// An error while the table lacks a key that it needs.
+    pub(crate) probe: Result<ProbeFactory, ConfigError>,
 }
 
 impl Config {
@@ -87,7 +92,7 @@ impl Config {
                     format!("cannot read the file: {cause}"),
                 )
             })?;
-        let config = file::parse(&name, &content.bytes)?;
+        let config = Self::read(file::parse(&name, &content.bytes)?)?;
         match config.first_program().zip(content.distrust) {
             Some((program, reason)) => Err(program.error(format!(
                 "refusing to run a program as root from this file: {reason}; let only root write to it"
@@ -97,8 +102,9 @@ impl Config {
     }
 
     fn first_program(&self) -> Option<&Setting> {
-        let mut commands = self.checks.iter().filter_map(|check| check.settings.find("run"));
-        self.gate.find("health_program").or(self.gate.find("slurmd_path")).or(commands.next())
+        let Tables { gate, checks } = &self.tables;
+        let mut commands = checks.iter().filter_map(|check| check.settings.find("run"));
+        gate.find("health_program").or(gate.find("slurmd_path")).or(commands.next())
     }
 
     /// Reads TOML text of at most 1 MiB.
@@ -108,7 +114,7 @@ impl Config {
             let problem = format!("it is larger than the limit of {MAX_FILE_MIB} MiB");
             return Err(ConfigError::new(&Origin::File(name), problem));
         }
-        file::parse(&name, text.as_bytes())
+        Self::read(file::parse(&name, text.as_bytes())?)
     }
 
     /// Applies `key=value`, `kind.key=value` or `kind.name.key=value`.
@@ -125,102 +131,56 @@ impl Config {
         &mut self,
         assignments: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<(), ConfigError> {
-        let mut changed = self.clone();
-        argument::apply(&mut changed, assignments)?;
-        changed.validate()?;
-        *self = changed;
+        let mut tables = self.tables.clone();
+        argument::apply(&mut tables, assignments)?;
+        *self = Self::read(tables)?;
         Ok(())
-    }
-
-    /// A configuration whose only check runs this one's `health_program`.
-    pub(crate) fn for_health_program(&self) -> Result<Self, Error> {
-        let program = self.gate.find("health_program").ok_or_else(|| {
-            let path = Self::default_path();
-            Error::InvalidArgument(format!(
-                "no health_program is set; add it to {}",
-                path.display()
-            ))
-        })?;
-        let mut check = CheckConfig::new(&probe::kinds::command::KIND, program.origin.clone());
-        check.settings.insert(Setting { key: "run".to_owned(), ..program.clone() });
-        let mut config = Self { checks: vec![check], ..Self::default() };
-        if let Some(slurmd) = self.gate.find("slurmd_path") {
-            config.gate.insert(slurmd.clone());
-        }
-        let timeout = self.options()?.health_timeout.as_secs_f64();
-        let limits = [format!("timeout={timeout}"), format!("command.timeout={timeout}")];
-        config.set_all(
-            limits.iter().map(String::as_str).chain(["auto=false", "command.name=health"]),
-        )?;
-        Ok(config)
     }
 
     pub(crate) fn sets_timeout(&self) -> bool {
-        self.gate.find("timeout").is_some()
-    }
-
-    pub(crate) fn options(&self) -> Result<GateOptions, ConfigError> {
-        GateOptions::read(&self.gate)
-    }
-
-    /// Each check with its name: the one it was given, or else its kind, numbered from the second.
-    pub(crate) fn named_checks(&self) -> Vec<(String, &CheckConfig)> {
-        let given = self.checks.iter().filter_map(CheckConfig::given_name);
-        let mut taken: Vec<String> = given.collect();
-        let name = |check: &CheckConfig| {
-            check.given_name().unwrap_or_else(|| {
-                let name = unused_name(check.kind, &taken);
-                taken.push(name.clone());
-                name
-            })
-        };
-        self.checks.iter().map(name).zip(&self.checks).collect()
-    }
-
-    fn add_check(&mut self, check: CheckConfig) -> Result<(), ConfigError> {
-        if self.checks.len() == MAX_CHECKS {
-            let problem = format!("there are more checks than the limit of {MAX_CHECKS}");
-            return Err(ConfigError::new(&check.origin, problem));
-        }
-        self.checks.push(check);
-        Ok(())
+        self.tables.gate.find("timeout").is_some()
     }
 
     /// Finds every fault but a missing key, which a later assignment may still supply.
-    fn validate(&self) -> Result<(), ConfigError> {
-        self.options()?;
-        let mut names = Vec::new();
-        for check in &self.checks {
-            CheckOptions::read(check)?;
-            (check.kind.build)(&check.settings)?;
-            if let Some(setting) = check.settings.find("name") {
-                if names.contains(&check.given_name()) {
-                    return Err(setting.error("another check has this name; give each its own"));
-                }
-                names.push(check.given_name());
+    fn read(tables: Tables) -> Result<Self, ConfigError> {
+        let options = GateOptions::read(&tables.gate)?;
+        let mut checks: Vec<CheckConfig> = Vec::new();
+        for (name, table) in tables.named_checks() {
+            let check = CheckConfig::read(name, table)?;
+            if let Some(setting) = table.settings.find("name")
+                && checks.iter().any(|other| other.name == check.name)
+            {
+                return Err(setting.error("another check has this name; give each its own"));
             }
+            checks.push(check);
         }
-        Ok(())
+        Ok(Self { tables, options, checks })
+    }
+
+    /// The same with only the checks of one kind, all required, and at least one of them.
+    pub(crate) fn only_of_kind(&self, kind: &'static Kind) -> Result<Self, ConfigError> {
+        let mut config = self.clone();
+        config.checks.retain(|check| check.kind.name == kind.name);
+        if config.checks.is_empty() {
+            let table = Table::new(kind, Origin::Argument(kind.name.to_owned()));
+            config.checks.push(CheckConfig::read(kind.name.to_owned(), &table)?);
+        }
+        config.checks.iter_mut().for_each(|check| check.options.required = true);
+        config.options.only = None;
+        Ok(config)
     }
 }
 
 impl CheckConfig {
-    fn new(kind: &'static Kind, origin: Origin) -> Self {
-        Self { kind, settings: Settings::default(), origin }
+    fn read(name: String, table: &Table) -> Result<Self, ConfigError> {
+        let Table { kind, settings, origin } = table;
+        let (options, probe) = (CheckOptions::read(table)?, (kind.build)(settings)?);
+        let needed = kind.needs_one_of;
+        let is_whole = needed.is_empty() || needed.iter().any(|key| settings.find(key).is_some());
+        let probe = is_whole.then_some(probe).ok_or_else(|| {
+            let keys = needed.join(" or ");
+            ConfigError::new(origin, format!("{} has nothing to check; add {keys}", kind.name))
+        });
+        Ok(Self { name, kind, options, probe })
     }
-
-    fn given_name(&self) -> Option<String> {
-        self.settings.get("name", schema::name).ok().flatten()
-    }
-}
-
-/// `rdma`, or else the first of `rdma-2`, `rdma-3` and so on that is free.
-pub(crate) fn unused_name(kind: &Kind, taken: &[String]) -> String {
-    let mut name = kind.name.to_owned();
-    let mut number = 1;
-    while taken.contains(&name) {
-        number += 1;
-        name = format!("{}-{number}", kind.name);
-    }
-    name
 }

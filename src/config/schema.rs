@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::CheckConfig;
 use super::raw::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
+use super::tables::Table;
 use crate::probe::{KINDS, Kind};
 use crate::slurm::HostList;
 
@@ -46,11 +46,18 @@ pub(crate) struct GateOptions {
     pub(crate) guess_timeout: Duration,
     /// The starts of reasons that `recover` may clear besides its own.
     pub(crate) resume_reasons: Vec<String>,
-    pub(super) health_timeout: Duration,
+    pub(crate) health_program: Option<Vec<String>>,
+    pub(crate) health_timeout: Duration,
     pub(crate) metrics_file: Option<PathBuf>,
     pub(crate) slurmd_path: Option<PathBuf>,
     /// The kinds and names to run, with the setting to blame for one that does not exist.
     pub(crate) only: Option<(Vec<String>, Setting)>,
+}
+
+impl Default for GateOptions {
+    fn default() -> Self {
+        Self::read(&Settings::default()).expect("every key has a default")
+    }
 }
 
 impl GateOptions {
@@ -70,7 +77,7 @@ impl GateOptions {
         if let Some((_, setting)) = only.as_ref().filter(|(words, _)| words.is_empty()) {
             return Err(setting.error("the list is empty; name a kind or a check"));
         }
-        settings.argv("health_program")?;
+        let health_program = settings.argv("health_program")?;
         let resume_reasons = settings.list("resume_reasons").unwrap_or_default();
         let has_blank = resume_reasons.iter().any(|reason| reason.trim().is_empty());
         if let Some(setting) = settings.find("resume_reasons").filter(|_| has_blank) {
@@ -90,6 +97,7 @@ impl GateOptions {
             on_timeout: on_timeout.unwrap_or(OnTimeout::Drain),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),
             only,
+            health_program,
         })
     }
 }
@@ -105,8 +113,8 @@ pub(crate) struct CheckOptions {
 }
 
 impl CheckOptions {
-    pub(crate) fn read(check: &CheckConfig) -> Result<Self, ConfigError> {
-        let CheckConfig { kind, settings, .. } = check;
+    pub(super) fn read(check: &Table) -> Result<Self, ConfigError> {
+        let Table { kind, settings, .. } = check;
         let known = [kind.keys, CHECK_KEYS].concat();
         if let Some(stray) = settings.iter().find(|s| !known.contains(&&*s.key)) {
             let problem = unknown_check_key(stray, kind, &known);

@@ -10,7 +10,7 @@ const SAMPLE: &str =
 
 /// Every check as `name(key=value,...)`.
 fn outline(config: &Config) -> String {
-    let check = |(name, check): (String, &CheckConfig)| {
+    let check = |(name, check): (String, &Table)| {
         let settings = check.settings.iter().filter(|setting| setting.key != "name");
         let settings = settings.map(|setting| match &setting.value {
             Value::Text(text) => format!("{}={text}", setting.key),
@@ -18,11 +18,11 @@ fn outline(config: &Config) -> String {
         });
         format!("{name}({})", settings.collect::<Vec<_>>().join(","))
     };
-    config.named_checks().into_iter().map(check).collect::<Vec<_>>().join(" ")
+    config.tables.named_checks().into_iter().map(check).collect::<Vec<_>>().join(" ")
 }
 
 fn parsed(bytes: &[u8]) -> Result<Config, String> {
-    file::parse(&"f".into(), bytes).map_err(|error| error.to_string())
+    file::parse(&"f".into(), bytes).and_then(Config::read).map_err(|error| error.to_string())
 }
 
 fn with(toml: &str, assignments: &[&str]) -> Result<String, String> {
@@ -44,7 +44,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
     for text in variants {
         let config = parsed(text.as_bytes()).unwrap();
         assert_eq!(outline(&config), "rdma(ports=8) network(interface=ib0)", "{text:?}");
-        assert_eq!(config.options().unwrap().timeout, Duration::from_secs(90));
+        assert_eq!(config.options.timeout, Duration::from_secs(90));
     }
 }
 
@@ -103,7 +103,7 @@ fn other_encodings_are_named_as_the_cause() {
 
 #[test]
 fn limits_are_enforced() {
-    assert!(with(&"[[rdma]]\n".repeat(MAX_CHECKS), &[]).is_ok());
+    assert!(with(&"[[rdma]]\n".repeat(tables::MAX_CHECKS), &[]).is_ok());
     assert!(with(&"[[rdma]]\n".repeat(100_000), &[]).unwrap_err().ends_with("limit of 128"));
     assert!(Config::from_toml(&"#".repeat(2 << 20)).unwrap_err().to_string().ends_with("1 MiB"));
     assert!(with(&format!("only = {}", "[".repeat(100_000)), &[]).is_err());

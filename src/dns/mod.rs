@@ -9,9 +9,13 @@ mod resolv_conf;
 mod search;
 mod transport;
 
-pub(crate) use host::{LookUpHost, resolve_host};
+pub(crate) use host::resolve_host;
 pub use lookup::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub(crate) use resolv_conf::ResolvConf;
+
+use crate::worker::Handler;
+
+pub(crate) const TASKS: &[Handler] = &[Handler::of::<host::LookUpHost>()];
 
 use crate::sys::TimeLimit;
 

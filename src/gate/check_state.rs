@@ -341,7 +341,7 @@ impl CheckState {
         }
         CheckReport {
             name: self.spec.name.clone(),
-            kind: self.spec.kind.to_owned(),
+            kind: self.spec.kind.name.to_owned(),
             state,
             message,
             ready_after: self.settled_at().filter(|_| state == State::Ready),

@@ -84,8 +84,8 @@ impl Machine {
         self.closing_since = None;
     }
 
-    pub(super) fn recheck(&mut self, kinds: &[&str], now: Duration) {
-        let named = self.checks.iter_mut().filter(|check| kinds.contains(&check.spec.kind));
+    pub(super) fn recheck(&mut self, now: Duration) {
+        let named = self.checks.iter_mut().filter(|check| check.spec.kind.reruns_after_fetch);
         named.for_each(|check| check.recheck_after = now);
     }
 

@@ -52,7 +52,7 @@ pub struct Gate {
 impl Gate {
     /// Fails if a check lacks a key that it needs, or `only` names no check.
     pub fn new(config: &Config) -> Result<Self, Error> {
-        Plan::new(config)?;
+        Plan::validate(config)?;
         Ok(Self { config: config.clone(), observe_slurmd: Slurmd::observed })
     }
 
@@ -87,7 +87,7 @@ impl Gate {
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let is_trial = plan.options.auto && matches!(goal(timeout), Goal::Once(_));
-        let mut session = Session::of_plan(plan, (self.observe_slurmd)(), goal(timeout))?;
+        let mut session = Session::new(plan, (self.observe_slurmd)(), goal(timeout))?;
         if is_trial {
             session.compare_timeout(timeout);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::raw::{ConfigError, did_you_mean};
-use crate::config::{self, CheckConfig, CheckOptions, Config, GateOptions};
+use crate::config::{self, CheckConfig, Config, GateOptions};
 use crate::probe::{self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, WithSlurmd};
 use crate::report::CheckSource;
 use crate::slurm::HostList;
@@ -15,7 +15,7 @@ const LOCAL_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone)]
 pub(crate) struct CheckSpec {
     pub(crate) name: String,
-    pub(crate) kind: &'static str,
+    pub(crate) kind: &'static Kind,
     pub(crate) required: bool,
     pub(crate) feature: Option<String>,
     pub(crate) settle: Duration,
@@ -34,9 +34,9 @@ pub(crate) struct CheckSpec {
 
 impl CheckSpec {
     /// A required check with every key at its default.
-    pub(crate) fn plain(kind: &'static str, retry: Retry) -> Self {
+    pub(crate) fn plain(kind: &'static Kind, retry: Retry) -> Self {
         Self {
-            name: kind.to_owned(),
+            name: kind.name.to_owned(),
             kind,
             required: true,
             feature: None,
@@ -58,7 +58,7 @@ impl CheckSpec {
         self.source == CheckSource::Slurm
     }
 
-    fn usual(kind: &'static str, name: String, probe: &dyn Probe) -> Self {
+    fn usual(kind: &'static Kind, name: String, probe: &dyn Probe) -> Self {
         let plain = Self::plain(kind, probe.retry());
         let timeout = probe.default_timeout().unwrap_or(plain.timeout);
         let timeout_grows = plain.timeout_grows && probe.default_timeout().is_none();
@@ -78,21 +78,33 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// Finds the faults that [`new`](Self::new) would.
+    pub(crate) fn validate(config: &Config) -> Result<(), ConfigError> {
+        match config.options.only {
+            // It may name a guess, and only a plan has those.
+            Some(_) => Self::new(config).map(drop),
+            None => config.checks.iter().try_for_each(|check| check.probe.clone().map(drop)),
+        }
+    }
+
+    /// One check, and no automatic ones.
+    pub(crate) fn single(spec: CheckSpec, probe: Box<dyn Probe>, options: GateOptions) -> Self {
+        Self { options, checks: vec![Planned { spec, probe }], warnings: Vec::new() }
+    }
+
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
-        let options = config.options()?;
-        let explicit = config.named_checks();
         let mut checks: Vec<Planned> = Vec::new();
-        for kind in KINDS.iter().filter(|_| options.auto) {
-            checks.extend(automatic(kind, &explicit, &options));
+        for kind in KINDS.iter().filter(|_| config.options.auto) {
+            checks.extend(automatic(kind, config));
         }
-        for (name, check) in &explicit {
-            checks.push(planned(name.clone(), check)?);
+        for check in &config.checks {
+            checks.push(planned(check)?);
         }
-        let mut plan = Self { options, checks, warnings: Vec::new() };
+        let mut plan = Self { options: config.options.clone(), checks, warnings: Vec::new() };
         plan.keep_selected()?;
         plan.order_after_controller();
-        for (name, check) in &explicit {
-            let own = CheckOptions::read(check)?.timeout;
+        for CheckConfig { name, options, .. } in &config.checks {
+            let own = options.timeout;
             if own.is_some_and(|own| own > plan.options.timeout) && !config.sets_timeout() {
                 plan.warnings.push(format!(
                     "{name}: timeout limits one look here; for the whole wait, move it above the \
@@ -115,7 +127,8 @@ impl Plan {
 
     /// The other automatic checks need the files that the controller check waits for.
     fn order_after_controller(&mut self) {
-        let is_controller = |spec: &CheckSpec| spec.kind == probe::kinds::controller::KIND.name;
+        let is_controller =
+            |spec: &CheckSpec| spec.kind.name == probe::kinds::controller::KIND.name;
         let mut all = self.checks.iter().map(|check| &check.spec);
         let controller = all.position(|spec| spec.is_from_slurm() && is_controller(spec));
         for Planned { spec, .. } in &mut self.checks {
@@ -128,7 +141,7 @@ impl Plan {
             return Ok(());
         };
         let selects =
-            |word: &str, check: &Planned| word == check.spec.kind || word == check.spec.name;
+            |word: &str, check: &Planned| word == check.spec.kind.name || word == check.spec.name;
         for word in words {
             if self.checks.iter().any(|check| selects(word, check)) {
                 continue;
@@ -150,14 +163,11 @@ impl Plan {
 }
 
 /// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
-fn automatic(
-    kind: &'static Kind,
-    explicit: &[(String, &CheckConfig)],
-    options: &GateOptions,
-) -> Vec<Planned> {
+fn automatic(kind: &'static Kind, config: &Config) -> Vec<Planned> {
+    let options = &config.options;
     let (tables, others): (Vec<_>, Vec<_>) =
-        explicit.iter().partition(|(_, check)| check.kind.name == kind.name);
-    let lists = tables.iter().map(|(_, check)| Some(CheckOptions::read(check).ok()?.nodes?.0));
+        config.checks.iter().partition(|check| check.kind.name == kind.name);
+    let lists = tables.iter().map(|check| Some(check.options.nodes.clone()?.0));
     let Some(lists) = lists.collect::<Option<Vec<HostList>>>() else {
         return Vec::new();
     };
@@ -172,9 +182,9 @@ fn automatic(
     // Never past the deadline, where a guess would trigger the policy.
     let holds_until =
         (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
-    let mut taken: Vec<String> = others.iter().map(|(name, _)| name.clone()).collect();
+    let mut taken: Vec<String> = others.iter().map(|check| check.name.clone()).collect();
     let plan = |mut probe: Box<dyn Probe>| {
-        let usual = CheckSpec::usual(kind.name, config::unused_name(kind, &taken), &*probe);
+        let usual = CheckSpec::usual(kind, config::unused_name(kind, &taken), &*probe);
         taken.push(usual.name.clone());
         if !lists.is_empty() {
             probe = Box::new(Fallback { lists: lists.clone(), probe });
@@ -184,16 +194,10 @@ fn automatic(
     probes.into_iter().map(plan).collect()
 }
 
-fn planned(name: String, check: &CheckConfig) -> Result<Planned, ConfigError> {
-    let CheckConfig { kind, settings, origin } = check;
-    let needed = kind.needs_one_of;
-    if !needed.is_empty() && needed.iter().all(|key| settings.find(key).is_none()) {
-        let problem = format!("{} has nothing to check; add {}", kind.name, needed.join(" or "));
-        return Err(ConfigError::new(origin, problem));
-    }
-    let options = CheckOptions::read(check)?;
-    let mut probe = (kind.build)(settings)?;
-    let usual = CheckSpec::usual(kind.name, name, &*probe);
+fn planned(check: &CheckConfig) -> Result<Planned, ConfigError> {
+    let CheckConfig { name, kind, options, probe } = check.clone();
+    let mut probe = probe?.make();
+    let usual = CheckSpec::usual(kind, name, &*probe);
     if let Automatic::FromSlurm(_) = kind.automatic {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }

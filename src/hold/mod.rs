@@ -125,7 +125,7 @@ impl Hold {
         let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
         let mut plan = Plan::new(&config)?;
         plan.retain(|check| check.feature.is_some());
-        let mut session = Session::of_plan(plan, slurmd, Goal::Once(LIMIT))?;
+        let mut session = Session::new(plan, slurmd, Goal::Once(LIMIT))?;
         Ok(features::of(&session.run(control)?.checks))
     }
 

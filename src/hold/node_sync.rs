@@ -138,7 +138,7 @@ impl NodeSync {
                     .map(|()| self.conclude(told, drain_option, now, control).filter(|_| may_start))
             }
         };
-        result.map_err(|problem| self.fail(&problem, now, control)).ok()?
+        result.map_err(|problem| self.fail(&problem.to_string(), now, control)).ok()?
     }
 
     fn act_on(
@@ -245,7 +245,9 @@ impl NodeSync {
         let result = self.thread().map_err(|error| error.to_string()).and_then(|thread| {
             let pending =
                 thread.send(|scontrol| scontrol_thread::read_then_update(scontrol, decide));
-            pending.within(WITHDRAW_TIMEOUT).unwrap_or_else(|| Err("no answer in time".to_owned()))
+            pending.within(WITHDRAW_TIMEOUT).map_or(Err("no answer in time".to_owned()), |own| {
+                own.map_err(|error| error.to_string())
+            })
         });
         match result {
             Ok(Update { state: Some(NewState::Resume), .. }) => {

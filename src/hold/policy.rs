@@ -8,12 +8,12 @@ use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::gate::Goal;
 use crate::gate::plan::Plan;
+use crate::probe::kinds::controller;
+use crate::probe::{Kind, NeededToStart};
 use crate::report::{CheckReport, CheckSource, Outcome, Report, State};
 
 /// The least time between two looks at the deadline during a controller's outage.
 const MIN_EXTENSION: Duration = Duration::from_secs(10);
-/// slurmd dies, or registers as invalid, while one of these does not pass.
-const NEEDED_TO_START: [&str; 4] = ["controller", "node", "munge", "gres"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Next {
@@ -75,9 +75,12 @@ impl Policy {
         let mut holding = report.checks.iter().filter(|check| check.holds());
         let has_failed = holding.clone().any(|check| check.state == State::Failed);
         let is_late = report.elapsed >= self.timeout && self.later_deadline(report).is_none();
-        let stops_slurmd = |check: &CheckReport| {
-            NEEDED_TO_START.contains(&&*check.kind) || (has_gpus && check.kind == "gpu")
-        };
+        let stops_slurmd =
+            |check: &CheckReport| match Kind::named(&check.kind).map(|own| own.needed_to_start) {
+                Some(NeededToStart::Yes) => true,
+                Some(NeededToStart::IfSlurmCountsGpus) => has_gpus,
+                Some(NeededToStart::No) | None => false,
+            };
         match self.has_given_up && (has_failed || is_late) {
             false => NodeAction::Announce,
             true if holding.any(stops_slurmd) => NodeAction::DrainAndHold,
@@ -87,7 +90,8 @@ impl Policy {
 
     /// Whether the node has nothing yet with which to call a controller.
     pub(super) fn lacks_configuration(&self, report: &Report) -> bool {
-        let is_source = |check: &CheckReport| is_from_slurm(check) && check.kind == "controller";
+        let is_source =
+            |check: &CheckReport| is_from_slurm(check) && check.kind == controller::KIND.name;
         report.checks.iter().any(|check| is_source(check) && check.holds())
     }
 
@@ -96,7 +100,7 @@ impl Policy {
     /// that configured that check itself gets what it asked for.
     fn later_deadline(&self, report: &Report) -> Option<Duration> {
         let excuses = |check: &CheckReport| {
-            check.kind == "controller"
+            check.kind == controller::KIND.name
                 && (is_from_slurm(check) || self.on_timeout == OnTimeout::Drain)
         };
         let mut holding = report.checks.iter().filter(|check| check.holds());

@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
 use crate::report::{CheckReport, Report, State};
-use crate::slurm::{Daemon, Flag, NewState, Scontrol, SlurmState, Slurmd, Update};
+use crate::slurm::{Daemon, Flag, NewState, Scontrol, ScontrolError, SlurmState, Slurmd, Update};
 use crate::{jitter, sys, text};
 
 const IN_SERVICE: &str = "the node is in service";
@@ -209,7 +209,7 @@ impl RecoveryRun<'_> {
     fn round(&mut self, control: &mut Control<'_>) -> Result<(RecoveryOutcome, String), NotYet> {
         let inputs = self.inputs()?;
         let GateOptions { resume_reasons: listed, metrics_file, slurmd_path, .. } =
-            inputs.config.options()?;
+            inputs.config.options.clone();
         let slurmd = Slurmd::running(&inputs.slurmd_options).at(slurmd_path);
         if slurmd.options.takes_any_record() {
             let summary = "the controller chooses this node's record, so no hold has changed it";
@@ -283,7 +283,7 @@ impl RecoveryRun<'_> {
         &self,
         thread: &ScontrolThread,
         control: &Control<'_>,
-        job: impl FnOnce(&mut Scontrol<'_>) -> Result<T, String> + Send + 'static,
+        job: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError> + Send + 'static,
     ) -> Result<T, NotYet> {
         let pending = thread.send(job);
         loop {
@@ -308,7 +308,7 @@ impl RecoveryRun<'_> {
             let left = self.recovery.timeout.map(|all| all.saturating_sub(self.began.elapsed()));
             let limit =
                 (MAX_PAUSE + settling.unwrap_or_default()).min(left.unwrap_or(Duration::MAX));
-            let report = Session::of_plan(plan, slurmd, goal(limit))?.run(&mut control.quiet())?;
+            let report = Session::new(plan, slurmd, goal(limit))?.run(&mut control.quiet())?;
             let report = self.report.insert(report);
             if !report.is_ready() {
                 return missing(report.summary.clone());

@@ -1,5 +1,6 @@
 //! One hold from start to end: runs the gate, shows how it stands, and applies the policy.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::history::{HoldHistory, NodeSnapshot, StartCause};
@@ -14,7 +15,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Progress, Session};
 use crate::report::{CheckReport, Report};
-use crate::slurm::{Flag, Slurmd, timeouts};
+use crate::slurm::{Flag, SlurmState, Slurmd, timeouts};
 use crate::sys;
 
 const LIVE_JOB: &str = "slurmd registered in this boot, and a job holds the node";
@@ -22,6 +23,7 @@ const LIVE_JOB: &str = "slurmd registered in this boot, and a job holds the node
 /// No thread or worker outlives it.
 pub(super) struct HoldRunner<'a> {
     session: Session,
+    slurm: Arc<SlurmState>,
     policy: Policy,
     options: GateOptions,
     node_sync: NodeSync,
@@ -43,9 +45,11 @@ impl<'a> HoldRunner<'a> {
     ) -> Result<Self, Error> {
         let policy = Policy::new(&plan);
         let options = plan.options.clone();
-        let session = Session::of_plan(plan, slurmd, Goal::ReadyBy(options.timeout))?;
+        let slurm = Arc::new(SlurmState::new(slurmd.at(options.slurmd_path.clone())));
+        let session = Session::sharing(plan, slurm.clone(), Goal::ReadyBy(options.timeout))?;
         Ok(Self {
-            node_sync: NodeSync::new(writer.history().clone(), session.slurm.clone()),
+            node_sync: NodeSync::new(writer.history().clone(), slurm.clone()),
+            slurm,
             session,
             policy,
             options,
@@ -85,16 +89,16 @@ impl<'a> HoldRunner<'a> {
             Decision::Exempt => HoldReport::exempt(LIVE_JOB),
             _ => HoldReport::checked(decision, report),
         };
-        Ok((held, self.session.slurm.gres_is_stale()))
+        Ok((held, self.session.gres_changed()))
     }
 
     /// Acts on the gate's answer.
     fn conclude(&mut self, report: &Report, control: &mut Control<'_>) -> Option<Decision> {
         // During a long hold the controller's files may have changed, and slurmd would get those.
         self.was_rechecked =
-            report.is_ready() && !self.was_rechecked && self.session.slurm.expire_slurm_files();
+            report.is_ready() && !self.was_rechecked && self.slurm.expire_slurm_files();
         if self.was_rechecked {
-            self.session.recheck(&["controller", "node", "gres"]);
+            self.session.recheck();
             self.session.set_goal(self.policy.goal_for_recheck(report));
             return None;
         }
@@ -159,20 +163,20 @@ impl<'a> HoldRunner<'a> {
     fn assume_clocks(&mut self, now: Duration) {
         const TIME_TO_ASK: Duration = Duration::from_secs(3);
         let is_blind = !self.knows_clocks && now >= TIME_TO_ASK;
-        if let Some(rules) = self.session.slurm.service_rules().filter(|_| is_blind) {
+        if let Some(rules) = self.slurm.service_rules().filter(|_| is_blind) {
             let left = timeouts::least_left(&rules, self.node_sync.history.began, sys::uptime());
             self.session.end_guesses_by(left.map(|left| now + left));
         }
     }
 
     fn warn_of_timers(&mut self) {
-        let Some(rules) = self.session.slurm.service_rules() else {
+        let Some(rules) = self.slurm.service_rules() else {
             return;
         };
         let boot_limit = match self.node_sync.history.start_cause {
             Some(StartCause::Reboot { .. } | StartCause::RebootIntoDown) => rules.reboot_timeout,
             Some(StartCause::PowerUp) => rules.resume_timeout,
-            _ => rules.resume_timeout.filter(|_| rules.is_cloud),
+            _ => rules.usual_boot_limit(),
         };
         self.session.warn_of(timeouts::conflicts(self.options.timeout, &rules, boot_limit));
     }

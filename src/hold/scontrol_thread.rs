@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::history::NodeSnapshot;
 use crate::error::Error;
-use crate::probe::TASKS;
-use crate::slurm::{Flag, NodeRecord, Scontrol, SlurmState, SlurmVersion, Update};
+use crate::probe::find_task;
+use crate::slurm::{Flag, NodeRecord, Scontrol, ScontrolError, SlurmState, SlurmVersion, Update};
 use crate::sys::{self, TimeLimit, Waker};
 use crate::worker::Worker;
 
@@ -30,7 +30,7 @@ pub(super) struct ScontrolThread {
 }
 
 /// The result of an errand, once there is one.
-pub(super) struct Pending<T>(Receiver<Result<T, String>>);
+pub(super) struct Pending<T>(Receiver<Result<T, ScontrolError>>);
 
 impl ScontrolThread {
     pub(super) fn start(slurm: Arc<SlurmState>) -> Result<Self, Error> {
@@ -40,7 +40,7 @@ impl ScontrolThread {
         let waker = interrupt.clone();
         let thread = sys::thread::spawn(move || {
             let _alive_sender = alive_sender;
-            let mut worker = Worker::new(TASKS);
+            let mut worker = Worker::new(find_task);
             for job in queue {
                 let limit = TimeLimit { deadline: Instant::now() + JOB_TIMEOUT, interrupt: &waker };
                 if limit.has_ended() {
@@ -61,7 +61,7 @@ impl ScontrolThread {
 
     pub(super) fn send<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Scontrol<'_>) -> Result<T, String> + Send + 'static,
+        job: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError> + Send + 'static,
     ) -> Pending<T> {
         let (sender, result) = mpsc::channel();
         if let Some(jobs) = &self.jobs {
@@ -84,11 +84,13 @@ impl Drop for ScontrolThread {
 
 impl<T> Pending<T> {
     /// `None` if the errand is still under way after `timeout`.
-    pub(super) fn within(&self, timeout: Duration) -> Option<Result<T, String>> {
+    pub(super) fn within(&self, timeout: Duration) -> Option<Result<T, ScontrolError>> {
         match receive(&self.0, timeout) {
             Ok(result) => Some(result),
             Err(TryRecvError::Empty) => None,
-            Err(TryRecvError::Disconnected) => Some(Err("a bug in nodegate".to_owned())),
+            Err(TryRecvError::Disconnected) => {
+                Some(Err(ScontrolError::NotMade("a bug in nodegate".to_owned())))
+            }
         }
     }
 }
@@ -107,13 +109,17 @@ fn receive<T>(from: &Receiver<T>, timeout: Duration) -> Result<T, TryRecvError> 
 }
 
 /// `None` if the controller has no record of this node.
-pub(super) fn read_full(scontrol: &mut Scontrol<'_>) -> Result<Option<NodeSnapshot>, String> {
+pub(super) fn read_full(
+    scontrol: &mut Scontrol<'_>,
+) -> Result<Option<NodeSnapshot>, ScontrolError> {
     Ok(scontrol.show_node()?.map(|record| snapshot_of(record, scontrol)))
 }
 
 /// [`read_full`], but cheap for the controller even without Slurm's library, if the node is in service.
 /// The record may then not say when slurmd registered.
-pub(super) fn read_brief(scontrol: &mut Scontrol<'_>) -> Result<Option<NodeSnapshot>, String> {
+pub(super) fn read_brief(
+    scontrol: &mut Scontrol<'_>,
+) -> Result<Option<NodeSnapshot>, ScontrolError> {
     match scontrol.show_node_briefly()? {
         Some(record) => Ok(Some(snapshot_of(record, scontrol))),
         None => read_full(scontrol),
@@ -126,7 +132,7 @@ fn snapshot_of(record: NodeRecord, scontrol: &mut Scontrol<'_>) -> NodeSnapshot 
             && scontrol.version().is_none_or(SlurmVersion::excuses_reboots_in_maintenance),
         record,
         rules: scontrol.rules(),
-        booted_at: sys::wall_clock().saturating_sub(sys::uptime()),
+        booted_at: sys::booted_at(),
         has_reboot_flag: scontrol.slurmd.options.has_reboot_flag,
     }
 }
@@ -136,7 +142,7 @@ fn snapshot_of(record: NodeRecord, scontrol: &mut Scontrol<'_>) -> NodeSnapshot 
 pub(super) fn read_then_update(
     scontrol: &mut Scontrol<'_>,
     decide: impl Fn(&NodeSnapshot) -> Update,
-) -> Result<Update, String> {
+) -> Result<Update, ScontrolError> {
     let Some(node) = read_brief(scontrol)? else {
         return Ok(Update::default());
     };

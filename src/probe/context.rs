@@ -53,14 +53,6 @@ impl ProbeContext<'_> {
         Scontrol::new(self.slurmd, parsed, self.worker, self.limit)
     }
 
-    /// Passes on a verdict that rests on Slurm's files.
-    pub(super) fn based_on_slurm_files(&self, verdict: Verdict) -> Verdict {
-        if !verdict.state.passes() {
-            self.slurm.request_refetch();
-        }
-        verdict
-    }
-
     /// Slurm's files, if they are on the node and answer promptly. For a check that can do without.
     pub(super) fn read_without_fetch(&self) -> Option<CachedConf> {
         const NO_FETCH_TIMEOUT: Duration = Duration::from_secs(2);

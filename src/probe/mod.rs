@@ -1,6 +1,7 @@
 //! What a check is: the `Probe` trait, its `Verdict`, and the `Kind` that builds it.
 
 mod context;
+mod kind;
 pub(crate) mod kinds;
 mod on_nodes;
 mod second_opinion;
@@ -12,11 +13,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use context::ProbeContext;
-pub(crate) use kinds::{KINDS, TASKS, describe};
+pub(crate) use kind::{Automatic, Built, Kind, NeededToStart, ProbeFactory, find_task};
+pub(crate) use kinds::KINDS;
 pub(crate) use on_nodes::{Fallback, OnNodes};
 pub(crate) use with_slurmd::WithSlurmd;
 
-use crate::config::raw::{ConfigError, Settings};
 use crate::dns::{DnsReply, SrvLookup};
 use crate::report::{Fault, State};
 use crate::slurm::Slurmd;
@@ -26,39 +27,6 @@ use crate::text;
 const CONF_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Leaves time to fetch them.
 const CONF_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
-
-type Built = Result<Box<dyn Probe>, ConfigError>;
-
-#[derive(Debug)]
-pub(crate) struct Kind {
-    pub(crate) name: &'static str,
-    /// Its own keys, besides those that every check takes.
-    pub(crate) keys: &'static [&'static str],
-    /// Keys of which at least one must be given.
-    pub(crate) needs_one_of: &'static [&'static str],
-    pub(crate) build: fn(&Settings) -> Built,
-    pub(crate) automatic: Automatic,
-}
-
-/// The checks of a kind that are added without being configured.
-#[derive(Debug)]
-pub(crate) enum Automatic {
-    Never,
-    /// Slurm's files state it, on a machine that runs slurmd.
-    FromSlurm(fn() -> Box<dyn Probe>),
-    /// The machine only suggests them, so they hold for a limited time.
-    Guessed(fn() -> Vec<Box<dyn Probe>>),
-}
-
-impl Kind {
-    pub(crate) fn named(name: &str) -> Option<&'static Self> {
-        KINDS.iter().find(|kind| kind.name == name)
-    }
-
-    pub(crate) fn names<'a>() -> Vec<&'a str> {
-        KINDS.iter().map(|kind| kind.name).collect()
-    }
-}
 
 pub(crate) trait Probe: Send {
     fn retry(&self) -> Retry;
@@ -128,6 +96,10 @@ pub(crate) struct Verdict {
     pub(crate) warnings: Vec<String>,
     /// Whether reports leave the check out, as one that this node does not have.
     pub(crate) is_unlisted: bool,
+    /// Whether a slurmd that has already read its GRES would now find something else.
+    pub(crate) gres_changed: bool,
+    /// Whether Slurm's files may be the fault, so that a copy of them should be fetched again.
+    pub(crate) wants_refetch: bool,
 }
 
 impl From<Fault> for Verdict {
@@ -146,11 +118,17 @@ impl Verdict {
             retry_delay: Duration::ZERO,
             warnings: Vec::new(),
             is_unlisted: false,
+            gres_changed: false,
+            wants_refetch: false,
         }
     }
 
     fn unlisted() -> Self {
         Self { is_unlisted: true, ..Self::skipped("") }
+    }
+
+    fn based_on_slurm_files(self) -> Self {
+        Self { wants_refetch: !self.state.passes(), ..self }
     }
 
     fn with_warning(mut self, line: impl fmt::Display) -> Self {

@@ -14,17 +14,20 @@ pub(super) enum SlurmFiles {
 }
 
 impl SlurmFiles {
-    pub(super) fn new(settings: &Settings) -> Result<Self, ConfigError> {
+    pub(super) fn read_overrides(settings: &Settings) -> Result<Overrides, ConfigError> {
         let path = |key| settings.get(key, |text| Ok(text.into()));
-        let overrides = Overrides {
+        Ok(Overrides {
             slurm_conf: path("slurm_conf")?,
             gres_conf: path("gres_conf")?,
             node: settings.get("node", |text| Ok(text.to_owned()))?,
-        };
-        Ok(match overrides == Overrides::default() {
+        })
+    }
+
+    pub(super) fn new(overrides: Overrides) -> Self {
+        match overrides == Overrides::default() {
             true => Self::AsSlurmd,
             false => Self::Chosen(overrides.clone(), Box::new(ConfCache::new(overrides))),
-        })
+        }
     }
 
     /// The two main files. Those that they include are only polled.

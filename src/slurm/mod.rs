@@ -13,13 +13,13 @@ pub(crate) use files::gres::Gpus;
 pub(crate) use files::gres::{AutoDetect, Gres, PrintGres, Printed};
 pub(crate) use files::listing_cache::{missing_among, no_listing_in_time};
 pub(crate) use files::node::{Hardware, Node};
+pub(crate) use files::parsed::ParsedConf;
 #[cfg(any(test, fuzzing))]
-pub(crate) use files::parsed::fuzz;
-pub(crate) use files::parsed::{ParseConf, ParsedConf};
+pub(crate) use files::parsed::parse_folder;
 pub(crate) use files::state::SlurmState;
 pub(crate) use hostlist::HostList;
 pub(crate) use scontrol::{
-    CallController, Daemon, Flag, NewState, NodeRecord, Ping, Scontrol, Update,
+    Daemon, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Update,
 };
 use slurmd::Role;
 pub(crate) use slurmd::Slurmd;
@@ -27,8 +27,18 @@ pub(crate) use slurmd::fetch::Fetch;
 #[cfg(any(test, fuzzing))]
 pub(crate) use slurmd::fuzz_text;
 pub(crate) use slurmd::install::{Installation, NO_SLURMD};
-pub(crate) use slurmd::library::FindLibrary;
 pub(crate) use slurmd::options::Options;
 pub(crate) use slurmd::source::{ConfigSource, SRV_NAME, parse_servers};
-pub(crate) use slurmd::unit::ListUnit;
 pub(crate) use slurmd::version::{AskVersion, SlurmVersion};
+
+use crate::worker::Handler;
+
+pub(crate) const TASKS: &[Handler] = &[
+    Handler::of::<AskVersion>(),
+    Handler::of::<Fetch>(),
+    Handler::of::<PrintGres>(),
+    Handler::of::<files::parsed::ParseConf>(),
+    Handler::of::<scontrol::CallController>(),
+    Handler::of::<slurmd::library::FindLibrary>(),
+    Handler::of::<slurmd::unit::ListUnit>(),
+];

@@ -13,6 +13,7 @@ use crate::control::{CancelToken, Control};
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
+use crate::probe::kinds::gres;
 use crate::report::{CheckReport, Outcome, Report, State};
 use crate::slurm::Slurmd;
 use crate::sys::{self, Waker};
@@ -50,9 +51,8 @@ struct Latest {
 impl GresWatcher {
     /// Starts watching what the `gres` checks of `config` name, or else slurmd's own files.
     pub fn new(config: &Config) -> Result<Self, Error> {
-        let mut config = config.clone();
-        config.set_all(["only=gres", "gres.required=true"])?;
-        let plan = Plan::new(&config)?;
+        let mut plan = Plan::new(&config.only_of_kind(&gres::KIND)?)?;
+        plan.retain(|check| check.kind.name == gres::KIND.name);
         let waker = Waker::new().map_err(Error::system("make a descriptor"))?;
         let mut unseen = Report::new(Outcome::NotReady, Duration::ZERO, Vec::new());
         "no answer yet".clone_into(&mut unseen.summary);
@@ -91,7 +91,7 @@ impl Latest {
 }
 
 fn watch(plan: Plan, shared: &Latest, stop: CancelToken) -> Result<(), Error> {
-    let mut session = Session::of_plan(plan, Slurmd::observed(), Goal::Watch)?;
+    let mut session = Session::new(plan, Slurmd::observed(), Goal::Watch)?;
     let mut told = session.checks();
     let mut control = Control::new().cancel_with(stop).on_progress(|report| {
         if report.checks != told {

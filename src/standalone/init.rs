@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::raw::TomlWriter;
 use crate::error::Error;
-use crate::probe::{self, TASKS};
+use crate::probe::{KINDS, find_task};
 use crate::sys::{self, TimeLimit, Waker};
 use crate::worker::Worker;
 
@@ -25,8 +25,10 @@ pub fn describe_node() -> Result<String, Error> {
     let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
     let mut toml = TomlWriter::default();
     introduce(&mut toml, &sys::hostname());
-    probe::describe(&mut toml, &mut Worker::new(TASKS), limit)
-        .map_err(Error::system("describe this node"))?;
+    let worker = &mut Worker::new(find_task);
+    for describe in KINDS.iter().filter_map(|kind| kind.describe) {
+        describe(&mut toml, worker, limit).map_err(Error::system("describe this node"))?;
+    }
     Ok(toml.into_text())
 }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::config::GateOptions;
 use crate::config::raw::value::MAX_DURATION;
 use crate::control::Control;
 use crate::dns::{SrvLookup, parse_srv_name};
 use crate::error::Error;
-use crate::gate::plan::{CheckSpec, Planned};
+use crate::gate::plan::{CheckSpec, Plan};
 use crate::gate::{Goal, Session};
+use crate::probe::kinds::dns;
 use crate::probe::{Probe, ProbeContext, Retry, Triggers, Verdict};
 use crate::slurm::{SRV_NAME, Slurmd};
 use crate::text;
@@ -67,12 +69,10 @@ impl SrvResolver {
         let mut nothing = SrvLookup::default();
         nothing.name.clone_from(&self.name);
         let kept = Arc::new(Mutex::new(nothing));
-        let check = Planned {
-            spec: CheckSpec::plain("dns", Retry::Backoff),
-            probe: Box::new(SrvProbe { name: self.name.clone(), kept: kept.clone() }),
-        };
-        let slurmd = Slurmd::recently_observed();
-        Session::start(vec![check], slurmd, goal)?.run(control)?;
+        let probe = Box::new(SrvProbe { name: self.name.clone(), kept: kept.clone() });
+        let spec = CheckSpec::plain(&dns::KIND, Retry::Backoff);
+        let plan = Plan::single(spec, probe, GateOptions::default());
+        Session::new(plan, Slurmd::recently_observed(), goal)?.run(control)?;
         Ok(kept.lock().clone())
     }
 }

@@ -31,13 +31,13 @@ pub struct SlurmPrograms {
 impl SlurmPrograms {
     /// Looks at `slurmd_path`, then at slurmd.service, then in `PATH` and the usual folders.
     pub fn find(config: &Config) -> Result<Self, Error> {
-        let slurmd = Slurmd::observed().at(config.options()?.slurmd_path);
+        let slurmd = Slurmd::observed().at(config.options.slurmd_path.clone());
         let interrupt = Waker::new().map_err(Error::system("look for Slurm"))?;
         let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt: &interrupt };
         let (found, warning) = match slurmd.installation(limit) {
             Ok(Some(installation)) => {
                 let parsed = ConfCache::passive().read(&slurmd, limit).ok().map(|own| own.parsed);
-                let mut worker = Worker::new(probe::TASKS);
+                let mut worker = Worker::new(probe::find_task);
                 let missing_program =
                     Scontrol::new(&slurmd, parsed, &mut worker, limit).missing_program();
                 (Some(installation.slurmd.clone()), missing_program)

@@ -14,6 +14,11 @@ pub(crate) fn uptime() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
 }
 
+/// When the machine booted, as Unix time.
+pub(crate) fn booted_at() -> Duration {
+    wall_clock().saturating_sub(uptime())
+}
+
 /// How wrong the wall clock may be, by what a time daemon last told the kernel.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ClockError {

@@ -9,6 +9,7 @@ pub(crate) mod mounts;
 #[cfg(feature = "nvml")]
 pub(crate) mod nvml;
 mod path_watch;
+pub(crate) mod pci;
 pub(crate) mod process;
 pub(crate) mod session;
 pub(crate) mod thread;
@@ -23,7 +24,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
-pub(crate) use clock::{ClockError, clock_error, uptime, wall_clock};
+pub(crate) use clock::{ClockError, booted_at, clock_error, uptime, wall_clock};
 pub(crate) use path_watch::PathWatch;
 pub(crate) use trust::reason_to_distrust;
 pub(crate) use wait::{Stopped, TimeLimit, Waker, poll, poll_readable};

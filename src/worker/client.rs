@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use nix::poll::PollFlags;
 
-use super::{Handler, Request, Response, Task, WORKER_ARGUMENT, installed_program, server};
+use super::{
+    FindHandler, Handler, Request, Response, Task, WORKER_ARGUMENT, installed_program, server,
+};
 use crate::sys::{self, Stopped, TimeLimit};
 use crate::text;
 
@@ -45,22 +47,22 @@ impl From<io::Error> for NoAnswer {
 /// Runs one task at a time, in a server that is started on first use and replaced only once its
 /// predecessor is gone.
 pub(crate) struct Worker {
-    handlers: &'static [Handler],
+    find_handler: FindHandler,
     server: Option<Server>,
 }
 
 impl Worker {
-    pub(crate) fn new(handlers: &'static [Handler]) -> Self {
-        Self { handlers, server: None }
+    pub(crate) fn new(find_handler: FindHandler) -> Self {
+        Self { find_handler, server: None }
     }
 
     pub(crate) fn only_for<T: Task>() -> Self {
-        Self::new(const { &[Handler::of::<T>()] })
+        Self::new(|name| (name == T::NAME).then(Handler::of::<T>))
     }
 
     /// Saves the first task the wait for a server. If none starts, that task finds out why.
     pub(crate) fn start_early(&mut self) {
-        self.server = Server::start(self.handlers).ok();
+        self.server = Server::start(self.find_handler).ok();
     }
 
     pub(crate) fn run<T: Task>(
@@ -78,7 +80,7 @@ impl Worker {
         }
         let server = match &mut self.server {
             Some(server) => server,
-            none => none.insert(Server::start(self.handlers)?),
+            none => none.insert(Server::start(self.find_handler)?),
         };
         let timeout = T::BUSY_TIMEOUT.map_or(limit, |timeout| limit.at_most(timeout));
         let (mut pause, mut was_busy) = (FIRST_BUSY_PAUSE, false);
@@ -126,7 +128,7 @@ struct Server {
 }
 
 impl Server {
-    fn start(handlers: &'static [Handler]) -> io::Result<Self> {
+    fn start(find_handler: FindHandler) -> io::Result<Self> {
         let (socket, far_end) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let (program, hostname) = (installed_program(), sys::hostname());
@@ -134,7 +136,7 @@ impl Server {
             Some(Ok(())) => None,
             Some(Err(_)) | None => Some(sys::thread::spawn(move || {
                 // The client sees any failure as the end of the socket.
-                let _ = server::serve(&far_end, handlers, false);
+                let _ = server::serve(&far_end, find_handler, false);
             })?),
         };
         Ok(Self { socket, thread, is_stopped: false, hostname })
@@ -276,8 +278,6 @@ mod tests {
         }
     }
 
-    const HANDLERS: &[Handler] = &[Handler::of::<Act>()];
-
     fn run(worker: &mut Worker, act: Act, millis: u64) -> Result<String, NoAnswer> {
         let deadline = Instant::now() + Duration::from_millis(millis);
         let interrupt = &Waker::new().unwrap();
@@ -287,13 +287,13 @@ mod tests {
     #[test]
     fn messages_larger_than_the_socket_buffer_arrive_whole() {
         let text = "line\n".repeat(200_000);
-        let echoed = run(&mut Worker::new(HANDLERS), Act::Echo(text.clone()), 60_000);
+        let echoed = run(&mut Worker::only_for::<Act>(), Act::Echo(text.clone()), 60_000);
         assert!(echoed == Ok(text));
     }
 
     #[test]
     fn a_panic_is_reported_and_the_next_task_runs() {
-        let worker = &mut Worker::new(HANDLERS);
+        let worker = &mut Worker::only_for::<Act>();
         let error = run(worker, Act::Panic, 60_000).unwrap_err();
         assert!(error.to_string().ends_with("as asked"), "{error}");
         assert_eq!(run(worker, Act::Echo("hi".into()), 60_000).unwrap(), "hi");
@@ -301,7 +301,7 @@ mod tests {
 
     #[test]
     fn no_second_server_starts_while_the_first_is_stuck() {
-        let worker = &mut Worker::new(HANDLERS);
+        let worker = &mut Worker::only_for::<Act>();
         for _ in 0..20 {
             assert_eq!(run(worker, Act::Stick, 10), Err(NoAnswer::LateOnThread));
         }

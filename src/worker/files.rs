@@ -29,17 +29,23 @@ pub(crate) struct FileFacts {
 pub(crate) struct Inspect(pub(crate) Vec<PathBuf>);
 
 impl Inspect {
-    /// Starts no worker for paths that are all local.
     pub(crate) fn run_inline_if_local(
         self,
         worker: &mut Worker,
         limit: TimeLimit<'_>,
     ) -> Result<<Self as Task>::Output, NoAnswer> {
-        match sys::mounts::are_local(self.0.iter().map(PathBuf::as_path)) {
-            true => Ok(self.run(&TaskContext::default())),
-            false => worker.run(&self, limit),
-        }
+        let is_local = sys::mounts::are_local(self.0.iter().map(PathBuf::as_path));
+        run_inline_if(is_local, self, |task| worker.run(task, limit))
     }
+}
+
+/// A task about local files cannot get stuck, and so needs no worker.
+fn run_inline_if<T: Task>(
+    is_local: bool,
+    task: T,
+    in_worker: impl FnOnce(&T) -> Result<T::Output, NoAnswer>,
+) -> Result<T::Output, NoAnswer> {
+    if is_local { Ok(task.run(&TaskContext::default())) } else { in_worker(&task) }
 }
 
 impl Task for Inspect {
@@ -107,12 +113,11 @@ impl OneOffRunner {
         task: T,
         paths: impl IntoIterator<Item = &'a Path>,
     ) -> Result<T::Output, NoAnswer> {
-        if paths.into_iter().all(|path| sys::mounts::is_local_in(&self.0, path)) {
-            return Ok(task.run(&TaskContext::default()));
-        }
-        let limit =
-            TimeLimit { deadline: Instant::now() + ONE_OFF_TIMEOUT, interrupt: &Waker::new()? };
-        Worker::only_for::<T>().run(&task, limit)
+        let is_local = paths.into_iter().all(|path| sys::mounts::is_local_in(&self.0, path));
+        run_inline_if(is_local, task, |task| {
+            let (deadline, interrupt) = (Instant::now() + ONE_OFF_TIMEOUT, &Waker::new()?);
+            Worker::only_for::<T>().run(task, TimeLimit { deadline, interrupt })
+        })
     }
 }
 
@@ -166,10 +171,9 @@ pub(crate) fn first_file(
     for path in paths {
         let task = Inspect(vec![path.clone()]);
         // A worker for each, since one that is stuck can be asked nothing else.
-        let found = match sys::mounts::is_local_in(&mounts, path) {
-            true => Ok(task.run(&TaskContext::default())),
-            false => Worker::only_for::<Inspect>().run(&task, limit.at_most(ONE_OFF_TIMEOUT)),
-        };
+        let found = run_inline_if(sys::mounts::is_local_in(&mounts, path), task, |task| {
+            Worker::only_for::<Inspect>().run(task, limit.at_most(ONE_OFF_TIMEOUT))
+        });
         match found.map(|mut found| found.pop()) {
             Ok(Some(Ok(file))) if file.is_file => {
                 return Ok(Some((path.clone(), file.real_path.into())));

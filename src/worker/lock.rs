@@ -62,6 +62,9 @@ fn open(task: &str, subject: &str) -> io::Result<File> {
     let mut hasher = DefaultHasher::new();
     subject.hash(&mut hasher);
     let path = base.join(format!("nodegate/locks/{task}-{:016x}", hasher.finish()));
-    sys::create_folder(&path.with_file_name(""))?;
-    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(false).mode(0o600);
+    (options.open(&path)).or_else(|_| {
+        sys::create_folder(&path.with_file_name("")).and_then(|()| options.open(&path))
+    })
 }

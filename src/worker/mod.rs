@@ -20,8 +20,7 @@ use std::time::Duration;
 pub(crate) use client::{NoAnswer, Worker, keep_open};
 pub(crate) use context::TaskContext;
 pub(crate) use files::{
-    FindEntry, Inspect, OneOffRunner, ReadFile, first_file, has_entry, inspect_once, is_present,
-    run_once,
+    Inspect, OneOffRunner, ReadFile, first_file, has_entry, inspect_once, is_present, run_once,
 };
 use once_cell::sync::OnceCell;
 use serde::de::DeserializeOwned;
@@ -53,12 +52,27 @@ pub(crate) trait Task: Serialize + DeserializeOwned {
 }
 
 /// The server's entry for one kind of [`Task`].
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Handler {
     name: &'static str,
     run: fn(Value, &TaskContext<'_>) -> serde_json::Result<Value>,
 }
 
+/// Gives the handler for a task's name.
+pub(crate) type FindHandler = fn(&str) -> Option<Handler>;
+
+pub(crate) const TASKS: &[Handler] = &[
+    Handler::of::<files::FindEntry>(),
+    Handler::of::<Inspect>(),
+    Handler::of::<ReadFile>(),
+    Handler::of::<program::RunProgram>(),
+];
+
 impl Handler {
+    pub(crate) fn find(list: &[Self], name: &str) -> Option<Self> {
+        list.iter().find(|handler| handler.name == name).copied()
+    }
+
     pub(crate) const fn of<T: Task>() -> Self {
         Self {
             name: T::NAME,

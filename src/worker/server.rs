@@ -10,14 +10,14 @@ use nix::unistd::getpgrp;
 
 use super::context::{self, TaskContext};
 use super::lock::{Busy, Lock};
-use super::{Handler, OWN_PROGRAM, Request, Response, WORKER_ARGUMENT};
+use super::{FindHandler, OWN_PROGRAM, Request, Response, WORKER_ARGUMENT};
 use crate::error::Error;
 use crate::sys;
 
 /// Becomes a worker, never to return, if this program was started as one.
-pub(crate) fn serve_if_asked(handlers: &'static [Handler]) {
+pub(crate) fn serve_if_asked(find_handler: FindHandler) {
     if std::env::args_os().nth(1).is_some_and(|arg| arg == WORKER_ARGUMENT) {
-        let served = serve_standard_input(handlers);
+        let served = serve_standard_input(find_handler);
         std::process::exit(served.is_err().into());
     }
     // The link survives an upgrade that replaces the file; the path, which tools such as
@@ -26,11 +26,11 @@ pub(crate) fn serve_if_asked(handlers: &'static [Handler]) {
     OWN_PROGRAM.get_or_init(|| path.unwrap_or_else(|| "/proc/self/exe".into()));
 }
 
-fn serve_standard_input(handlers: &'static [Handler]) -> io::Result<()> {
+fn serve_standard_input(find_handler: FindHandler) -> io::Result<()> {
     sys::process::detach()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     sys::thread::spawn(die_on_hang_up)?;
-    let served = serve(&socket, handlers, true);
+    let served = serve(&socket, find_handler, true);
     context::kill_children();
     served
 }
@@ -47,7 +47,7 @@ fn die_on_hang_up() {
 /// Answers requests until the client hangs up.
 pub(super) fn serve(
     mut socket: &UnixStream,
-    handlers: &[Handler],
+    find_handler: FindHandler,
     is_own_process: bool,
 ) -> io::Result<()> {
     for line in BufReader::new(socket).lines() {
@@ -55,7 +55,7 @@ pub(super) fn serve(
         let response = match Lock::take(&request.task, request.subject.as_deref()) {
             Ok(lock) => {
                 let context = TaskContext { client: Some(socket), lock, is_own_process };
-                Error::catching(|| dispatch(request, handlers, &context))
+                Error::catching(|| dispatch(request, find_handler, &context))
                     .map_or_else(|error| Response::Broken(error.to_string()), Response::Done)
             }
             Err(Busy) => Response::Busy,
@@ -69,12 +69,10 @@ pub(super) fn serve(
 
 fn dispatch(
     request: Request,
-    handlers: &[Handler],
+    find_handler: FindHandler,
     context: &TaskContext<'_>,
 ) -> Result<serde_json::Value, Error> {
-    let handler = handlers
-        .iter()
-        .find(|handler| handler.name == request.task)
+    let handler = find_handler(&request.task)
         .ok_or_else(|| Error::Internal(format!("no task is named {}", request.task)))?;
     (handler.run)(request.input, context).map_err(|error| Error::Internal(error.to_string()))
 }

@@ -12,15 +12,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use args::{Cli, Command, Flags, HealthCli};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
+use line_writer::LineWriter;
 use nodegate::{
     Config, Control, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, SlurmPrograms,
     SrvResolver, State,
 };
-
-use args::{Cli, Command, Flags, HealthCli};
-use line_writer::LineWriter;
 use reporter::Reporter;
 
 #[derive(Debug, Clone, Copy)]

@@ -31,6 +31,16 @@ impl TomlWriter {
         self.0 += &format!("{key} = {}\n", value.to_toml_value());
     }
 
+    /// Says what was found and is not demanded.
+    pub(crate) fn left_out(&mut self, causes: impl IntoIterator<Item = impl Display>) {
+        for (index, cause) in causes.into_iter().enumerate() {
+            if index == 0 {
+                self.paragraph();
+            }
+            self.comment(format_args!("Left out: {cause}"));
+        }
+    }
+
     /// A line for the reader to uncomment.
     pub(crate) fn suggest(&mut self, key: &str, value: impl ToTomlValue) {
         self.comment(format_args!("{key} = {}", value.to_toml_value()));

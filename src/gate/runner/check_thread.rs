@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
 use super::threads::{Event, Threads};
-use crate::probe::{Probe, ProbeContext, TASKS};
+use crate::probe::{Probe, ProbeContext, find_task};
 use crate::slurm::SlurmState;
 use crate::sys::{TimeLimit, Waker};
 use crate::worker::Worker;
@@ -29,7 +29,7 @@ impl CheckThread {
         let interrupt = Arc::new(Waker::new()?);
         let waker = interrupt.clone();
         threads.spawn(move |sender| {
-            let mut worker = Worker::new(TASKS);
+            let mut worker = Worker::new(find_task);
             if keeps_worker && probe.wants_worker_early() {
                 worker.start_early();
             }
@@ -41,7 +41,7 @@ impl CheckThread {
                     worker: &mut worker,
                 });
                 if !keeps_worker {
-                    worker = Worker::new(TASKS);
+                    worker = Worker::new(find_task);
                 }
                 sender.send(Event::Verdict(check, verdict));
             }

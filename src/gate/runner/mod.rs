@@ -42,7 +42,8 @@ pub(crate) struct Session {
     trial_timeout: Option<Duration>,
     /// When the machine wants its next step, if nothing happens before.
     wake_at: Option<Duration>,
-    pub(crate) slurm: Arc<SlurmState>,
+    gres_changed: bool,
+    slurm: Arc<SlurmState>,
     check_threads: Vec<CheckThread>,
     _change_listener: Option<ChangeListener>,
     /// Last, so that its threads have been told to end when it waits for them.
@@ -51,16 +52,17 @@ pub(crate) struct Session {
 
 impl Session {
     /// Runs a plan's checks, about the slurmd that it names, and with its warnings.
-    pub(crate) fn of_plan(plan: Plan, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
-        let slurmd = slurmd.at(plan.options.slurmd_path);
-        let mut session = Self::start(plan.checks, slurmd, goal)?;
-        session.warn_of(plan.warnings);
-        Ok(session)
+    pub(crate) fn new(plan: Plan, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
+        let slurm = SlurmState::new(slurmd.at(plan.options.slurmd_path.clone()));
+        Self::sharing(plan, Arc::new(slurm), goal)
     }
 
-    pub(crate) fn start(checks: Vec<Planned>, slurmd: Slurmd, goal: Goal) -> Result<Self, Error> {
-        let slurm = Arc::new(SlurmState::new(slurmd));
-        Self::try_start(checks, slurm, goal).map_err(Error::system("start the checks"))
+    /// For a caller that reads Slurm's files too.
+    pub(crate) fn sharing(plan: Plan, slurm: Arc<SlurmState>, goal: Goal) -> Result<Self, Error> {
+        let started = Self::try_start(plan.checks, slurm, goal);
+        let mut session = started.map_err(Error::system("start the checks"))?;
+        session.warn_of(plan.warnings);
+        Ok(session)
     }
 
     fn try_start(checks: Vec<Planned>, slurm: Arc<SlurmState>, goal: Goal) -> io::Result<Self> {
@@ -94,6 +96,7 @@ impl Session {
             warnings: Vec::new(),
             trial_timeout: None,
             wake_at: Some(Duration::ZERO),
+            gres_changed: false,
             slurm,
             check_threads,
             _change_listener: change_listener,
@@ -125,9 +128,14 @@ impl Session {
         self.machine.end_guesses_by(time);
     }
 
-    /// Makes the checks of these kinds pass anew before the next release.
-    pub(crate) fn recheck(&mut self, kinds: &[&str]) {
-        self.machine.recheck(kinds, self.began.elapsed());
+    /// Makes the checks on Slurm's files pass anew before the next release.
+    pub(crate) fn recheck(&mut self) {
+        self.machine.recheck(self.began.elapsed());
+    }
+
+    /// Whether any probe has found that slurmd's GRES is no longer what slurmd read.
+    pub(crate) fn gres_changed(&self) -> bool {
+        self.gres_changed
     }
 
     pub(crate) fn checks(&self) -> Vec<CheckReport> {
@@ -167,8 +175,7 @@ impl Session {
             }
         };
         if let Some((timeout, rules)) = self.trial_timeout.zip(self.slurm.service_rules()) {
-            let boot_limit = rules.resume_timeout.filter(|_| rules.is_cloud);
-            self.warn_of(timeouts::conflicts(timeout, &rules, boot_limit));
+            self.warn_of(timeouts::conflicts(timeout, &rules, rules.usual_boot_limit()));
         }
         let warnings = [self.warnings.clone(), self.machine.unlisted_warnings()].concat();
         let report = Report::with_warnings(outcome, now, self.machine.checks(), warnings);
@@ -189,6 +196,10 @@ impl Session {
         for event in self.threads.receive(timeout) {
             match event {
                 Event::Verdict(check, verdict) => {
+                    self.gres_changed |= verdict.gres_changed;
+                    if verdict.wants_refetch {
+                        self.slurm.request_refetch();
+                    }
                     self.machine.observe(check, verdict, self.began.elapsed());
                 }
                 Event::Hint(check, hint) => self.machine.hint(check, hint),

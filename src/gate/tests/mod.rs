@@ -35,7 +35,7 @@ struct Script {
 fn script(retry: Retry, phases: &[(u64, State)]) -> Script {
     let phases = phases.iter().map(|&(from, state)| (from, state, 1)).collect();
     Script {
-        spec: CheckSpec::plain("test", retry),
+        spec: CheckSpec::plain(&crate::probe::kinds::dns::KIND, retry),
         phases,
         deaf: false,
         age: None,

@@ -25,7 +25,7 @@ fn any_script(rng: &mut Rng, index: usize, deadline: u64, heals_at: Option<u64>)
         timeout: ms(pick(rng, &[500, 4000])),
         after: (index > 0 && rng.u8(..4) == 0).then_some(0),
         holds_until: (rng.u8(..5) == 0).then(|| ms(rng.u64(..=deadline))),
-        ..CheckSpec::plain("test", retry)
+        ..CheckSpec::plain(&crate::probe::kinds::dns::KIND, retry)
     };
     // Nothing frees a deaf look, so a check that has one cannot be counted on to heal.
     let deaf = heals_at.is_none() && rng.bool();
@@ -50,9 +50,9 @@ fn play(seed: u64) {
         );
     };
 
-    // A look may have begun just before the healing, with a limit that has doubled once.
     let takes = scripts.iter().flat_map(|script| &script.phases).map(|(.., takes)| *takes);
     let slowest = takes.filter(|takes| *takes < NEVER).max().unwrap_or(0);
+    // A look may have begun just before the healing, with a limit that has doubled once.
     let latest = heals_at.map_or(deadline + 1500 + 4 * slowest, |at| at + 12_000);
     holds("it ends on time", run.now <= latest);
     holds("it times out no sooner than asked", outcome != Outcome::TimedOut || run.now >= deadline);

@@ -234,8 +234,10 @@ fn a_first_look_that_we_interrupt_is_not_reported_as_hung() {
 
 #[test]
 fn a_hurried_look_says_more_than_one_that_was_interrupted() {
-    let mut track =
-        crate::gate::check_state::CheckState::new(CheckSpec::plain("dns", Retry::Backoff));
+    let mut track = crate::gate::check_state::CheckState::new(CheckSpec::plain(
+        &crate::probe::kinds::dns::KIND,
+        Retry::Backoff,
+    ));
     let mut rng = fastrand::Rng::with_seed(1);
     track.start(ms(0), Some(ms(1000)));
     track.interrupt_at(ms(1050));

@@ -154,7 +154,7 @@ impl HoldStatus {
             let path = path.display();
             return Err(format!("not writing {path}, since a mount that is not local could hang"));
         }
-        let booted_at = sys::wall_clock().saturating_sub(sys::uptime());
+        let booted_at = sys::booted_at();
         publish(path.unwrap_or(Path::new(DEFAULT_METRICS_PATH)), Ok(self.metrics(booted_at)))
     }
 }

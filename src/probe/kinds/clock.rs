@@ -2,18 +2,12 @@
 
 use std::time::Duration;
 
-use crate::probe::{Automatic, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::sys::{self, ClockError};
 use crate::text;
 
-pub(super) const KIND: Kind = Kind {
-    name: "clock",
-    keys: &[],
-    needs_one_of: &[],
-    build: |_| Ok(Box::new(Clock)),
-    automatic: Automatic::Never,
-};
+pub(super) const KIND: Kind = Kind::new("clock", |_| Ok(ProbeFactory::new(|| Clock)));
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -3,22 +3,18 @@
 use std::time::Duration;
 
 use crate::config::raw::Settings;
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::worker::NoAnswer;
 use crate::worker::program::{End, Run};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "command",
-    keys: &["run", "fail_on"],
-    needs_one_of: &["run"],
-    build,
-    automatic: Automatic::Never,
-};
+pub(crate) const KIND: Kind =
+    Kind { keys: &["run", "fail_on"], needs_one_of: &["run"], ..Kind::new("command", build) };
 
 /// Slurm's own limit for a health check.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 struct Command {
     argv: Vec<String>,
     fail_on: Vec<i32>,
@@ -31,7 +27,11 @@ fn build(settings: &Settings) -> Built {
             .ok_or_else(|| setting.error("expected exit codes from 1 to 255, such as [2, 3]"))?,
         None => Vec::new(),
     };
-    Ok(Box::new(Command { argv: settings.argv("run")?.unwrap_or_default(), fail_on }))
+    Ok(ProbeFactory::cloning(Command { argv: settings.argv("run")?.unwrap_or_default(), fail_on }))
+}
+
+pub(crate) fn running(argv: Vec<String>) -> Box<dyn Probe> {
+    Box::new(Command { argv, fail_on: Vec::new() })
 }
 
 impl Probe for Command {

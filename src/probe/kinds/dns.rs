@@ -3,18 +3,14 @@
 use crate::config::raw::Settings;
 use crate::dns::parse_srv_name;
 use crate::net::parse_host;
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::{SRV_NAME, Slurmd};
 use crate::text;
 
-pub(super) const KIND: Kind = Kind {
-    name: "dns",
-    keys: &["srv", "host"],
-    needs_one_of: &["srv", "host"],
-    build,
-    automatic: Automatic::Never,
-};
+pub(crate) const KIND: Kind =
+    Kind { keys: &["srv", "host"], needs_one_of: &["srv", "host"], ..Kind::new("dns", build) };
 
+#[derive(Clone)]
 enum Dns {
     Srv(String),
     Host(String),
@@ -23,7 +19,7 @@ enum Dns {
 fn build(settings: &Settings) -> Built {
     settings.at_most_one_of("srv", "host")?;
     let srv = settings.get("srv", parse_srv_name)?;
-    Ok(Box::new(match settings.get("host", parse_host)? {
+    Ok(ProbeFactory::cloning(match settings.get("host", parse_host)? {
         Some(host) => Dns::Host(host),
         None => Dns::Srv(srv.unwrap_or_else(|| SRV_NAME.to_owned())),
     }))

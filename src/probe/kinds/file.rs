@@ -4,31 +4,27 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::raw::{Settings, value};
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::sys;
 use crate::worker::Inspect;
 
-pub(super) const KIND: Kind = Kind {
-    name: "file",
-    keys: &["path", "this_boot"],
-    needs_one_of: &["path"],
-    build,
-    automatic: Automatic::Never,
-};
+pub(super) const KIND: Kind =
+    Kind { keys: &["path", "this_boot"], needs_one_of: &["path"], ..Kind::new("file", build) };
 
 /// For a marker on a network filesystem. inotify announces a local one.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How far a file server's clock may be ahead of ours.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
+#[derive(Clone)]
 struct Marker {
     path: PathBuf,
     this_boot: bool,
 }
 
 fn build(settings: &Settings) -> Built {
-    Ok(Box::new(Marker {
+    Ok(ProbeFactory::cloning(Marker {
         path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
         this_boot: settings.get("this_boot", value::boolean)?.unwrap_or(false),
     }))
@@ -55,13 +51,10 @@ impl Probe for Marker {
             }
             Err(no_answer) => return Verdict::waiting(format!("{path} is hung: it {no_answer}")),
         };
-        let now = sys::wall_clock();
         Verdict::ready_or_waiting(match self.this_boot {
             false => Ok(format!("{path} exists")),
-            true if written_at < now.saturating_sub(sys::uptime()) => {
-                Err(format!("{path} is from an earlier boot"))
-            }
-            true if written_at > now + CLOCK_SKEW => {
+            true if written_at < sys::booted_at() => Err(format!("{path} is from an earlier boot")),
+            true if written_at > sys::wall_clock() + CLOCK_SKEW => {
                 Err(format!("{path} is dated in the future; is the clock set?"))
             }
             true => Ok(format!("{path} is from this boot")),

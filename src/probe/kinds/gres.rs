@@ -7,19 +7,20 @@ use crate::config::raw::Settings;
 use crate::probe::second_opinion::weigh;
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
-    Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, Probe, ProbeContext, Retry,
-    Triggers, Verdict,
+    Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe,
+    ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
 };
 use crate::report::Fault;
 use crate::slurm::{self, AutoDetect, CachedConf, Node, Printed, Slurmd, missing_among};
 use crate::text;
 
-pub(super) const KIND: Kind = Kind {
-    name: "gres",
+pub(crate) const KIND: Kind = Kind {
     keys: &["slurm_conf", "gres_conf", "node"],
-    needs_one_of: &[],
-    build,
     automatic: Automatic::FromSlurm(|| Box::new(Gres::new(SlurmFiles::Automatic))),
+    needed_to_start: NeededToStart::Yes,
+    runs_before_gres: true,
+    reruns_after_fetch: true,
+    ..Kind::new("gres", build)
 };
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(1);
@@ -42,7 +43,8 @@ impl Gres {
 }
 
 fn build(settings: &Settings) -> Built {
-    Ok(Box::new(Gres::new(SlurmFiles::new(settings)?)))
+    let overrides = SlurmFiles::read_overrides(settings)?;
+    Ok(ProbeFactory::new(move || Gres::new(SlurmFiles::new(overrides.clone()))))
 }
 
 impl Probe for Gres {
@@ -67,12 +69,9 @@ impl Probe for Gres {
             Ok(cached) => cached,
             Err(verdict) => return verdict,
         };
-        if cached.changed_since_start {
-            context.slurm.note_stale_gres();
-        }
-        let verdict = self.judge(&cached, context).unwrap_or_else(Verdict::from);
-        let verdict = context.based_on_slurm_files(verdict);
-        Verdict { steady_for: Some(cached.steady_for), ..verdict }
+        let mut verdict = self.judge(&cached, context).unwrap_or_else(Verdict::from);
+        verdict.gres_changed |= cached.changed_since_start;
+        Verdict { steady_for: Some(cached.steady_for), ..verdict.based_on_slurm_files() }
     }
 }
 
@@ -104,11 +103,10 @@ impl Gres {
             }
             _ => None,
         };
-        if is_detected && slurms_fault.is_some() {
-            context.slurm.note_stale_gres();
-        }
         match (own, slurms_fault, printed.as_deref()) {
-            (Err(fault), Some(_), _) | (Ok(_), Some(fault), _) => Err(fault),
+            (Err(fault), Some(_), _) | (Ok(_), Some(fault), _) => {
+                Ok(Verdict { gres_changed: is_detected, ..fault.into() })
+            }
             (Err(own), None, printed) => Ok(weigh(own, printed, self.files.is_from_slurm())),
             (Ok(ready), None, Some(Printed::Unknown(why))) => Ok(ready.with_warning(format_args!(
                 "what AutoDetect finds is not verified, since slurmd -G gave no list: {why}"

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::command;
-use crate::probe::{Automatic, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{
+    Automatic, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+};
 use crate::slurm::{Authentication, ConfigSource, ParsedConf, Ping, Scontrol, Slurmd};
 use crate::worker::program::{End, Run};
 
 pub(super) const KIND: Kind = Kind {
-    name: "munge",
-    keys: &[],
-    needs_one_of: &[],
-    build: |_| Ok(Box::new(Munge::default())),
     automatic: Automatic::FromSlurm(|| Box::new(Munge { is_from_slurm: true, ..Munge::default() })),
+    needed_to_start: NeededToStart::Yes,
+    ..Kind::new("munge", |_| Ok(ProbeFactory::new(Munge::default)))
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

@@ -7,17 +7,12 @@ use glob::Pattern;
 
 use crate::config::raw::{Settings, value};
 use crate::net::{self, AddressState, Endpoint, Family, Interface};
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::text;
 
-pub(super) const KIND: Kind = Kind {
-    name: "network",
-    keys: &["interface", "family", "route_to", "connect"],
-    needs_one_of: &[],
-    build,
-    automatic: Automatic::Never,
-};
+pub(super) const KIND: Kind =
+    Kind { keys: &["interface", "family", "route_to", "connect"], ..Kind::new("network", build) };
 
 /// Only a fall-back: the kernel announces every change that matters here.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -38,6 +33,7 @@ const BEYOND_THE_SITE: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::new(0x3fff, 0xfff, 0, 0, 0, 0, 0, 1)),
 ];
 
+#[derive(Clone)]
 struct Network {
     interface: Option<Pattern>,
     family: Family,
@@ -45,6 +41,7 @@ struct Network {
     connect: Option<Endpoint>,
 }
 
+#[derive(Clone)]
 enum Destination {
     Default,
     Address(IpAddr),
@@ -72,7 +69,7 @@ fn build(settings: &Settings) -> Built {
         let endpoint = Endpoint::parse(text, None)?;
         of_family(&endpoint.host).map(|()| endpoint)
     })?;
-    Ok(Box::new(Network {
+    Ok(ProbeFactory::cloning(Network {
         interface: settings.get("interface", value::pattern)?,
         family,
         route_to,

@@ -8,25 +8,27 @@ use nix::unistd::{SysconfVar, sysconf};
 use crate::config::raw::Settings;
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
-    Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, Probe, ProbeContext, Retry,
-    Triggers, Verdict,
+    Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe,
+    ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
 };
 use crate::report::State;
 use crate::slurm::{Hardware, Slurmd};
 use crate::text;
 
 pub(super) const KIND: Kind = Kind {
-    name: "node",
     keys: &["node"],
-    needs_one_of: &[],
-    build,
     automatic: Automatic::FromSlurm(|| Box::new(Node(SlurmFiles::Automatic))),
+    needed_to_start: NeededToStart::Yes,
+    runs_before_gres: true,
+    reruns_after_fetch: true,
+    ..Kind::new("node", build)
 };
 
 struct Node(SlurmFiles);
 
 fn build(settings: &Settings) -> Built {
-    Ok(Box::new(Node(SlurmFiles::new(settings)?)))
+    let overrides = SlurmFiles::read_overrides(settings)?;
+    Ok(ProbeFactory::new(move || Node(SlurmFiles::new(overrides.clone()))))
 }
 
 impl Probe for Node {
@@ -56,17 +58,18 @@ impl Probe for Node {
         let node = match &cached.parsed.node {
             Ok(node) => node.as_ref().and_then(|(node, _)| Some((&node.name, node.hardware?))),
             Err(fault) => {
-                return context.based_on_slurm_files(self.0.without_node(fault, &cached, context));
+                return self.0.without_node(fault, &cached, context).based_on_slurm_files();
             }
         };
-        context.based_on_slurm_files(match (node, online_cpus().zip(memory_mib())) {
+        let verdict = match (node, online_cpus().zip(memory_mib())) {
             (None, _) => Verdict::skipped("a dynamic node has no record to match"),
             (Some((name, wanted)), Some((cpus, memory))) => {
                 let claims_cpus = wanted.claims_cpus || context.slurmd.options.claims_cpus();
                 judge(name, &Hardware { claims_cpus, ..wanted }, cpus, memory)
             }
             (Some(_), None) => Verdict::waiting("cannot count CPUs and memory; is /proc mounted?"),
-        })
+        };
+        verdict.based_on_slurm_files()
     }
 }
 

@@ -1,21 +1,19 @@
 //! A check that panics, in the calling thread or in its own. For tests only.
 
-use crate::config::raw::value;
-use crate::probe::{Automatic, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::config::raw::{Settings, value};
+use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 
-pub(super) const KIND: Kind = Kind {
-    name: "panic",
-    keys: &["in_look"],
-    needs_one_of: &[],
-    automatic: Automatic::Never,
-    build: |settings| match settings.get("in_look", value::boolean)? {
-        Some(true) => Ok(Box::new(Panic)),
-        _ => panic!("injected in the calling thread"),
-    },
-};
+pub(super) const KIND: Kind = Kind { keys: &["in_look"], ..Kind::new("panic", build) };
 
 struct Panic;
+
+fn build(settings: &Settings) -> Built {
+    match settings.get("in_look", value::boolean)? {
+        Some(true) => Ok(ProbeFactory::new(|| Panic)),
+        _ => panic!("injected in the calling thread"),
+    }
+}
 
 impl Probe for Panic {
     fn retry(&self) -> Retry {

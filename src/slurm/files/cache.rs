@@ -92,7 +92,7 @@ impl ConfCache {
         Self {
             overrides,
             may_fetch: true,
-            worker: Worker::new(TASKS),
+            worker: Worker::new(|name| Handler::find(TASKS, name)),
             last: None,
             fetched: None,
             failure: None,

@@ -82,6 +82,13 @@ pub(crate) struct ServiceRules {
     pub(crate) can_reboot: bool,
 }
 
+impl ServiceRules {
+    /// The limit on a boot of unknown cause. Only a cloud node is always booted by Slurm.
+    pub(crate) fn usual_boot_limit(&self) -> Option<Duration> {
+        self.resume_timeout.filter(|_| self.is_cloud)
+    }
+}
+
 impl Default for ServiceRules {
     fn default() -> Self {
         Self {

@@ -23,7 +23,6 @@ pub(crate) struct SlurmState {
     last_parsed: Mutex<Option<Arc<ParsedConf>>>,
     listings: Mutex<ListingCache>,
     wants_refetch: AtomicBool,
-    gres_is_stale: AtomicBool,
 }
 
 impl SlurmState {
@@ -35,7 +34,6 @@ impl SlurmState {
             last_parsed: Mutex::new(None),
             listings: Mutex::default(),
             wants_refetch: AtomicBool::new(false),
-            gres_is_stale: AtomicBool::new(false),
         }
     }
 
@@ -75,7 +73,7 @@ impl SlurmState {
         self.last_parsed()?.service
     }
 
-    /// Records that a check does not pass on Slurm's files, which may have been corrected since.
+    /// Does not wait for a fetch that is under way.
     pub(crate) fn request_refetch(&self) {
         self.wants_refetch.store(true, Ordering::Relaxed);
     }
@@ -84,15 +82,6 @@ impl SlurmState {
     /// look fetches them again.
     pub(crate) fn expire_slurm_files(&self) -> bool {
         self.cache.try_lock_for(20 * LOCK_POLL).is_some_and(|mut own| own.expire_copy())
-    }
-
-    /// Records that a slurmd which has already read its GRES would now find something else.
-    pub(crate) fn note_stale_gres(&self) {
-        self.gres_is_stale.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn gres_is_stale(&self) -> bool {
-        self.gres_is_stale.load(Ordering::Relaxed)
     }
 }
 

@@ -44,12 +44,16 @@ pub(super) enum Conf {
 /// The exit status of a program whose libraries cannot be loaded.
 const NOT_LOADED: i32 = 127;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Failure {
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum ScontrolError {
     /// The call was not made, for a reason on this node.
+    #[error("{0}")]
     NotMade(String),
-    /// In Slurm's words.
-    Error(String),
+    #[error("the controller has no record of this node")]
+    NoSuchNode,
+    /// The controller did not answer, or refused. In Slurm's words.
+    #[error("{0}")]
+    Failed(String),
 }
 
 /// It may change the worker's mounts and environment, so each call needs a new worker.
@@ -64,7 +68,7 @@ pub(crate) struct CallController {
 impl Task for CallController {
     const NAME: &'static str = "call-controller";
     /// What it printed.
-    type Output = Result<String, Failure>;
+    type Output = Result<String, ScontrolError>;
 
     fn subject(&self) -> Option<String> {
         let (Client::Command { program: path, .. } | Client::Library { path, .. }) = &self.client;
@@ -77,8 +81,8 @@ impl Task for CallController {
         let (conf, _kept_open) = match self.conf {
             Conf::File(path) => (Some(path), None),
             Conf::Text(text) => {
-                let file =
-                    in_memory(&text).map_err(|error| Failure::NotMade(text::cause(&error)))?;
+                let file = in_memory(&text)
+                    .map_err(|error| ScontrolError::NotMade(text::cause(&error)))?;
                 (
                     Some(format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into()),
                     Some(file),
@@ -91,7 +95,7 @@ impl Task for CallController {
         };
         environment.extend(conf.iter().map(|path| ("SLURM_CONF", path.to_string_lossy().into())));
         let sackd = self.sack.zip(conf).map(|(sack, conf)| sack.provide(&conf, context));
-        let _sackd = sackd.transpose().map_err(Failure::NotMade)?;
+        let _sackd = sackd.transpose().map_err(ScontrolError::NotMade)?;
 
         let inherited = env::vars_os().filter_map(|(key, _)| key.into_string().ok());
         let unset = inherited.filter(|key| MISLEADING.iter().any(|own| key.starts_with(own)));
@@ -102,8 +106,8 @@ impl Task for CallController {
             Client::Library { path, node } => (context.is_own_process())
                 .then(|| Library::open(&path)?.show_node(&node, &changes))
                 .flatten()
-                .ok_or_else(|| Failure::NotMade(format!("cannot use {}", path.display())))?
-                .map_err(Failure::Error),
+                .ok_or_else(|| ScontrolError::NotMade(format!("cannot use {}", path.display())))?
+                .map_err(ScontrolError::Failed),
         }
     }
 }
@@ -118,7 +122,7 @@ fn run(
     arguments: &[String],
     changes: &[(String, Option<String>)],
     context: &TaskContext<'_>,
-) -> Result<String, Failure> {
+) -> Result<String, ScontrolError> {
     let mut command = Command::new(program);
     for (key, value) in changes {
         match value {
@@ -129,7 +133,7 @@ fn run(
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let output =
         context.spawn(&mut command).and_then(|child| child.wait_with_output()).map_err(|e| {
-            Failure::NotMade(format!("cannot run {}: {}", program.display(), text::cause(&e)))
+            ScontrolError::NotMade(format!("cannot run {}: {}", program.display(), text::cause(&e)))
         })?;
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
     if output.status.success() {
@@ -141,5 +145,11 @@ fn run(
     // A client that cannot start, as without its plugins or libraries, says nothing of the controller.
     let has_started =
         output.status.code().is_some_and(|code| code != NOT_LOADED) && !stderr.contains("fatal: ");
-    Err(if has_started { Failure::Error(problem) } else { Failure::NotMade(problem) })
+    Err(match has_started {
+        true if problem.starts_with("Node ") && problem.ends_with(" not found") => {
+            ScontrolError::NoSuchNode
+        }
+        true => ScontrolError::Failed(problem),
+        false => ScontrolError::NotMade(problem),
+    })
 }

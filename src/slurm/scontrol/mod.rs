@@ -9,8 +9,8 @@ mod sack;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use call::CallController;
-use call::{Client, Conf, Failure};
+pub(crate) use call::{CallController, ScontrolError};
+use call::{Client, Conf};
 pub(crate) use ping::Ping;
 pub(crate) use record::{Flag, NodeRecord};
 use sack::Sack;
@@ -64,7 +64,7 @@ impl<'a> Scontrol<'a> {
 
 impl Scontrol<'_> {
     /// `None` if the controller has no record of this node.
-    pub(crate) fn show_node(&mut self) -> Result<Option<NodeRecord>, String> {
+    pub(crate) fn show_node(&mut self) -> Result<Option<NodeRecord>, ScontrolError> {
         let Some(name) = self.node_name() else {
             return Ok(None);
         };
@@ -74,7 +74,7 @@ impl Scontrol<'_> {
         match self.run("scontrol", &["--all", "show", "node", &name]) {
             // A name that scontrol took for a list must not lead us to another node.
             Ok(output) => Ok(NodeRecord::parse(&output).filter(|record| record.name == name)),
-            Err(problem) if problem == format!("Node {name} not found") => Ok(None),
+            Err(ScontrolError::NoSuchNode) => Ok(None),
             Err(problem) => Err(problem),
         }
     }
@@ -82,7 +82,7 @@ impl Scontrol<'_> {
     /// The record, if it can be had without those of all other nodes. Without the library that
     /// takes sinfo, which cannot show all that matters of a node that is out of service or to be
     /// rebooted.
-    pub(crate) fn show_node_briefly(&mut self) -> Result<Option<NodeRecord>, String> {
+    pub(crate) fn show_node_briefly(&mut self) -> Result<Option<NodeRecord>, ScontrolError> {
         let Some(name) = self.node_name() else {
             return Ok(None);
         };
@@ -98,15 +98,15 @@ impl Scontrol<'_> {
     }
 
     /// `None` if the library cannot be used. It exits where a command would give a reason.
-    fn load_node(&mut self, name: &str) -> Option<Result<Option<NodeRecord>, String>> {
+    fn load_node(&mut self, name: &str) -> Option<Result<Option<NodeRecord>, ScontrolError>> {
         let path = self.installation?.linked(self.limit)?.library.clone()?;
         match self.call_with(Client::Library { path, node: name.to_owned() }, self.conf()) {
             Ok(output) => {
                 let (_heading, record) = output.split_once('\n').unwrap_or_default();
                 Some(Ok(NodeRecord::parse(record).filter(|record| record.name == name)))
             }
-            Err(Failure::NotMade(_)) => None,
-            Err(Failure::Error(problem)) => Some(Err(self.explained(problem))),
+            Err(ScontrolError::NotMade(_)) => None,
+            Err(error) => Some(Err(self.explained(error))),
         }
     }
 
@@ -127,7 +127,7 @@ impl Scontrol<'_> {
         ))
     }
 
-    pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), String> {
+    pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
         let mut arguments = vec!["update".to_owned(), format!("NodeName={node}")];
         arguments.extend(match &update.state {
             Some(NewState::NotResponding) => vec!["State=NoResp".to_owned()],
@@ -143,15 +143,16 @@ impl Scontrol<'_> {
     }
 
     /// Asks the node's own slurmd, and not the controller.
-    pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, String> {
+    pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, ScontrolError> {
         let client = self.command("scontrol", &["show", "slurmd"]);
-        let output = client.and_then(|client| self.call_with(client, self.conf()));
-        let output = output.map_err(|(Failure::NotMade(why) | Failure::Error(why))| why)?;
+        let output = client.and_then(|client| self.call_with(client, self.conf()))?;
         let value = |key: &str| {
             let mut pairs = output.lines().filter_map(|line| line.split_once('='));
             pairs.find(|(own, _)| own.trim() == key)?.1.trim().parse::<u32>().ok()
         };
-        let (pid, seconds) = value("Slurmd PID").zip(value("Boot time")).ok_or("no answer")?;
+        let (pid, seconds) = value("Slurmd PID")
+            .zip(value("Boot time"))
+            .ok_or(ScontrolError::Failed("no answer".to_owned()))?;
         Ok(Daemon { pid: pid.cast_signed(), started_at: Duration::from_secs(seconds.into()) })
     }
 
@@ -193,27 +194,30 @@ impl Scontrol<'_> {
         }
     }
 
-    fn command(&self, name: &str, arguments: &[impl AsRef<str>]) -> Result<Client, Failure> {
+    fn command(&self, name: &str, arguments: &[impl AsRef<str>]) -> Result<Client, ScontrolError> {
         let program = self.slurmd.command(name, self.limit).ok_or_else(|| {
-            Failure::NotMade(format!("cannot run {name}: it is neither beside slurmd nor in PATH"))
+            ScontrolError::NotMade(format!(
+                "cannot run {name}: it is neither beside slurmd nor in PATH"
+            ))
         })?;
         let arguments = arguments.iter().map(|word| word.as_ref().to_owned()).collect();
         Ok(Client::Command { program, arguments })
     }
 
-    fn run(&mut self, name: &str, arguments: &[impl AsRef<str>]) -> Result<String, String> {
+    fn run(&mut self, name: &str, arguments: &[impl AsRef<str>]) -> Result<String, ScontrolError> {
         let client = self.command(name, arguments);
-        client.and_then(|client| self.call_with(client, self.conf())).map_err(|own| match own {
-            Failure::NotMade(why) => why,
-            Failure::Error(problem) => self.explained(problem),
-        })
+        let output = client.and_then(|client| self.call_with(client, self.conf()));
+        output.map_err(|error| self.explained(error))
     }
 
-    fn explained(&mut self, problem: String) -> String {
-        self.cause_of_refusal(&problem, None).unwrap_or(problem)
+    fn explained(&mut self, error: ScontrolError) -> ScontrolError {
+        let ScontrolError::Failed(problem) = error else {
+            return error;
+        };
+        ScontrolError::Failed(self.cause_of_refusal(&problem, None).unwrap_or(problem))
     }
 
-    fn call_with(&mut self, client: Client, conf: Conf) -> Result<String, Failure> {
+    fn call_with(&mut self, client: Client, conf: Conf) -> Result<String, ScontrolError> {
         let own_conf = self.parsed.as_ref().map(|parsed| parsed.slurm_conf.as_path());
         let sack = self.uses_sack().then(|| Sack {
             sackd: self.slurmd.command("sackd", self.limit),
@@ -226,9 +230,9 @@ impl Scontrol<'_> {
         self.worker.restart();
         answer.map_err(|no_answer| match no_answer {
             NoAnswer::Crashed | NoAnswer::Broken(_) => {
-                Failure::NotMade(format!("the call {no_answer}"))
+                ScontrolError::NotMade(format!("the call {no_answer}"))
             }
-            _ => Failure::Error(format!("the controller {no_answer}")),
+            _ => ScontrolError::Failed(format!("the controller {no_answer}")),
         })?
     }
 }

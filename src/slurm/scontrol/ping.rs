@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Scontrol;
-use super::call::{Conf, Failure};
+use super::call::{Conf, ScontrolError};
 use crate::net::Endpoint;
 use crate::slurm::Authentication;
 use crate::slurm::slurmd::fetch::NO_MUNGED;
@@ -46,10 +46,10 @@ impl Scontrol<'_> {
             (None, None) => return Ping::NotAsked("there is no slurm.conf to use".to_owned()),
         };
         match self.smallest_call(conf) {
-            Ok(()) => Ping::Serves,
-            Err(Failure::NotMade(why)) => Ping::NotAsked(why),
-            Err(Failure::Error(why)) if why.contains(NO_MUNGED) => Ping::NotAsked(why),
-            Err(Failure::Error(why)) => match self.cause_of_refusal(&why, servers) {
+            Ok(()) | Err(ScontrolError::NoSuchNode) => Ping::Serves,
+            Err(ScontrolError::NotMade(why)) => Ping::NotAsked(why),
+            Err(ScontrolError::Failed(why)) if why.contains(NO_MUNGED) => Ping::NotAsked(why),
+            Err(ScontrolError::Failed(why)) => match self.cause_of_refusal(&why, servers) {
                 Some(cause) => Ping::Refuses(cause),
                 None => Ping::NoService(why),
             },
@@ -75,15 +75,17 @@ impl Scontrol<'_> {
         // Twice, since clocks that are just an hour apart pass only within one second.
         for _ in 0..2 {
             match self.smallest_call(conf.clone()) {
-                Err(Failure::Error(why)) if has_any(&why, &REFUSALS) => {}
-                Err(Failure::Error(why)) if has_any(&why, &UNTIMELY) => return Some(CLOCK.into()),
-                Err(Failure::Error(why)) => return why.contains(NO_MUNGED).then_some(why),
+                Err(ScontrolError::Failed(why)) if has_any(&why, &REFUSALS) => {}
+                Err(ScontrolError::Failed(why)) if has_any(&why, &UNTIMELY) => {
+                    return Some(CLOCK.into());
+                }
+                Err(ScontrolError::Failed(why)) => return why.contains(NO_MUNGED).then_some(why),
                 // The refusal may have passed by itself, as when the controller was starting.
-                Ok(()) => {
+                Ok(()) | Err(ScontrolError::NoSuchNode) => {
                     let is_served = self.smallest_call(self.minimal_conf(servers, None)).is_ok();
                     return (!is_served).then(|| CLOCK.to_owned());
                 }
-                Err(Failure::NotMade(_)) => {
+                Err(ScontrolError::NotMade(_)) => {
                     return Some(format!(
                         "the controller refuses this node ({problem}); compare its {key} and its clock"
                     ));
@@ -97,7 +99,7 @@ impl Scontrol<'_> {
     }
 
     /// The list of licences is short, and does not grow with the cluster.
-    fn smallest_call(&mut self, conf: Conf) -> Result<(), Failure> {
+    fn smallest_call(&mut self, conf: Conf) -> Result<(), ScontrolError> {
         let client = self.command("scontrol", &["show", "licenses"])?;
         self.call_with(client, conf).map(drop)
     }

@@ -9,17 +9,20 @@ use super::munge;
 use crate::config::raw::Settings;
 use crate::dns::parse_srv_name;
 use crate::net::Endpoint;
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{
+    Automatic, Built, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory, Retry, Triggers,
+    Verdict,
+};
 use crate::report::{Fault, State};
 use crate::slurm::{ConfigSource, NO_SLURMD, Ping, SRV_NAME, Slurmd, cannot_fetch, parse_servers};
 use crate::text;
 
 pub(crate) const KIND: Kind = Kind {
-    name: "controller",
     keys: &["srv", "server"],
-    needs_one_of: &[],
-    build,
     automatic: Automatic::FromSlurm(|| Box::new(Controller::AsSlurmd(AsSlurmd::new(true)))),
+    needed_to_start: NeededToStart::Yes,
+    reruns_after_fetch: true,
+    ..Kind::new("controller", build)
 };
 
 /// How long slurmd's fetch gets at first to prove us wrong. It doubles with each try.
@@ -29,6 +32,7 @@ const FIRST_FETCH_TIMEOUT_WHILE_WAITING: Duration = Duration::from_millis(300);
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 enum Controller {
     AsSlurmd(AsSlurmd),
     Srv(String),
@@ -36,6 +40,7 @@ enum Controller {
 }
 
 /// Whatever slurmd would use at the moment of each look.
+#[derive(Clone)]
 struct AsSlurmd {
     is_from_slurm: bool,
     /// How many fetches in a row have agreed that there is no controller.
@@ -48,7 +53,7 @@ fn build(settings: &Settings) -> Built {
     settings.at_most_one_of("srv", "server")?;
     let srv = settings.get("srv", parse_srv_name)?.map(Controller::Srv);
     let servers = settings.get("server", parse_servers)?.map(Controller::Servers);
-    Ok(Box::new(srv.or(servers).unwrap_or(Controller::AsSlurmd(AsSlurmd::new(false)))))
+    Ok(ProbeFactory::cloning(srv.or(servers).unwrap_or(Controller::AsSlurmd(AsSlurmd::new(false)))))
 }
 
 impl Probe for Controller {

@@ -11,7 +11,7 @@ use crate::sys::TimeLimit;
 use crate::text;
 use crate::worker::Worker;
 
-pub(crate) fn describe(
+pub(super) fn describe(
     toml: &mut TomlWriter,
     worker: &mut Worker,
     limit: TimeLimit<'_>,
@@ -33,10 +33,7 @@ pub(crate) fn describe(
         Err(NoNvml::NotInstalled) => left_out.push("NVIDIA's GPUs: there is no NVML".to_owned()),
         Err(NoNvml::Fault(fault)) => left_out.push(format!("NVIDIA's GPUs: {}", fault.message)),
     }
-    if !left_out.is_empty() {
-        toml.paragraph();
-        left_out.iter().for_each(|why| toml.comment(format_args!("Left out: {why}")));
-    }
+    toml.left_out(left_out);
     Ok(())
 }
 

@@ -8,25 +8,28 @@ mod nvml;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub(super) use describe::describe;
 use health::FabricPolicy;
 use judge::{Evidence, Expectation, Unit};
-pub(super) use nvml::AskNvml;
+use nvml::AskNvml;
 
 use crate::config::raw::{ConfigError, Settings, value};
 use crate::probe::slurm_files::unchecked;
 use crate::probe::{
-    Automatic, Built, CONF_POLL_INTERVAL, Kind, Probe, ProbeContext, Retry, Triggers, Verdict,
+    Automatic, Built, CONF_POLL_INTERVAL, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory,
+    Retry, Triggers, Verdict,
 };
 use crate::report::{Fault, State};
 use crate::slurm::{AutoDetect, CachedConf, Gpus, NoConf, Printed, Slurmd};
+use crate::worker::Handler;
 
 pub(super) const KIND: Kind = Kind {
-    name: "gpu",
     keys: &["count", "fabric", "mig", "uvm"],
-    needs_one_of: &[],
-    build,
     automatic: Automatic::FromSlurm(|| Box::new(Gpu { is_from_slurm: true, ..Gpu::default() })),
+    tasks: &[Handler::of::<AskNvml>()],
+    describe: Some(describe::describe),
+    needed_to_start: NeededToStart::IfSlurmCountsGpus,
+    runs_before_gres: true,
+    ..Kind::new("gpu", build)
 };
 
 /// Without persistence mode, each start of NVML takes seconds for each GPU.
@@ -40,7 +43,7 @@ const FABRIC_POLICIES: &[(&str, FabricPolicy)] = &[
     ("ignore", FabricPolicy::Ignore),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Gpu {
     is_from_slurm: bool,
     /// From `count` and `mig`. They add to what Slurm's files ask for.
@@ -56,7 +59,7 @@ fn build(settings: &Settings) -> Built {
         Ok(false) => Ok(FabricPolicy::Ignore),
         Err(_) => value::choice(text, FABRIC_POLICIES),
     })?;
-    Ok(Box::new(Gpu {
+    Ok(ProbeFactory::cloning(Gpu {
         is_from_slurm: false,
         demands: cards.into_iter().chain(instances(settings)?).collect(),
         fabric,
@@ -123,6 +126,7 @@ impl Probe for Gpu {
             Err(verdict) => return verdict,
         };
         let (answer, took) = asked.unwrap_or_else(|| ask(context));
+        let mut has_new_device = false;
         let verdict = match answer {
             Ok(mut inventory) => {
                 let has_mig = inventory.gpus.iter().flatten().any(|gpu| gpu.instances.is_some());
@@ -140,13 +144,9 @@ impl Probe for Gpu {
                 }
                 let files =
                     inventory.gpus.iter().flatten().filter_map(|gpu| gpu.device_file.as_deref());
-                if is_detected
-                    && files
-                        .chain(["/dev/nvidia-caps"])
-                        .any(|file| context.slurmd.began_before(file.as_ref()))
-                {
-                    context.slurm.note_stale_gres();
-                }
+                has_new_device = files
+                    .chain(["/dev/nvidia-caps"])
+                    .any(|file| context.slurmd.began_before(file.as_ref()));
                 let stated = (!self.demands.is_empty()).then(|| self.stated(self.demands.clone()));
                 let stated = stated.map(|own| judge::judge(&own, &inventory));
                 version.into_iter().for_each(|own| judge::spell_as(own, &mut inventory));
@@ -158,13 +158,12 @@ impl Probe for Gpu {
             }
             Err(no_answer) => Verdict::waiting(format!("NVML {no_answer}; see dmesg for an Xid")),
         };
-        if is_detected && !verdict.state.passes() {
-            context.slurm.note_stale_gres();
-        }
+        let gres_changed = is_detected && (has_new_device || !verdict.state.passes());
         // The driver is left alone for at least half of the time, for whoever is setting it up.
         let retry_delay =
             if verdict.state == State::Ready { DELAY_WHILE_READY } else { DELAY_WHILE_WAITING };
-        context.based_on_slurm_files(Verdict { retry_delay: retry_delay.max(took), ..verdict })
+        Verdict { retry_delay: retry_delay.max(took), gres_changed, ..verdict }
+            .based_on_slurm_files()
     }
 }
 

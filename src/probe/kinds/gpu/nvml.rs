@@ -22,7 +22,7 @@ use crate::worker::{Task, TaskContext};
 const MAX_DEVICES: u32 = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct AskNvml {
+pub(super) struct AskNvml {
     pub(crate) fabric: FabricPolicy,
 }
 
@@ -173,13 +173,7 @@ fn version_mismatch() -> Fault {
 }
 
 fn cards_on_pci() -> Vec<String> {
-    let functions = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
-    let is_gpu = |function: &fs::DirEntry| {
-        let read = |name| fs::read_to_string(function.path().join(name)).unwrap_or_default();
-        read("vendor").starts_with("0x10de") && read("class").starts_with("0x03")
-    };
-    let addresses = functions.filter(is_gpu).map(|f| f.file_name().to_string_lossy().into_owned());
-    let mut addresses: Vec<_> = addresses.collect();
-    addresses.sort();
-    addresses
+    let functions = sys::pci::functions("/sys".as_ref()).into_iter();
+    let gpus = functions.filter(|own| own.vendor == "0x10de" && own.class.starts_with("0x03"));
+    gpus.map(|own| own.address).collect()
 }

@@ -19,7 +19,7 @@ const PASSING_PLACES: [&str; 8] = [
     "/var/tmp",
 ];
 
-pub(crate) fn describe(toml: &mut TomlWriter) -> io::Result<()> {
+pub(super) fn describe(toml: &mut TomlWriter) -> io::Result<()> {
     write_mounts(toml, &mounts::table()?, &fstab::expected());
     Ok(())
 }
@@ -47,12 +47,7 @@ fn write_mounts(toml: &mut TomlWriter, table: &[Mount], in_fstab: &[PathBuf]) {
     }
     let absent = in_fstab.iter().filter(|path| table.iter().all(|mount| mount.point != **path));
     left_out.extend(absent.map(|path| (path, "is in fstab, but not mounted now")));
-    if !left_out.is_empty() {
-        toml.paragraph();
-    }
-    for (path, why) in left_out {
-        toml.comment(format_args!("Left out: {} {why}", path.display()));
-    }
+    toml.left_out(left_out.iter().map(|(path, why)| format!("{} {why}", path.display())));
 }
 
 fn is_lasting_network_mount(mount: &Mount) -> bool {

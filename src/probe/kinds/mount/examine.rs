@@ -12,8 +12,8 @@ use crate::sys::mounts::{self, Mount};
 use crate::worker::{Task, TaskContext};
 use crate::{jitter, text};
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct ExamineMount {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct ExamineMount {
     pub(super) path: PathBuf,
     /// Empty for any.
     pub(super) types: Vec<String>,

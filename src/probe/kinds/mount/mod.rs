@@ -6,20 +6,22 @@ pub(crate) mod fstab;
 
 use std::time::Duration;
 
-pub(super) use describe::describe;
-pub(super) use examine::ExamineMount;
+use examine::ExamineMount;
 
 use crate::config::raw::{Settings, value};
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{
+    Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+};
 use crate::slurm::Slurmd;
-use crate::worker::NoAnswer;
+use crate::worker::{Handler, NoAnswer};
 
 pub(super) const KIND: Kind = Kind {
-    name: "mount",
     keys: &["path", "type", "writable"],
     needs_one_of: &["path"],
-    build,
     automatic: Automatic::Guessed(guess),
+    tasks: &[Handler::of::<ExamineMount>()],
+    describe: Some(|toml, _, _| describe::describe(toml)),
+    ..Kind::new("mount", build)
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +30,7 @@ const MAX_GUESSES: usize = 64;
 
 fn build(settings: &Settings) -> Built {
     let types = settings.list("type").unwrap_or_default();
-    Ok(Box::new(ExamineMount {
+    Ok(ProbeFactory::cloning(ExamineMount {
         path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
         types: types.iter().map(|kind| kind.to_ascii_lowercase()).collect(),
         writable: settings.get("writable", value::boolean)?.unwrap_or(false),

@@ -10,7 +10,7 @@ use crate::sys::TimeLimit;
 use crate::text;
 use crate::worker::Worker;
 
-pub(crate) fn describe(
+pub(super) fn describe(
     toml: &mut TomlWriter,
     worker: &mut Worker,
     limit: TimeLimit<'_>,
@@ -69,8 +69,5 @@ fn write_layer(
             toml.number("min_rate", min_rate);
         }
     }
-    if !left_out.is_empty() {
-        toml.paragraph();
-        left_out.iter().for_each(|why| toml.comment(format_args!("Left out: {why}")));
-    }
+    toml.left_out(left_out);
 }

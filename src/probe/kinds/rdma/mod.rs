@@ -8,22 +8,24 @@ mod watch;
 
 use std::time::Duration;
 
-pub(super) use describe::describe;
 use serde::{Deserialize, Serialize};
-pub(super) use sysfs::ReadPorts;
-pub(super) use watch::AwaitChange;
+use sysfs::ReadPorts;
+use watch::AwaitChange;
 
 use crate::config::raw::{Settings, value};
-use crate::probe::{Automatic, Built, Kind, Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::probe::{
+    Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+};
 use crate::slurm::Slurmd;
+use crate::worker::Handler;
 use crate::{net, text};
 
 pub(super) const KIND: Kind = Kind {
-    name: "rdma",
     keys: &["ports", "device", "link_layer", "min_rate"],
-    needs_one_of: &[],
-    build,
     automatic: Automatic::Guessed(guess),
+    tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>()],
+    describe: Some(describe::describe),
+    ..Kind::new("rdma", build)
 };
 
 /// Between two looks while no port is watched.
@@ -77,8 +79,9 @@ fn build(settings: &Settings) -> Built {
         link_layer: link_layer.unwrap_or(LinkLayer::InfiniBand),
         min_rate: settings.get("min_rate", value::rate)?.filter(|rate| *rate > 0.0),
     };
-    let request = ReadPorts::new("/sys".into(), &wanted);
-    Ok(Box::new(Rdma::new(wanted, request, false)))
+    Ok(ProbeFactory::new(move || {
+        Rdma::new(wanted.clone(), ReadPorts::new("/sys".into(), &wanted), false)
+    }))
 }
 
 fn guess() -> Vec<Box<dyn Probe>> {

@@ -26,7 +26,7 @@ const MANAGEMENT_MARKER: &[u8] = b"SW_MNG";
 const FABRIC_CLASSES: [&str; 3] = ["0x0207", "0x0208", "0x0c06"];
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct ReadPorts {
+pub(super) struct ReadPorts {
     sysfs: PathBuf,
     device: Option<String>,
     link_layer: LinkLayer,
@@ -228,12 +228,10 @@ fn interface_behind(device: &Path, port: &Path, number: &str) -> Option<String> 
 
 /// Reads only what the kernel has cached, so it is safe outside the worker.
 pub(super) fn fabric_cards(sysfs: &Path) -> Vec<String> {
-    let is_fabric = |class: String| FABRIC_CLASSES.iter().any(|prefix| class.starts_with(prefix));
-    let functions = entries(&sysfs.join("bus/pci/devices")).into_iter();
-    let cards = functions.filter(|(_, path)| {
-        read(&path.join("class")).is_some_and(is_fabric) && !path.join("physfn").exists()
-    });
-    cards.map(|(address, _)| address).collect()
+    let is_fabric = |class: &str| FABRIC_CLASSES.iter().any(|prefix| class.starts_with(prefix));
+    let functions = crate::sys::pci::functions(sysfs).into_iter();
+    let cards = functions.filter(|own| is_fabric(&own.class) && !own.is_virtual);
+    cards.map(|own| own.address).collect()
 }
 
 /// Names and paths in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.

@@ -127,12 +127,12 @@ fn the_rate_counts_only_on_an_active_port() {
     sysfs.rails(1);
     assert!(sysfs.judge(&wanted).is_ok());
     for (rate, cause) in [
-        ("2.5 Gb/sec (1X SDR)", "runs at 2.5 Gb/s, expected 400"),
-        ("0 GB/sec", "runs at 0 Gb/s, expected 400"),
+        ("2.5 Gb/sec (1X SDR)", "runs at 2.5 Gb/s, expected 400 (check its cable)"),
+        ("0 GB/sec", "runs at 0 Gb/s, expected 400 (check its cable)"),
         ("", "does not report its rate"),
     ] {
         sysfs.set("mlx5_0", "rate", rate);
-        assert!(sysfs.judge(&wanted).unwrap_err().contains(cause), "{rate}");
+        assert!(sysfs.judge(&wanted).unwrap_err().ends_with(cause), "{rate}");
     }
 }
 

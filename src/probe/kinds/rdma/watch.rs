@@ -45,7 +45,7 @@ pub(super) fn inactive(fabric: &Fabric) -> Vec<WatchedPort> {
 
 /// Ends when a port changes, when a device comes or goes, or after `span`.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct AwaitChange {
+pub(super) struct AwaitChange {
     pub(super) watched_ports: Vec<WatchedPort>,
     pub(super) folder: PathBuf,
     pub(super) devices: Vec<String>,

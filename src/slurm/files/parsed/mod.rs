@@ -135,8 +135,9 @@ impl ConfQuery {
 #[cfg(test)]
 mod tests;
 
+/// For the node n1, so that no host name is looked up.
 #[cfg(any(test, fuzzing))]
-pub(crate) fn fuzz(
+pub(crate) fn parse_folder(
     folder: &std::path::Path,
     version: Option<crate::slurm::SlurmVersion>,
 ) -> ParsedConf {

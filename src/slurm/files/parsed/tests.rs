@@ -28,16 +28,8 @@ impl Site {
         fs::write(self.0.path().join(name), text).unwrap();
     }
 
-    /// Always by name, so that no host name is looked up.
     fn parsed(&self, version: Option<SlurmVersion>) -> ParsedConf {
-        let query = ConfQuery {
-            slurm_conf: self.0.path().join("slurm.conf"),
-            gres_conf: self.0.path().join("gres.conf"),
-            node_name: Some("n1".to_owned()),
-            dynamic: None,
-            hostname: String::new(),
-        };
-        query.answer(&|| version)
+        parse_folder(self.0.path(), version)
     }
 
     fn gres(&self, version: Option<SlurmVersion>) -> Result<Gres, Fault> {

@@ -1,0 +1,67 @@
+//! A configuration as it was written, before its values are read.
+
+use super::raw::{ConfigError, Origin, Settings};
+use super::schema;
+use crate::probe::Kind;
+
+pub(super) const MAX_CHECKS: usize = 128;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Tables {
+    pub(super) gate: Settings,
+    pub(super) checks: Vec<Table>,
+}
+
+/// One check's table.
+#[derive(Debug, Clone)]
+pub(super) struct Table {
+    pub(super) kind: &'static Kind,
+    pub(super) settings: Settings,
+    pub(super) origin: Origin,
+}
+
+impl Tables {
+    /// Each check with its name: the one it was given, or else its kind, numbered from the second.
+    pub(super) fn named_checks(&self) -> Vec<(String, &Table)> {
+        let given = self.checks.iter().filter_map(Table::given_name);
+        let mut taken: Vec<String> = given.collect();
+        let name = |check: &Table| {
+            check.given_name().unwrap_or_else(|| {
+                let name = unused_name(check.kind, &taken);
+                taken.push(name.clone());
+                name
+            })
+        };
+        self.checks.iter().map(name).zip(&self.checks).collect()
+    }
+
+    pub(super) fn add_check(&mut self, check: Table) -> Result<(), ConfigError> {
+        if self.checks.len() == MAX_CHECKS {
+            let problem = format!("there are more checks than the limit of {MAX_CHECKS}");
+            return Err(ConfigError::new(&check.origin, problem));
+        }
+        self.checks.push(check);
+        Ok(())
+    }
+}
+
+impl Table {
+    pub(super) fn new(kind: &'static Kind, origin: Origin) -> Self {
+        Self { kind, settings: Settings::default(), origin }
+    }
+
+    pub(super) fn given_name(&self) -> Option<String> {
+        self.settings.get("name", schema::name).ok().flatten()
+    }
+}
+
+/// `rdma`, or else the first of `rdma-2`, `rdma-3` and so on that is free.
+pub(crate) fn unused_name(kind: &Kind, taken: &[String]) -> String {
+    let mut name = kind.name.to_owned();
+    let mut number = 1;
+    while taken.contains(&name) {
+        number += 1;
+        name = format!("{}-{number}", kind.name);
+    }
+    name
+}

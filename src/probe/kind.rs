@@ -1,0 +1,112 @@
+//! All that the rest of nodegate needs to know about a kind of check.
+
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use super::{KINDS, Probe};
+use crate::config::raw::{ConfigError, Settings, TomlWriter};
+use crate::sys::TimeLimit;
+use crate::worker::{self, Handler, Worker};
+
+pub(crate) type Built = Result<ProbeFactory, ConfigError>;
+type Describe = fn(&mut TomlWriter, &mut Worker, TimeLimit<'_>) -> io::Result<()>;
+
+#[derive(Debug)]
+pub(crate) struct Kind {
+    pub(crate) name: &'static str,
+    /// Reads a table of this kind.
+    pub(crate) build: fn(&Settings) -> Built,
+    /// Its own keys, besides those that every check takes.
+    pub(crate) keys: &'static [&'static str],
+    /// Keys of which at least one must be given.
+    pub(crate) needs_one_of: &'static [&'static str],
+    pub(crate) automatic: Automatic,
+    /// The calls of its own that it hands to the worker.
+    pub(crate) tasks: &'static [Handler],
+    /// For `nodegate init`: writes the tables that this node would pass now.
+    pub(crate) describe: Option<Describe>,
+    pub(crate) needed_to_start: NeededToStart,
+    /// Whether it runs again in a patched slurmd that has loaded slurm.conf and is about to read GRES.
+    pub(crate) runs_before_gres: bool,
+    /// Whether it must pass anew on a fresh copy of Slurm's files at the end of a long hold.
+    pub(crate) reruns_after_fetch: bool,
+}
+
+/// The checks of a kind that are added without being configured.
+#[derive(Debug)]
+pub(crate) enum Automatic {
+    Never,
+    /// Slurm's files ask for it, on a machine that runs slurmd.
+    FromSlurm(fn() -> Box<dyn Probe>),
+    /// The machine only suggests them, so they hold slurmd for a limited time.
+    Guessed(fn() -> Vec<Box<dyn Probe>>),
+}
+
+/// Whether slurmd dies, or registers as invalid, while a check of a kind does not pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NeededToStart {
+    No,
+    Yes,
+    #[cfg_attr(not(feature = "nvml"), expect(dead_code))]
+    IfSlurmCountsGpus,
+}
+
+impl Kind {
+    /// A kind that takes no keys, runs only where it is configured, and means nothing to slurmd.
+    pub(super) const fn new(name: &'static str, build: fn(&Settings) -> Built) -> Self {
+        Self {
+            name,
+            build,
+            keys: &[],
+            needs_one_of: &[],
+            automatic: Automatic::Never,
+            tasks: &[],
+            describe: None,
+            needed_to_start: NeededToStart::No,
+            runs_before_gres: false,
+            reruns_after_fetch: false,
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| kind.name == name)
+    }
+
+    pub(crate) fn names<'a>() -> Vec<&'a str> {
+        KINDS.iter().map(|kind| kind.name).collect()
+    }
+}
+
+/// Finds any task that a probe may hand to the worker.
+pub(crate) fn find_task(name: &str) -> Option<Handler> {
+    let common = [crate::dns::TASKS, crate::slurm::TASKS, worker::TASKS];
+    let mut lists = common.into_iter().chain(KINDS.iter().map(|kind| kind.tasks));
+    lists.find_map(|list| Handler::find(list, name))
+}
+
+/// A table that has been read. Each call gets its own probe, since probes keep state.
+#[derive(Clone)]
+pub(crate) struct ProbeFactory(Arc<dyn Fn() -> Box<dyn Probe> + Send + Sync + RefUnwindSafe>);
+
+impl ProbeFactory {
+    pub(super) fn new<P: Probe + 'static>(
+        make: impl Fn() -> P + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        Self(Arc::new(move || Box::new(make())))
+    }
+
+    pub(super) fn cloning(probe: impl Probe + Clone + Sync + RefUnwindSafe + 'static) -> Self {
+        Self::new(move || probe.clone())
+    }
+
+    pub(crate) fn make(&self) -> Box<dyn Probe> {
+        self.0()
+    }
+}
+
+impl fmt::Debug for ProbeFactory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ProbeFactory")
+    }
+}
