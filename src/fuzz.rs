@@ -56,8 +56,8 @@ fn host_list(text: &str) {
 
 /// What Slurm's commands print, slurmd's options and unit, and the status file.
 fn records(text: &str) {
-    NodeRecord::parse(text);
-    NodeRecord::parse_brief(text);
+    NodeRecord::parse(text.as_bytes(), Some(text.replace("\n   ", " ").as_bytes()));
+    NodeRecord::parse_brief(text.as_bytes());
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);
     slurm::fuzz_text(text);

@@ -7,7 +7,8 @@
 //! - [`Config`] names the checks, and [`Gate`] runs them and gives a [`Report`].
 //! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
 //! - [`HoldStatus`] tells how this boot's hold stands, or how it went.
-//! - [`Recovery`] returns a node that a hold took out of service, once it is ready.
+//! - [`Recovery`] keeps a node that a hold drained out of service, and returns it once it is ready.
+//! - [`mark_stopped`] keeps jobs off an idle node whose slurmd has stopped.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
 //! - [`GresWatcher`] follows gres.conf for a program that has its own event loop.
 //! - [`Control`] lets a caller watch or cancel any of these.
@@ -58,6 +59,7 @@ pub use error::Error;
 pub use gate::Gate;
 pub use hold::{
     Decision, Hold, HoldReport, HoldStatus, NodeFeature, Recovery, RecoveryOutcome, RecoveryReport,
+    mark_stopped,
 };
 pub use report::{CheckReport, CheckSource, Outcome, Report, State};
 pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node, run_health_program};

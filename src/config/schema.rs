@@ -19,6 +19,7 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "health_timeout",
     "metrics_file",
     "slurmd_path",
+    "watch",
 ];
 pub(super) const CHECK_KEYS: &[&str] =
     &["name", "nodes", "settle", "timeout", "required", "feature"];
@@ -44,7 +45,7 @@ pub(crate) struct GateOptions {
     pub(crate) on_timeout: OnTimeout,
     pub(crate) auto: bool,
     pub(crate) guess_timeout: Duration,
-    /// The starts of reasons that `recover` may clear besides its own.
+    /// The starts of reasons that `watch` and `recover` may clear besides its own.
     pub(crate) resume_reasons: Vec<String>,
     pub(crate) health_program: Option<Vec<String>>,
     pub(crate) health_timeout: Duration,
@@ -77,6 +78,7 @@ impl GateOptions {
         if let Some((_, setting)) = only.as_ref().filter(|(words, _)| words.is_empty()) {
             return Err(setting.error("the list is empty; name a kind or a check"));
         }
+        settings.get("watch", |text| value::choice(text, &[("boot", ())]))?;
         let health_program = settings.argv("health_program")?;
         let resume_reasons = settings.list("resume_reasons").unwrap_or_default();
         let has_blank = resume_reasons.iter().any(|reason| reason.trim().is_empty());

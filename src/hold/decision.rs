@@ -6,6 +6,8 @@ use crate::error::Error;
 use crate::report::{CheckReport, Outcome, Report, State};
 use crate::text;
 
+pub(super) const LIVE_JOB: &str = "a job holds the node, and may still be alive";
+
 /// What a hold decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

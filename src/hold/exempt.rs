@@ -16,10 +16,7 @@ pub(super) fn reason(slurmd: &Slurmd, settled_by: ReleasedStage) -> Option<Strin
     if slurmd.options.prints_and_exits {
         return Some("slurmd will only print and exit".to_owned());
     }
-    // The documented path always works, whatever folder a build reads its config from.
-    let mut switches = vec![Config::folder().join("disable"), "/etc/nodegate/disable".into()];
-    switches.dedup();
-    if let Some(switch) = switches.iter().find(|path| crate::worker::is_present(path)) {
+    if let Some(switch) = disabling_file() {
         return Some(format!("{} exists", switch.display()));
     }
     if marker::read() >= Some(settled_by) {
@@ -27,6 +24,14 @@ pub(super) fn reason(slurmd: &Slurmd, settled_by: ReleasedStage) -> Option<Strin
     }
     let socket = live_step(slurmd)?;
     Some(format!("a job step is running (see {})", socket.display()))
+}
+
+/// The file with which an operator has turned nodegate off, if there is one.
+pub(super) fn disabling_file() -> Option<PathBuf> {
+    // The documented path always works, whatever folder a build reads its config from.
+    let mut paths = vec![Config::folder().join("disable"), "/etc/nodegate/disable".into()];
+    paths.dedup();
+    paths.into_iter().find(|path| crate::worker::is_present(path))
 }
 
 /// The socket of a running slurmstepd. The kernel's table lists only live sockets, and needs no

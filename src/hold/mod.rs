@@ -4,19 +4,13 @@ mod arguments;
 mod decision;
 mod exempt;
 mod features;
-mod history;
-mod node_sync;
-mod policy;
-mod reason;
+mod machine;
 mod recovery;
 mod runner;
-mod schedule;
 mod scontrol_thread;
 mod stage;
 mod status;
-#[cfg(test)]
-mod tests;
-mod update;
+mod stop;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,6 +24,7 @@ use status::HoldArguments;
 pub use status::HoldStatus;
 use status::marker::{self, ReleasedStage};
 use status::writer::StatusWriter;
+pub use stop::mark_stopped;
 
 use crate::control::{Control, Level};
 use crate::error::Error;
@@ -163,7 +158,11 @@ impl Hold {
         let slurmd = self.stage.slurmd();
         if let Some(summary) = self.exemption_of(&slurmd) {
             control.log(Level::Info, format_args!("not holding: {summary}"));
-            return HoldReport::exempt(&summary);
+            let held = HoldReport::exempt(&summary);
+            if !slurmd.options.prints_and_exits {
+                self.show_exemption(&held, &slurmd, control);
+            }
+            return held;
         }
         let in_slurmd = slurmd.is_this_process();
         let mut writer = StatusWriter::new(self.invocation(&slurmd));
@@ -171,7 +170,7 @@ impl Hold {
             fault.map_or(Ok(()), Err)?;
             let plan = self.plan()?;
             writer.metrics_file.clone_from(&plan.options.metrics_file);
-            HoldRunner::begin(plan, slurmd, &mut writer)?.run(control)
+            HoldRunner::new(plan, slurmd, &mut writer)?.run(control)
         });
         let (held, gres_is_stale) =
             result.unwrap_or_else(|error| (self.faulted(error, control), false));
@@ -189,6 +188,20 @@ impl Hold {
             }
         }
         held
+    }
+
+    /// Keeps the status and the metrics from saying that slurmd is held, or was refused.
+    fn show_exemption(&self, held: &HoldReport, slurmd: &Slurmd, control: &mut Control<'_>) {
+        let stands =
+            |own: HoldStatus| own.is_running || own.decision.is_some_and(Decision::starts_slurmd);
+        // A later stage, or a restart, has nothing to add to a release whose status was not written.
+        if HoldStatus::read().ok().flatten().map_or_else(|| marker::read().is_some(), stands) {
+            return;
+        }
+        let mut writer = StatusWriter::new(self.invocation(slurmd));
+        let config = arguments::config(self.config_file.as_deref(), &self.arguments);
+        writer.metrics_file = config.ok().and_then(|config| config.options.metrics_file);
+        writer.close(held, control);
     }
 
     fn plan(&self) -> Result<Plan, Error> {

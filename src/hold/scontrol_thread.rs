@@ -5,70 +5,70 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::history::NodeSnapshot;
+use super::machine::{Controller, Input, NodeSnapshot, Request, SlurmdState};
 use crate::error::Error;
 use crate::probe::find_task;
-use crate::slurm::{Flag, NodeRecord, Scontrol, ScontrolError, SlurmState, SlurmVersion, Update};
+use crate::slurm::{
+    self, Detail, Flag, Scontrol, ScontrolError, SlurmState, SlurmVersion, UnitState, Update,
+};
 use crate::sys::{self, TimeLimit, Waker};
 use crate::worker::Worker;
 
 /// scontrol gives up on a primary and a backup controller within this, by default.
 const JOB_TIMEOUT: Duration = Duration::from_secs(45);
-const NO_FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_FILES_TIMEOUT: Duration = Duration::from_secs(5);
 /// Only a thread that is stuck in the kernel takes longer to end, and it is left behind.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
-type Job = Box<dyn FnOnce(&mut Scontrol<'_>) + Send>;
-
-/// Runs errands one after another. Dropping it cuts them short.
-pub(super) struct ScontrolThread {
-    jobs: Option<Sender<Job>>,
-    interrupt: Arc<Waker>,
-    thread: Option<JoinHandle<()>>,
-    /// Disconnects when the thread ends.
-    alive: Receiver<()>,
+#[derive(Debug)]
+pub(super) enum Job {
+    Call(Box<Request>),
+    AskSlurmd,
+    StartSlurmd,
 }
 
-/// The result of an errand, once there is one.
-pub(super) struct Pending<T>(Receiver<Result<T, ScontrolError>>);
+/// Runs jobs one after another. Dropping it cuts them short.
+pub(super) struct ScontrolThread {
+    jobs: Option<Sender<Job>>,
+    /// One for each job. It disconnects when the thread ends.
+    answers: Receiver<Input>,
+    pending: usize,
+    interrupt: Arc<Waker>,
+    thread: Option<JoinHandle<()>>,
+}
 
 impl ScontrolThread {
     pub(super) fn start(slurm: Arc<SlurmState>) -> Result<Self, Error> {
         let interrupt = Arc::new(Waker::new().map_err(Error::system("make a descriptor"))?);
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let (alive_sender, alive) = mpsc::channel();
+        let ((jobs, queue), (sender, answers)) = (mpsc::channel(), mpsc::channel());
         let waker = interrupt.clone();
-        let thread = sys::thread::spawn(move || {
-            let _alive_sender = alive_sender;
-            let mut worker = Worker::new(find_task);
-            for job in queue {
-                let limit = TimeLimit { deadline: Instant::now() + JOB_TIMEOUT, interrupt: &waker };
-                if limit.has_ended() {
-                    break;
-                }
-                let parsed =
-                    slurm.read_without_fetch(limit.at_most(NO_FETCH_TIMEOUT)).map(|own| own.parsed);
-                job(&mut Scontrol::new(&slurm.slurmd, parsed, &mut worker, limit));
-            }
-            // A sackd of ours must be gone before slurmd starts.
-            if let Ok(interrupt) = &Waker::new() {
-                worker.finish(TimeLimit { deadline: Instant::now() + EXIT_GRACE / 2, interrupt });
-            }
-        });
+        let thread = sys::thread::spawn(move || serve(&slurm, queue, &sender, &waker));
         let thread = Some(thread.map_err(Error::system("start a thread"))?);
-        Ok(Self { jobs: Some(jobs), interrupt, thread, alive })
+        Ok(Self { jobs: Some(jobs), answers, pending: 0, interrupt, thread })
     }
 
-    pub(super) fn send<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError> + Send + 'static,
-    ) -> Pending<T> {
-        let (sender, result) = mpsc::channel();
-        if let Some(jobs) = &self.jobs {
-            // Either fails only if the other side has gone, which `Pending` reports.
-            let _ = jobs.send(Box::new(move |scontrol| drop(sender.send(job(scontrol)))));
+    pub(super) fn send(&mut self, job: Job) {
+        self.pending += 1;
+        // Fails only after a panic, which `receive` reports.
+        let _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.pending > 0
+    }
+
+    /// The next answer, if one comes within `timeout`.
+    pub(super) fn receive(&mut self, timeout: Duration) -> Result<Option<Input>, Error> {
+        match receive(&self.answers, timeout) {
+            Ok(answer) => {
+                self.pending -= 1;
+                Ok(Some(answer))
+            }
+            Err(TryRecvError::Empty) => Ok(None),
+            Err(TryRecvError::Disconnected) => {
+                Err(Error::Internal("the thread that calls the controller has ended".to_owned()))
+            }
         }
-        Pending(result)
     }
 }
 
@@ -76,22 +76,14 @@ impl Drop for ScontrolThread {
     fn drop(&mut self) {
         self.jobs = None;
         self.interrupt.wake();
-        if receive(&self.alive, EXIT_GRACE) == Err(TryRecvError::Disconnected) {
-            let _ = self.thread.take().map(JoinHandle::join);
-        }
-    }
-}
-
-impl<T> Pending<T> {
-    /// `None` if the errand is still under way after `timeout`.
-    pub(super) fn within(&self, timeout: Duration) -> Option<Result<T, ScontrolError>> {
-        match receive(&self.0, timeout) {
-            Ok(result) => Some(result),
-            Err(TryRecvError::Empty) => None,
-            Err(TryRecvError::Disconnected) => {
-                Some(Err(ScontrolError::NotMade("a bug in nodegate".to_owned())))
+        loop {
+            match receive(&self.answers, EXIT_GRACE) {
+                Ok(_) => {}
+                Err(TryRecvError::Empty) => return,
+                Err(TryRecvError::Disconnected) => break,
             }
         }
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
@@ -108,51 +100,76 @@ fn receive<T>(from: &Receiver<T>, timeout: Duration) -> Result<T, TryRecvError> 
     }
 }
 
-/// `None` if the controller has no record of this node.
-pub(super) fn read_full(
-    scontrol: &mut Scontrol<'_>,
-) -> Result<Option<NodeSnapshot>, ScontrolError> {
-    Ok(scontrol.show_node()?.map(|record| snapshot_of(record, scontrol)))
-}
-
-/// [`read_full`], but cheap for the controller even without Slurm's library, if the node is in service.
-/// The record may then not say when slurmd registered.
-pub(super) fn read_brief(
-    scontrol: &mut Scontrol<'_>,
-) -> Result<Option<NodeSnapshot>, ScontrolError> {
-    match scontrol.show_node_briefly()? {
-        Some(record) => Ok(Some(snapshot_of(record, scontrol))),
-        None => read_full(scontrol),
+fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &Sender<Input>, interrupt: &Waker) {
+    let (mut worker, mut booted_at) = (Worker::new(find_task), None);
+    for job in jobs {
+        let limit = TimeLimit { deadline: Instant::now() + JOB_TIMEOUT, interrupt };
+        if limit.has_ended() {
+            break;
+        }
+        let parsed = slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT));
+        let mut scontrol =
+            Scontrol::new(&slurm.slurmd, parsed.map(|own| own.parsed), &mut worker, limit);
+        let answer = match job {
+            Job::Call(request) => {
+                let connection = &mut Connection { scontrol, booted_at: &mut booted_at };
+                Input::Reply(request.read_then_update(connection))
+            }
+            Job::AskSlurmd => Input::Slurmd(match scontrol.show_slurmd() {
+                Ok(daemon) => SlurmdState::Running(daemon),
+                Err(error) => {
+                    let unit = UnitState::ask(&mut worker, limit);
+                    SlurmdState::Absent { cause: error.to_string(), unit }
+                }
+            }),
+            Job::StartSlurmd => {
+                slurm::start_unit(&mut worker, limit);
+                Input::Time
+            }
+        };
+        // Fails only for a thread that was left behind.
+        let _ = answers.send(answer);
+    }
+    // A sackd of ours must be gone before slurmd starts.
+    if let Ok(interrupt) = &Waker::new() {
+        worker.finish(TimeLimit { deadline: Instant::now() + EXIT_GRACE / 2, interrupt });
     }
 }
 
-fn snapshot_of(record: NodeRecord, scontrol: &mut Scontrol<'_>) -> NodeSnapshot {
-    NodeSnapshot {
-        may_reboot_freely: record.is(Flag::Maintenance)
-            && scontrol.version().is_none_or(SlurmVersion::excuses_reboots_in_maintenance),
-        record,
-        rules: scontrol.rules(),
-        booted_at: sys::booted_at(),
-        has_reboot_flag: scontrol.slurmd.options.has_reboot_flag,
-    }
+struct Connection<'a> {
+    scontrol: Scontrol<'a>,
+    /// By the controller's clock, from the last reply that gave its time.
+    booted_at: &'a mut Option<Duration>,
 }
 
-/// Reads the record, and at once makes the change that `decide` derives from it. Slurm has no
-/// compare-and-set, so nothing may come between the two.
-pub(super) fn read_then_update(
-    scontrol: &mut Scontrol<'_>,
-    decide: impl Fn(&NodeSnapshot) -> Update,
-) -> Result<Update, ScontrolError> {
-    let Some(node) = read_brief(scontrol)? else {
-        return Ok(Update::default());
-    };
-    let update = decide(&node);
-    if update != Update::default()
-        && let Err(problem) = scontrol.update(&node.record.name, &update)
-        // Slurm resumes a node that has never registered, and then reports an error.
-        && read_full(scontrol)?.is_none_or(|after| decide(&after) != Update::default())
-    {
-        return Err(problem);
+impl Controller for Connection<'_> {
+    fn read(
+        &mut self,
+        node: Option<&str>,
+        detail: Detail,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError> {
+        let scontrol = &mut self.scontrol;
+        let Some(name) = node.map(str::to_owned).or_else(|| scontrol.node_name()) else {
+            return Ok(None);
+        };
+        let Some((record, time)) = scontrol.show_node(&name, detail)? else {
+            return Ok(None);
+        };
+        let uptime = sys::uptime();
+        *self.booted_at = time.map(|time| time.saturating_sub(uptime)).or(*self.booted_at);
+        Ok(Some(NodeSnapshot {
+            may_reboot_freely: record.is(Flag::Maintenance)
+                && scontrol.version().is_none_or(SlurmVersion::excuses_reboots_in_maintenance),
+            record,
+            rules: scontrol.rules(),
+            booted_at: self.booted_at.unwrap_or_else(sys::booted_at),
+            uptime,
+            local_time: sys::wall_clock(),
+            has_reboot_flag: scontrol.slurmd.options.has_reboot_flag,
+        }))
     }
-    Ok(update)
+
+    fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
+        self.scontrol.update(node, update)
+    }
 }

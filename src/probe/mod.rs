@@ -40,6 +40,11 @@ pub(crate) trait Probe: Send {
         Duration::ZERO
     }
 
+    /// Whether it cannot pass without slurmd's own files, which may have to come from the controller.
+    fn needs_slurm_files(&self) -> bool {
+        false
+    }
+
     /// Whether its worker is to start while the check still waits for its turn.
     fn wants_worker_early(&self) -> bool {
         false
@@ -185,6 +190,10 @@ macro_rules! delegate_timing {
 
         fn default_settle(&self) -> std::time::Duration {
             self.$inner.default_settle()
+        }
+
+        fn needs_slurm_files(&self) -> bool {
+            self.$inner.needs_slurm_files()
         }
 
         fn wants_worker_early(&self) -> bool {

@@ -19,7 +19,7 @@ pub(crate) use files::parsed::parse_folder;
 pub(crate) use files::state::SlurmState;
 pub(crate) use hostlist::HostList;
 pub(crate) use scontrol::{
-    Daemon, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Update,
+    Daemon, Detail, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes, Update,
 };
 use slurmd::Role;
 pub(crate) use slurmd::Slurmd;
@@ -29,6 +29,7 @@ pub(crate) use slurmd::fuzz_text;
 pub(crate) use slurmd::install::{Installation, NO_SLURMD};
 pub(crate) use slurmd::options::Options;
 pub(crate) use slurmd::source::{ConfigSource, SRV_NAME, parse_servers};
+pub(crate) use slurmd::systemctl::{UnitState, start_unit};
 pub(crate) use slurmd::version::{AskVersion, SlurmVersion};
 
 use crate::worker::Handler;

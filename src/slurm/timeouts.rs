@@ -24,7 +24,7 @@ pub(crate) fn conflicts(
     let silence = rules.slurmd_timeout.filter(|limit| timeout > *limit).map(|limit| {
         format!(
             "timeout={ours} does not fit in SlurmdTimeout={}, after which Slurm sets a held node \
-             DOWN; lower timeout, or let `nodegate recover` return such nodes",
+             DOWN; lower timeout, or let `nodegate watch` return such nodes",
             limit.as_secs()
         )
     });

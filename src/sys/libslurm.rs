@@ -42,13 +42,14 @@ impl Library {
         Some(OsStr::from_bytes(path.to_bytes()).into())
     }
 
-    /// What `scontrol show node` prints, after one line of heading, or Slurm's words for the error.
+    /// What `scontrol show node` prints, a NUL, and what it prints with `--oneliner`, each after
+    /// one line of heading. Or else Slurm's words for the error.
     /// `None` if the library lacks a function. For one call in the life of a worker process.
     pub(crate) fn show_node(
         &self,
         name: &str,
         environment: &[(String, Option<String>)],
-    ) -> Option<Result<String, String>> {
+    ) -> Option<Result<Vec<u8>, String>> {
         let name = CString::new(name).ok()?;
         // SAFETY: slurm.h and slurm_errno.h declare them so in every release, but for what the
         // pointers point to.
@@ -89,9 +90,11 @@ impl Library {
         unsafe {
             let stream = NonNull::new(libc::open_memstream(&mut text, &mut length))?.as_ptr();
             print(stream, nodes, 0);
+            libc::fputc(0, stream);
+            print(stream, nodes, 1);
             libc::fclose(stream);
             let bytes = slice::from_raw_parts(NonNull::new(text)?.as_ptr().cast(), length);
-            Some(Ok(String::from_utf8_lossy(bytes).into_owned()))
+            Some(Ok(bytes.to_vec()))
         }
     }
 }

@@ -46,6 +46,20 @@ pub(crate) enum Command {
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
     },
+    /// Beside slurmd: keep an unready node out of service and its cause true, and then return it
+    Watch {
+        #[command(flatten)]
+        flags: Flags,
+        /// slurmd's options, if this boot's hold was not given them
+        #[arg(last = true)]
+        slurmd_options: Vec<OsString>,
+    },
+    /// After slurmd has stopped: keep the controller from sending jobs to this idle node
+    Stopped {
+        /// slurmd's options, if this boot's hold was not given them
+        #[arg(last = true)]
+        slurmd_options: Vec<OsString>,
+    },
     /// Show this boot's hold: when each check became ready, and which one cost the time
     Status(Flags),
     /// Print a commented config that describes this healthy node

@@ -17,8 +17,8 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use line_writer::LineWriter;
 use nodegate::{
-    Config, Control, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, SlurmPrograms,
-    SrvResolver, State,
+    Config, Control, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, RecoveryReport,
+    SlurmPrograms, SrvResolver, State,
 };
 use reporter::Reporter;
 
@@ -66,7 +66,13 @@ fn main() -> ExitCode {
         Command::Check(flags) => check(flags, &reporter),
         Command::Wait(flags) => wait(flags, &reporter),
         Command::Hold { flags, slurmd_options } => Ok(hold(flags, slurmd_options, &reporter)),
-        Command::Recover { flags, slurmd_options } => recover(flags, slurmd_options, &reporter),
+        Command::Recover { flags, slurmd_options } => {
+            recover(Recovery::run, flags, slurmd_options, &reporter)
+        }
+        Command::Watch { flags, slurmd_options } => {
+            recover(Recovery::watch, flags, slurmd_options, &reporter)
+        }
+        Command::Stopped { slurmd_options } => stopped(slurmd_options, &reporter),
         Command::Status(flags) => status(flags, &reporter),
         Command::Init(flags) => init(flags, &reporter),
         Command::Which(flags) => which(flags, &reporter),
@@ -155,7 +161,12 @@ fn hold(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Exit
     }
 }
 
-fn recover(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Result<Exit, Error> {
+fn recover(
+    run: fn(&Recovery, &mut Control<'_>) -> Result<RecoveryReport, Error>,
+    flags: &Flags,
+    slurmd_options: &[OsString],
+    reporter: &Reporter,
+) -> Result<Exit, Error> {
     let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
     let mut recovery =
         Recovery::new().slurmd_options(slurmd_options).arguments(flags.assignments());
@@ -165,7 +176,7 @@ fn recover(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> R
     if let Some(timeout) = timeout(flags)? {
         recovery = recovery.timeout(timeout);
     }
-    let recovered = recovery.run(&mut reporter.quiet_control())?;
+    let recovered = run(&recovery, &mut reporter.quiet_control())?;
     let (level, lead, exit) = match recovered.state {
         State::Ready | State::Skipped => (Level::Info, "", Exit::Ready),
         State::Waiting => (Level::Error, "timed out: ", Exit::NotReady),
@@ -176,6 +187,11 @@ fn recover(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> R
         reporter.print(&recovered.to_json());
     }
     Ok(exit)
+}
+
+fn stopped(slurmd_options: &[OsString], reporter: &Reporter) -> Result<Exit, Error> {
+    let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
+    nodegate::mark_stopped(slurmd_options, &mut reporter.quiet_control()).map(|()| Exit::Ready)
 }
 
 fn timeout(flags: &Flags) -> Result<Option<Duration>, Error> {

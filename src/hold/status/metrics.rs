@@ -37,7 +37,7 @@ impl HoldStatus {
         [
             (
                 "ready",
-                "Whether the hold, or recovery, found the node ready.",
+                "Whether the hold, or the watch after it, found the node ready.",
                 alone(self.is_ready().into()),
             ),
             ("holding", "Whether slurmd is being held.", alone(self.is_running.into())),

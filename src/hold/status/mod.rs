@@ -17,9 +17,9 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::Decision;
-use super::history::HoldHistory;
+use super::machine::{HoldHistory, PastHold};
 use crate::error::Error;
-use crate::report::{CheckReport, State, millis, optional_millis};
+use crate::report::{CheckReport, History, Report, State, millis, optional_millis};
 use crate::{sys, text};
 
 const PATH: &str = "/run/nodegate/status.json";
@@ -29,7 +29,7 @@ const DEFAULT_METRICS_PATH: &str = "/run/nodegate/nodegate.prom";
 const FORMAT: u32 = 1;
 const MAX_MIB: u64 = 16;
 
-/// How a hold was called, so that `recover` can run the same checks.
+/// How a hold was called, so that `watch` and `recover` can run the same checks.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct HoldArguments {
     pub(super) config_file: Option<PathBuf>,
@@ -50,7 +50,7 @@ pub(super) struct HoldArguments {
 pub struct HoldStatus {
     format: u32,
     boot_id: String,
-    /// The node's state when the hold last looked. `Skipped` if the hold gave no verdict.
+    /// The node's state when the hold, or `watch`, last looked. `Skipped` if the hold gave no verdict.
     pub state: State,
     /// One line that names what holds or held the node, if anything does.
     pub summary: String,
@@ -71,7 +71,11 @@ pub struct HoldStatus {
     /// When `elapsed` was taken, as a span since the boot.
     #[serde(rename = "updated_ms", with = "millis")]
     pub(super) updated: Duration,
-    /// When `recover` returned the node to service, as a span since the boot.
+    /// When `watch` first found the node ready, as a span since the boot.
+    #[serde(rename = "ready_ms", with = "optional_millis")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first_ready: Option<Duration>,
+    /// When `watch` or `recover` returned the node to service, as a span since the boot.
     #[serde(rename = "recovered_ms", with = "optional_millis")]
     pub(super) recovered: Option<Duration>,
     #[serde(flatten)]
@@ -94,6 +98,7 @@ impl HoldStatus {
             is_running: true,
             pid: std::process::id(),
             updated: sys::uptime(),
+            first_ready: None,
             recovered: None,
             history,
             invocation,
@@ -128,7 +133,7 @@ impl HoldStatus {
         }
     }
 
-    /// Whether the hold found the node ready, or `recover` has since.
+    /// Whether the hold found the node ready, or `watch` or `recover` has since.
     pub fn is_ready(&self) -> bool {
         self.state == State::Ready || self.recovered.is_some()
     }
@@ -143,6 +148,60 @@ impl HoldStatus {
         }
         let slowest = self.slowest().map(|check| check.name.as_str());
         serde_json::to_string(&Json { status: self, slowest }).expect("its paths are UTF-8")
+    }
+
+    pub(super) fn as_past_hold(&self) -> PastHold {
+        PastHold {
+            decision: self.decision,
+            is_running: self.is_running,
+            has_verdict: !self.checks.is_empty(),
+            has_been_ready: self.is_ready() || self.first_ready.is_some(),
+            summary: self.summary.clone(),
+            history: self.history.clone(),
+        }
+    }
+
+    /// Takes what the checks have found since the hold. The times stay those of the hold.
+    pub(super) fn follow(&mut self, report: &Report) {
+        let is_same = |a: &CheckReport, b: &CheckReport| a.name == b.name && a.source == b.source;
+        let is_gone =
+            |old: &CheckReport| old.holds() && !report.checks.iter().any(|new| is_same(old, new));
+        self.checks.retain(|old| !is_gone(old));
+        for new in &report.checks {
+            let Some(old) = self.checks.iter_mut().find(|old| is_same(old, new)) else {
+                self.checks.push(CheckReport {
+                    ready_after: None,
+                    history: History::default(),
+                    ..new.clone()
+                });
+                continue;
+            };
+            if new.state.passes() && !old.state.passes() {
+                old.history.waited_for = Some(old.message.clone());
+            }
+            let ready_after = old.ready_after.filter(|_| new.state == State::Ready);
+            *old = CheckReport { ready_after, history: old.history.clone(), ..new.clone() };
+        }
+        (self.state, self.summary) = (report.state, report.summary.clone());
+        self.warnings.clone_from(&report.warnings);
+        self.first_ready = self.first_ready.or(report.is_ready().then(sys::uptime));
+    }
+
+    /// Changes the status and the metrics of a hold that is over, if there is one.
+    pub(super) fn amend(
+        metrics_file: Option<&Path>,
+        change: impl FnOnce(&mut Self),
+    ) -> Result<(), String> {
+        let Some(old) = Self::read().ok().flatten().filter(|own| !own.is_running) else {
+            return Ok(());
+        };
+        let mut status = old.clone();
+        change(&mut status);
+        // The files of a hold that was killed still say that it runs.
+        if status == old && old.decision.is_some() {
+            return Ok(());
+        }
+        status.write().and(status.write_metrics(metrics_file))
     }
 
     pub(super) fn write(&self) -> Result<(), String> {

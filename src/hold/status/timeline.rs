@@ -1,4 +1,4 @@
-//! A hold as a picture, in 80 columns of ASCII for a serial console. Pure.
+//! A hold as a chart in ASCII, for a serial console, with its causes below it. Pure.
 
 use std::fmt;
 use std::ops::Range;
@@ -117,6 +117,10 @@ impl fmt::Display for HoldStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let began = text::duration(self.updated.saturating_sub(self.elapsed));
         let mut opening = vec![self.headline(), format!("The hold began {began} after the boot.")];
+        opening.extend(
+            self.first_ready
+                .map(|at| format!("The node became ready {} after the boot.", text::duration(at))),
+        );
         opening.extend(self.recovered.map(|at| {
             format!("The node was returned to service {} after the boot.", text::duration(at))
         }));

@@ -7,7 +7,7 @@ use super::marker::{self, ReleasedStage};
 use super::systemd::Notifier;
 use super::{HoldArguments, HoldStatus};
 use crate::control::{Control, Level};
-use crate::hold::history::HoldHistory;
+use crate::hold::machine::HoldHistory;
 use crate::hold::{Decision, HoldReport};
 use crate::report::{CheckReport, Report, State};
 use crate::sys;
@@ -30,16 +30,17 @@ pub(crate) struct StatusWriter {
 }
 
 impl StatusWriter {
-    /// Takes up the story of an earlier hold, unless slurmd has been running since.
+    /// Takes up the history of an earlier hold, unless slurmd has been running since.
     pub(crate) fn new(invocation: HoldArguments) -> Self {
         let is_later_stage = marker::read().is_some_and(|release| release < ReleasedStage::Final);
         let was_cut_short =
             |earlier: &HoldStatus| !earlier.decision.is_some_and(Decision::starts_slurmd);
         let earlier = HoldStatus::read().ok().flatten();
-        let history = match earlier.filter(|own| is_later_stage || was_cut_short(own)) {
-            Some(earlier) => HoldHistory { ended: None, ..earlier.history },
-            None => HoldHistory { began: sys::uptime(), ..HoldHistory::default() },
+        let mut history = match earlier.filter(|own| is_later_stage || was_cut_short(own)) {
+            Some(earlier) => earlier.history,
+            None => HoldHistory::beginning_at(sys::uptime()),
         };
+        history.ended = None;
         Self {
             status: HoldStatus::new(history, invocation),
             metrics_file: None,
@@ -55,8 +56,8 @@ impl StatusWriter {
         &self.status.history
     }
 
-    /// Whether `recover` will run the same checks as this hold.
-    pub(crate) fn recover_has_arguments(&self) -> bool {
+    /// Whether `watch` will learn this hold's arguments, and so run the same checks.
+    pub(crate) fn can_hand_over(&self) -> bool {
         let HoldArguments { config_file, arguments, .. } = &self.status.invocation;
         self.is_written != Some(false) || (config_file.is_none() && arguments.is_empty())
     }

@@ -60,6 +60,10 @@ impl Probe for Gres {
         DEFAULT_SETTLE
     }
 
+    fn needs_slurm_files(&self) -> bool {
+        self.files.are_slurmds()
+    }
+
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
         self.files.triggers(slurmd)
     }

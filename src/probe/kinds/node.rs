@@ -40,6 +40,10 @@ impl Probe for Node {
         Some(CONF_PROBE_TIMEOUT)
     }
 
+    fn needs_slurm_files(&self) -> bool {
+        self.0.are_slurmds()
+    }
+
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
         self.0.triggers(slurmd)
     }

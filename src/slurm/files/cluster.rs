@@ -20,6 +20,7 @@ pub(super) struct Cluster {
     scalars: [Option<String>; SCALARS.len()],
     defaults: NodeKeys,
     records: Vec<Record>,
+    node_count: u64,
     partition_defaults: Partition,
     /// Those that have a `ResumeTimeout` of their own.
     partitions: Vec<Partition>,
@@ -38,7 +39,8 @@ struct NodeSet {
     feature: Option<String>,
 }
 
-const SCALARS: [&str; 18] = [
+const SCALARS: [&str; 19] = [
+    "MaxNodeCount",
     "ClusterName",
     "TLSType",
     "ResumeProgram",
@@ -80,6 +82,8 @@ pub(crate) struct ServiceRules {
     pub(crate) saves_power: bool,
     /// Whether there is a `RebootProgram`.
     pub(crate) can_reboot: bool,
+    /// How many nodes the cluster has, or may have.
+    pub(crate) node_count: u64,
 }
 
 impl ServiceRules {
@@ -99,6 +103,7 @@ impl Default for ServiceRules {
             is_cloud: false,
             saves_power: false,
             can_reboot: false,
+            node_count: 1,
         }
     }
 }
@@ -153,11 +158,13 @@ impl Cluster {
             return Ok(());
         }
         let checked = |key: &str, text: &str| match HostList::parse_bounded(text) {
-            Ok(_) => Ok(Box::from(text)),
+            Ok(list) => Ok((Box::from(text), list.len())),
             Err(problem) => Err(format!("{key} is a list {problem}")),
         };
         let hostnames = pairs.get("NodeHostname").map(|text| checked("NodeHostname", text));
-        let (names, hostnames) = (checked("NodeName", names)?, hostnames.transpose()?);
+        let (names, count) = checked("NodeName", names)?;
+        let hostnames = hostnames.transpose()?.map(|(hostnames, _)| hostnames);
+        self.node_count = self.node_count.saturating_add(count);
         self.records.push(Record { names, hostnames, keys });
         Ok(())
     }
@@ -227,6 +234,7 @@ impl Cluster {
         let timeouts = self.partition_timeouts(node).into_iter().map(limit);
         let longest = timeouts.max_by_key(|own| own.unwrap_or(Duration::MAX));
         let usual = ServiceRules::default();
+        let allowed = self.scalar("MaxNodeCount").and_then(|count| count.parse().ok());
         let global = self.scalar("ResumeTimeout").map_or(usual.resume_timeout, limit);
         ServiceRules {
             resume_timeout: longest.unwrap_or(global),
@@ -236,6 +244,7 @@ impl Cluster {
             is_cloud: node.is_some_and(|node| node.is_cloud),
             saves_power: self.scalar("ResumeProgram").is_some(),
             can_reboot: self.scalar("RebootProgram").is_some(),
+            node_count: self.node_count.max(allowed.unwrap_or(0)),
         }
     }
 

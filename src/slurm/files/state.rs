@@ -23,6 +23,7 @@ pub(crate) struct SlurmState {
     last_parsed: Mutex<Option<Arc<ParsedConf>>>,
     listings: Mutex<ListingCache>,
     wants_refetch: AtomicBool,
+    has_files: AtomicBool,
 }
 
 impl SlurmState {
@@ -34,11 +35,18 @@ impl SlurmState {
             last_parsed: Mutex::new(None),
             listings: Mutex::default(),
             wants_refetch: AtomicBool::new(false),
+            has_files: AtomicBool::new(false),
         }
     }
 
     pub(crate) fn read_slurm_files(&self, limit: TimeLimit<'_>) -> Result<CachedConf, NoConf> {
-        self.read_with(&mut *self.cache(limit).map_err(NoConf::Fault)?, limit)
+        let cached = self.read_with(&mut *self.cache(limit).map_err(NoConf::Fault)?, limit);
+        cached.inspect(|_| self.has_files.store(true, Ordering::Relaxed))
+    }
+
+    /// Whether [`read_slurm_files`](Self::read_slurm_files) has ever had them.
+    pub(crate) fn has_files(&self) -> bool {
+        self.has_files.load(Ordering::Relaxed)
     }
 
     pub(crate) fn cache(&self, limit: TimeLimit<'_>) -> Result<MutexGuard<'_, ConfCache>, Fault> {

@@ -1,6 +1,7 @@
 //! One call to the controller, as the worker makes it.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -16,14 +17,14 @@ use crate::sys::libslurm::Library;
 use crate::text;
 use crate::worker::{Task, TaskContext};
 
-/// Variables that change the format, or the cluster.
-const MISLEADING: [&str; 3] = ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS"];
+/// Variables that change the format, the cluster or the node.
+const MISLEADING: [&str; 4] = ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS", "SLURMD_NODENAME"];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Client {
     Command {
         program: PathBuf,
-        arguments: Vec<String>,
+        arguments: Vec<OsString>,
     },
     /// Gets one node's record, where scontrol gets those of all nodes.
     Library {
@@ -68,7 +69,7 @@ pub(crate) struct CallController {
 impl Task for CallController {
     const NAME: &'static str = "call-controller";
     /// What it printed.
-    type Output = Result<String, ScontrolError>;
+    type Output = Result<Vec<u8>, ScontrolError>;
 
     fn subject(&self) -> Option<String> {
         let (Client::Command { program: path, .. } | Client::Library { path, .. }) = &self.client;
@@ -119,10 +120,10 @@ fn in_memory(text: &str) -> io::Result<File> {
 
 fn run(
     program: &Path,
-    arguments: &[String],
+    arguments: &[OsString],
     changes: &[(String, Option<String>)],
     context: &TaskContext<'_>,
-) -> Result<String, ScontrolError> {
+) -> Result<Vec<u8>, ScontrolError> {
     let mut command = Command::new(program);
     for (key, value) in changes {
         match value {
@@ -135,10 +136,10 @@ fn run(
         context.spawn(&mut command).and_then(|child| child.wait_with_output()).map_err(|e| {
             ScontrolError::NotMade(format!("cannot run {}: {}", program.display(), text::cause(&e)))
         })?;
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
     if output.status.success() {
-        return Ok(stdout.into_owned());
+        return Ok(output.stdout);
     }
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
     // Its own complaints have no "error:" before them.
     let logged = stderr.lines().find_map(launch::error_in).or(stderr.lines().next());
     let problem = stdout.lines().next().or(logged).unwrap_or("it failed").to_owned();

@@ -2,45 +2,25 @@
 //! protocol and the credentials of whatever release is installed.
 
 mod call;
+mod node;
 mod ping;
 mod record;
 mod sack;
 
+use std::ffi::OsString;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) use call::{CallController, ScontrolError};
 use call::{Client, Conf};
+pub(crate) use node::{Daemon, Detail, NewState, Update};
 pub(crate) use ping::Ping;
-pub(crate) use record::{Flag, NodeRecord};
+pub(crate) use record::{Flag, NodeRecord, Sizes};
 use sack::Sack;
 pub(super) use sack::key_variable;
 
 use super::{Authentication, Installation, ParsedConf, Role, ServiceRules, SlurmVersion, Slurmd};
 use crate::sys::TimeLimit;
 use crate::worker::{self, NoAnswer, Worker};
-
-/// A change to this node's record, made in one call.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Update {
-    pub(crate) state: Option<NewState>,
-    pub(crate) comment: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum NewState {
-    NotResponding,
-    Drain { reason: String },
-    Resume,
-}
-
-/// The slurmd that is running on this node.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Daemon {
-    pub(crate) pid: i32,
-    /// Unix time.
-    pub(crate) started_at: Duration,
-}
 
 pub(crate) struct Scontrol<'a> {
     pub(crate) slurmd: &'a Slurmd,
@@ -63,53 +43,6 @@ impl<'a> Scontrol<'a> {
 }
 
 impl Scontrol<'_> {
-    /// `None` if the controller has no record of this node.
-    pub(crate) fn show_node(&mut self) -> Result<Option<NodeRecord>, ScontrolError> {
-        let Some(name) = self.node_name() else {
-            return Ok(None);
-        };
-        if let Some(record) = self.load_node(&name) {
-            return record;
-        }
-        match self.run("scontrol", &["--all", "show", "node", &name]) {
-            // A name that scontrol took for a list must not lead us to another node.
-            Ok(output) => Ok(NodeRecord::parse(&output).filter(|record| record.name == name)),
-            Err(ScontrolError::NoSuchNode) => Ok(None),
-            Err(problem) => Err(problem),
-        }
-    }
-
-    /// The record, if it can be had without those of all other nodes. Without the library that
-    /// takes sinfo, which cannot show all that matters of a node that is out of service or to be
-    /// rebooted.
-    pub(crate) fn show_node_briefly(&mut self) -> Result<Option<NodeRecord>, ScontrolError> {
-        let Some(name) = self.node_name() else {
-            return Ok(None);
-        };
-        self.load_node(&name).unwrap_or_else(|| {
-            let arguments =
-                ["--all", "--noheader", "--nodes", &name, "--Format", record::BRIEF_FORMAT];
-            let client = self.command("sinfo", &arguments);
-            let output = client.and_then(|client| self.call_with(client, self.conf())).ok();
-            let is_plain = |own: &NodeRecord| !own.is_out_of_service() && !own.awaits_reboot();
-            let record = output.as_deref().and_then(NodeRecord::parse_brief);
-            Ok(record.filter(|own| own.name == name && is_plain(own)))
-        })
-    }
-
-    /// `None` if the library cannot be used. It exits where a command would give a reason.
-    fn load_node(&mut self, name: &str) -> Option<Result<Option<NodeRecord>, ScontrolError>> {
-        let path = self.installation?.linked(self.limit)?.library.clone()?;
-        match self.call_with(Client::Library { path, node: name.to_owned() }, self.conf()) {
-            Ok(output) => {
-                let (_heading, record) = output.split_once('\n').unwrap_or_default();
-                Some(Ok(NodeRecord::parse(record).filter(|record| record.name == name)))
-            }
-            Err(ScontrolError::NotMade(_)) => None,
-            Err(error) => Some(Err(self.explained(error))),
-        }
-    }
-
     /// What a hold cannot do on this node, for lack of a program.
     pub(crate) fn missing_program(&self) -> Option<String> {
         let installation = self.installation?;
@@ -127,35 +60,6 @@ impl Scontrol<'_> {
         ))
     }
 
-    pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
-        let mut arguments = vec!["update".to_owned(), format!("NodeName={node}")];
-        arguments.extend(match &update.state {
-            Some(NewState::NotResponding) => vec!["State=NoResp".to_owned()],
-            Some(NewState::Resume) => vec!["State=RESUME".to_owned()],
-            // scontrol takes one pair of quotes off a reason, and none off a comment.
-            Some(NewState::Drain { reason }) => {
-                vec!["State=DRAIN".to_owned(), format!("Reason=\"{reason}\"")]
-            }
-            None => Vec::new(),
-        });
-        arguments.extend(update.comment.iter().map(|comment| format!("Comment={comment}")));
-        self.run("scontrol", &arguments).map(drop)
-    }
-
-    /// Asks the node's own slurmd, and not the controller.
-    pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, ScontrolError> {
-        let client = self.command("scontrol", &["show", "slurmd"]);
-        let output = client.and_then(|client| self.call_with(client, self.conf()))?;
-        let value = |key: &str| {
-            let mut pairs = output.lines().filter_map(|line| line.split_once('='));
-            pairs.find(|(own, _)| own.trim() == key)?.1.trim().parse::<u32>().ok()
-        };
-        let (pid, seconds) = value("Slurmd PID")
-            .zip(value("Boot time"))
-            .ok_or(ScontrolError::Failed("no answer".to_owned()))?;
-        Ok(Daemon { pid: pid.cast_signed(), started_at: Duration::from_secs(seconds.into()) })
-    }
-
     pub(crate) fn rules(&self) -> Option<ServiceRules> {
         self.parsed.as_ref()?.service
     }
@@ -164,7 +68,8 @@ impl Scontrol<'_> {
         self.slurmd.version(self.worker, self.limit)
     }
 
-    fn node_name(&self) -> Option<String> {
+    /// `None` if slurm.conf has no record for this host.
+    pub(crate) fn node_name(&self) -> Option<String> {
         self.slurmd.options.node_name.clone().or_else(|| match &self.parsed {
             Some(parsed) => Some(parsed.node.as_ref().ok()?.as_ref()?.0.name.clone()),
             None => self.slurmd.node_names().into_iter().next(),
@@ -194,20 +99,24 @@ impl Scontrol<'_> {
         }
     }
 
-    fn command(&self, name: &str, arguments: &[impl AsRef<str>]) -> Result<Client, ScontrolError> {
+    fn command(
+        &self,
+        name: &str,
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Result<Client, ScontrolError> {
         let program = self.slurmd.command(name, self.limit).ok_or_else(|| {
-            ScontrolError::NotMade(format!(
-                "cannot run {name}: it is neither beside slurmd nor in PATH"
-            ))
+            let problem = format!("cannot run {name}: it is neither beside slurmd nor in PATH");
+            ScontrolError::NotMade(problem)
         })?;
-        let arguments = arguments.iter().map(|word| word.as_ref().to_owned()).collect();
-        Ok(Client::Command { program, arguments })
+        Ok(Client::Command { program, arguments: arguments.into_iter().map(Into::into).collect() })
     }
 
-    fn run(&mut self, name: &str, arguments: &[impl AsRef<str>]) -> Result<String, ScontrolError> {
-        let client = self.command(name, arguments);
-        let output = client.and_then(|client| self.call_with(client, self.conf()));
-        output.map_err(|error| self.explained(error))
+    fn run(
+        &mut self,
+        name: &str,
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Result<Vec<u8>, ScontrolError> {
+        self.call_with(self.command(name, arguments)?, self.conf())
     }
 
     fn explained(&mut self, error: ScontrolError) -> ScontrolError {
@@ -217,7 +126,7 @@ impl Scontrol<'_> {
         ScontrolError::Failed(self.cause_of_refusal(&problem, None).unwrap_or(problem))
     }
 
-    fn call_with(&mut self, client: Client, conf: Conf) -> Result<String, ScontrolError> {
+    fn call_with(&mut self, client: Client, conf: Conf) -> Result<Vec<u8>, ScontrolError> {
         let own_conf = self.parsed.as_ref().map(|parsed| parsed.slurm_conf.as_path());
         let sack = self.uses_sack().then(|| Sack {
             sackd: self.slurmd.command("sackd", self.limit),
@@ -225,7 +134,10 @@ impl Scontrol<'_> {
             may_use_running: !self.slurmd.is_this_process() && !matches!(conf, Conf::Text(_)),
             may_take_socket: self.slurmd.role == Role::Starter,
         });
-        let task = CallController { client, conf, node_name: self.node_name(), sack };
+        // scontrol looks the name up in slurm.conf to find slurmd's port, and a dynamic node is
+        // not there. Without a name it takes the usual port.
+        let node_name = self.node_name().filter(|_| self.slurmd.options.dynamic.is_none());
+        let task = CallController { client, conf, node_name, sack };
         let answer = self.worker.run(&task, self.limit);
         self.worker.restart();
         answer.map_err(|no_answer| match no_answer {

@@ -100,7 +100,7 @@ impl Scontrol<'_> {
 
     /// The list of licences is short, and does not grow with the cluster.
     fn smallest_call(&mut self, conf: Conf) -> Result<(), ScontrolError> {
-        let client = self.command("scontrol", &["show", "licenses"])?;
+        let client = self.command("scontrol", ["show", "licenses"])?;
         self.call_with(client, conf).map(drop)
     }
 

@@ -3,15 +3,20 @@
 use std::time::Duration;
 
 /// For sinfo. A width of 0 is no limit, and the free text comes last.
-pub(super) const BRIEF_FORMAT: &str = "NodeList:0|,StateComplete:0|,Gres:0|,Comment:0";
+pub(super) const BRIEF_FORMAT: &str =
+    "NodeList:0\x1f,StateComplete:0\x1f,Gres:0\x1f,TimeStamp:0\x1f,Reason:0\x1f,Comment:0";
+const BRIEF_SEPARATOR: u8 = 0x1f;
 const INDENT: &str = "\n   ";
+const COMMENT: &[u8] = b"\n   Comment=";
 
 /// The parts of a node's state that matter here.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Flag {
     Busy,
     Down,
+    /// `FAIL` sets it too.
     Drain,
+    Fail,
     NotResponding,
     InvalidRegistration,
     Maintenance,
@@ -23,8 +28,19 @@ pub(crate) enum Flag {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Reason {
+    /// Its first line.
     pub(crate) text: String,
+    /// Whether `text` is all of it, byte for byte.
+    pub(crate) is_exact: bool,
+    /// By the controller's clock.
     pub(crate) set_at: Option<Duration>,
+}
+
+/// The sizes that the controller compares at a registration, in MiB.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Sizes {
+    pub(crate) real_memory: u64,
+    pub(crate) tmp_disk: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -34,42 +50,66 @@ pub(crate) struct NodeRecord {
     /// The state that a pending reboot is to end in.
     pub(crate) next_state: Option<String>,
     pub(crate) has_gpus: bool,
+    pub(crate) sizes: Sizes,
+    /// Of the boot in which slurmd last registered, by the controller's clock.
+    pub(crate) booted_at: Option<Duration>,
+    /// By the node's clock, as that was then.
     pub(crate) slurmd_started_at: Option<Duration>,
     /// Empty if there is none.
     pub(crate) reason: Reason,
-    pub(crate) comment: String,
+    /// In whatever encoding the site wrote it.
+    pub(crate) comment: Vec<u8>,
 }
 
 impl NodeRecord {
-    pub(crate) fn parse(output: &str) -> Option<Self> {
-        let output = output.strip_suffix("\n\n").unwrap_or(output);
+    /// `one_liner` is the same record as `--oneliner` prints it. Without it, the fields after a
+    /// comment pass for lines of the comment.
+    pub(crate) fn parse(output: &[u8], one_liner: Option<&[u8]>) -> Option<Self> {
         // Free text comes last. Splitting it off first keeps what it says from passing for a field.
-        let (output, comment) = output.split_once("\n   Comment=").unwrap_or((output, ""));
-        let (fields, reason) = output.split_once("\n   Reason=").unwrap_or((output, ""));
+        let (output, comment) = split_at_comment(output);
+        let output = String::from_utf8_lossy(output);
+        let (fields, reason) = output.split_once("\n   Reason=").unwrap_or((&output, ""));
         let value = |key: &str| {
             let mut lines = fields.split(INDENT);
             lines.find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
         };
-        let started_at = fields.split_once(" SlurmdStartTime=").map(|(_, rest)| rest);
+        let number = |key: &str| {
+            fields.split_whitespace().find_map(|word| word.strip_prefix(key)?.parse().ok())
+        };
         Some(Self {
             name: value("NodeName=")?.to_owned(),
-            flags: value("State=")?.split('+').filter_map(flag).collect(),
+            flags: flags(value("State=")?),
             next_state: value("NextState=").map(Into::into),
             has_gpus: value("Gres=").is_some_and(has_gpus),
-            slurmd_started_at: started_at.and_then(|rest| time(rest.split_whitespace().next()?)),
-            reason: parse_reason(reason.lines().next().unwrap_or_default()),
-            comment: before_later_fields(comment).to_owned(),
+            sizes: Sizes {
+                real_memory: number("RealMemory=").unwrap_or(0),
+                tmp_disk: number("TmpDisk=").unwrap_or(0),
+            },
+            booted_at: number("BootTime=").map(Duration::from_secs),
+            slurmd_started_at: number("SlurmdStartTime=").map(Duration::from_secs),
+            reason: parse_reason(reason),
+            comment: one_liner.map_or(comment, |line| before_later_fields(comment, line)).to_vec(),
         })
     }
 
-    /// Reads what sinfo prints in [`BRIEF_FORMAT`], which has no reason and no times.
-    pub(crate) fn parse_brief(output: &str) -> Option<Self> {
-        let mut fields = output.strip_suffix('\n')?.splitn(4, '|');
+    /// Whether [`parse`](Self::parse) needs the one-liner to tell where the comment ends.
+    pub(super) fn is_ambiguous(output: &[u8]) -> bool {
+        split_at_comment(output).1.contains(&b'\n')
+    }
+
+    /// Reads what sinfo prints in [`BRIEF_FORMAT`], which lacks what a registration leaves, and the
+    /// next state.
+    pub(crate) fn parse_brief(output: &[u8]) -> Option<Self> {
+        let mut fields = output.strip_suffix(b"\n")?.splitn(6, |byte| *byte == BRIEF_SEPARATOR);
+        let mut text = || fields.next().map(String::from_utf8_lossy);
+        let (name, state, gres, set_at, reason) = (text()?, text()?, text()?, text()?, text()?);
+        let reason = time(&set_at).map(|at| Reason::new(&reason, Some(at)));
         Some(Self {
-            name: fields.next()?.to_owned(),
-            flags: fields.next()?.to_ascii_uppercase().split('+').filter_map(flag).collect(),
-            has_gpus: has_gpus(fields.next()?),
-            comment: Some(fields.next()?).filter(|text| *text != "(null)").unwrap_or("").to_owned(),
+            name: name.into_owned(),
+            flags: flags(&state.to_ascii_uppercase()),
+            has_gpus: has_gpus(&gres),
+            reason: reason.unwrap_or_default(),
+            comment: Some(fields.next()?).filter(|own| *own != b"(null)").unwrap_or(b"").to_vec(),
             ..Self::default()
         })
     }
@@ -87,55 +127,83 @@ impl NodeRecord {
     }
 }
 
+impl Reason {
+    fn new(whole: &str, set_at: Option<Duration>) -> Self {
+        Self {
+            text: whole.lines().next().unwrap_or_default().to_owned(),
+            is_exact: !whole.contains(['\n', char::REPLACEMENT_CHARACTER]),
+            set_at,
+        }
+    }
+}
+
+/// The controller's time, from the line `... data as of TIME` that heads a list.
+pub(super) fn time_of_heading(heading: &[u8]) -> Option<Duration> {
+    let heading = String::from_utf8_lossy(heading);
+    time(heading.split_once(" as of ")?.1.split([',', '\n']).next()?)
+}
+
 fn has_gpus(gres: &str) -> bool {
     gres.split(',').any(|item| item.starts_with("gpu"))
 }
 
-fn flag(word: &str) -> Option<Flag> {
-    Some(match word.trim_end_matches(|c: char| c.is_ascii_punctuation()) {
-        "ALLOCATED" | "MIXED" => Flag::Busy,
-        "DOWN" => Flag::Down,
-        "DRAIN" | "FAIL" => Flag::Drain,
-        "NOT_RESPONDING" => Flag::NotResponding,
-        "INVALID_REG" => Flag::InvalidRegistration,
-        "MAINTENANCE" => Flag::Maintenance,
-        "POWERING_UP" | "POWERING_DOWN" | "POWERED_DOWN" => Flag::PowerCycle,
-        "REBOOT_REQUESTED" => Flag::RebootRequested,
-        "REBOOT_ISSUED" => Flag::RebootIssued,
-        _ => return None,
-    })
+fn flags(state: &str) -> Vec<Flag> {
+    let flags_of = |word: &str| match word.trim_end_matches(|c: char| c.is_ascii_punctuation()) {
+        "ALLOCATED" | "MIXED" => &[Flag::Busy][..],
+        "DOWN" => &[Flag::Down],
+        "DRAIN" => &[Flag::Drain],
+        "FAIL" => &[Flag::Drain, Flag::Fail],
+        "NOT_RESPONDING" => &[Flag::NotResponding],
+        "INVALID_REG" => &[Flag::InvalidRegistration],
+        "MAINTENANCE" => &[Flag::Maintenance],
+        "POWERING_UP" | "POWERING_DOWN" | "POWERED_DOWN" => &[Flag::PowerCycle],
+        "REBOOT_REQUESTED" => &[Flag::RebootRequested],
+        "REBOOT_ISSUED" => &[Flag::RebootIssued],
+        _ => &[],
+    };
+    state.split('+').flat_map(flags_of).copied().collect()
 }
 
 fn time(seconds: &str) -> Option<Duration> {
     seconds.parse().ok().map(Duration::from_secs)
 }
 
-/// Reads `text [user@time]`.
-fn parse_reason(line: &str) -> Reason {
+/// Reads `text [user@time]`, and what follows that line.
+fn parse_reason(text: &str) -> Reason {
+    const MORE_OF_IT: &str = "          ";
+    let (line, later) = text.split_once('\n').unwrap_or((text, ""));
     let stamped = || {
         let (text, stamp) = line.strip_suffix(']')?.rsplit_once(" [")?;
-        Some((text, Some(time(stamp.rsplit_once('@')?.1)?)))
+        Some(Reason::new(text, Some(time(stamp.rsplit_once('@')?.1)?)))
     };
-    let (text, set_at) = stamped().unwrap_or((line, None));
-    Reason { text: text.to_owned(), set_at }
+    let reason = stamped().unwrap_or_else(|| Reason::new(line, None));
+    Reason { is_exact: reason.is_exact && !later.starts_with(MORE_OF_IT), ..reason }
 }
 
-/// A comment may have several lines, and is printed as it is.
-fn before_later_fields(text: &str) -> &str {
-    let is_field = |at: &usize| {
-        let key = text[at + INDENT.len()..].split_once('=').map_or("", |(key, _)| key);
-        key.starts_with(|c: char| c.is_ascii_uppercase()) && key.chars().all(char::is_alphabetic)
-    };
-    &text[..text.match_indices(INDENT).map(|(at, _)| at).find(is_field).unwrap_or(text.len())]
+/// What comes before the comment, and all from its first byte on.
+fn split_at_comment(output: &[u8]) -> (&[u8], &[u8]) {
+    let output = output.strip_suffix(b"\n\n").unwrap_or(output);
+    let start = output.windows(COMMENT.len()).position(|own| own == COMMENT);
+    start.map_or((output, b""), |at| (&output[..at], &output[at + COMMENT.len()..]))
+}
+
+/// Both forms print a comment as it is, and differ only in what they put between two fields.
+fn before_later_fields<'a>(text: &'a [u8], one_liner: &[u8]) -> &'a [u8] {
+    const KEY: &[u8] = b" Comment=";
+    let one_liner = one_liner.strip_suffix(b"\n").unwrap_or(one_liner);
+    let tails = (0..one_liner.len()).filter_map(|at| one_liner[at..].strip_prefix(KEY));
+    let lengths = tails.map(|tail| tail.iter().zip(text).take_while(|(a, b)| a == b).count());
+    let is_an_end = |at: &usize| *at == text.len() || text[*at..].starts_with(INDENT.as_bytes());
+    &text[..lengths.filter(is_an_end).max().unwrap_or(text.len())]
 }
 
 #[cfg(test)]
 impl NodeRecord {
     /// The node `n1`, with a state such as `DOWN+DRAIN`, and a reason set at second `set_at`.
     pub(crate) fn sample(state: &str, reason: &str, set_at: u64) -> Self {
-        let output =
-            format!("NodeName=n1\n   State={state}\n   Reason={reason} [root@{set_at}]\n\n");
-        Self::parse(&output).unwrap()
+        let set_at = (!reason.is_empty()).then(|| Duration::from_secs(set_at));
+        let reason = Reason::new(reason, set_at);
+        Self { name: "n1".into(), flags: flags(state), reason, ..Self::default() }
     }
 }
 
@@ -143,40 +211,75 @@ impl NodeRecord {
 mod tests {
     use super::*;
 
+    /// Prints the fields in both of Slurm's forms, and reads them.
+    fn parse(fields: &[&[u8]]) -> Option<NodeRecord> {
+        let output = [fields.join(INDENT.as_bytes()), b"\n\n".to_vec()].concat();
+        NodeRecord::parse(&output, Some(&[fields.join(&b' '), b"\n".to_vec()].concat()))
+    }
+
     #[test]
     fn free_text_stays_text() {
-        let record = NodeRecord::parse(
-            "NodeName=n1 Arch=x86_64 \n   Gres=nic:1,gpu:a100:2(S:0)\n   \
-             State=DOWN+DRAIN+REBOOT_ISSUED ThreadsPerCore=1\n   NextState=RESUME\n   \
-             BootTime=5 SlurmdStartTime=17\n   Reason=State=IDLE [x] [a@b@20]\n          more\n   \
-             Comment=\"rack\" 4\n   and State=IDLE\n   Extra=1\n\n",
-        );
+        let record = parse(&[
+            b"NodeName=n1 Arch=x86_64 ",
+            b"Gres=nic:1,gpu:a100:2(S:0)",
+            b"RealMemory=64 AllocMem=0",
+            b"State=DOWN+DRAIN+REBOOT_ISSUED ThreadsPerCore=1 TmpDisk=9",
+            b"NextState=RESUME",
+            b"BootTime=5 SlurmdStartTime=17",
+            b"Reason=State=IDLE Comment=x [x] [a@b@20]",
+            b"       more",
+            b"Comment=\"rack\" 4\n   and State=IDLE",
+            b"Extra=1",
+        ]);
+        let text = "State=IDLE Comment=x [x]".into();
         let expected = NodeRecord {
             name: "n1".into(),
             flags: vec![Flag::Down, Flag::Drain, Flag::RebootIssued],
             next_state: Some("RESUME".into()),
             has_gpus: true,
+            sizes: Sizes { real_memory: 64, tmp_disk: 9 },
+            booted_at: time("5"),
             slurmd_started_at: time("17"),
-            reason: Reason { text: "State=IDLE [x]".into(), set_at: time("20") },
-            comment: "\"rack\" 4\n   and State=IDLE".into(),
+            reason: Reason { text, is_exact: false, set_at: time("20") },
+            comment: b"\"rack\" 4\n   and State=IDLE".into(),
         };
         assert_eq!(record, Some(expected));
     }
 
     #[test]
+    fn a_comment_is_read_byte_for_byte_whatever_follows_it() {
+        let comments: [&[u8]; 5] =
+            [b"caf\xe9", b"a\n   Owner=x", b"a\n   Extra=1", b"a\n\n", b" Comment=a\n   Comment="];
+        for comment in comments {
+            let field = [b"Comment=", comment].concat();
+            let fields: [&[u8]; 4] = [b"NodeName=n1", b"State=IDLE", &field, b"NewField=1"];
+            assert_eq!(parse(&fields).unwrap().comment, comment);
+            assert_eq!(parse(&fields[..3]).unwrap().comment, comment);
+        }
+    }
+
+    #[test]
     fn a_brief_record_keeps_its_comment_whole() {
-        let record = NodeRecord::parse_brief("n1|idle+not_responding|gpu:2|a | b\n c \n").unwrap();
+        let parse = |line: &str| NodeRecord::parse_brief(line.replace('~', "\x1f").as_bytes());
+        let record = parse("n1~idle+not_responding~gpu:2~Unknown~none~a | b\n c \n").unwrap();
         assert!(record.has_gpus && record.flags == [Flag::NotResponding]);
-        assert_eq!(record.comment, "a | b\n c ");
-        assert_eq!(NodeRecord::parse_brief("n1|idle|(null)|(null)\n").unwrap().comment, "");
-        assert_eq!(NodeRecord::parse_brief(""), None);
+        assert_eq!((&*record.reason.text, &*record.comment), ("", &b"a | b\n c "[..]));
+        let record = parse("n1~idle+drain~(null)~20~none~(null)\n").unwrap();
+        assert_eq!((&*record.reason.text, &*record.comment), ("none", &b""[..]));
+        assert_eq!(parse(""), None);
     }
 
     #[test]
     fn a_node_that_never_registered() {
-        let output = "NodeName=n1\n   State=UNKNOWN\n   BootTime=None SlurmdStartTime=None\n\n";
-        let expected = NodeRecord { name: "n1".into(), ..NodeRecord::default() };
-        assert_eq!(NodeRecord::parse(output), Some(expected));
-        assert_eq!(NodeRecord::parse("No nodes in the system\n"), None);
+        let record =
+            parse(&[b"NodeName=n1", b"State=UNKNOWN", b"BootTime=None SlurmdStartTime=None"]);
+        assert_eq!(record, Some(NodeRecord::sample("UNKNOWN", "", 0)));
+        assert_eq!(parse(&[b"No nodes in the system"]), None);
+    }
+
+    #[test]
+    fn a_heading_gives_the_controllers_time() {
+        assert_eq!(time_of_heading(b"Node data as of 17, record count 1\n"), time("17"));
+        assert_eq!(time_of_heading(b"Configuration data as of 17\nA = b, c\n"), time("17"));
     }
 }

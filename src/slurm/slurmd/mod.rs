@@ -6,6 +6,7 @@ pub(super) mod launch;
 pub(super) mod library;
 pub(super) mod options;
 pub(super) mod source;
+pub(super) mod systemctl;
 pub(super) mod unit;
 pub(super) mod version;
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::sys;
 use crate::worker::{OneOffRunner, ReadFile, Task, TaskContext};
 
-const NAME: &str = "slurmd.service";
+pub(super) const NAME: &str = "slurmd.service";
 const MAX_FILE_MIB: u64 = 1;
 
 /// In systemd's order: a file in one hides those of the same name in later ones.

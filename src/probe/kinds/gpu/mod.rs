@@ -108,6 +108,10 @@ impl Probe for Gpu {
         Some(PROBE_TIMEOUT)
     }
 
+    fn needs_slurm_files(&self) -> bool {
+        self.demands.is_empty()
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::default()
     }

@@ -1,0 +1,99 @@
+//! The words that nodegate leaves on the controller, and whose a node's reason is.
+
+use super::history::{HoldHistory, StartCause};
+use super::snapshot::NodeSnapshot;
+use crate::slurm::Flag;
+
+const PREFIX: &str = "nodegate:";
+const SITE_SEPARATOR: &[u8] = b" | ";
+const AFTER_CRASH: &str = "; unexpectedly rebooted";
+/// Every `sinfo` on the cluster receives it, for each held node.
+const MAX_CAUSE_BYTES: usize = 200;
+
+pub(super) const NOT_RESPONDING: &str = "Not responding";
+/// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
+pub(super) const AND_NOT_RESPONDING: &str = " : Not responding";
+pub(super) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
+const REBOOT_ISSUED: &str = " : reboot issued";
+/// Slurm adds it where the operator asked for the node to stay down.
+const REBOOT_COMPLETE: &str = " : reboot complete";
+const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
+
+/// A reason without what Slurm has appended to it.
+pub(super) fn stem(reason: &str) -> &str {
+    let appended = [REBOOT_ISSUED, REBOOT_TIMED_OUT, AND_NOT_RESPONDING];
+    appended.iter().find_map(|tail| reason.strip_suffix(tail)).map_or(reason, stem)
+}
+
+/// Whether Slurm made this reason up, for a reboot that was given none.
+pub(super) fn is_default(reason: &str) -> bool {
+    ["reboot requested", "Reboot ASAP"].contains(&reason)
+}
+
+fn ours(cause: &str) -> String {
+    // The first separator must be the one before the site's comment.
+    let cause = cause.replace('|', "/");
+    let end = (0..=MAX_CAUSE_BYTES).rfind(|end| cause.is_char_boundary(*end)).unwrap_or(0);
+    format!("{PREFIX} {}{}", &cause[..end], if end < cause.len() { "..." } else { "" })
+}
+
+pub(super) fn site_comment(comment: &[u8]) -> &[u8] {
+    if !comment.starts_with(PREFIX.as_bytes()) {
+        return comment;
+    }
+    let mut tails = (0..comment.len()).map(|at| &comment[at..]);
+    tails.find_map(|tail| tail.strip_prefix(SITE_SEPARATOR)).unwrap_or_default()
+}
+
+pub(super) fn comment(cause: &str, current: &[u8]) -> Vec<u8> {
+    match site_comment(current) {
+        b"" => ours(cause).into_bytes(),
+        site => [ours(cause).as_bytes(), SITE_SEPARATOR, site].concat(),
+    }
+}
+
+/// A drain and a resume would hide a crash, so the reason keeps it on record.
+pub(super) fn for_drain(cause: &str, has_crashed: bool) -> String {
+    // A check's message must not be able to pass for either ending.
+    let cause = cause.replace(AFTER_CRASH, ", unexpectedly rebooted").replace(" : ", ": ");
+    ours(&cause) + if has_crashed { AFTER_CRASH } else { "" }
+}
+
+pub(super) fn names_crash(node: &NodeSnapshot) -> bool {
+    stem(&node.record.reason.text).ends_with(AFTER_CRASH)
+}
+
+/// Whether nodegate wrote the reason, and no operator has made it their own by a reboot into DOWN.
+pub(super) fn is_written_by_us(node: &NodeSnapshot, history: &HoldHistory) -> bool {
+    let reason = node.record.reason.text.as_str();
+    let is_to_stay_down = reason.contains(REBOOT_COMPLETE)
+        || (reason.contains(REBOOT_TIMED_OUT)
+            && history.start_cause == Some(StartCause::RebootIntoDown));
+    reason.starts_with(PREFIX) && !is_to_stay_down
+}
+
+/// Whether nodegate wrote the reason, or caused it by holding slurmd.
+pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
+    let reason = node.record.reason.text.as_str();
+    let was_silent =
+        reason == NOT_RESPONDING && !node.record.is(Flag::Drain) && history.covers_reason(node);
+    let was_late = matches!(&history.start_cause, Some(StartCause::Reboot { returns_from: Some(own) })
+        if own == stem(reason) && reason.contains(REBOOT_TIMED_OUT));
+    is_written_by_us(node, history) || was_silent || was_late
+}
+
+pub(super) fn is_listed(reason: &str, resume_reasons: &[String]) -> bool {
+    resume_reasons.iter().any(|own| reason.to_lowercase().starts_with(&own.to_lowercase()))
+}
+
+/// Whether a ready node may be returned to service from its reason, reboots aside.
+pub(super) fn may_clear(node: &NodeSnapshot, history: &HoldHistory, listed: &[String]) -> bool {
+    let reason = node.record.reason.text.as_str();
+    let hides_crash = names_crash(node)
+        || (reason == NOT_RESPONDING && history.start_cause == Some(StartCause::UnplannedReboot));
+    let forgives_crash = is_listed(UNEXPECTED_REBOOT, listed)
+        || node.rules.is_some_and(|rules| rules.returns_any_node);
+    node.record.is_out_of_service()
+        && (is_listed(reason, listed)
+            || (is_ours(node, history) && (!hides_crash || forgives_crash)))
+}

@@ -1,0 +1,140 @@
+//! One call to the controller: what the record should say, and the only way to change it.
+
+use std::time::Duration;
+
+use super::history::HoldHistory;
+use super::snapshot::NodeSnapshot;
+use super::update::{self, Change};
+use crate::slurm::{Daemon, Detail, ScontrolError, Update};
+
+/// What a node's record should say.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Target {
+    /// slurmd is being held. No job may be sent, and the comment gives the cause.
+    Held(Drain),
+    /// The node is ready, and slurmd is about to start.
+    Released { resume_reasons: Vec<String> },
+    /// The hold is over with no verdict. The comment is the site's.
+    Withdrawn,
+    /// slurmd has been let start.
+    Started(Started),
+    /// slurmd has stopped. No job may be sent.
+    Stopped,
+    /// The record is another node's, and has nothing of ours.
+    WrongNode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Drain {
+    No,
+    AndHold,
+    AndStart,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Started {
+    pub(super) health: Health,
+    /// `None` while slurmd does not answer.
+    pub(super) daemon: Option<Daemon>,
+    pub(super) resume_reasons: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Health {
+    Unknown,
+    Unready(KeepOut),
+    Ready {
+        /// Whether slurmd has had time to register again since it was told to read its files.
+        was_reloaded: bool,
+    },
+}
+
+/// Whether an unready node that is in service is to be drained.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum KeepOut {
+    No,
+    /// If the record has our reason or comment, which shows that a hold found the node unready.
+    IfMarked,
+    Yes,
+}
+
+/// What to do if slurmd may have a job to look after.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnJob {
+    Start,
+    StartDrained,
+}
+
+/// Marks a hold's first reading of the record.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct FirstRead {
+    pub(super) hold_began: Duration,
+    pub(super) on_job: OnJob,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    /// `None` for whatever this node is called at the time.
+    pub(super) node: Option<String>,
+    pub(super) target: Target,
+    /// Why the node is not ready, in one line.
+    pub(super) cause: String,
+    pub(super) history: HoldHistory,
+    pub(super) first_read: Option<FirstRead>,
+}
+
+/// `None` if the controller has no record of the node.
+pub(crate) type Reply = Result<Option<Box<Answer>>, ScontrolError>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Answer {
+    /// From before the change.
+    pub(super) node: NodeSnapshot,
+    pub(super) change: Change,
+    pub(crate) written: Result<(), ScontrolError>,
+}
+
+pub(crate) trait Controller {
+    fn read(
+        &mut self,
+        node: Option<&str>,
+        detail: Detail,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError>;
+
+    fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError>;
+}
+
+impl Request {
+    /// Reads the record, and at once corrects any difference from the target. Slurm has no
+    /// compare-and-set, so nothing may come between the two.
+    pub(crate) fn read_then_update(&self, controller: &mut impl Controller) -> Reply {
+        let Some(node) = controller.read(self.node.as_deref(), self.detail())? else {
+            return Ok(None);
+        };
+        let (name, change) = (&node.record.name, update::for_request(self, &node));
+        let mut written = match change.is_empty() {
+            true => Ok(()),
+            false => controller.write(name, &change.update),
+        };
+        // Slurm resumes a node that has never registered, and then reports an error.
+        if written.is_err()
+            && let Ok(Some(after)) = controller.read(Some(name), self.detail())
+            && update::for_request(self, &after).is_empty()
+        {
+            written = Ok(());
+        }
+        Ok(Some(Box::new(Answer { node, change, written })))
+    }
+
+    fn detail(&self) -> Detail {
+        match &self.target {
+            _ if self.first_read.is_some() => Detail::Full,
+            Target::Started(Started { health: Health::Unready(_), .. }) => Detail::Brief,
+            Target::Started(started) if !started.resume_reasons.is_empty() => Detail::Full,
+            Target::Started(_) | Target::Released { .. } => Detail::FullIfOutOfService,
+            Target::Held(_) | Target::Withdrawn | Target::Stopped | Target::WrongNode => {
+                Detail::Brief
+            }
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! The difference between a record and what it should say.
+
+use std::fmt;
+
+use super::history::{HoldHistory, MarkedNode, StartCause};
+use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
+use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
+use super::snapshot::NodeSnapshot;
+use crate::slurm::{Daemon, Flag, NewState, Sizes, Update};
+
+const READY_BUT_CRASHED: &str = "ready, and left for an operator to resume";
+
+#[derive(Debug, Clone)]
+pub(super) struct Change {
+    pub(super) update: Update,
+    /// How the node stands once the update is made.
+    pub(super) effect: Effect,
+    pub(super) history: HoldHistory,
+}
+
+impl Change {
+    pub(super) fn is_empty(&self) -> bool {
+        self.update == Update::default()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    /// Nothing that the machine must act on.
+    None,
+    /// Our drain keeps jobs away.
+    Drained,
+    /// Somebody else's reason keeps jobs away.
+    OutOfService,
+    CannotDrain(Obstacle),
+    /// slurmd must start for a job's sake, though nothing keeps other jobs away.
+    LiveJob,
+    Resumed,
+    InService,
+    /// The reason is not ours to clear.
+    LeftOut,
+    /// The reason is ours, but only the site may forgive the crash that it names.
+    Crashed,
+    /// The reason is ours to clear, but not yet.
+    Waits(Wait),
+    NotRegistered,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    Readiness,
+    Reboot,
+    ValidRegistration,
+}
+
+/// Why a drain would do harm, or would not last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    NoRecord,
+    PowerCycle,
+    Reboot,
+    OperatorsReason,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoRecord => "the controller has no record of it",
+            Self::PowerCycle => "Slurm never powers up a drained node again",
+            Self::Reboot => "a reboot is under way, and its end would erase a drain",
+            Self::OperatorsReason => "its reason is an operator's, and would not keep jobs away",
+        })
+    }
+}
+
+pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
+    let (mut history, cause) = (request.history.clone(), request.cause.as_str());
+    if request.target != Target::WrongNode {
+        history.note_name(&node.record.name);
+    }
+    if let Some(first) = request.first_read {
+        history.note_record(node, first.hold_began);
+    }
+    let (update, effect) = match &request.target {
+        Target::Held(drain) => {
+            let name = node.record.name.clone();
+            history.marked_node = Some(MarkedNode { name, cause: cause.to_owned() });
+            let on_job = request.first_read.map(|first| first.on_job);
+            held(*drain, on_job.filter(|_| node.may_have_live_job()), cause, node, &history)
+        }
+        Target::Released { resume_reasons } => released(resume_reasons, node, &history),
+        Target::Withdrawn => (site_comment(node), Effect::None),
+        Target::Started(started) => after_start(started, cause, node, &history),
+        Target::Stopped => {
+            let state = no_response(node).filter(|_| !node.record.is(Flag::Busy));
+            (Update { state, ..Update::default() }, Effect::None)
+        }
+        Target::WrongNode => (wrong_node(cause, node), Effect::None),
+    };
+    Change { update: keeping_reason(update, node), effect, history }
+}
+
+/// What a drain would come to: `Drained`, `OutOfService` or `CannotDrain`.
+pub(super) fn effect_of_drain(node: &NodeSnapshot, history: &HoldHistory) -> Effect {
+    let record = &node.record;
+    let text = record.reason.text.as_str();
+    let is_slurms = !record.is(Flag::Drain)
+        && (text.is_empty() || text == NOT_RESPONDING || reason::is_default(text));
+    // With ReturnToService=2 a registration lifts DOWN, and with it the drain of a late reboot.
+    let may_return = record.is(Flag::Down)
+        && node.rules.is_none_or(|rules| rules.returns_any_node)
+        && (!record.is(Flag::Drain) || text.contains(REBOOT_TIMED_OUT));
+    if record.is(Flag::PowerCycle) {
+        Effect::CannotDrain(Obstacle::PowerCycle)
+    } else if is_rebooting_drained(node, history) {
+        Effect::OutOfService
+    } else if record.is(Flag::RebootIssued) {
+        Effect::CannotDrain(Obstacle::Reboot)
+    } else if is_slurms || reason::is_ours(node, history) {
+        Effect::Drained
+    } else if record.is_out_of_service() && !may_return {
+        Effect::OutOfService
+    } else {
+        Effect::CannotDrain(Obstacle::OperatorsReason)
+    }
+}
+
+/// Whether an operator drained the node and then rebooted it. That drain outlasts a registration,
+/// but on 22.05 not the reboot's timing out.
+pub(super) fn is_rebooting_drained(node: &NodeSnapshot, history: &HoldHistory) -> bool {
+    let record = &node.record;
+    record.is(Flag::RebootIssued)
+        && record.is(Flag::Drain)
+        && record.next_state.is_none()
+        && !reason::is_default(reason::stem(&record.reason.text))
+        && !reason::is_ours(node, history)
+}
+
+/// `on_job` is given if slurmd may have a job.
+fn held(
+    drain: Drain,
+    on_job: Option<OnJob>,
+    cause: &str,
+    node: &NodeSnapshot,
+    history: &HoldHistory,
+) -> (Update, Effect) {
+    let marks = Update { state: no_response(node), ..our_comment(cause, node) };
+    let has_crashed = history.start_cause == Some(StartCause::UnplannedReboot);
+    let drained = |comment| with_drain(cause, has_crashed, node, comment);
+    match (on_job, drain, effect_of_drain(node, history)) {
+        (Some(OnJob::Start), ..) | (Some(_), _, Effect::CannotDrain(_)) => {
+            (site_comment(node), Effect::LiveJob)
+        }
+        (None, Drain::No, _) => (marks, Effect::None),
+        (None, Drain::AndHold, Effect::Drained) => (drained(marks), Effect::Drained),
+        (_, _, Effect::Drained) => (drained(site_comment(node)), Effect::Drained),
+        (_, _, effect) => (marks, effect),
+    }
+}
+
+fn released(listed: &[String], node: &NodeSnapshot, history: &HoldHistory) -> (Update, Effect) {
+    let record = &node.record;
+    let lifts = reason::is_ours(node, history)
+        && reason::may_clear(node, history, listed)
+        && !record.awaits_reboot()
+        && !record.is(Flag::InvalidRegistration)
+        && !record.is(Flag::PowerCycle)
+        // `slurmd -b` would be taken for a crash once the node is back in service.
+        && !node.has_reboot_flag;
+    if lifts { resumed(node) } else { (site_comment(node), Effect::None) }
+}
+
+fn after_start(
+    started: &Started,
+    cause: &str,
+    node: &NodeSnapshot,
+    history: &HoldHistory,
+) -> (Update, Effect) {
+    let (record, drain) = (&node.record, effect_of_drain(node, history));
+    let has_our_drain = record.is(Flag::Drain)
+        && drain == Effect::Drained
+        && reason::is_written_by_us(node, history);
+    let is_marked = has_our_drain || site_comment(node) != Update::default();
+    let drained = |cause: &str| with_drain(cause, false, node, site_comment(node));
+    let standing = standing(started, node, history);
+    match (started.health, standing) {
+        (Health::Unready(keep), _)
+            if keep == KeepOut::Yes || (keep == KeepOut::IfMarked && is_marked) =>
+        {
+            let is_ours = drain == Effect::Drained;
+            (if is_ours { drained(cause) } else { our_comment(cause, node) }, drain)
+        }
+        (Health::Unready(_), _) if has_our_drain => {
+            (drained(cause), Effect::Waits(Wait::Readiness))
+        }
+        (Health::Ready { .. }, Effect::Waits(Wait::Readiness)) => {
+            match (record.is(Flag::InvalidRegistration), started.health, started.daemon) {
+                (false, ..) => resumed(node),
+                (true, Health::Ready { was_reloaded: true }, Some(daemon)) if has_our_drain => {
+                    let cause = refusal(record.sizes, daemon.sizes);
+                    (drained(&cause), Effect::Waits(Wait::ValidRegistration))
+                }
+                (true, ..) => (site_comment(node), Effect::Waits(Wait::ValidRegistration)),
+            }
+        }
+        (Health::Ready { .. }, Effect::Crashed) if has_our_drain => {
+            (drained(READY_BUT_CRASHED), standing)
+        }
+        _ => (site_comment(node), standing),
+    }
+}
+
+/// How the record stands to nodegate, whatever the node's health.
+fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Effect {
+    let (record, listed) = (&node.record, &started.resume_reasons);
+    let has_registered = started.daemon.is_some_and(|daemon| has_registered(daemon, node));
+    if !record.is_out_of_service() {
+        // Only a listed reason can arise from a registration that is still to come.
+        let is_settled = !record.is(Flag::NotResponding) && (has_registered || listed.is_empty());
+        let comment = site_comment(node);
+        match is_settled {
+            false => Effect::NotRegistered,
+            true if keeping_reason(comment.clone(), node).comment != comment.comment => {
+                Effect::Waits(Wait::Reboot)
+            }
+            true => Effect::InService,
+        }
+    } else if !has_registered {
+        Effect::NotRegistered
+    } else if !reason::may_clear(node, history, listed) {
+        if reason::is_written_by_us(node, history) { Effect::Crashed } else { Effect::LeftOut }
+    } else if record.awaits_reboot() || record.is(Flag::PowerCycle) {
+        Effect::Waits(Wait::Reboot)
+    } else {
+        Effect::Waits(Wait::Readiness)
+    }
+}
+
+fn has_registered(daemon: Daemon, node: &NodeSnapshot) -> bool {
+    match node.record.slurmd_started_at {
+        Some(at) => at.as_secs() + 1 >= daemon.started_at.as_secs(),
+        // A controller that has restarted does not ask such a node to register again.
+        None => node.record.is(Flag::InvalidRegistration),
+    }
+}
+
+/// Slurm 22.05 does not put its own cause in the reason of a node that is drained already.
+fn refusal(configured: Sizes, found: Sizes) -> String {
+    let sizes = [
+        ("RealMemory", found.real_memory, configured.real_memory),
+        ("TmpDisk", found.tmp_disk, configured.tmp_disk),
+    ];
+    let low = sizes.iter().filter(|(_, found, configured)| found < configured);
+    let low = low.map(|(key, found, configured)| format!("Low {key} ({found} < {configured} MiB)"));
+    let causes: Vec<_> = low.chain(["see slurmctld's log".to_owned()]).collect();
+    format!("ready, but Slurm refuses the registration: {}", causes.join("; "))
+}
+
+/// A state is changed back only where our own words show that we changed it.
+fn wrong_node(cause: &str, node: &NodeSnapshot) -> Update {
+    let record = &node.record;
+    let has_our_comment = record.comment == reason::comment(cause, &record.comment);
+    let has_our_reason = record.reason.text.starts_with(&reason::for_drain(cause, false));
+    // Nothing clears the flag but an answer, and UNDRAIN makes the controller ping at once.
+    let is_flagged =
+        has_our_comment && record.is(Flag::NotResponding) && !record.is_out_of_service();
+    let undrains = (is_flagged || has_our_reason) && !record.is(Flag::InvalidRegistration);
+    Update { state: undrains.then_some(NewState::Undrain), ..site_comment(node) }
+}
+
+/// Nothing would take the flag off a node that is powered down again. On one that is out of
+/// service, setting it would cancel a ResumeAfter, or the next state of a late reboot.
+fn no_response(node: &NodeSnapshot) -> Option<NewState> {
+    let record = &node.record;
+    let is_needless =
+        record.is(Flag::NotResponding) || record.is(Flag::PowerCycle) || record.is_out_of_service();
+    (!is_needless).then_some(NewState::NotResponding)
+}
+
+fn with_drain(cause: &str, has_crashed: bool, node: &NodeSnapshot, rest: Update) -> Update {
+    let reason = reason::for_drain(cause, has_crashed || reason::names_crash(node));
+    let present = node.record.reason.text.trim_end_matches(AND_NOT_RESPONDING);
+    match node.record.is(Flag::Drain) && present == reason {
+        true => rest,
+        false => Update { state: Some(NewState::Drain), reason: Some(reason), ..rest },
+    }
+}
+
+/// UNDRAIN where that is enough, since RESUME would also cancel a reboot that has just been asked for.
+fn resumed(node: &NodeSnapshot) -> (Update, Effect) {
+    let needs_more = node.record.is(Flag::Down) || node.record.is(Flag::Fail);
+    let state = if needs_more { NewState::Resume } else { NewState::Undrain };
+    (Update { state: Some(state), ..site_comment(node) }, Effect::Resumed)
+}
+
+fn our_comment(cause: &str, node: &NodeSnapshot) -> Update {
+    with_comment(reason::comment(cause, &node.record.comment), node)
+}
+
+fn site_comment(node: &NodeSnapshot) -> Update {
+    with_comment(reason::site_comment(&node.record.comment).to_vec(), node)
+}
+
+fn with_comment(comment: Vec<u8>, node: &NodeSnapshot) -> Update {
+    Update { comment: (comment != node.record.comment).then_some(comment), ..Update::default() }
+}
+
+/// Slurm keeps the reason of a pending reboot only through an update that repeats it exactly, and
+/// changes no state.
+fn keeping_reason(update: Update, node: &NodeSnapshot) -> Update {
+    let reason = &node.record.reason;
+    match update.comment {
+        _ if !node.has_erasable_reason() => update,
+        Some(_) if reason.is_exact => {
+            Update { state: None, reason: Some(reason.text.clone()), ..update }
+        }
+        _ => Update::default(),
+    }
+}

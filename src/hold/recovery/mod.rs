@@ -1,0 +1,128 @@
+//! Returns a node to service once it is ready, if nodegate is why it is out.
+
+mod runner;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use self::runner::RecoveryRunner;
+use super::machine::Mode;
+use super::owned;
+use super::status::HoldArguments;
+use crate::control::Control;
+use crate::error::Error;
+use crate::report::{CheckReport, State};
+use crate::text;
+
+/// Waits until the node is ready and slurmd has registered, and then returns the node to service
+/// if its reason is nodegate's to clear. It runs the checks of this boot's hold, without guesses.
+///
+/// ```no_run
+/// use nodegate::{Control, Recovery};
+///
+/// let recovered = Recovery::new().run(&mut Control::new())?;
+/// println!("{}", recovered.summary);
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Recovery {
+    invocation: HoldArguments,
+    timeout: Option<Duration>,
+}
+
+/// How a recovery ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RecoveryOutcome {
+    /// The node was returned to service.
+    Resumed,
+    /// The node is in service, or out of it for a reason that is not nodegate's to clear.
+    NothingToClear,
+    /// The timeout passed.
+    TimedOut,
+    /// The caller cancelled the call.
+    Cancelled,
+}
+
+/// The end of a recovery.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct RecoveryReport {
+    /// Ready if nothing is left to do. Otherwise waiting, or failed if a check has.
+    pub state: State,
+    /// How it ended.
+    pub outcome: RecoveryOutcome,
+    /// What was done, or what was still missing, in one line.
+    pub summary: String,
+    /// What the checks last found. Empty if none had to run.
+    pub checks: Vec<CheckReport>,
+}
+
+impl RecoveryReport {
+    /// One line of JSON, as `nodegate recover --json` prints it.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a report has only string keys")
+    }
+}
+
+impl Recovery {
+    /// With no deadline.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads this file in place of the hold's.
+    #[must_use]
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.invocation.config_file = Some(path.into());
+        self
+    }
+
+    /// Adds whatever [`Config::set`] takes, to be applied after the hold's arguments.
+    #[must_use]
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.invocation.arguments.extend(owned(arguments));
+        self
+    }
+
+    /// Gives slurmd's options, which are otherwise the hold's.
+    #[must_use]
+    pub fn slurmd_options(mut self, options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.invocation.slurmd_options.extend(owned(options));
+        self
+    }
+
+    /// Gives up after this long.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Blocks until nothing is left to clear. It looks ever less often, down to once a minute.
+    pub fn run(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
+        self.run_as(Mode::Recover, control)
+    }
+
+    /// Blocks until the node has been ready in this boot and nothing is left to clear, as
+    /// `nodegate watch` does. Until then it keeps a node that the hold drained out of service,
+    /// whatever happens to its record, and keeps the cause, the status and the metrics true.
+    pub fn watch(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
+        self.run_as(Mode::Watch, control)
+    }
+
+    fn run_as(&self, mode: Mode, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
+        let mut runner = RecoveryRunner::new(self, mode);
+        let (outcome, summary) = runner.run(control)?;
+        let checks = runner.report.take().map(|report| report.checks).unwrap_or_default();
+        let state = match outcome {
+            RecoveryOutcome::Resumed | RecoveryOutcome::NothingToClear => State::Ready,
+            _ if checks.iter().any(|c| c.holds() && c.state == State::Failed) => State::Failed,
+            _ => State::Waiting,
+        };
+        Ok(RecoveryReport { state, outcome, summary: text::one_line(&summary), checks })
+    }
+}

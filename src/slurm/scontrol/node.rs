@@ -1,0 +1,133 @@
+//! The calls about one node: reading and changing its record, and asking its slurmd.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use super::call::Client;
+use super::record::{self, NodeRecord, Sizes};
+use super::{Scontrol, ScontrolError};
+
+/// A change to a node's record, made in one call.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Update {
+    pub(crate) state: Option<NewState>,
+    pub(crate) reason: Option<String>,
+    pub(crate) comment: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NewState {
+    NotResponding,
+    Drain,
+    Undrain,
+    Resume,
+}
+
+/// How much of a record is needed. Only without Slurm's library is one cheaper than the other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// The state, the reason and the comment.
+    Brief,
+    /// Also what the last registration left, if the node is out of service.
+    FullIfOutOfService,
+    Full,
+}
+
+/// The slurmd that is running on this node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Daemon {
+    pub(crate) pid: i32,
+    /// Unix time, by the node's clock.
+    pub(crate) started_at: Duration,
+    pub(crate) sizes: Sizes,
+}
+
+/// A record, and the controller's time if that came with it.
+type Shown = Option<(NodeRecord, Option<Duration>)>;
+
+impl Scontrol<'_> {
+    /// `None` if the controller has no such node.
+    pub(crate) fn show_node(&mut self, name: &str, detail: Detail) -> Result<Shown, ScontrolError> {
+        let shown = match self.load_node(name) {
+            Err(ScontrolError::NotMade(_)) => self.show_node_by_command(name, detail),
+            loaded => loaded,
+        };
+        match shown {
+            // A name that Slurm took for a list must not lead us to another node.
+            Ok(shown) => Ok(shown.filter(|(record, _)| record.name == name)),
+            Err(ScontrolError::NoSuchNode) => Ok(None),
+            Err(error) => Err(self.explained(error)),
+        }
+    }
+
+    fn load_node(&mut self, name: &str) -> Result<Shown, ScontrolError> {
+        let path = self.installation.and_then(|own| own.linked(self.limit)?.library.clone());
+        let path = path.ok_or_else(|| ScontrolError::NotMade("there is no library".to_owned()))?;
+        let output =
+            self.call_with(Client::Library { path, node: name.to_owned() }, self.conf())?;
+        let mut forms = output
+            .split(|byte| *byte == 0)
+            .map(|form| form.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default());
+        let record = forms.next().and_then(|lines| NodeRecord::parse(lines, forms.next()));
+        Ok(record.map(|record| (record, record::time_of_heading(&output))))
+    }
+
+    /// scontrol gets the records of all nodes to show one, so sinfo is asked where it will do.
+    fn show_node_by_command(&mut self, name: &str, detail: Detail) -> Result<Shown, ScontrolError> {
+        if detail != Detail::Full {
+            let format = record::BRIEF_FORMAT;
+            let brief = self.run("sinfo", ["--all", "--noheader", "-n", name, "--Format", format]);
+            if let Some(record) = brief.ok().as_deref().and_then(NodeRecord::parse_brief)
+                && !record.awaits_reboot()
+                && (detail == Detail::Brief || !record.is_out_of_service())
+            {
+                return Ok(Some((record, None)));
+            }
+        }
+        // Before the record, so that nothing slow comes between reading and changing it.
+        let heading = self.run("scontrol", ["show", "config"]).ok();
+        let output = self.run("scontrol", ["--all", "show", "node", name])?;
+        let one_liner = NodeRecord::is_ambiguous(&output)
+            .then(|| self.run("scontrol", ["--all", "--oneliner", "show", "node", name]));
+        let record = NodeRecord::parse(&output, one_liner.transpose()?.as_deref());
+        Ok(record.map(|record| (record, heading.as_deref().and_then(record::time_of_heading))))
+    }
+
+    pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
+        let state = update.state.map(|state| match state {
+            NewState::NotResponding => "NoResp",
+            NewState::Drain => "DRAIN",
+            NewState::Undrain => "UNDRAIN",
+            NewState::Resume => "RESUME",
+        });
+        let mut arguments = vec![OsString::from("update"), format!("NodeName={node}").into()];
+        arguments.extend(state.map(|state| format!("State={state}").into()));
+        // scontrol takes one pair of quotes off a reason, and none off a comment.
+        arguments.extend(update.reason.iter().map(|text| format!("Reason=\"{text}\"").into()));
+        let comment = update.comment.iter().map(|text| [b"Comment=", &text[..]].concat());
+        arguments.extend(comment.map(OsString::from_vec));
+        self.run("scontrol", arguments).map(drop).map_err(|error| self.explained(error))
+    }
+
+    /// Asks the node's own slurmd, and not the controller.
+    pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, ScontrolError> {
+        let output = self.run("scontrol", ["show", "slurmd"])?;
+        let output = String::from_utf8_lossy(&output);
+        let number = |key: &str| -> Option<u64> {
+            let mut pairs = output.lines().filter_map(|line| line.split_once('='));
+            pairs.find(|(own, _)| own.trim() == key)?.1.split_whitespace().next()?.parse().ok()
+        };
+        let daemon = || {
+            Some(Daemon {
+                pid: number("Slurmd PID")?.try_into().ok()?,
+                started_at: Duration::from_secs(number("Boot time")?),
+                sizes: Sizes {
+                    real_memory: number("Actual real memory").unwrap_or(u64::MAX),
+                    tmp_disk: number("Actual temp disk space").unwrap_or(u64::MAX),
+                },
+            })
+        };
+        daemon().ok_or_else(|| ScontrolError::Failed("no answer".to_owned()))
+    }
+}
