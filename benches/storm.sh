@@ -60,19 +60,13 @@ all_are_in_service() {
     [[ ! ${2:-} ]] || note 'all %d registered, the last %.1f s after the cause was gone' "$1" \
         "$(calculate "$(registrations | cut -d ' ' -f 2 | sort | tail -n 1) - $2")"
     eventually has_everyone_said "$1" 'the node is in service'
-    on_head sdiag >calls
-    # A ping that fails just before a node registers can leave it flagged until the next one.
-    local states=(on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0')
-    (eventually says "^$1 idle \(null\)$" "${states[@]}") 2>/dev/null || {
-        rm /var/log/lab/*
-        fail "not all are idle: $("${states[@]}")"
-    }
-    not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
-    calls_of() { calculate "$(sed -n "s/.*$2 .* count:\([0-9]*\).*/\1/p" calls | grep . || echo 0) / $1"; }
+    calls_of() { calculate "$(calls_so_far "$2") / $1"; }
     note 'calls a node: %.2f writes, %.2f reads of all nodes, %.2f of one, %.2f of partitions, %.2f fetches' \
         "$(calls_of "$1" REQUEST_UPDATE_NODE)" "$(calls_of "$1" REQUEST_NODE_INFO)" \
         "$(calls_of "$1" REQUEST_NODE_INFO_SINGLE)" "$(calls_of "$1" REQUEST_PARTITION_INFO)" \
         "$(calls_of "$1" REQUEST_CONFIG)"
+    expect 0 "^$1 idle \(null\)$" on_head sinfo --noheader --Format='Nodes:0 ,StateComplete:0 ,Comment:0'
+    not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
 }
 
 ready_nodes() {
@@ -86,9 +80,26 @@ ready_nodes() {
     note "%.1f DNS queries a node, with slurmd's own" "$(calculate "($(datagrams_at_head) - $queries) / $1")"
 }
 
-# late_dns COUNT SECONDS: and the fabric is as late again.
+# calls_so_far RPC
+calls_so_far() { on_head sdiag | sed -n "s/.*$1 .* count:\([0-9]*\).*/\1/p" | grep . || echo 0; }
+
+are_all_marked() { (($(on_head sinfo --noheader --Node --Format=Comment:20 | grep -c '^nodegate: rdma') == $1)); }
+
+# held_nodes_only_read COUNT SECONDS
+held_nodes_only_read() {
+    eventually are_all_marked "$1"
+    local reads writes began=$EPOCHREALTIME
+    reads=$(calls_so_far REQUEST_NODE_INFO_SINGLE) writes=$(calls_so_far REQUEST_UPDATE_NODE)
+    sleep "$2"
+    reads=$(($(calls_so_far REQUEST_NODE_INFO_SINGLE) - reads)) writes=$(($(calls_so_far REQUEST_UPDATE_NODE) - writes))
+    note 'while held and nothing changes: %.2f reads a node in 10 s, and %d writes in all' \
+        "$(calculate "$reads / $1 * 10 / ($EPOCHREALTIME - $began)")" "$writes"
+    ((writes == 0)) || fail "$writes writes, though nothing changed"
+}
+
+# late_dns COUNT SECONDS: and the fabric is later still.
 late_dns() {
-    echo "$1 nodes at once; DNS is $2 s late, and the fabric $2 s more"
+    echo "$1 nodes at once; DNS is $2 s late, and the fabric $((2 * $2)) s more"
     echo '[rdma]' >/etc/nodegate/nodegate.toml
     start_fleet "$1"
     fabric "$1" INIT
@@ -98,6 +109,7 @@ late_dns() {
     watch_retries "$1" $(($2 * 3 / 4))
     start_dns
     sleep "$2"
+    held_nodes_only_read "$1" "$2"
     local since=$EPOCHREALTIME
     fabric "$1" ACTIVE
     all_are_in_service "$1" "$since"
@@ -114,6 +126,6 @@ controller_outage() {
     sleep $(($2 / 2))
     watch_retries "$1" $(($2 / 2))
     eventually has_everyone_said "$1" "not this node's fault"
-    start_fleet_controller
+    start_slurmctld
     all_are_in_service "$1" "$EPOCHREALTIME"
 }

@@ -41,10 +41,14 @@ throughout() {
 
 not() { ! "$@"; }
 
-# says PATTERN COMMAND...: whether the command's output matches, whatever its status.
+# is_verdict STATUS COMMAND...: nodegate's own statuses end at 3, so any other is a crash.
+is_verdict() { [[ " ${*:2} " != *' nodegate '* ]] || (($1 <= 3)) || fail "${*:2}: crashed with $1"; }
+
+# says PATTERN COMMAND...: whether the command's output matches, whatever its verdict.
 says() {
-    local output
-    output=$("${@:2}" 2>&1) || true
+    local output status=0
+    output=$("${@:2}" 2>&1) || status=$?
+    is_verdict "$status" "${@:2}"
     [[ $output =~ $1 ]]
 }
 
@@ -58,7 +62,9 @@ expect() {
 
 # expect_json FILTER COMMAND...: the command's stdout is JSON for which the jq filter is true.
 expect_json() {
-    "${@:2}" >/var/log/lab/last 2>/var/log/lab/last.stderr || true
+    local status=0
+    "${@:2}" >/var/log/lab/last 2>/var/log/lab/last.stderr || status=$?
+    is_verdict "$status" "${@:2}"
     [[ $(jq "$1" /var/log/lab/last) == true ]] || fail "${*:2}: not true: $1"
 }
 
@@ -69,4 +75,16 @@ expect_end() {
     # shellcheck disable=SC2154 # lab.sh declares it.
     wait "${pids[$1]}" || status=$?
     ((status == $2)) || fail "$1 exited with $status, expected $2"
+}
+
+# Ends every scenario, since one that only sees something not happen would pass after a crash.
+nothing_crashed() {
+    local name status
+    for name in "${!pids[@]}"; do
+        status=0
+        is_running "$name" || wait "${pids[$name]}" 2>/dev/null || status=$?
+        # A panic, SIGABRT and SIGSEGV.
+        [[ $status != @(101|134|139) ]] || fail "$name crashed with $status"
+    done
+    ! grep -rE --exclude='last*' 'panicked at|a bug in nodegate' /var/log/lab || fail 'nodegate panicked'
 }

@@ -28,12 +28,7 @@ start_fleet() {
 		END
     done
     start_munged
-    start_fleet_controller
-}
-
-start_fleet_controller() {
-    start_on_head slurmctld slurmctld -D
-    eventually says 'is UP' on_head scontrol ping
+    start_slurmctld
 }
 
 # boot_node NUMBER stock|gated: in the background, with what the systemd drop-in would run.
@@ -48,7 +43,7 @@ boot_node() {
         mount --bind "/fleet/$1/resolv.conf" /etc/resolv.conf
         if [[ $2 == gated ]]; then
             nodegate hold
-            nodegate recover &
+            nodegate watch &
         fi
         slurmd -D &
         wait' - "n$1" "$2" &>"/fleet/n$1/log" &

@@ -46,8 +46,31 @@ NODE_KEYS='CPUs=1' SLURM_CONF_LINES='' AUTH_LINES=''
 start_controller() {
     write_slurm_conf
     [[ $AUTH_LINES ]] || start_munged
+    start_slurmctld
+}
+
+start_slurmctld() {
     start_on_head slurmctld slurmctld -D
     eventually says 'is UP' on_head scontrol ping
+}
+
+restart_controller() {
+    stop slurmctld
+    sleep 1
+    start_slurmctld
+}
+
+# The controller's records of nodes, as they are now, are all that `lose_last_writes` leaves.
+save_controller_state() {
+    restart_controller
+    cp /var/spool/slurmctld/node_state /root/node_state
+}
+
+# As if slurmctld had been killed before it saved the later changes.
+lose_last_writes() {
+    stop slurmctld
+    cp /root/node_state /var/spool/slurmctld/node_state
+    start_slurmctld
 }
 
 write_slurm_conf() {

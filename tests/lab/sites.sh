@@ -57,6 +57,6 @@ auth_slurm() {
 
 # late_clock SECONDS: sets SKEWED to what a command is run through to see a clock that far behind.
 late_clock() {
-    gcc -Wall -Wextra -Werror -shared -fPIC "-DSKEW=$1" -o /usr/lib/skewed-clock.so /src/tests/lab/skewed-clock.c
+    gcc -Wall -Wextra -Werror -shared -fPIC "-DSKEW=$1" "${@:2}" -o /usr/lib/skewed-clock.so /src/tests/lab/skewed-clock.c
     SKEWED=(env LD_PRELOAD=/usr/lib/skewed-clock.so)
 }

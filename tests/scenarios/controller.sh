@@ -10,8 +10,7 @@ cluster_with_two_mungeds() {
     mungekey --create --keyfile=/etc/head/munge.key
     start_on_head head-munged munged --foreground --force --key-file=/etc/head/munge.key
     eventually on_head test -S /run/munge/munge.socket.2
-    start_on_head slurmctld slurmctld -D
-    eventually says 'is UP' on_head scontrol ping
+    start_slurmctld
 }
 
 # nodes_munged KEY [RUNNER...]

@@ -9,7 +9,8 @@ test_seed_7() { random_boot 7; }
 test_seed_33() { random_boot 33; }
 
 CONDITIONS=(dns fabric mount marker gpu)
-MISHAPS=(kill_gate kill_workers restart_controller)
+MISHAPS=(kill_gate kill_watch kill_workers controller_restarts controller_loses_writes controller_stands_by
+    operator_drains operator_resumes operator_comments operator_reboots)
 declare -A is_up
 
 # roll SIDES: into $rolled. Bash's own generator differs between its versions.
@@ -61,25 +62,94 @@ kill_gate() {
     [[ -e /tmp/was-ready ]] || is_registered || kill -KILL "$(</tmp/main-pid)" 2>/dev/null || true
 }
 
-restart_controller() {
-    stop slurmctld
-    sleep 1
-    start_on_head slurmctld slurmctld -D
-    eventually says 'is UP' on_head scontrol ping
+kill_watch() { [[ ! -s /tmp/watch-pid ]] || kill -KILL "$(</tmp/watch-pid)" 2>/dev/null || true; }
+
+queue_job() { job=$(on_head sbatch --parsable --output=/dev/null --wrap 'test -e /tmp/was-ready'); }
+
+is_kept_out() {
+    [[ -e /tmp/was-ready ]] || node_has DRAIN || { node_has NOT_RESPONDING && not says :6818 ss -Hltn; }
 }
 
-# What systemd does with the drop-in and Restart=on-failure.
-# shellcheck disable=SC2016 # The script expands them.
+# exposing COMMAND...: it may return an unready node to service until nodegate's next read. So the job
+# is taken off the queue meanwhile, and must not have started before.
+exposing() {
+    if [[ -e /tmp/was-ready ]]; then
+        "$@"
+        return
+    fi
+    job_is "$job" PENDING
+    on_head scancel "$job"
+    "$@"
+    eventually is_kept_out
+    queue_job
+}
+
+# It forgets which nodes do not respond.
+controller_restarts() { exposing restart_controller; }
+
+controller_loses_writes() {
+    [[ ! -e /tmp/was-ready ]] || return 0
+    exposing lose_last_writes
+    site_comment=$FIRST_COMMENT operators_reason=$first_reason
+}
+
+controller_stands_by() {
+    kill -STOP "${pids[slurmctld]}"
+    sleep 3
+    kill -CONT "${pids[slurmctld]}"
+}
+
+# keeping KEY VALUE UPDATE...: Slurm has no compare-and-set, so an operator's change can fall between
+# nodegate's read and its write. Here it is made until it has lasted a second.
+keeping() {
+    on_head scontrol update NodeName=n1 "${@:3}"
+    sleep 1
+    [[ $(node_line "$1") == *"$2" ]] || { tell 'the change met a write of ours' && on_head scontrol update NodeName=n1 "${@:3}"; }
+}
+
+operator_drains() {
+    operators_reason='bad DIMM'
+    keeping Reason "$operators_reason" State=DRAIN Reason="$operators_reason"
+}
+
+# Slurm refuses it for a node in service, and reports an error for one that has not registered.
+resume() { on_head scontrol update NodeName=n1 State=RESUME 2>/dev/null || true; }
+
+operator_resumes() {
+    operators_reason=''
+    exposing resume
+}
+
+operator_comments() {
+    site_comment="moved at $SECONDS"
+    keeping Comment "$site_comment" Comment="$site_comment"
+}
+
+# It is the last mishap, since Slurm chooses when the reboot happens.
+operator_reboots() {
+    operators_reason='' MISHAPS=(kill_workers) is_rebooting=yes
+    on_head scontrol reboot nextstate=RESUME reason=upgrade n1
+}
+
+# What systemd does with the drop-in, and what a reboot does.
+# shellcheck disable=SC2016 # The scripts expand them.
 write_service() {
+    script /usr/local/bin/reboot-node 'touch /tmp/rebooting' 'kill -KILL "$(</tmp/main-pid)"'
     script /usr/local/bin/service \
-        'run() { "$@" & echo $! >/tmp/main-pid; wait $!; }' \
+        'run() { "${boot[@]}" "$@" & echo $! >/tmp/main-pid; wait $!; }' \
+        'watch() { until "${boot[@]}" "${@}" nodegate watch & echo $! >/tmp/watch-pid; wait $!; do sleep 1; done; }' \
         'until [[ -e /tmp/stopping ]]; do' \
-        '    [[ $1 == plugin ]] || run nodegate hold || continue' \
-        '    nodegate recover & recovery=$!' \
+        '    [[ $1 == plugin ]] || run "${@:2}" nodegate hold || continue' \
+        '    watch "${@:2}" & watcher=$!' \
         '    [[ -e /tmp/stopping ]] || run slurmd -D' \
-        '    kill $recovery; sleep 0.3' \
+        '    kill $watcher "$(</tmp/watch-pid)"; sleep 0.3' \
+        '    rm /tmp/rebooting 2>/dev/null || continue' \
+        '    rm -rf /run/nodegate/{released,status.json} /run/slurm; sleep 4' \
+        '    boot=(unshare --time --boottime "-$(($(cut -d . -f 1 /proc/uptime) - 1))")' \
         'done'
 }
+
+start_service() { start service /usr/local/bin/service "$way" "${SKEWED[@]}"; }
 
 # The service may be between two programs, so each look sends the signal again.
 has_stopped() { has_ended service || { kill -TERM "$(</tmp/main-pid)" 2>/dev/null && false; }; }
@@ -91,7 +161,8 @@ stop_slurmd() {
 }
 
 set_the_scene() {
-    way=hold operators_reason=''
+    way=hold operators_reason='' site_comment=$FIRST_COMMENT is_rebooting='' SKEWED=()
+    SLURM_CONF_LINES=RebootProgram=/usr/local/bin/reboot-node
     ! chance 3 || { way=plugin && plugstack optional; }
     gpu_cluster gpu:1
     mkdir -p /etc/head /scratch /run/nodegate
@@ -112,11 +183,18 @@ set_the_scene() {
     0) tell '/run is read-only' && mount -t tmpfs -o ro tmpfs /run/nodegate ;;
     1) tell '/run is full' && mount -t tmpfs -o size=4k tmpfs /run/nodegate && echo >/run/nodegate/filler ;;
     esac
-    on_head scontrol update NodeName=n1 Comment="$SITE_COMMENT"
+    on_head scontrol update NodeName=n1 Comment="$site_comment"
     if chance 5; then
         tell 'an operator drains the node'
         operators_reason='bad DIMM'
         on_head scontrol update NodeName=n1 State=DRAIN Reason="$operators_reason"
+    fi
+    first_reason=$operators_reason
+    save_controller_state
+    if chance 3; then
+        roll 2
+        tell "nodegate's clock is off by $((60 - 120 * rolled)) s"
+        late_clock $((60 - 120 * rolled)) -DCLOCK_GETTIME
     fi
     local condition
     for condition in "${CONDITIONS[@]}"; do
@@ -130,7 +208,7 @@ play_the_boot() {
     for ((steps = 3 + rolled; steps > 0; steps--)); do
         roll 7
         sleep "0.$((3 + rolled))"
-        if chance 4; then
+        if chance 3; then
             roll ${#MISHAPS[@]}
             tell "${MISHAPS[rolled]}"
             "${MISHAPS[rolled]}"
@@ -143,22 +221,22 @@ play_the_boot() {
     done
 }
 
-SITE_COMMENT='rack 4 | row B'
+FIRST_COMMENT='rack 4 | row B'
 
 random_boot() {
     dice=$(($1 * 2654435761 % 2147483648))
     set_the_scene
-    submit 'test -e /tmp/was-ready'
+    queue_job
     write_service
-    start service /usr/local/bin/service "$way"
+    start_service
     play_the_boot
 
-    if chance 3; then
+    if chance 3 && [[ ! $is_rebooting ]]; then
         tell 'nothing more comes, and slurmd is stopped'
         sleep 6
         stop_slurmd
-        [[ -e /tmp/was-ready ]] || job_is 1 PENDING
-        start service /usr/local/bin/service "$way"
+        [[ -e /tmp/was-ready ]] || job_is "$job" PENDING
+        start_service
     fi
     local condition
     for condition in "${CONDITIONS[@]}"; do
@@ -166,14 +244,16 @@ random_boot() {
     done
 
     eventually is_registered
-    eventually comment_is "$SITE_COMMENT"
+    eventually comment_is "$site_comment"
     if [[ $operators_reason ]]; then
         throughout 2 reason_is "$operators_reason"
-        job_is 1 PENDING
+        node_has DRAIN
+        not job_is "$job" FAILED
     else
-        eventually not says 'PENDING|RUNNING|COMPLETING' job_state 1
-        job_is 1 COMPLETED
+        eventually not says 'PENDING|RUNNING|COMPLETING' job_state "$job"
+        job_is "$job" COMPLETED
         eventually node_is IDLE
+        eventually comment_is "$site_comment"
     fi
     stop_slurmd
 }

@@ -125,7 +125,7 @@ test_an_operators_drain_outlasts_a_reboot_with_a_long_hold() {
     start_gated_slurmd --set rdma.ports=1
     eventually node_is 'IDLE\+DRAIN'
     reason_is 'bad DIMM*'
-    comment_is ''
+    comment_is 'nodegate: rdma*'
 }
 
 test_a_reboot_into_down_outranks_our_own_drain() {

@@ -102,9 +102,9 @@ test_a_bare_allocation_is_not_held() {
         stop slurmd
         rm -rf /run/nodegate
         start_gated_slurmd --set rdma.ports=1 --timeout 0 --set on_timeout=$policy
-        eventually logged slurmd 'not holding: slurmd registered in this boot, and a job holds'
+        eventually logged slurmd 'a job holds the node, and may still be alive; drained the node'
         expect 0 '^n1$' on_head srun --jobid=1 hostname
-        node_is ALLOCATED
+        node_is 'ALLOCATED\+DRAIN'
     done
 }
 
@@ -113,9 +113,9 @@ test_timers_that_disagree_draw_a_warning() {
     copy_config_to_node
     expect 0 'warning: timeout=5m does not fit in ResumeTimeout=60' nodegate check
     expect 0 'warning: timeout=10m does not fit in SlurmdTimeout=300' nodegate hold --timeout 10m
-    not says warning nodegate check --timeout 50
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json --timeout 50
     echo 'PartitionName=patient Nodes=n[1-2] ResumeTimeout=900' >>/etc/slurm/slurm.conf
-    not says warning nodegate check
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json
 }
 
 test_a_guess_ends_before_slurm_gives_up() {

@@ -110,7 +110,6 @@ impl HoldHistory {
         } else if record.is(Flag::PowerCycle) {
             StartCause::PowerUp
         } else if record.reason.text.contains(REBOOT_TIMED_OUT) && self.covers_reason(node) {
-            // What the operator wanted next is gone, so only a reason that nobody typed is safe.
             StartCause::Reboot { returns_from: reason::is_default(stem).then(|| stem.to_owned()) }
         } else if node.has_crashed() {
             StartCause::UnplannedReboot

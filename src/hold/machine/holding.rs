@@ -12,7 +12,7 @@ use crate::control::Level;
 use crate::gate::Goal;
 use crate::hold::Decision;
 use crate::hold::decision::LIVE_JOB;
-use crate::report::{CheckSource, Outcome, Report, State};
+use crate::report::{Outcome, Report, State};
 use crate::slurm::timeouts;
 
 /// A hold that ends within this of the controller's answering is never mentioned to it.
@@ -25,6 +25,9 @@ const TIME_TO_ASK: Duration = Duration::from_secs(3);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a refusal waits to hear of a job, and to show its cause.
 const REFUSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A hold that begins within this of the boot is most likely before slurmd's first start.
+const FRESH_BOOT: Duration = Duration::from_secs(10 * 60);
 
 enum Stage {
     Waiting,
@@ -78,10 +81,10 @@ impl Holding {
 
     pub(super) fn take_gate(&mut self, gate: GateState, shared: &mut Shared) {
         let (report, now) = (&gate.report, shared.now);
-        if self.policy.shows_outage(report, gate.has_files) {
+        if self.policy.shows_outage(&gate) {
             self.last_outage = Some(report.elapsed);
         }
-        if policy::lacks_configuration(report) {
+        if self.policy.lacks_configuration(&gate) {
             self.quiet_until = now + QUIET_PERIOD;
             self.drains_from.take_if(|_| report.elapsed >= QUIET_PERIOD);
             shared.schedule.forget();
@@ -193,7 +196,7 @@ impl Holding {
 
     fn take_answer(&mut self, drain: Drain, answer: &Answer, shared: &mut Shared) {
         let (node, now) = (&answer.node, shared.now);
-        let has_job = self.record.is_none() && node.may_have_live_job();
+        let has_job = answer.change.has_job;
         let left = shared.history.time_left(node);
         let must_start_by = update::is_rebooting_drained(node, &shared.history)
             .then(|| now + left.unwrap_or_default());
@@ -232,21 +235,21 @@ impl Holding {
 
     /// Ends the hold if its time has come, and says what the record should be.
     pub(super) fn step(&mut self, shared: &mut Shared) -> Option<Wanted> {
-        let report = &self.gate.as_ref()?.report;
+        let gate = self.gate.as_ref()?;
+        let (report, lacks_configuration) = (&gate.report, self.policy.lacks_configuration(gate));
         let (decision, until, is_told) = match self.stage {
             Stage::Ended => return None,
             Stage::Waiting | Stage::Rechecking => {
                 let drain = self.drain(shared.now);
                 let is_due = shared.now >= self.quiet_until || drain != Drain::No;
-                let can_call =
-                    holding(report).next().is_some() && !policy::lacks_configuration(report);
+                let can_call = holding(report).next().is_some() && !lacks_configuration;
                 return (is_due && can_call).then(|| self.held(drain, report));
             }
             Stage::Ending { decision, until, is_told } => (decision, until, is_told),
         };
         let is_refused = decision == Decision::Refused;
-        let is_complete = (is_told && shared.history.wrong_node.is_none())
-            || (is_refused && policy::lacks_configuration(report));
+        let is_complete =
+            (is_told && shared.history.wrong_node.is_none()) || (is_refused && lacks_configuration);
         if !is_complete && shared.now < until {
             let resume_reasons = self.policy.resume_reasons.clone();
             return Some(match decision {
@@ -263,14 +266,21 @@ impl Holding {
     }
 
     fn held(&self, drain: Drain, report: &Report) -> Wanted {
-        let is_only_guess = holding(report).all(|check| check.source == CheckSource::Guess);
-        let on_job = match is_only_guess || self.policy.on_timeout == OnTimeout::Proceed {
+        let is_blameless = !policy::blames_node(report);
+        let on_job = match is_blameless || self.policy.on_timeout == OnTimeout::Proceed {
             true => OnJob::Start,
             false => OnJob::StartDrained,
         };
+        // After a power cut the controller has restarted too, and lists jobs that are dead. Starting
+        // slurmd for them must not cost the node its GRES, or skip a guess.
+        let needs_evidence =
+            self.began < FRESH_BOOT && (is_blameless || policy::would_stop_slurmd(report, true));
         // A job that comes later was sent to a held node, and has never run on it.
-        let first_read =
-            self.record.is_none().then_some(FirstRead { hold_began: self.began, on_job });
+        let first_read = self.record.is_none().then_some(FirstRead {
+            hold_began: self.began,
+            on_job,
+            needs_evidence,
+        });
         Wanted { cause: Cause::of(report), first_read, ..Wanted::of(Target::Held(drain)) }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::GateState;
 use crate::config::OnTimeout;
 use crate::gate::plan::Plan;
 use crate::probe::kinds::controller;
@@ -40,10 +41,17 @@ impl Policy {
         self.timeout.max(report.elapsed + FETCH_ALLOWANCE)
     }
 
+    /// Whether the node has nothing yet with which to call a controller.
+    pub(super) fn lacks_configuration(&self, gate: &GateState) -> bool {
+        holding(&gate.report).any(|check| match check.source {
+            CheckSource::Slurm => check.kind == controller::KIND.name,
+            _ => !gate.has_files && self.needs_files(check),
+        })
+    }
+
     /// Whether a check is waiting for the controller, or for the files that come from it.
-    pub(super) fn shows_outage(&self, report: &Report, has_files: bool) -> bool {
-        holding(report)
-            .any(|check| self.is_excused(check) || (!has_files && self.needs_files(check)))
+    pub(super) fn shows_outage(&self, gate: &GateState) -> bool {
+        self.lacks_configuration(gate) || holding(&gate.report).any(|check| self.is_excused(check))
     }
 
     /// An outage of the controller must not take every node out. So it has no deadline, and the
@@ -77,9 +85,9 @@ pub(super) fn holding(report: &Report) -> impl Iterator<Item = &CheckReport> {
     report.checks.iter().filter(|check| check.holds())
 }
 
-/// Whether the node has nothing yet with which to call a controller.
-pub(super) fn lacks_configuration(report: &Report) -> bool {
-    holding(report).any(|own| own.source == CheckSource::Slurm && own.kind == controller::KIND.name)
+/// Whether anything is surely wrong with the node itself.
+pub(super) fn blames_node(report: &Report) -> bool {
+    holding(report).any(|own| own.source != CheckSource::Guess && own.kind != controller::KIND.name)
 }
 
 /// Whether slurmd would die, or register as invalid.

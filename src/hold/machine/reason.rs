@@ -14,10 +14,11 @@ pub(super) const NOT_RESPONDING: &str = "Not responding";
 /// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
 pub(super) const AND_NOT_RESPONDING: &str = " : Not responding";
 pub(super) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
+pub(super) const REBOOT_REQUESTED: &str = "reboot requested";
 const REBOOT_ISSUED: &str = " : reboot issued";
 /// Slurm adds it where the operator asked for the node to stay down.
 const REBOOT_COMPLETE: &str = " : reboot complete";
-const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
+pub(super) const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
 
 /// A reason without what Slurm has appended to it.
 pub(super) fn stem(reason: &str) -> &str {
@@ -27,7 +28,12 @@ pub(super) fn stem(reason: &str) -> &str {
 
 /// Whether Slurm made this reason up, for a reboot that was given none.
 pub(super) fn is_default(reason: &str) -> bool {
-    ["reboot requested", "Reboot ASAP"].contains(&reason)
+    [REBOOT_REQUESTED, "Reboot ASAP"].contains(&reason)
+}
+
+/// Whether it starts with what Slurm appends to the reason of a reboot.
+pub(super) fn is_only_appended(reason: &str) -> bool {
+    [REBOOT_ISSUED, REBOOT_TIMED_OUT].iter().any(|tail| reason.starts_with(&tail[" : ".len()..]))
 }
 
 fn ours(cause: &str) -> String {
@@ -59,6 +65,11 @@ pub(super) fn for_drain(cause: &str, has_crashed: bool) -> String {
     ours(&cause) + if has_crashed { AFTER_CRASH } else { "" }
 }
 
+/// Whether it is as nodegate wrote it, with nothing appended.
+pub(super) fn is_plainly_ours(reason: &str) -> bool {
+    reason.starts_with(PREFIX) && !reason.contains(" : ")
+}
+
 pub(super) fn names_crash(node: &NodeSnapshot) -> bool {
     stem(&node.record.reason.text).ends_with(AFTER_CRASH)
 }
@@ -77,8 +88,13 @@ pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     let reason = node.record.reason.text.as_str();
     let was_silent =
         reason == NOT_RESPONDING && !node.record.is(Flag::Drain) && history.covers_reason(node);
-    let was_late = matches!(&history.start_cause, Some(StartCause::Reboot { returns_from: Some(own) })
-        if own == stem(reason) && reason.contains(REBOOT_TIMED_OUT));
+    let would_have_returned = match &history.start_cause {
+        Some(StartCause::Reboot { returns_from: Some(own) }) if own == stem(reason) => true,
+        Some(StartCause::RebootIntoDown) => false,
+        // What the operator wanted next is gone, so only a reason that nobody typed is safe.
+        _ => is_default(stem(reason)) && history.covers_reason(node),
+    };
+    let was_late = would_have_returned && reason.contains(REBOOT_TIMED_OUT);
     is_written_by_us(node, history) || was_silent || was_late
 }
 

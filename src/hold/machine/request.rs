@@ -70,6 +70,14 @@ pub(super) enum OnJob {
 pub(super) struct FirstRead {
     pub(super) hold_began: Duration,
     pub(super) on_job: OnJob,
+    /// Whether a job is taken for dead if the controller cannot tell.
+    pub(super) needs_evidence: bool,
+}
+
+impl FirstRead {
+    pub(super) fn finds_job(&self, node: &NodeSnapshot) -> bool {
+        node.may_have_live_job() && !(self.needs_evidence && node.has_rebooted().is_none())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -108,7 +116,7 @@ impl Request {
     /// Reads the record, and at once corrects any difference from the target. Slurm has no
     /// compare-and-set, so nothing may come between the two.
     pub(crate) fn read_then_update(&self, controller: &mut impl Controller) -> Reply {
-        let Some(node) = controller.read(self.node.as_deref(), self.detail())? else {
+        let Some(node) = self.read(self.node.as_deref(), controller)? else {
             return Ok(None);
         };
         let (name, change) = (&node.record.name, update::for_request(self, &node));
@@ -118,12 +126,20 @@ impl Request {
         };
         // Slurm resumes a node that has never registered, and then reports an error.
         if written.is_err()
-            && let Ok(Some(after)) = controller.read(Some(name), self.detail())
+            && let Ok(Some(after)) = self.read(Some(name), controller)
             && update::for_request(self, &after).is_empty()
         {
             written = Ok(());
         }
         Ok(Some(Box::new(Answer { node, change, written })))
+    }
+
+    fn read(
+        &self,
+        node: Option<&str>,
+        controller: &mut impl Controller,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError> {
+        Ok(controller.read(node, self.detail())?.map(NodeSnapshot::normalised))
     }
 
     fn detail(&self) -> Detail {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::reason::{self, NOT_RESPONDING};
+use super::reason::{
+    self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_REQUESTED, UNEXPECTED_REBOOT,
+};
 use crate::slurm::{Flag, NodeRecord, ServiceRules};
 
 /// Slurm's times are whole seconds, and a reply takes a moment.
@@ -24,9 +26,30 @@ pub(crate) struct NodeSnapshot {
 }
 
 impl NodeSnapshot {
+    /// Gives the reason the form that the rules expect.
+    ///
+    /// Without accounting, Slurm 24.11 leaves the reason on a node that returns to service, and
+    /// later adds to it or lets it stand for its own. And any update erases the reason that Slurm
+    /// made up for a reboot, so that what it appends stands alone.
+    pub(super) fn normalised(mut self) -> Self {
+        let (record, text) = (&self.record, self.record.reason.text.as_str());
+        let is_from_last_boot = record.reason.set_at.is_some_and(|at| at < self.booted_at);
+        let meant = match record.is(Flag::Down) {
+            _ if reason::is_only_appended(text) => &format!("{REBOOT_REQUESTED} : {text}"),
+            _ if record.is(Flag::Drain) || record.is(Flag::RebootRequested) => return self,
+            false => "",
+            true if record.is(Flag::RebootIssued) => return self,
+            true if text.ends_with(AND_NOT_RESPONDING) => NOT_RESPONDING,
+            true if is_from_last_boot && reason::is_plainly_ours(text) => UNEXPECTED_REBOOT,
+            true => return self,
+        };
+        self.record.reason.text = meant.to_owned();
+        self
+    }
+
     /// Whether slurmd last registered in an earlier boot. `None` if the controller does not know,
     /// as after its restart.
-    fn has_rebooted(&self) -> Option<bool> {
+    pub(super) fn has_rebooted(&self) -> Option<bool> {
         let last_boot = self.record.booted_at?;
         Some(self.has_reboot_flag || last_boot + CLOCK_SLACK < self.booted_at)
     }

@@ -16,6 +16,8 @@ pub(super) struct Change {
     /// How the node stands once the update is made.
     pub(super) effect: Effect,
     pub(super) history: HoldHistory,
+    /// Whether slurmd must start, since it may have a job to look after.
+    pub(super) has_job: bool,
 }
 
 impl Change {
@@ -81,12 +83,12 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     if let Some(first) = request.first_read {
         history.note_record(node, first.hold_began);
     }
+    let on_job = request.first_read.filter(|own| own.finds_job(node)).map(|own| own.on_job);
     let (update, effect) = match &request.target {
         Target::Held(drain) => {
             let name = node.record.name.clone();
             history.marked_node = Some(MarkedNode { name, cause: cause.to_owned() });
-            let on_job = request.first_read.map(|first| first.on_job);
-            held(*drain, on_job.filter(|_| node.may_have_live_job()), cause, node, &history)
+            held(*drain, on_job, cause, node, &history)
         }
         Target::Released { resume_reasons } => released(resume_reasons, node, &history),
         Target::Withdrawn => (site_comment(node), Effect::None),
@@ -97,7 +99,7 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         }
         Target::WrongNode => (wrong_node(cause, node), Effect::None),
     };
-    Change { update: keeping_reason(update, node), effect, history }
+    Change { update: keeping_reason(update, node), effect, history, has_job: on_job.is_some() }
 }
 
 /// What a drain would come to: `Drained`, `OutOfService` or `CannotDrain`.
@@ -114,7 +116,7 @@ pub(super) fn effect_of_drain(node: &NodeSnapshot, history: &HoldHistory) -> Eff
         Effect::CannotDrain(Obstacle::PowerCycle)
     } else if is_rebooting_drained(node, history) {
         Effect::OutOfService
-    } else if record.is(Flag::RebootIssued) {
+    } else if record.is(Flag::RebootIssued) && record.is(Flag::Down) {
         Effect::CannotDrain(Obstacle::Reboot)
     } else if is_slurms || reason::is_ours(node, history) {
         Effect::Drained
@@ -229,7 +231,11 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
         Effect::NotRegistered
     } else if !reason::may_clear(node, history, listed) {
         if reason::is_written_by_us(node, history) { Effect::Crashed } else { Effect::LeftOut }
-    } else if record.awaits_reboot() || record.is(Flag::PowerCycle) {
+    } else if record.is(Flag::RebootIssued)
+        // Slurm may not issue the reboot until the registration is valid.
+        || (record.is(Flag::RebootRequested) && !record.is(Flag::InvalidRegistration))
+        || record.is(Flag::PowerCycle)
+    {
         Effect::Waits(Wait::Reboot)
     } else {
         Effect::Waits(Wait::Readiness)

@@ -136,13 +136,12 @@ impl Watching {
 
     pub(super) fn take_slurmd(&mut self, slurmd: SlurmdState, shared: &mut Shared) {
         self.slurmd = Some(slurmd);
-        let has_failed = self.unit().is_some_and(|unit| unit != UnitState::Other);
         let was_cut_short = self.hold().is_none_or(|own| own.decision.is_none() && !own.is_running);
         if self.unit() == Some(UnitState::Killed) && was_cut_short {
             self.start_slurmd("the hold was killed", shared);
         }
         if self.is_active() && self.needs_checks() {
-            shared.actions.push(Action::RunChecks { may_fetch: has_failed });
+            shared.actions.push(Action::RunChecks { may_fetch: self.has_slurmd_failed() });
         } else {
             self.report = None;
             self.end_round(shared);
@@ -157,9 +156,7 @@ impl Watching {
         }
         if !report.is_ready() {
             self.reloaded_at = None;
-        } else if self.unit().is_some_and(|unit| unit != UnitState::Other)
-            && !self.report.as_ref().is_some_and(Report::is_ready)
-        {
+        } else if self.has_slurmd_failed() && self.was_drained() {
             self.start_slurmd("the node is ready, and slurmd has failed", shared);
         }
         self.has_been_ready |= report.is_ready();
@@ -354,8 +351,11 @@ impl Watching {
 
     /// Whether the hold is over. One inside slurmd may still be to come while slurmd is silent.
     fn is_active(&self) -> bool {
-        self.daemon().is_some()
-            || (self.slurmd.is_some() && self.mode == Mode::Watch && self.was_drained())
+        let was_let_start =
+            self.hold().and_then(|own| own.decision).is_some_and(Decision::starts_slurmd);
+        let has_work_without_slurmd = (self.slurmd.is_some() && self.was_drained())
+            || (self.has_slurmd_failed() && was_let_start && self.was_marked);
+        self.daemon().is_some() || (self.mode == Mode::Watch && has_work_without_slurmd)
     }
 
     fn needs_checks(&self) -> bool {
@@ -377,6 +377,10 @@ impl Watching {
             && !self.has_been_ready
             && self.settings.as_ref().is_some_and(|own| !own.is_disabled)
             && self.hold().is_none_or(was_judged)
+    }
+
+    fn has_slurmd_failed(&self) -> bool {
+        self.unit().is_some_and(|unit| unit != UnitState::Other)
     }
 
     fn was_drained(&self) -> bool {

@@ -76,9 +76,12 @@ impl NodeRecord {
         let number = |key: &str| {
             fields.split_whitespace().find_map(|word| word.strip_prefix(key)?.parse().ok())
         };
+        let mut flags = flags(value("State=")?);
+        // A controller that has restarted shows UNKNOWN until the node answers, jobs or not.
+        flags.extend(number("CPUAlloc=").filter(|cpus| *cpus > 0).map(|_| Flag::Busy));
         Some(Self {
             name: value("NodeName=")?.to_owned(),
-            flags: flags(value("State=")?),
+            flags,
             next_state: value("NextState=").map(Into::into),
             has_gpus: value("Gres=").is_some_and(has_gpus),
             sizes: Sizes {
@@ -275,6 +278,13 @@ mod tests {
             parse(&[b"NodeName=n1", b"State=UNKNOWN", b"BootTime=None SlurmdStartTime=None"]);
         assert_eq!(record, Some(NodeRecord::sample("UNKNOWN", "", 0)));
         assert_eq!(parse(&[b"No nodes in the system"]), None);
+    }
+
+    #[test]
+    fn a_job_shows_even_in_an_unknown_state() {
+        let is_busy =
+            |cpus| parse(&[b"NodeName=n1", cpus, b"State=UNKNOWN"]).unwrap().is(Flag::Busy);
+        assert!(is_busy(b"CPUAlloc=1 CPUTot=2") && !is_busy(b"CPUAlloc=0 CPUTot=2"));
     }
 
     #[test]

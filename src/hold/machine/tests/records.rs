@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::history::{HoldHistory, NodeSnapshot, StartCause};
-use super::reason;
-use super::update::{self, DrainOption};
-use crate::slurm::{NewState, NodeRecord, ServiceRules};
+use crate::hold::machine::history::{HoldHistory, StartCause};
+use crate::hold::machine::request::{Drain, Request, Target};
+use crate::hold::machine::update::{self, Effect};
+use crate::hold::machine::{NodeSnapshot, reason};
+use crate::slurm::{NewState, NodeRecord, ServiceRules, Update};
 
 const LAST_BOOT: u64 = 500;
 const BEFORE_HOLD: u64 = 1050;
@@ -16,6 +17,8 @@ fn node(state: &str, reason: &str, set_at: u64) -> NodeSnapshot {
         record: NodeRecord::sample(state, reason, set_at),
         rules: Some(ServiceRules::default()),
         booted_at: Duration::from_secs(1000),
+        uptime: Duration::from_secs(200),
+        local_time: Duration::from_secs(1200),
         has_reboot_flag: false,
         may_reboot_freely: false,
     }
@@ -23,6 +26,7 @@ fn node(state: &str, reason: &str, set_at: u64) -> NodeSnapshot {
 
 fn started(mut node: NodeSnapshot, at: u64) -> NodeSnapshot {
     node.record.slurmd_started_at = Some(Duration::from_secs(at));
+    node.record.booted_at = Some(Duration::from_secs(if at < 1000 { 400 } else { 1000 }));
     node
 }
 
@@ -33,7 +37,18 @@ fn returning_any_node(node: NodeSnapshot) -> NodeSnapshot {
 
 fn history(start_cause: StartCause) -> HoldHistory {
     let [began, ended] = [100, 200].map(Duration::from_secs);
-    HoldHistory { began, ended: Some(ended), start_cause: Some(start_cause), told_controller: true }
+    HoldHistory {
+        began,
+        ended: Some(ended),
+        start_cause: Some(start_cause),
+        told_controller: true,
+        ..HoldHistory::default()
+    }
+}
+
+fn update_for(target: Target, node: &NodeSnapshot, history: HoldHistory) -> Update {
+    let request = Request { node: None, target, cause: "x".to_owned(), history, first_read: None };
+    update::for_request(&request, node).update
 }
 
 fn reboot(reason: Option<&str>) -> StartCause {
@@ -41,7 +56,7 @@ fn reboot(reason: Option<&str>) -> StartCause {
 }
 
 #[test]
-fn arrivals_are_told_apart() {
+fn start_causes_are_told_apart() {
     let issued = |state, next: Option<&str>| {
         let mut node = node(state, "upgrade : reboot issued", LAST_BOOT);
         node.record.next_state = next.map(Into::into);
@@ -74,26 +89,35 @@ fn arrivals_are_told_apart() {
 }
 
 #[test]
-fn a_story_ends_when_slurmd_registers() {
-    let (earlier, now) = (history(StartCause::UnplannedReboot), Duration::from_secs(400));
-    let after = |at| earlier.updated_from(&started(node("IDLE", "", 0), at), now);
-    assert_eq!(after(LAST_BOOT), earlier);
-    assert_eq!((after(1300).began, after(1300).start_cause), (now, Some(StartCause::Restart)));
+fn a_history_starts_again_once_slurmd_has_registered() {
+    let (mut history, [first, second]) =
+        (HoldHistory::default(), [0, 400].map(Duration::from_secs));
+    let mut after = |at, began| {
+        history.note_record(&started(node("IDLE", "", 0), at), began);
+        (history.began, history.start_cause.clone().unwrap())
+    };
+    assert_eq!(after(LAST_BOOT, first), (first, StartCause::UnplannedReboot));
+    assert_eq!(after(LAST_BOOT, second), (first, StartCause::UnplannedReboot));
+    assert_eq!(after(IN_HOLD, second), (second, StartCause::Restart));
 }
 
 #[test]
-fn only_a_job_from_this_boot_is_alive() {
-    let has_job = |state, at| started(node(state, "", 0), at).has_live_job();
+fn a_job_is_dead_only_if_both_clocks_show_a_reboot() {
+    let has_job = |state, at| started(node(state, "", 0), at).may_have_live_job();
     assert!(has_job("MIXED", BEFORE_HOLD));
     assert!(!has_job("IDLE", BEFORE_HOLD));
     assert!(!has_job("ALLOCATED", LAST_BOOT));
     assert!(!has_job("ALLOCATED+POWERING_UP", BEFORE_HOLD));
+    assert!(node("ALLOCATED", "", 0).may_have_live_job());
+    let mut stepped = started(node("ALLOCATED", "", 0), BEFORE_HOLD);
+    stepped.booted_at += Duration::from_secs(60);
+    assert!(stepped.may_have_live_job());
 }
 
 #[test]
 fn a_drain_never_replaces_an_operators_reason_and_never_lets_a_job_in() {
     let late = "upgrade : reboot issued : reboot timed out";
-    let (drain, out) = (Some(DrainOption::Drain), Some(DrainOption::OutOfService));
+    let (drain, out) = (Some(Effect::Drained), Some(Effect::OutOfService));
     let cases = [
         (node("IDLE", "", 0), drain),
         (node("DOWN", "Not responding", BEFORE_HOLD), drain),
@@ -112,8 +136,8 @@ fn a_drain_never_replaces_an_operators_reason_and_never_lets_a_job_in() {
         (node("DOWN+POWERED_DOWN", "ResumeTimeout reached", IN_HOLD), None),
     ];
     for (node, expected) in cases {
-        let found = update::drain_option(&node, &history(StartCause::Restart));
-        let found = Some(found).filter(|found| !matches!(found, DrainOption::Impossible(_)));
+        let found = update::effect_of_drain(&node, &history(StartCause::Restart));
+        let found = Some(found).filter(|found| !matches!(found, Effect::CannotDrain(_)));
         assert_eq!(found, expected, "{node:?}");
     }
 }
@@ -147,41 +171,71 @@ fn only_what_the_hold_caused_is_cleared() {
 
 #[test]
 fn a_crash_stays_on_record_unless_the_site_forgives_it() {
-    let text = reason::for_drain("x", &node("IDLE", "", 0), &history(StartCause::UnplannedReboot));
-    let (crashed, later) = (node("IDLE+DRAIN", &text, IN_HOLD), history(StartCause::Restart));
-    assert_eq!(reason::for_drain("y", &crashed, &later), "nodegate: y; unexpectedly rebooted");
+    let drain =
+        |node: &NodeSnapshot, cause| update_for(Target::Held(Drain::AndHold), node, history(cause));
+    let text = drain(&node("IDLE", "", 0), StartCause::UnplannedReboot).reason.unwrap();
+    let crashed = node("IDLE+DRAIN", &text.replace(": x", ": y"), IN_HOLD);
+    assert_eq!(
+        drain(&crashed, StartCause::Restart).reason.unwrap(),
+        "nodegate: x; unexpectedly rebooted"
+    );
+    let later = history(StartCause::Restart);
     assert!(!reason::may_clear(&crashed, &later, &["bad".into()]));
     assert!(reason::may_clear(&crashed, &later, &["node unexpectedly".into()]));
     assert!(reason::may_clear(&returning_any_node(crashed), &later, &[]));
 
-    let feigned = reason::for_drain("x; unexpectedly rebooted", &node("IDLE", "", 0), &later);
+    let feigned = reason::for_drain("x; unexpectedly rebooted", false);
     assert!(reason::may_clear(&node("IDLE+DRAIN", &feigned, IN_HOLD), &later, &[]));
 }
 
 #[test]
-fn a_release_does_not_cancel_a_reboot() {
-    let state =
-        |own| update::release(&node(own, "nodegate: x", 0), &HoldHistory::default(), &[]).state;
-    assert_eq!(state("IDLE+DRAIN"), Some(NewState::Resume));
+fn a_release_does_no_more_than_it_must_and_cancels_no_reboot() {
+    let state = |own| {
+        let target = Target::Released { resume_reasons: Vec::new() };
+        update_for(target, &node(own, "nodegate: x", 0), HoldHistory::default()).state
+    };
+    assert_eq!(state("IDLE+DRAIN"), Some(NewState::Undrain));
+    assert_eq!(state("DOWN+DRAIN"), Some(NewState::Resume));
     assert_eq!(state("IDLE+DRAIN+REBOOT_REQUESTED"), None);
 }
 
 #[test]
-fn the_sites_comment_survives_any_summary() {
-    for site in ["", "rack 4", "a | b", " \"quoted\"\nand more "] {
-        for summary in ["x", "a | b |", &"é".repeat(900)] {
-            let twice = reason::comment("again", &reason::comment(summary, site));
+fn the_sites_comment_survives_any_cause() {
+    for site in [&b""[..], b"rack 4", b"a | b", b" \"quoted\"\nand more ", b"caf\xe9\n   Owner=x"] {
+        for cause in ["x", "a | b |", &"é".repeat(900)] {
+            let twice = reason::comment("again", &reason::comment(cause, site));
             assert_eq!(reason::site_comment(&twice), site);
-            assert!(reason::comment(summary, "").len() < 220);
+            assert!(reason::comment(cause, b"").len() < 220);
         }
     }
 }
 
 #[test]
-fn the_state_of_a_node_that_is_out_of_service_is_not_touched() {
-    let flag = |state| update::announce(&node(state, "bad DIMM", BEFORE_HOLD), "x").state;
+fn only_a_node_that_could_get_a_job_is_marked() {
+    let marks = |target: Target| {
+        let states = ["IDLE", "MIXED", "IDLE+DRAIN", "DOWN", "IDLE+POWERING_DOWN"];
+        states
+            .map(|own| update_for(target.clone(), &node(own, "", 0), HoldHistory::default()).state)
+    };
+    let flag = Some(NewState::NotResponding);
+    assert_eq!(marks(Target::Held(Drain::No)), [flag, flag, None, None, None]);
+    assert_eq!(marks(Target::Stopped), [flag, None, None, None, None]);
+}
+
+#[test]
+fn a_node_that_is_powering_up_is_never_drained() {
+    let node = node("ALLOCATED+POWERING_UP", "", 0);
     assert_eq!(
-        ["IDLE", "IDLE+DRAIN", "DOWN"].map(flag),
-        [Some(NewState::NotResponding), None, None]
+        update_for(Target::Held(Drain::AndStart), &node, HoldHistory::default()).state,
+        None
+    );
+}
+
+#[test]
+fn a_reason_that_cannot_be_repeated_exactly_puts_off_any_write() {
+    let node = node("IDLE+REBOOT_REQUESTED", "swap\nDIMM", IN_HOLD);
+    assert_eq!(
+        update_for(Target::Held(Drain::No), &node, HoldHistory::default()),
+        Update::default()
     );
 }

@@ -1,0 +1,284 @@
+//! What must be true of any schedule of operators, controllers, clocks and kills.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::slurmctld::{NextState, Node, SetState, VERSIONS};
+use super::world::{Files, GRES, MOUNT, RAIL, Service, World, Write};
+use crate::config::OnTimeout;
+use crate::hold::Decision;
+use crate::hold::machine::reason;
+
+const SCHEDULES: u64 = 100_000;
+/// The read interval with its jitter, and a second each for the call before and the call after.
+const LONGEST_EXPOSURE: u64 = 11 + 2;
+/// How long a verdict may be acted on: the longest pause between two rounds, and their delay.
+const VERDICT_LIFETIME: u64 = 35;
+const TYPED: &str = "typed";
+
+struct Schedule {
+    seed: u64,
+    rng: Rng,
+    world: World,
+    events: Vec<(u64, &'static str)>,
+    kills: u32,
+    /// The boot that the next three are about.
+    boot: u64,
+    has_been_ready: bool,
+    has_live_job: bool,
+    /// Since when jobs could have been sent to a node that has never been ready.
+    exposed_since: Option<u64>,
+    last_fault: Option<u64>,
+}
+
+impl Schedule {
+    fn new(seed: u64) -> Self {
+        let (mut rng, mut world) = (Rng::with_seed(seed), World::new(seed));
+        world.controller.version = rng.choice(VERSIONS).unwrap();
+        world.controller.return_to_service = rng.u8(..3);
+        world.controller.node.comment =
+            rng.choice([&b""[..], b"rack | 4", b"caf\xe9"]).unwrap().to_vec();
+        world.files = rng.choice([Files::Local, Files::Fetched, Files::FetchedForTable]).unwrap();
+        world.policy.timeout = Duration::from_secs(rng.choice([0, 5, 20, 150]).unwrap());
+        let policies = [OnTimeout::Drain, OnTimeout::Drain, OnTimeout::Drain, OnTimeout::Hold];
+        world.policy.on_timeout = rng.choice(policies).unwrap();
+        world.max_delay = rng.u64(..2);
+        world.slurmd_needs_all = rng.u8(..8) == 0;
+        world.clock_error = rng.choice([0, 60, -60, 250]).unwrap();
+        world.faults = [RAIL, MOUNT, GRES].into_iter().filter(|_| rng.u8(..5) < 2).collect();
+        let has_live_job = rng.u8(..4) == 0;
+        world.controller.node.has_job = has_live_job;
+        world.controller.save();
+        world.stop_unit();
+        world.start_unit();
+        Self {
+            seed,
+            rng,
+            boot: world.booted_at,
+            world,
+            events: Vec::new(),
+            kills: 0,
+            has_been_ready: false,
+            has_live_job,
+            exposed_since: None,
+            last_fault: None,
+        }
+    }
+
+    fn event(&mut self) -> &'static str {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        let serves = world.service == Service::Serves;
+        match rng.u8(..20) {
+            0..4 => {
+                let fault = rng.choice([RAIL, MOUNT, GRES]).unwrap();
+                let was_there = world.faults.contains(&fault);
+                world.faults.retain(|own| *own != fault);
+                world.faults.extend((!was_there && rng.bool()).then_some(fault));
+                "a fault comes or goes"
+            }
+            4 if self.kills < 3 => {
+                self.kills += 1;
+                world.kill_nodegate();
+                "nodegate is killed"
+            }
+            5 => {
+                world.clock_error = rng.i64(-250..250);
+                "the clock steps"
+            }
+            6 if rng.bool() => {
+                world.power_cycle(rng.u64(5..40));
+                "the node crashes"
+            }
+            _ if !serves => {
+                world.set_service(Service::Serves);
+                "the controller is back"
+            }
+            7 => {
+                world.controller.save();
+                world.set_service(Service::Stopped);
+                "the controller stops"
+            }
+            8 | 9 => {
+                world.set_service(Service::Stopped);
+                "the controller is killed"
+            }
+            10 => {
+                world.controller.save();
+                world.set_service(Service::StandsBy);
+                "the controller stands by"
+            }
+            11 => {
+                world.operator(SetState::Drain, Some(TYPED));
+                "drain"
+            }
+            12 if rng.bool() => {
+                self.has_live_job = false;
+                world.operator(SetState::Down, Some(TYPED));
+                "down"
+            }
+            13 | 14 => {
+                world.operator(SetState::Resume, None);
+                "resume"
+            }
+            15 => {
+                world.operator(SetState::Idle, None);
+                "idle"
+            }
+            16 => {
+                world.controller.update(None, None, Some(b"moved\n   Owner=x"));
+                "comment"
+            }
+            17 => {
+                let next =
+                    rng.choice([None, Some(NextState::Resume), Some(NextState::Down)]).unwrap();
+                world.controller.reboot(rng.bool(), next, rng.bool().then_some(TYPED));
+                "reboot"
+            }
+            18 if world.controller.is_schedulable() && !world.controller.node.has_job => {
+                world.controller.node.has_job = true;
+                self.has_live_job = world.has_slurmd();
+                "a job is sent"
+            }
+            19 => {
+                (world.controller.node.has_job, self.has_live_job) = (false, false);
+                "the job ends"
+            }
+            _ => "nothing",
+        }
+    }
+
+    #[track_caller]
+    fn expect(&self, claim: &str, is_true: bool) {
+        let Self { seed, world, events, .. } = self;
+        if is_true {
+            return;
+        }
+        let setup = format!(
+            "{:?} {:?} {:?} ReturnToService={}",
+            world.policy, world.files, world.controller.version, world.controller.return_to_service
+        );
+        let (now, record, log) = (world.now, world.record(), &world.log);
+        panic!("seed {seed}, at {now}: {claim}\n{record}\n{setup}\n{events:?}\n{log:#?}");
+    }
+
+    fn tick(&mut self) {
+        self.note_readiness();
+        let was_holding = self.world.is_holding();
+        self.world.tick();
+        self.note_readiness();
+        for write in std::mem::take(&mut self.world.writes) {
+            self.judge(&write);
+        }
+        let (world, node) = (&self.world, &self.world.controller.node);
+        let is_lost = self.has_live_job && !node.has_job && node.reason.contains("Not responding");
+        self.expect("no running job is lost", !(is_lost && was_holding));
+        self.has_live_job &= node.has_job;
+
+        let is_exposed = !self.has_been_ready
+            && world.service == Service::Serves
+            && world.controller.is_schedulable()
+            // The two limits that docs/drain.md gives for a pending reboot.
+            && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason))
+            && world.decision != Some(Decision::Exempt);
+        self.exposed_since = is_exposed.then(|| self.exposed_since.unwrap_or(world.now));
+        if let Some(since) = self.exposed_since {
+            // systemd takes five seconds to start a watch that was killed.
+            let is_starting = !world.is_over() && world.guarded_since().is_none();
+            let since = since.max(world.guarded_since().unwrap_or(0));
+            let is_brief = is_starting || world.now - since <= LONGEST_EXPOSURE;
+            self.expect("a node that has never been ready is soon taken out", is_brief);
+        }
+    }
+
+    fn note_readiness(&mut self) {
+        let world = &self.world;
+        if world.booted_at != self.boot {
+            (self.boot, self.has_been_ready, self.has_live_job) = (world.booted_at, false, false);
+        }
+        self.has_been_ready |= world.faults.is_empty() && world.now >= world.booted_at;
+        self.last_fault = (!world.faults.is_empty()).then_some(world.now).or(self.last_fault);
+    }
+
+    fn judge(&self, Write { before, after }: &Write) {
+        self.expect("a write changes something", before != after);
+        let [old, new] = [before, after].map(|node| reason::site_comment(&node.comment));
+        self.expect("the site's comment survives", old == new);
+        let would_have_returned =
+            before.reason.ends_with("reboot timed out") && before.reboot_returns;
+        let is_kept = |node: &Node| (node.reason.clone(), node.is_down, node.is_drained);
+        // 24.11 leaves an old reason on a node in service, and adds its own to that.
+        let is_leftover = !before.is_drained
+            && !before.is_reboot_requested
+            && (!before.is_down || before.reason.ends_with("Not responding"));
+        let is_operators = before.reason.starts_with(TYPED) && !would_have_returned && !is_leftover;
+        self.expect(
+            "an operator's reason survives",
+            !is_operators || is_kept(before) == is_kept(after),
+        );
+        let reboot = |node: &Node| (node.is_reboot_requested, node.reboot_issued_at);
+        self.expect("a reboot survives", reboot(before) == reboot(after));
+        self.expect("no job is ended", before.has_job == after.has_job);
+        let is_at_fault = self.last_fault.is_some_and(|at| self.world.now <= at + VERDICT_LIFETIME);
+        self.expect(
+            "an outage drains nothing",
+            before.is_drained || !after.is_drained || is_at_fault,
+        );
+    }
+
+    fn play(mut self) {
+        for _ in 0..self.rng.u8(..12) {
+            let pause = self.rng.choice([0, 1, 2, 4, 8, 15, 30]).unwrap();
+            (0..pause).for_each(|_| self.tick());
+            let event = self.event();
+            self.events.push((self.world.now, event));
+        }
+        self.world.set_service(Service::Serves);
+        (0..self.rng.u8(..30)).for_each(|_| self.tick());
+        self.world.faults.clear();
+        (self.world.controller.node.has_job, self.has_live_job) = (false, false);
+        // Only now, so that a node which waits for it has had to wait.
+        self.world.policy.resume_reasons = vec!["Node unexpectedly rebooted".to_owned()];
+        let end = self.world.now + 400;
+        let will_reboot = |node: &Node| node.is_reboot_requested && !node.is_invalid;
+        while !self.world.is_over() || will_reboot(&self.world.controller.node) {
+            self.expect("nodegate ends once the node is ready", self.world.now < end);
+            self.tick();
+        }
+        self.tick();
+        self.judge_the_end();
+    }
+
+    fn judge_the_end(&self) {
+        let (world, node) = (&self.world, &self.world.controller.node);
+        if !world.is_over() {
+            return;
+        }
+        self.expect("slurmd runs", world.has_slurmd());
+        self.expect("our comment is gone", reason::site_comment(&node.comment) == node.comment);
+        let released_at =
+            world.booted_at + world.status.as_ref().unwrap().history.ended.unwrap().as_secs();
+        let is_anothers = node.reason.starts_with(TYPED)
+            || (!node.reason.starts_with("nodegate:") && node.is_invalid)
+            || node.reason.starts_with("Low TmpDisk")
+            || (node.reason.ends_with("reboot timed out") && node.reason_at > released_at)
+            || node.reason.contains("reboot complete")
+            || node.reason.contains("reboot ")
+                && (!node.reboot_returns || node.reboot_issued_at.is_some());
+        let is_in_service = !node.is_down && !node.is_drained;
+        let is_crash = !node.is_drained && node.crashed_at.is_some_and(|at| at >= world.booted_at)
+            || node.reason.starts_with("Node unexpectedly");
+        self.expect("a ready node ends in service", is_in_service || is_anothers || is_crash);
+    }
+}
+
+#[test]
+fn every_schedule_keeps_the_invariants() {
+    std::thread::scope(|scope| {
+        for half in 0..2 {
+            scope.spawn(move || {
+                (half..SCHEDULES).step_by(2).for_each(|seed| Schedule::new(seed).play())
+            });
+        }
+    });
+}
