@@ -11,11 +11,11 @@ use crate::text;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// The condition holds.
+    /// The condition is met.
     Ready,
-    /// The condition does not hold yet, but may come to hold unaided.
+    /// The condition is not met yet, but may come to be without help.
     Waiting,
-    /// The condition will not hold until a person acts.
+    /// The condition will not be met until a person acts.
     Failed,
     /// The check does not apply to this node.
     Skipped,

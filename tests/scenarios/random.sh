@@ -108,6 +108,7 @@ keeping() {
 }
 
 operator_drains() {
+    [[ ! -e /tmp/was-ready ]] || was_drained_when_ready=yes
     operators_reason='bad DIMM'
     keeping Reason "$operators_reason" State=DRAIN Reason="$operators_reason"
 }
@@ -161,10 +162,10 @@ stop_slurmd() {
 }
 
 set_the_scene() {
-    way=hold operators_reason='' site_comment=$FIRST_COMMENT is_rebooting='' SKEWED=()
-    SLURM_CONF_LINES=RebootProgram=/usr/local/bin/reboot-node
+    way=hold operators_reason='' site_comment=$FIRST_COMMENT is_rebooting='' was_drained_when_ready='' SKEWED=()
     ! chance 3 || { way=plugin && plugstack optional; }
     gpu_cluster gpu:1
+    SLURM_CONF_LINES+=$'\nRebootProgram=/usr/local/bin/reboot-node'
     mkdir -p /etc/head /scratch /run/nodegate
     echo 'Name=gpu File=/dev/gpu0' >/etc/head/gres.conf
     start_controller
@@ -248,6 +249,7 @@ random_boot() {
     if [[ $operators_reason ]]; then
         throughout 2 reason_is "$operators_reason"
         node_has DRAIN
+        [[ $was_drained_when_ready ]] || job_is "$job" PENDING
         not job_is "$job" FAILED
     else
         eventually not says 'PENDING|RUNNING|COMPLETING' job_state "$job"
