@@ -166,6 +166,11 @@ impl CheckReport {
     pub fn holds(&self) -> bool {
         self.required && !self.state.passes()
     }
+
+    /// Whether it keeps the gate shut until a person acts.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.required && self.state == State::Failed
+    }
 }
 
 /// What all checks last found.

@@ -19,7 +19,8 @@ pub enum Decision {
     Exempt,
     /// The node is not ready, and the controller will give it no job. slurmd starts.
     Drained,
-    /// The node is not ready or the hold had a fault, and the policy is `proceed`. slurmd starts.
+    /// The node is not ready or the hold had a fault, and the policy is `proceed`. Or it may have a
+    /// job, and could not be drained. slurmd starts.
     Proceeded,
     /// The node is not ready or the hold had a fault, and the policy is `fail`.
     Refused,
@@ -61,8 +62,7 @@ impl HoldReport {
         let report = match report.outcome {
             // A hold that drains ends in the middle of a wait.
             Outcome::NotReady => {
-                let fails = |check: &CheckReport| check.holds() && check.state == State::Failed;
-                let has_failed = report.checks.iter().any(fails);
+                let has_failed = report.checks.iter().any(CheckReport::has_failed);
                 let outcome = if has_failed { Outcome::Failed } else { Outcome::TimedOut };
                 Report {
                     warnings: report.warnings,

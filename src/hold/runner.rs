@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::decision::LIVE_JOB;
-use super::machine::{Action, GateState, Input, Machine, Policy, StartCause};
+use super::machine::{Action, GateState, Input, Machine, Policy, Request, StartCause};
 use super::scontrol_thread::{Job, ScontrolThread};
 use super::status::writer::StatusWriter;
 use super::{Decision, HoldReport};
@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Progress, Session};
 use crate::report::Report;
-use crate::slurm::{SlurmState, Slurmd, timeouts};
+use crate::slurm::{ScontrolError, SlurmState, Slurmd, timeouts};
 use crate::{jitter, sys};
 
 /// How often a reply is looked for while a call is under way.
@@ -28,6 +28,8 @@ pub(super) struct HoldRunner<'a> {
     slurm: Arc<SlurmState>,
     /// Started on first use, which a ready node never gets to.
     scontrol: Option<ScontrolThread>,
+    /// Why the last call could not be sent, until the machine has been told.
+    failure: Option<Error>,
     writer: &'a mut StatusWriter,
     timeout: Duration,
 }
@@ -47,6 +49,7 @@ impl<'a> HoldRunner<'a> {
             is_checking: true,
             slurm,
             scontrol: None,
+            failure: None,
             writer,
             timeout,
         })
@@ -61,8 +64,7 @@ impl<'a> HoldRunner<'a> {
                 break decision;
             }
             let timeout = if self.is_checking { Duration::ZERO } else { REPLY_POLL };
-            let reply = self.scontrol.as_mut().map(|own| own.receive(timeout)).transpose()?;
-            input = match reply.flatten() {
+            input = match self.reply(timeout) {
                 Some(reply) => reply,
                 None if self.is_checking => {
                     gate = self.advance_checks(control)?;
@@ -107,7 +109,7 @@ impl<'a> HoldRunner<'a> {
         self.writer.show(report, self.machine.history(), control);
         for action in actions {
             match action {
-                Action::Call(request) => self.scontrol()?.send(Job::Call(request)),
+                Action::Call(request) => self.call(request),
                 Action::Log(level, line) => control.log(level, line),
                 Action::SetGoal(goal) => {
                     self.session.set_goal(goal);
@@ -122,10 +124,22 @@ impl<'a> HoldRunner<'a> {
         Ok(None)
     }
 
-    fn scontrol(&mut self) -> Result<&mut ScontrolThread, Error> {
-        Ok(match &mut self.scontrol {
-            Some(thread) => thread,
-            none => none.insert(ScontrolThread::start(self.slurm.clone())?),
+    /// Without a thread the call fails like any other, and the hold goes on.
+    fn call(&mut self, request: Box<Request>) {
+        match self.scontrol.take().map_or_else(|| ScontrolThread::start(self.slurm.clone()), Ok) {
+            Ok(thread) => self.scontrol.insert(thread).send(Job::Call(request)),
+            Err(error) => self.failure = Some(error),
+        }
+    }
+
+    fn reply(&mut self, timeout: Duration) -> Option<Input> {
+        let received = match self.failure.take() {
+            Some(error) => Err(error),
+            None => self.scontrol.as_mut()?.receive(timeout),
+        };
+        received.unwrap_or_else(|error| {
+            self.scontrol = None;
+            Some(Input::Reply(Err(ScontrolError::NotMade(error.to_string()))))
         })
     }
 

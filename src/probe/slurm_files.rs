@@ -49,6 +49,11 @@ impl SlurmFiles {
         matches!(self, Self::Automatic)
     }
 
+    /// Whether slurm.conf is slurmd's own, which may have to be fetched.
+    pub(super) fn has_slurmds_conf(&self) -> bool {
+        !matches!(self, Self::Chosen(Overrides { slurm_conf: Some(_), .. }, _))
+    }
+
     /// Whether slurmd can be asked about them.
     pub(super) fn are_slurmds(&self) -> bool {
         !matches!(self, Self::Chosen(..))
@@ -68,10 +73,14 @@ impl SlurmFiles {
     }
 
     pub(super) fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<CachedConf, Verdict> {
+        let has_slurmds_conf = self.has_slurmds_conf();
         let cached = match self {
             Self::Chosen(_, cache) => cache.read(context.slurmd, context.limit),
             Self::Automatic | Self::AsSlurmd => context.read_slurm_files(),
         };
+        if cached.is_ok() && has_slurmds_conf {
+            context.slurm.note_files();
+        }
         cached.map_err(|reason| match (reason, self) {
             (NoConf::NoFiles(why), Self::Automatic) => unchecked(&why),
             (reason, _) => Fault::from(reason).into(),

@@ -184,6 +184,8 @@ set_the_scene() {
     0) tell '/run is read-only' && mount -t tmpfs -o ro tmpfs /run/nodegate ;;
     1) tell '/run is full' && mount -t tmpfs -o size=4k tmpfs /run/nodegate && echo >/run/nodegate/filler ;;
     esac
+    # Only the status tells the watch of a drain that is gone before it has seen it.
+    ((rolled > 1)) || mapfile -t MISHAPS < <(printf '%s\n' "${MISHAPS[@]}" | grep -Ev 'resumes|loses')
     on_head scontrol update NodeName=n1 Comment="$site_comment"
     if chance 5; then
         tell 'an operator drains the node'

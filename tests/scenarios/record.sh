@@ -93,7 +93,7 @@ test_a_mark_that_is_lost_during_the_hold_comes_back() {
     eventually node_is 'IDLE\+NOT_RESPONDING'
 }
 
-test_an_idle_node_is_marked_as_slurmd_stops() {
+is_marked_as_slurmd_stops() {
     start_cluster
     install_drop_in hold
     boot_systemd slurmd.service
@@ -105,6 +105,13 @@ test_an_idle_node_is_marked_as_slurmd_stops() {
     throughout 2 job_is 1 PENDING
     in_systemd systemctl start slurmd
     expect_end srun 0
+}
+
+test_an_idle_node_is_marked_as_slurmd_stops() { is_marked_as_slurmd_stops; }
+
+test_an_idle_node_is_marked_under_auth_slurm() {
+    auth_slurm
+    is_marked_as_slurmd_stops
 }
 
 test_a_stop_waits_only_briefly_for_a_controller_that_hangs() {
@@ -154,7 +161,21 @@ outlasts_an_outage() {
 
 test_an_outage_fails_no_configured_check() { outlasts_an_outage --set on_timeout=fail --set node.name=a --set gres.name=b; }
 
+test_an_outage_fails_no_check_that_names_its_node() { outlasts_an_outage --set on_timeout=fail --set gres.node=n1; }
+
 test_an_outage_drains_nothing_without_a_controller_check() { outlasts_an_outage --set auto=false --set gres.name=a; }
+
+test_a_watch_waits_for_a_bad_config_to_be_corrected() {
+    start_cluster
+    on_head scontrol update NodeName=n1 State=DRAIN Reason='nodegate: from the last boot'
+    echo 'not toml' >/etc/nodegate/nodegate.toml
+    start_watched_slurmd
+    eventually logged watch 'waiting for it to be corrected'
+    expect 2 'nodegate.toml:1' nodegate watch --timeout 5
+    rm /etc/nodegate/nodegate.toml
+    expect_end watch 0
+    node_is IDLE
+}
 
 test_a_backup_in_standby_is_an_outage() {
     start_dns

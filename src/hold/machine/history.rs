@@ -46,6 +46,9 @@ pub(crate) struct HoldHistory {
     pub(crate) start_cause: Option<StartCause>,
     /// Whether the controller's record may have something of ours.
     pub(super) told_controller: bool,
+    /// Whether slurmd had to start for a job before the node could be drained.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) needs_drain: bool,
     /// The record's `SlurmdStartTime` when `start_cause` was read from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) slurmd_start_time: Option<u64>,

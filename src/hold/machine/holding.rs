@@ -12,14 +12,14 @@ use crate::control::Level;
 use crate::gate::Goal;
 use crate::hold::Decision;
 use crate::hold::decision::LIVE_JOB;
-use crate::report::{Outcome, Report, State};
+use crate::report::{CheckReport, Outcome, Report};
 use crate::slurm::timeouts;
 
 /// A hold that ends within this of the controller's answering is never mentioned to it.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
 /// Lets checks that depend on the controller run again before the node is blamed for them.
 const AFTER_OUTAGE: Duration = Duration::from_secs(5);
-/// How long the controller gets to show which of Slurm's timeouts is running.
+/// If the record has not been read by then, guesses end by the shortest of Slurm's timeouts.
 const TIME_TO_ASK: Duration = Duration::from_secs(3);
 /// How long a slurmd that may start is kept waiting for the controller. `watch` does the rest.
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(1);
@@ -216,6 +216,13 @@ impl Holding {
             _ if !is_open => return,
             (Effect::Drained, true) if may_start => "drained the node",
             (Effect::OutOfService, _) if may_start => "the node is out of service already",
+            (Effect::Drained | Effect::CannotDrain(_), _) if has_job => {
+                shared.history.needs_drain = true;
+                let line =
+                    format!("{LIVE_JOB}; releasing slurmd, though the node is not drained yet");
+                shared.log(Level::Warning, line);
+                return self.end(Decision::Proceeded, shared);
+            }
             _ if has_job => {
                 shared.log(Level::Info, format!("not holding: {LIVE_JOB}"));
                 return self.end(Decision::Exempt, shared);
@@ -288,7 +295,7 @@ impl Holding {
         let Some(GateState { report, can_hand_over, .. }) = &self.gate else {
             return Drain::No;
         };
-        let has_failed = holding(report).any(|check| check.state == State::Failed);
+        let has_failed = report.checks.iter().any(CheckReport::has_failed);
         let is_late = report.elapsed >= self.policy.timeout
             && holding(report).next().is_some()
             && self.policy.later_deadline(report, self.last_outage).is_none();

@@ -145,7 +145,7 @@ impl Request {
     fn detail(&self) -> Detail {
         match &self.target {
             _ if self.first_read.is_some() => Detail::Full,
-            Target::Started(Started { health: Health::Unready(_), .. }) => Detail::Brief,
+            Target::Started(Started { health: Health::Unready(KeepOut::Yes), .. }) => Detail::Brief,
             Target::Started(started) if !started.resume_reasons.is_empty() => Detail::Full,
             Target::Started(_) | Target::Released { .. } => Detail::FullIfOutOfService,
             Target::Held(_) | Target::Withdrawn | Target::Stopped | Target::WrongNode => {

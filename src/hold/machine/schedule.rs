@@ -82,9 +82,11 @@ impl Schedule {
         let pause = match &self.last {
             Some(LastCall {
                 target: Target::Started(Started { health, .. }), changed_at, ..
-            }) if !matches!(health, Health::Unready(_)) => {
-                growing_pause(now - *changed_at, MAX_PAUSE, &mut self.rng)
-            }
+            }) if !matches!(health, Health::Unready(_)) => growing_pause(
+                now - *changed_at,
+                MAX_PAUSE.max(2 * self.read_interval),
+                &mut self.rng,
+            ),
             _ => self.read_interval.mul_f64(0.9 + self.rng.f64() / 5.0),
         };
         (self.next_call, self.backoff) = (Some(now + pause), None);
@@ -111,7 +113,7 @@ impl Schedule {
     }
 }
 
-/// What has not happened in a long time is unlikely to happen in the next moment.
+/// A quarter of the time waited so far, so that a short wait ends promptly and a long one is cheap.
 fn growing_pause(waited: Duration, max: Duration, rng: &mut Rng) -> Duration {
     jitter::spread((waited / 4).clamp(MIN_PAUSE, max), rng)
 }

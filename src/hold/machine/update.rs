@@ -35,8 +35,6 @@ pub(super) enum Effect {
     /// Somebody else's reason keeps jobs away.
     OutOfService,
     CannotDrain(Obstacle),
-    /// slurmd must start for a job's sake, though nothing keeps other jobs away.
-    LiveJob,
     Resumed,
     InService,
     /// The reason is not ours to clear.
@@ -150,9 +148,7 @@ fn held(
     let has_crashed = history.start_cause == Some(StartCause::UnplannedReboot);
     let drained = |comment| with_drain(cause, has_crashed, node, comment);
     match (on_job, drain, effect_of_drain(node, history)) {
-        (Some(OnJob::Start), ..) | (Some(_), _, Effect::CannotDrain(_)) => {
-            (site_comment(node), Effect::LiveJob)
-        }
+        (Some(OnJob::Start), ..) => (site_comment(node), Effect::None),
         (None, Drain::No, _) => (marks, Effect::None),
         (None, Drain::AndHold, Effect::Drained) => (drained(marks), Effect::Drained),
         (_, _, Effect::Drained) => (drained(site_comment(node)), Effect::Drained),
@@ -218,7 +214,9 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
     let has_registered = started.daemon.is_some_and(|daemon| has_registered(daemon, node));
     if !record.is_out_of_service() {
         // Only a listed reason can arise from a registration that is still to come.
-        let is_settled = !record.is(Flag::NotResponding) && (has_registered || listed.is_empty());
+        let is_settled = started.daemon.is_some()
+            && !record.is(Flag::NotResponding)
+            && (has_registered || listed.is_empty());
         let comment = site_comment(node);
         match is_settled {
             false => Effect::NotRegistered,
@@ -227,7 +225,9 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
             }
             true => Effect::InService,
         }
-    } else if !has_registered {
+    } else if !has_registered
+        || (record.is(Flag::NotResponding) && reason::is_listed(&record.reason.text, listed))
+    {
         Effect::NotRegistered
     } else if !reason::may_clear(node, history, listed) {
         if reason::is_written_by_us(node, history) { Effect::Crashed } else { Effect::LeftOut }

@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use super::history::HoldHistory;
-use super::policy::holding;
 use super::request::{Answer, Health, KeepOut, Reply, Started, Target};
 use super::schedule::{Cause, MAX_PAUSE};
 use super::update::{Effect, Wait};
@@ -14,7 +13,7 @@ use super::{Action, Shared, Wanted, reason};
 use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::hold::{Decision, RecoveryOutcome};
-use crate::report::{Report, State};
+use crate::report::Report;
 use crate::slurm::{Daemon, NewState, UnitState};
 
 const MAX_WATCH_PAUSE: Duration = Duration::from_secs(30);
@@ -39,7 +38,6 @@ pub(crate) enum Mode {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Settings {
-    pub(crate) timeout: Duration,
     pub(crate) on_timeout: OnTimeout,
     pub(crate) resume_reasons: Vec<String>,
     pub(crate) is_disabled: bool,
@@ -87,9 +85,10 @@ pub(super) struct Watching {
     /// `None` during a round.
     next_round: Option<Duration>,
     has_been_ready: bool,
-    /// Whether the record has had something of ours, which a controller could bring back.
+    /// Whether the record has had something of ours. If so, a clean record is read a second time,
+    /// since a controller that is killed may lose the change.
     was_marked: bool,
-    /// Whether it has taken over keeping out a node whose hold left no verdict.
+    /// Whether it has kept the node out before, and so goes on even if the record loses our marks.
     has_taken_over: bool,
     /// The reason that it has cleared.
     resumed_from: Option<String>,
@@ -127,7 +126,7 @@ impl Watching {
             shared.history = history.unwrap_or_else(HoldHistory::none);
             self.was_marked |= shared.history.told_controller;
             (self.slurmd, self.report, self.record) = (None, None, Record::Unread);
-            self.since = shared.now;
+            (self.since, self.has_been_ready, self.has_taken_over) = (shared.now, false, false);
             self.begin_round_soon(shared);
         }
         self.has_been_ready |= settings.hold.as_ref().is_some_and(|hold| hold.has_been_ready);
@@ -156,7 +155,7 @@ impl Watching {
         }
         if !report.is_ready() {
             self.reloaded_at = None;
-        } else if self.has_slurmd_failed() && self.was_drained() {
+        } else if self.must_start_slurmd() {
             self.start_slurmd("the node is ready, and slurmd has failed", shared);
         }
         self.has_been_ready |= report.is_ready();
@@ -290,7 +289,7 @@ impl Watching {
     /// `None` while there is nothing to compare the record with.
     fn health(&self, now: Duration) -> Option<(Health, Cause)> {
         let said = |text: &str| Cause { text: text.to_owned(), checks: Vec::new() };
-        let keep_out = self.keep_out(now);
+        let keep_out = self.keep_out();
         let is_clear = matches!(self.record, Record::Read { clear_since: Some(_), .. });
         Some(match &self.report {
             Some(report) if report.is_ready() && self.daemon().is_some() => {
@@ -313,18 +312,15 @@ impl Watching {
         })
     }
 
-    fn keep_out(&self, now: Duration) -> KeepOut {
+    fn keep_out(&self) -> KeepOut {
         let Some(settings) = self.settings.as_ref().filter(|_| self.must_become_ready()) else {
             return KeepOut::No;
         };
-        let has_failed = |report| holding(report).any(|check| check.state == State::Failed);
-        let is_late = now >= self.since + settings.timeout || self.report.iter().any(has_failed);
-        match (self.hold().and_then(|hold| hold.decision), settings.on_timeout) {
-            (_, OnTimeout::Proceed) => KeepOut::No,
-            (Some(Decision::Drained), _) => KeepOut::Yes,
-            // The hold could not write its status, or there was none.
-            (None, OnTimeout::Drain) if is_late || self.has_taken_over => KeepOut::Yes,
-            (None, OnTimeout::Drain) => KeepOut::IfMarked,
+        match self.hold().and_then(|hold| hold.decision) {
+            _ if settings.on_timeout == OnTimeout::Proceed => KeepOut::No,
+            _ if self.was_drained() || self.has_taken_over => KeepOut::Yes,
+            // The hold could not write its status, so only the record shows what it found.
+            None if settings.on_timeout == OnTimeout::Drain => KeepOut::IfMarked,
             _ => KeepOut::No,
         }
     }
@@ -349,7 +345,8 @@ impl Watching {
         Some(text.to_owned())
     }
 
-    /// Whether the hold is over. One inside slurmd may still be to come while slurmd is silent.
+    /// Whether the record may be changed. While slurmd does not answer, a plugin may be holding it,
+    /// so that needs a status which shows that the hold has ended.
     fn is_active(&self) -> bool {
         let was_let_start =
             self.hold().and_then(|own| own.decision).is_some_and(Decision::starts_slurmd);
@@ -364,7 +361,7 @@ impl Watching {
                 || (self.mode == Mode::Watch && effect == Effect::Crashed)
         };
         match self.record {
-            _ if self.must_become_ready() => true,
+            _ if self.must_become_ready() || self.must_start_slurmd() => true,
             Record::Read { effect, .. } if effect != Effect::NotRegistered => is_ours(effect),
             // Nothing new is known, so it goes on as it was.
             _ => self.report.is_some(),
@@ -379,12 +376,20 @@ impl Watching {
             && self.hold().is_none_or(was_judged)
     }
 
+    /// Whether slurmd may have died of what the node was drained for.
+    fn must_start_slurmd(&self) -> bool {
+        self.has_slurmd_failed() && self.was_drained()
+    }
+
     fn has_slurmd_failed(&self) -> bool {
         self.unit().is_some_and(|unit| unit != UnitState::Other)
     }
 
+    /// Also if the hold meant to, and could not.
     fn was_drained(&self) -> bool {
-        self.hold().is_some_and(|hold| hold.decision == Some(Decision::Drained))
+        self.hold().is_some_and(|hold| {
+            hold.decision == Some(Decision::Drained) || hold.history.needs_drain
+        })
     }
 
     fn hold(&self) -> Option<&PastHold> {

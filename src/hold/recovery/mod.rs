@@ -81,7 +81,7 @@ impl Recovery {
         self
     }
 
-    /// Adds whatever [`Config::set`] takes, to be applied after the hold's arguments.
+    /// Adds whatever [`Config::set`](crate::Config::set) takes, to be applied after the hold's arguments.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.invocation.arguments.extend(owned(arguments));
@@ -102,7 +102,8 @@ impl Recovery {
         self
     }
 
-    /// Blocks until nothing is left to clear. It looks ever less often, down to once a minute.
+    /// Blocks until nothing is left to clear. It runs the checks ever less often, down to once a
+    /// minute.
     pub fn run(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
         self.run_as(Mode::Recover, control)
     }
@@ -120,7 +121,7 @@ impl Recovery {
         let checks = runner.report.take().map(|report| report.checks).unwrap_or_default();
         let state = match outcome {
             RecoveryOutcome::Resumed | RecoveryOutcome::NothingToClear => State::Ready,
-            _ if checks.iter().any(|c| c.holds() && c.state == State::Failed) => State::Failed,
+            _ if checks.iter().any(CheckReport::has_failed) => State::Failed,
             _ => State::Waiting,
         };
         Ok(RecoveryReport { state, outcome, summary: text::one_line(&summary), checks })

@@ -31,6 +31,7 @@ pub(super) struct RecoveryRunner<'a> {
     machine: Machine,
     began: Instant,
     config: Config,
+    has_config: bool,
     /// Why the configuration on disk is not in force, if it is not.
     config_fault: Option<String>,
     slurmd_options: Vec<String>,
@@ -60,6 +61,7 @@ impl<'a> RecoveryRunner<'a> {
             machine: Machine::watching(mode, sys::uptime(), jitter::generator()),
             began: Instant::now(),
             config: Config::default(),
+            has_config: false,
             config_fault: None,
             slurmd_options: Vec::new(),
             next_reread: Instant::now(),
@@ -112,7 +114,7 @@ impl<'a> RecoveryRunner<'a> {
         if Instant::now() >= self.next_reread {
             let settings = self.reread(control)?;
             self.next_reread = Instant::now() + REREAD_INTERVAL;
-            return Ok(Input::Settings(Box::new(settings)));
+            return Ok(settings.map_or(Input::Time, |own| Input::Settings(Box::new(own))));
         }
         if let Some(scontrol) = self.scontrol.as_mut().filter(|own| own.is_busy()) {
             let timeout = if self.checks.is_some() { Duration::ZERO } else { CANCEL_POLL };
@@ -125,7 +127,8 @@ impl<'a> RecoveryRunner<'a> {
         self.advance_checks(control)
     }
 
-    fn reread(&mut self, control: &mut Control<'_>) -> Result<Settings, Error> {
+    /// `None` until there has been a good configuration.
+    fn reread(&mut self, control: &mut Control<'_>) -> Result<Option<Settings>, Error> {
         let status = HoldStatus::read().ok().flatten();
         let held = status.as_ref().map(|own| own.invocation.clone()).unwrap_or_default();
         let own = &self.recovery.invocation;
@@ -135,14 +138,19 @@ impl<'a> RecoveryRunner<'a> {
                 config.set_all(arguments::for_config(&own.arguments))?;
                 Plan::validate(&config).map(|()| config)
             });
+        let has_no_arguments = own.config_file.is_none() && own.arguments.is_empty();
         match config {
             Ok(config) => {
                 self.is_scontrol_stale |=
                     config.options.slurmd_path != self.config.options.slurmd_path;
-                (self.config, self.config_fault) = (config, None);
+                (self.config, self.config_fault, self.has_config) = (config, None, true);
             }
-            Err(error) if self.mode == Mode::Watch && self.scontrol.is_some() => {
-                let line = format!("{error}; the last good configuration stays in force");
+            // A fault in the watch's own arguments will not be corrected.
+            Err(error) if self.mode == Mode::Watch && (self.has_config || has_no_arguments) => {
+                let line = match self.has_config {
+                    true => format!("{error}; the last good configuration stays in force"),
+                    false => format!("{error}; waiting for it to be corrected"),
+                };
                 if self.config_fault.as_ref() != Some(&line) {
                     control.log(Level::Warning, &line);
                 }
@@ -154,13 +162,12 @@ impl<'a> RecoveryRunner<'a> {
         self.is_scontrol_stale |= words.slurmd_options != self.slurmd_options;
         self.slurmd_options.clone_from(&words.slurmd_options);
         let options = &self.config.options;
-        Ok(Settings {
-            timeout: options.timeout,
+        Ok(self.has_config.then(|| Settings {
             on_timeout: options.on_timeout,
             resume_reasons: options.resume_reasons.clone(),
             is_disabled: exempt::disabling_file().is_some(),
             hold: status.as_ref().map(HoldStatus::as_past_hold),
-        })
+        }))
     }
 
     fn carry_out(
@@ -212,7 +219,9 @@ impl<'a> RecoveryRunner<'a> {
         let limit = (CHECKS_TIMEOUT + settle).min(left.unwrap_or(Duration::MAX));
         let goal = if is_settling { Goal::ReadyBy(limit) } else { Goal::Once(limit) };
         let slurmd = if may_fetch { Slurmd::to_be_started } else { Slurmd::running };
-        let session = Session::new(plan, slurmd(&self.slurmd_options), goal)?;
+        let mut slurmd = slurmd(&self.slurmd_options);
+        slurmd.is_watched = self.mode == Mode::Watch;
+        let session = Session::new(plan, slurmd, goal)?;
         self.checks = Some(Checks { session, is_settling, may_fetch });
         Ok(())
     }

@@ -61,7 +61,7 @@ impl Probe for Gres {
     }
 
     fn needs_slurm_files(&self) -> bool {
-        self.files.are_slurmds()
+        self.files.has_slurmds_conf()
     }
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {

@@ -34,13 +34,14 @@ impl Munge {
     /// not be asked.
     ///
     /// A slurmd with its own slurm.conf starts with any key, so a refusal is only a warning. A hold
-    /// does not wait for it; there `nodegate recover` names the cause.
+    /// and a watch do not ask, since their own calls name the cause.
     fn is_accepted(
         &mut self,
         parsed: Option<Arc<ParsedConf>>,
         context: &mut ProbeContext<'_>,
     ) -> bool {
-        if !self.is_from_slurm || self.refusal.is_some() || context.slurmd.is_held() {
+        let slurmd = context.slurmd;
+        if !self.is_from_slurm || self.refusal.is_some() || slurmd.is_held() || slurmd.is_watched {
             return false;
         }
         let limit = context.limit.at_most(PING_TIMEOUT.min(context.limit.remaining() / 2));

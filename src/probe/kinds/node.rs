@@ -41,7 +41,7 @@ impl Probe for Node {
     }
 
     fn needs_slurm_files(&self) -> bool {
-        self.0.are_slurmds()
+        self.0.has_slurmds_conf()
     }
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {

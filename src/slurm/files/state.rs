@@ -41,10 +41,15 @@ impl SlurmState {
 
     pub(crate) fn read_slurm_files(&self, limit: TimeLimit<'_>) -> Result<CachedConf, NoConf> {
         let cached = self.read_with(&mut *self.cache(limit).map_err(NoConf::Fault)?, limit);
-        cached.inspect(|_| self.has_files.store(true, Ordering::Relaxed))
+        cached.inspect(|_| self.note_files())
     }
 
-    /// Whether [`read_slurm_files`](Self::read_slurm_files) has ever had them.
+    /// For a check that has read slurmd's slurm.conf with a cache of its own.
+    pub(crate) fn note_files(&self) {
+        self.has_files.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether a check that waits for slurmd's files has ever had them.
     pub(crate) fn has_files(&self) -> bool {
         self.has_files.load(Ordering::Relaxed)
     }

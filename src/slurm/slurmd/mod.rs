@@ -61,6 +61,8 @@ pub(crate) struct Slurmd {
     version: OnceCell<Option<SlurmVersion>>,
     /// When this process began, if it is slurmd.
     pub(super) began_at: Option<Duration>,
+    /// Whether the checks are run again and again, each time anew.
+    pub(crate) is_watched: bool,
     /// Whether this process is a configless slurmd.
     pub(super) has_fetched: bool,
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::deadline::rebooted;
 use super::slurmctld::{NextState, SetState};
-use super::world::{GRES, MOUNT, RAIL, Service, World};
+use super::world::{BROKEN, GRES, MOUNT, RAIL, Service, World};
 use crate::config::OnTimeout;
 use crate::hold::RecoveryOutcome;
 use crate::hold::machine::Mode;
@@ -127,6 +127,34 @@ fn without_a_status_file_the_record_shows_that_the_node_is_to_be_kept_out() {
     world.operator(SetState::Resume, None);
     world.run(11);
     assert_eq!(world.controller.node.reason, "nodegate: rdma: down");
+}
+
+#[test]
+fn without_a_status_file_or_a_mark_nothing_is_drained() {
+    let mut world = World::new(0);
+    world.can_write_status = false;
+    world.restart_with(&[]);
+    world.max_delay = 5;
+    world.run(1);
+    world.faults = vec![RAIL];
+    world.kill_nodegate();
+    world.run(600);
+    assert!(!world.is_over() && world.writes.is_empty());
+}
+
+#[test]
+fn a_later_stage_that_drains_outranks_an_earlier_one_that_released() {
+    let mut world = World::new(0);
+    world.set_service(Service::Stopped);
+    world.restart_with(&[]);
+    world.run(2);
+    world.set_service(Service::Serves);
+    (world.faults, world.is_released) = (vec![BROKEN], false);
+    world.start_unit();
+    world.run(5);
+    world.operator(SetState::Resume, None);
+    world.run(11);
+    assert!(world.controller.node.is_drained);
 }
 
 #[test]

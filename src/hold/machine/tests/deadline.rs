@@ -2,7 +2,7 @@
 //! in `records`, since the model has none.
 
 use super::slurmctld::{NextState, SetState, VERSIONS};
-use super::world::{GRES, RAIL, World};
+use super::world::{BROKEN, Files, GRES, RAIL, World};
 use crate::config::OnTimeout;
 use crate::hold::Decision;
 
@@ -30,6 +30,39 @@ fn a_late_node_is_marked_then_drained_then_returned() {
     );
     world.cure();
     assert_eq!((&*world.record(), world.writes.len()), ("IDLE |  | rack", 3));
+}
+
+#[test]
+fn a_failed_check_drains_at_once() {
+    let mut world = World::new(0);
+    world.restart_with(&[BROKEN]);
+    world.run(2);
+    assert_eq!(world.record(), "IDLE+DRAIN | nodegate: command: down | ");
+}
+
+#[test]
+fn a_long_hold_checks_a_fresh_copy_of_slurms_files_once_before_the_release() {
+    for (files, rechecks) in [(Files::Local, 0), (Files::Fetched, 1)] {
+        let mut world = World::new(0);
+        world.files = files;
+        world.restart_with(&[RAIL]);
+        world.run(10);
+        world.cure();
+        assert_eq!((world.decision, world.rechecks), (Some(Decision::Released), rechecks));
+    }
+}
+
+#[test]
+fn a_cancelled_hold_takes_its_comment_back() {
+    let mut world = World::new(0);
+    world.restart_with(&[RAIL]);
+    world.run(10);
+    world.is_cancelled = true;
+    world.run(1);
+    assert_eq!(
+        (&*world.record(), world.decision),
+        ("IDLE+NOT_RESPONDING |  | ", Some(Decision::Cancelled))
+    );
 }
 
 #[test]

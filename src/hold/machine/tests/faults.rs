@@ -127,6 +127,16 @@ fn a_reason_that_slurm_24_11_leaves_behind_neither_stops_a_drain_nor_hides_a_cra
 }
 
 #[test]
+fn a_drain_that_fails_as_slurmd_starts_for_a_job_is_made_up_for() {
+    let mut world = World::new(0);
+    (world.controller.node.has_job, world.failing_writes) = (true, 1);
+    world.restart_with(&[RAIL]);
+    world.run(4);
+    assert_eq!(world.decision, Some(Decision::Proceeded));
+    assert_eq!(world.record(), "ALLOCATED+DRAIN | nodegate: rdma: down | ");
+}
+
+#[test]
 fn a_guess_drains_nothing_for_a_job() {
     let mut world = World::new(0);
     world.controller.node.has_job = true;

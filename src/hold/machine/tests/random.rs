@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::slurmctld::{NextState, Node, SetState, VERSIONS};
-use super::world::{Files, GRES, MOUNT, RAIL, Service, World, Write};
+use super::world::{BROKEN, Files, GRES, GUESS, MOUNT, RAIL, Service, World, Write};
 use crate::config::OnTimeout;
 use crate::hold::Decision;
 use crate::hold::machine::reason;
@@ -41,12 +41,16 @@ impl Schedule {
             rng.choice([&b""[..], b"rack | 4", b"caf\xe9"]).unwrap().to_vec();
         world.files = rng.choice([Files::Local, Files::Fetched, Files::FetchedForTable]).unwrap();
         world.policy.timeout = Duration::from_secs(rng.choice([0, 5, 20, 150]).unwrap());
-        let policies = [OnTimeout::Drain, OnTimeout::Drain, OnTimeout::Drain, OnTimeout::Hold];
-        world.policy.on_timeout = rng.choice(policies).unwrap();
+        let policies = [OnTimeout::Hold, OnTimeout::Fail, OnTimeout::Proceed];
+        world.policy.on_timeout =
+            policies.get(rng.usize(..10)).copied().unwrap_or(OnTimeout::Drain);
+        world.has_library = rng.bool();
         world.max_delay = rng.u64(..2);
         world.slurmd_needs_all = rng.u8(..8) == 0;
         world.clock_error = rng.choice([0, 60, -60, 250]).unwrap();
         world.faults = [RAIL, MOUNT, GRES].into_iter().filter(|_| rng.u8(..5) < 2).collect();
+        world.faults.extend(rng.choice([GUESS, BROKEN]).filter(|_| rng.u8(..5) == 0));
+        world.failing_writes = u32::from(rng.u8(..10) == 0);
         let has_live_job = rng.u8(..4) == 0;
         world.controller.node.has_job = has_live_job;
         world.controller.save();
@@ -69,9 +73,9 @@ impl Schedule {
     fn event(&mut self) -> &'static str {
         let (world, rng) = (&mut self.world, &mut self.rng);
         let serves = world.service == Service::Serves;
-        match rng.u8(..20) {
+        match rng.u8(..21) {
             0..4 => {
-                let fault = rng.choice([RAIL, MOUNT, GRES]).unwrap();
+                let fault = rng.choice([RAIL, MOUNT, GRES, BROKEN]).unwrap();
                 let was_there = world.faults.contains(&fault);
                 world.faults.retain(|own| *own != fault);
                 world.faults.extend((!was_there && rng.bool()).then_some(fault));
@@ -144,6 +148,10 @@ impl Schedule {
                 (world.controller.node.has_job, self.has_live_job) = (false, false);
                 "the job ends"
             }
+            20 => {
+                world.failing_writes = 1;
+                "the next write fails"
+            }
             _ => "nothing",
         }
     }
@@ -164,7 +172,7 @@ impl Schedule {
 
     fn tick(&mut self) {
         self.note_readiness();
-        let was_holding = self.world.is_holding();
+        let (was_holding, failing_writes) = (self.world.is_holding(), self.world.failing_writes);
         self.world.tick();
         self.note_readiness();
         for write in std::mem::take(&mut self.world.writes) {
@@ -175,13 +183,18 @@ impl Schedule {
         self.expect("no running job is lost", !(is_lost && was_holding));
         self.has_live_job &= node.has_job;
 
+        // These policies leave the node to Slurm, and so does a start for a job with no fault in sight.
+        let is_let_start = world.policy.on_timeout == OnTimeout::Proceed
+            || matches!(world.decision, Some(Decision::Refused | Decision::Exempt));
         let is_exposed = !self.has_been_ready
             && world.service == Service::Serves
             && world.controller.is_schedulable()
-            // The two limits that docs/drain.md gives for a pending reboot.
-            && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason))
-            && world.decision != Some(Decision::Exempt);
+            && !is_let_start
+            // The limit that docs/drain.md gives for a pending reboot.
+            && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason));
         self.exposed_since = is_exposed.then(|| self.exposed_since.unwrap_or(world.now));
+        // The interval starts again with a write that fails.
+        self.exposed_since.take_if(|_| world.failing_writes < failing_writes);
         if let Some(since) = self.exposed_since {
             // systemd takes five seconds to start a watch that was killed.
             let is_starting = !world.is_over() && world.guarded_since().is_none();
@@ -196,8 +209,9 @@ impl Schedule {
         if world.booted_at != self.boot {
             (self.boot, self.has_been_ready, self.has_live_job) = (world.booted_at, false, false);
         }
-        self.has_been_ready |= world.faults.is_empty() && world.now >= world.booted_at;
-        self.last_fault = (!world.faults.is_empty()).then_some(world.now).or(self.last_fault);
+        let is_at_fault = world.faults.iter().any(|fault| *fault != GUESS);
+        self.has_been_ready |= !is_at_fault && world.now >= world.booted_at;
+        self.last_fault = is_at_fault.then_some(world.now).or(self.last_fault);
     }
 
     fn judge(&self, Write { before, after }: &Write) {
@@ -218,10 +232,9 @@ impl Schedule {
         );
         let reboot = |node: &Node| (node.is_reboot_requested, node.reboot_issued_at);
         self.expect("a reboot survives", reboot(before) == reboot(after));
-        self.expect("no job is ended", before.has_job == after.has_job);
         let is_at_fault = self.last_fault.is_some_and(|at| self.world.now <= at + VERDICT_LIFETIME);
         self.expect(
-            "an outage drains nothing",
+            "an outage or a guess drains nothing",
             before.is_drained || !after.is_drained || is_at_fault,
         );
     }
@@ -243,6 +256,10 @@ impl Schedule {
         let will_reboot = |node: &Node| node.is_reboot_requested && !node.is_invalid;
         while !self.world.is_over() || will_reboot(&self.world.controller.node) {
             self.expect("nodegate ends once the node is ready", self.world.now < end);
+            if self.world.decision == Some(Decision::Refused) && !self.world.is_holding() {
+                // As the administrator would.
+                self.world.restart_with(&[]);
+            }
             self.tick();
         }
         self.tick();
@@ -258,7 +275,8 @@ impl Schedule {
         self.expect("our comment is gone", reason::site_comment(&node.comment) == node.comment);
         let released_at =
             world.booted_at + world.status.as_ref().unwrap().history.ended.unwrap().as_secs();
-        let is_anothers = node.reason.starts_with(TYPED)
+        let is_leftover = !node.is_drained && node.reason.ends_with("Not responding");
+        let is_anothers = (node.reason.starts_with(TYPED) && !is_leftover)
             || (!node.reason.starts_with("nodegate:") && node.is_invalid)
             || node.reason.starts_with("Low TmpDisk")
             || (node.reason.ends_with("reboot timed out") && node.reason_at > released_at)

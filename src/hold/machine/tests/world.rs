@@ -23,6 +23,8 @@ pub(super) type Fault = (&'static str, CheckSource);
 pub(super) const RAIL: Fault = ("rdma", CheckSource::Config);
 pub(super) const MOUNT: Fault = ("mount", CheckSource::Config);
 pub(super) const GRES: Fault = ("gres", CheckSource::Slurm);
+/// The only one that is `failed`.
+pub(super) const BROKEN: Fault = ("command", CheckSource::Config);
 pub(super) const GUESS: Fault = ("rdma", CheckSource::Guess);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,6 +68,10 @@ pub(super) struct World {
     /// The record of another node, and whether this host goes by its name.
     pub(super) other: Option<(Slurmctld, bool)>,
     pub(super) has_record: bool,
+    /// Without it, a record is brief wherever that was allowed.
+    pub(super) has_library: bool,
+    /// How many of the next writes fail, though the read before them works.
+    pub(super) failing_writes: u32,
     pub(super) node_count: u64,
     /// How far the node's clock is ahead of the controller's.
     pub(super) clock_error: i64,
@@ -76,6 +82,7 @@ pub(super) struct World {
     pub(super) files: Files,
     pub(super) mode: Mode,
     pub(super) is_disabled: bool,
+    pub(super) is_cancelled: bool,
     pub(super) can_write_status: bool,
     pub(super) has_arguments: bool,
     pub(super) faults: Vec<Fault>,
@@ -88,7 +95,7 @@ pub(super) struct World {
     /// Its start by the node's clock, whether it has registered, and whether it would validly.
     slurmd: Option<(u64, bool, bool)>,
     unit: UnitState,
-    is_released: bool,
+    pub(super) is_released: bool,
     pub(super) status: Option<PastHold>,
     hold: Option<Process>,
     watch: Option<Process>,
@@ -97,6 +104,7 @@ pub(super) struct World {
     pub(super) decision: Option<Decision>,
     pub(super) outcome: Option<RecoveryOutcome>,
     pub(super) reads: u32,
+    pub(super) rechecks: u32,
     pub(super) reloads: u32,
     pub(super) writes: Vec<Write>,
     pub(super) log: Vec<String>,
@@ -113,6 +121,8 @@ impl World {
             service: Service::Serves,
             other: None,
             has_record: true,
+            has_library: true,
+            failing_writes: 0,
             node_count: 1,
             clock_error: 0,
             max_delay: 0,
@@ -125,6 +135,7 @@ impl World {
             files: Files::Local,
             mode: Mode::Watch,
             is_disabled: false,
+            is_cancelled: false,
             can_write_status: true,
             has_arguments: false,
             faults: Vec::new(),
@@ -141,6 +152,7 @@ impl World {
             decision: None,
             outcome: None,
             reads: 0,
+            rechecks: 0,
             reloads: 0,
             writes: Vec::new(),
             log: Vec::new(),
@@ -307,6 +319,7 @@ impl World {
         if self.service != Service::Serves {
             self.controller.now = self.now;
         } else if self.controller.tick(slurmd) && slurmd.is_some() {
+            self.mark_stopped();
             self.power_cycle(15);
         } else if let Some(((_, has_registered @ false, _), slurmd)) =
             self.slurmd.as_mut().zip(slurmd)
@@ -333,16 +346,19 @@ impl World {
         let elapsed = Duration::from_secs(self.now - hold.began);
         let lacks_files = self.files != Files::Local && self.service != Service::Serves;
         let mut report = self.report(elapsed, lacks_files);
-        if matches!(hold.goal, Some(Goal::ReadyBy(at)) if at <= elapsed) && !report.is_ready() {
-            report.outcome = Outcome::TimedOut;
-        }
+        report.outcome = match hold.goal {
+            _ if self.is_cancelled => Outcome::Cancelled,
+            Some(Goal::ReadyBy(_)) if self.faults.contains(&BROKEN) => Outcome::Failed,
+            Some(Goal::ReadyBy(at)) if at <= elapsed && !report.is_ready() => Outcome::TimedOut,
+            _ => report.outcome,
+        };
         let (is_done, summary) = (report.outcome != Outcome::NotReady, report.summary.clone());
         let gate = GateState {
             report,
             is_done,
             rules: Some(self.controller.rules()),
             has_files: !lacks_files,
-            has_old_files: false,
+            has_old_files: self.files != Files::Local && elapsed.as_secs() > 2,
             can_hand_over: self.can_write_status || !self.has_arguments,
         };
         let mut input = Some(hold.goal.map_or(Input::Time, |_| Input::Gate(Box::new(gate))));
@@ -383,7 +399,6 @@ impl World {
 
     fn step_watch(&mut self, mut watch: Process) {
         let mut input = Some(Input::Settings(Box::new(Settings {
-            timeout: self.policy.timeout,
             on_timeout: self.policy.on_timeout,
             resume_reasons: self.policy.resume_reasons.clone(),
             is_disabled: self.is_disabled,
@@ -407,12 +422,13 @@ impl World {
             Action::Call(request) => {
                 assert!(process.call.replace((request, due)).is_none(), "two calls at once");
             }
+            Action::Recheck => self.rechecks += 1,
             Action::Log(_, line) => self.log.push(line),
             Action::AskSlurmd => {
                 process.answers.push((Input::Slurmd(self.slurmd_state()), self.now))
             }
             Action::RunChecks { .. } => {
-                process.answers.push((Input::Checked(self.report(Duration::ZERO, false)), due));
+                process.answers.push((Input::Checked(self.report(Duration::MAX, false)), due));
             }
             Action::ShowChecks(report) => {
                 if let Some(status) = &mut self.status {
@@ -461,10 +477,10 @@ impl World {
         let check = |&(kind, source): &Fault| CheckReport {
             name: kind.to_owned(),
             kind: kind.to_owned(),
-            state: State::Waiting,
+            state: if (kind, source) == BROKEN { State::Failed } else { State::Waiting },
             message: "down".to_owned(),
             ready_after: None,
-            required: true,
+            required: source != CheckSource::Guess || elapsed < self.policy.timeout,
             feature: None,
             source,
             warnings: Vec::new(),
@@ -472,7 +488,7 @@ impl World {
         };
         let checks: Vec<_> = faults.map(check).collect();
         Report::new(
-            if checks.is_empty() { Outcome::Ready } else { Outcome::NotReady },
+            if checks.iter().any(CheckReport::holds) { Outcome::NotReady } else { Outcome::Ready },
             elapsed,
             checks,
         )
@@ -493,10 +509,15 @@ impl Controller for World {
     fn read(
         &mut self,
         node: Option<&str>,
-        _: Detail,
+        detail: Detail,
     ) -> Result<Option<NodeSnapshot>, ScontrolError> {
         let name = node.unwrap_or(if let Some((_, true)) = self.other { "n2" } else { "n1" });
         let mut record = self.controller_of(name)?.record();
+        let is_brief = detail == Detail::Brief
+            || (detail == Detail::FullIfOutOfService && !record.is_out_of_service());
+        if !self.has_library && is_brief && !record.awaits_reboot() {
+            (record.booted_at, record.slurmd_started_at) = (None, None);
+        }
         name.clone_into(&mut record.name);
         self.reads += 1;
         let rules =
@@ -519,6 +540,10 @@ impl Controller for World {
             NewState::Undrain => SetState::Undrain,
             NewState::Resume => SetState::Resume,
         });
+        if let Some(left) = self.failing_writes.checked_sub(1) {
+            self.failing_writes = left;
+            return Err(ScontrolError::Failed("timed out".to_owned()));
+        }
         let controller = self.controller_of(node)?;
         let before = controller.node.clone();
         let is_valid =
