@@ -245,13 +245,17 @@ impl fmt::Display for Report {
     }
 }
 
+/// One line about checks that do not pass.
+pub(crate) fn causes(mut checks: Vec<&CheckReport>) -> String {
+    // Failures lead, because the line may be cut short where it is shown.
+    checks.sort_by_key(|check| check.state != State::Failed);
+    text::abridged(checks.iter().map(|check| format!("{}: {}", check.name, check.message)), "; ")
+}
+
 fn summarise(checks: &[CheckReport]) -> String {
-    let mut holding: Vec<_> = checks.iter().filter(|check| check.holds()).collect();
+    let holding: Vec<_> = checks.iter().filter(|check| check.holds()).collect();
     if !holding.is_empty() {
-        // Failures lead, because the line may be cut short where it is shown.
-        holding.sort_by_key(|check| check.state != State::Failed);
-        let causes = holding.iter().map(|check| format!("{}: {}", check.name, check.message));
-        return text::abridged(causes, "; ");
+        return causes(holding);
     }
     let ready = checks.iter().filter(|check| check.state == State::Ready);
     let optional = checks.iter().filter(|check| !check.state.passes());

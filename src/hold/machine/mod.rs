@@ -246,13 +246,6 @@ impl Wanted {
     }
 }
 
-impl Cause {
-    fn of(report: &Report) -> Self {
-        let checks = policy::holding(report).map(|check| check.name.clone()).collect();
-        Self { text: report.summary.clone(), checks }
-    }
-}
-
 impl Request {
     /// For a slurmd that has stopped. It is made once, so it needs no machine.
     pub(super) fn slurmd_stopped() -> Self {

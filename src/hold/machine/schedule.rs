@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::policy::holding;
 use super::request::{Health, Started, Target};
 use crate::jitter;
+use crate::report::{self, CheckReport, Report};
 
 pub(super) const READ_INTERVAL: Duration = Duration::from_secs(10);
 /// For the whole cluster, if every node is held.
@@ -22,6 +24,21 @@ pub(super) struct Cause {
     pub(super) text: String,
     /// The names of the checks that it is about.
     pub(super) checks: Vec<String>,
+}
+
+impl Cause {
+    /// Leaves out checks that have yet to answer, if another has. On a busy node they pass a moment
+    /// later, which would cost a second write.
+    pub(super) fn of(report: &Report) -> Self {
+        let has_answered = |check: &&CheckReport| check.history.first_run.is_some();
+        let any_has = holding(report).any(|check| has_answered(&check));
+        let checks: Vec<_> =
+            holding(report).filter(|check| !any_has || has_answered(check)).collect();
+        Self {
+            checks: checks.iter().map(|check| check.name.clone()).collect(),
+            text: report::causes(checks),
+        }
+    }
 }
 
 struct LastCall {

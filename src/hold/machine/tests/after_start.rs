@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::deadline::rebooted;
 use super::slurmctld::{NextState, SetState};
-use super::world::{BROKEN, GRES, MOUNT, RAIL, Service, World};
+use super::world::{BROKEN, GRES, MOUNT, RAIL, SLOW, Service, World};
 use crate::config::OnTimeout;
 use crate::hold::RecoveryOutcome;
 use crate::hold::machine::Mode;
@@ -205,6 +205,16 @@ fn a_cause_that_keeps_changing_is_written_once_a_read_at_most() {
         world.tick();
     }
     assert!((2..=10).contains(&world.writes.len()), "{}", world.writes.len());
+}
+
+#[test]
+fn a_check_that_has_yet_to_answer_is_named_only_if_no_other_waits() {
+    for (faults, comment) in [(&[SLOW, RAIL][..], "rdma"), (&[SLOW], "gpu")] {
+        let mut world = World::new(0);
+        world.restart_with(faults);
+        world.run(2);
+        assert_eq!(world.controller.node.comment, format!("nodegate: {comment}: down").as_bytes());
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::hold::machine::{
     Policy, Request, Settings, SlurmdState,
 };
 use crate::hold::{Decision, RecoveryOutcome};
-use crate::report::{CheckReport, CheckSource, Outcome, Report, State};
+use crate::report::{CheckReport, CheckSource, History, Outcome, Report, State};
 use crate::slurm::{Daemon, Detail, NewState, ScontrolError, Sizes, UnitState, Update};
 
 /// How long a call to a controller that does not serve takes to fail.
@@ -25,6 +25,8 @@ pub(super) const MOUNT: Fault = ("mount", CheckSource::Config);
 pub(super) const GRES: Fault = ("gres", CheckSource::Slurm);
 /// The only one that is `failed`.
 pub(super) const BROKEN: Fault = ("command", CheckSource::Config);
+/// It has not answered yet.
+pub(super) const SLOW: Fault = ("gpu", CheckSource::Slurm);
 pub(super) const GUESS: Fault = ("rdma", CheckSource::Guess);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -484,7 +486,10 @@ impl World {
             feature: None,
             source,
             warnings: Vec::new(),
-            history: Default::default(),
+            history: History {
+                first_run: Some(Duration::ZERO).filter(|_| (kind, source) != SLOW),
+                ..History::default()
+            },
         };
         let checks: Vec<_> = faults.map(check).collect();
         Report::new(
