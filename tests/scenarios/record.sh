@@ -56,8 +56,7 @@ test_the_reason_and_the_metrics_follow_the_cause() {
     eventually is_drained_for rdma
     rm /tmp/provisioned
     rdma_port mlx5_0 ACTIVE
-    eventually reason_is 'nodegate: file: cannot find*'
-    not reason_is '*rdma*'
+    eventually reason_is 'nodegate: file: cannot find /tmp/provisioned: no such file or directory'
     grep -x 'nodegate_check_state{check="rdma",kind="rdma",source="config",state="ready"} 1' $METRICS
     grep -x 'nodegate_check_state{check="file",kind="file",source="config",state="waiting"} 1' $METRICS
     expect 1 'file: cannot find' nodegate status
