@@ -7,6 +7,7 @@ test_seed_5() { random_boot 5; }
 test_seed_6() { random_boot 6; }
 test_seed_7() { random_boot 7; }
 test_seed_33() { random_boot 33; }
+test_seed_170() { random_boot 170; }
 
 CONDITIONS=(dns fabric mount marker gpu)
 MISHAPS=(kill_gate kill_watch kill_workers controller_restarts controller_loses_writes controller_stands_by
@@ -42,7 +43,17 @@ mount_down() {
     fuse_mount server /scratch hang
 }
 
-# The job is submitted first, and passes only if all conditions have been up together by its start.
+has_fetched() { [[ -e /run/slurm/conf/slurm.conf ]] && pgrep -x slurmd >/dev/null; }
+
+# slurm.conf gives the controller's address, so a slurmd that has fetched it works without DNS.
+are_all_met() {
+    local condition
+    for condition in "${CONDITIONS[@]}"; do
+        [[ -v is_up[$condition] ]] || { [[ $condition == dns ]] && has_fetched; } || return
+    done
+}
+
+# The job is submitted first, and passes only if all conditions have been met together by its start.
 flip() {
     tell "$1 goes $([[ -v is_up[$1] ]] && echo down || echo up)"
     if [[ -v is_up[$1] ]]; then
@@ -50,7 +61,7 @@ flip() {
         "$1_down"
     else
         is_up[$1]=yes
-        ((${#is_up[@]} < ${#CONDITIONS[@]})) || touch /tmp/was-ready
+        ! are_all_met || touch /tmp/was-ready
         "$1_up"
     fi
 }
