@@ -15,7 +15,7 @@ fabric() {
     local node
     rdma_port mlx5_0 "$2"
     for ((node = 1; node <= $1; node++)); do
-        cp -r /sys/class/infiniband "/fleet/n$node/class/"
+        cp -r /sys/class/infiniband{,_verbs} "/fleet/n$node/class/"
     done
 }
 

@@ -333,11 +333,14 @@ impl CheckState {
             Some(_) => "needs slurmd's configuration first",
             None => NO_ANSWER_YET,
         };
-        let Verdict { mut state, mut message, warnings, .. } =
+        let Verdict { mut state, mut message, mut warnings, .. } =
             self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));
         if self.is_settling() {
             state = State::Waiting;
             message += &format!("; must stay so for {}", text::duration(self.spec.settle));
+        }
+        if self.spec.holds_until.is_some() && !self.spec.required && !state.passes() {
+            warnings.push(format!("no longer waited for, since it was only a guess: {message}"));
         }
         CheckReport {
             name: self.spec.name.clone(),

@@ -7,6 +7,7 @@ use crate::config::{self, CheckConfig, Config, GateOptions};
 use crate::probe::{self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, WithSlurmd};
 use crate::report::CheckSource;
 use crate::slurm::HostList;
+use crate::sys::pci;
 
 const REMOTE_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -94,8 +95,9 @@ impl Plan {
 
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let mut checks: Vec<Planned> = Vec::new();
-        for kind in KINDS.iter().filter(|_| config.options.auto) {
-            checks.extend(automatic(kind, config));
+        if config.options.auto {
+            let functions = pci::functions(pci::SYSFS.as_ref());
+            checks.extend(KINDS.iter().flat_map(|kind| automatic(kind, config, &functions)));
         }
         for check in &config.checks {
             checks.push(planned(check)?);
@@ -140,8 +142,12 @@ impl Plan {
         let Some((words, setting)) = &self.options.only else {
             return Ok(());
         };
-        let selects =
-            |word: &str, check: &Planned| word == check.spec.kind.name || word == check.spec.name;
+        let own = self.checks.iter().filter(|check| check.spec.source == CheckSource::Config);
+        let taken: Vec<String> = own.map(|check| check.spec.name.clone()).collect();
+        let selects = |word: &String, Planned { spec, .. }: &Planned| {
+            *word == spec.name
+                || (word == spec.kind.name && !(spec.kind.yields_name && taken.contains(word)))
+        };
         for word in words {
             if self.checks.iter().any(|check| selects(word, check)) {
                 continue;
@@ -163,7 +169,7 @@ impl Plan {
 }
 
 /// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
-fn automatic(kind: &'static Kind, config: &Config) -> Vec<Planned> {
+fn automatic(kind: &'static Kind, config: &Config, functions: &[pci::Function]) -> Vec<Planned> {
     let options = &config.options;
     let (tables, others): (Vec<_>, Vec<_>) =
         config.checks.iter().partition(|check| check.kind.name == kind.name);
@@ -171,19 +177,20 @@ fn automatic(kind: &'static Kind, config: &Config) -> Vec<Planned> {
     let Some(lists) = lists.collect::<Option<Vec<HostList>>>() else {
         return Vec::new();
     };
-    let (probes, source) = match kind.automatic {
-        Automatic::FromSlurm(probe) => (
-            vec![Box::new(WithSlurmd { probe: probe(), is_from_slurm: true }) as _],
-            CheckSource::Slurm,
-        ),
-        Automatic::Guessed(probes) => (probes(), CheckSource::Guess),
-        Automatic::Never => return Vec::new(),
-    };
-    // Never past the deadline, where a guess would trigger the policy.
-    let holds_until =
-        (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
+    let probes = kind.automatic.iter().flat_map(|automatic| match automatic {
+        Automatic::FromSlurm(probe) => {
+            let probe = Box::new(WithSlurmd { probe: probe(), is_from_slurm: true });
+            vec![(probe as _, CheckSource::Slurm)]
+        }
+        Automatic::Guessed(probes) => {
+            probes(functions).into_iter().map(|probe| (probe, CheckSource::Guess)).collect()
+        }
+    });
     let mut taken: Vec<String> = others.iter().map(|check| check.name.clone()).collect();
-    let plan = |mut probe: Box<dyn Probe>| {
+    let plan = |(mut probe, source): (Box<dyn Probe>, _)| {
+        // Never past the deadline, where a guess would trigger the policy.
+        let holds_until =
+            (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
         let usual = CheckSpec::usual(kind, config::unused_name(kind, &taken), &*probe);
         taken.push(usual.name.clone());
         if !lists.is_empty() {
@@ -191,14 +198,14 @@ fn automatic(kind: &'static Kind, config: &Config) -> Vec<Planned> {
         }
         Planned { spec: CheckSpec { source, holds_until, ..usual }, probe }
     };
-    probes.into_iter().map(plan).collect()
+    probes.map(plan).collect()
 }
 
 fn planned(check: &CheckConfig) -> Result<Planned, ConfigError> {
     let CheckConfig { name, kind, options, probe } = check.clone();
     let mut probe = probe?.make();
     let usual = CheckSpec::usual(kind, name, &*probe);
-    if let Automatic::FromSlurm(_) = kind.automatic {
+    if let [Automatic::FromSlurm(_), ..] = kind.automatic {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }
     if let Some((nodes, listed)) = options.nodes {
@@ -250,6 +257,13 @@ mod tests {
     #[test]
     fn an_explicit_check_replaces_the_automatic_one() {
         assert_eq!(names("only = 'controller'\n[controller]\nname = 'head'"), ["head"]);
+    }
+
+    #[test]
+    fn a_sites_own_check_keeps_the_name_slurmd() {
+        let table = "[file]\nname = 'slurmd'\npath = '/a'";
+        assert!(names(table).ends_with(&["slurmd-2".to_owned(), "slurmd".to_owned()]));
+        assert_eq!(names(&format!("only = 'slurmd'\n{table}")), ["slurmd"]);
     }
 
     #[test]

@@ -224,7 +224,7 @@ fn owned(words: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item
 /// slurmd reads its files before it calls us, and registers what it read. Only a new start makes
 /// it read again. That start is exempt from holding, so there is never a second.
 fn start_slurmd_over(is_marked: bool, control: &mut Control<'_>) {
-    control.log(Level::Info, "GRES changed after slurmd read it; starting slurmd over");
+    control.log(Level::Info, "GRES or TmpFS changed after slurmd looked; starting slurmd over");
     let Err(error) = sys::launch::start_over((!is_marked).then(marker::as_variable));
     let cause = text::cause(&error);
     control.log(Level::Error, format_args!("cannot start slurmd over: {cause}; it may be drained"));

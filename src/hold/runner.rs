@@ -55,7 +55,7 @@ impl<'a> HoldRunner<'a> {
         })
     }
 
-    /// Gives the decision, and whether GRES changed meanwhile.
+    /// Gives the decision, and whether what slurmd has read changed meanwhile.
     pub(super) fn run(mut self, control: &mut Control<'_>) -> Result<(HoldReport, bool), Error> {
         let mut gate = self.advance_checks(control)?;
         let mut input = Input::Gate(Box::new(gate.clone()));
@@ -77,7 +77,7 @@ impl<'a> HoldRunner<'a> {
             Decision::Exempt => HoldReport::exempt(LIVE_JOB),
             _ => HoldReport::checked(decision, gate.report),
         };
-        Ok((held, self.session.gres_changed()))
+        Ok((held, self.session.needs_restart()))
     }
 
     fn advance_checks(&mut self, control: &mut Control<'_>) -> Result<GateState, Error> {

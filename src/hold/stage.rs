@@ -43,6 +43,6 @@ impl Stage {
 
     /// Before GRES is read, only the files that slurmd has just loaded are new.
     pub(super) fn runs(&self, check: &CheckSpec) -> bool {
-        *self != Self::BeforeGres || check.kind.runs_before_gres
+        *self != Self::BeforeGres || (check.kind.runs_before_gres && check.holds_until.is_none())
     }
 }

@@ -6,10 +6,11 @@ use std::{fmt, io};
 
 use super::{KINDS, Probe};
 use crate::config::raw::{ConfigError, Settings, TomlWriter};
-use crate::sys::TimeLimit;
+use crate::sys::{TimeLimit, pci};
 use crate::worker::{self, Handler, Worker};
 
 pub(crate) type Built = Result<ProbeFactory, ConfigError>;
+type Guess = fn(&[pci::Function]) -> Vec<Box<dyn Probe>>;
 type Describe = fn(&mut TomlWriter, &mut Worker, TimeLimit<'_>) -> io::Result<()>;
 
 #[derive(Debug)]
@@ -21,7 +22,7 @@ pub(crate) struct Kind {
     pub(crate) keys: &'static [&'static str],
     /// Keys of which at least one must be given.
     pub(crate) needs_one_of: &'static [&'static str],
-    pub(crate) automatic: Automatic,
+    pub(crate) automatic: &'static [Automatic],
     /// The calls of its own that it hands to the worker.
     pub(crate) tasks: &'static [Handler],
     /// For `nodegate init`: writes the tables that this node would pass now.
@@ -29,6 +30,8 @@ pub(crate) struct Kind {
     pub(crate) needed_to_start: NeededToStart,
     /// Whether it runs again in a patched slurmd that has loaded slurm.conf and is about to read GRES.
     pub(crate) runs_before_gres: bool,
+    /// Whether a site's check may have had its name first. In `only`, the name then stays that check's.
+    pub(crate) yields_name: bool,
     /// Whether it must pass anew on a fresh copy of Slurm's files at the end of a long hold.
     pub(crate) reruns_after_fetch: bool,
 }
@@ -36,11 +39,10 @@ pub(crate) struct Kind {
 /// The checks of a kind that are added without being configured.
 #[derive(Debug)]
 pub(crate) enum Automatic {
-    Never,
     /// Slurm's files ask for it, on a machine that runs slurmd.
     FromSlurm(fn() -> Box<dyn Probe>),
     /// The machine only suggests them, so they hold slurmd for a limited time.
-    Guessed(fn() -> Vec<Box<dyn Probe>>),
+    Guessed(Guess),
 }
 
 /// Whether slurmd dies, or registers as invalid, while a check of a kind does not pass.
@@ -60,11 +62,12 @@ impl Kind {
             build,
             keys: &[],
             needs_one_of: &[],
-            automatic: Automatic::Never,
+            automatic: &[],
             tasks: &[],
             describe: None,
             needed_to_start: NeededToStart::No,
             runs_before_gres: false,
+            yields_name: false,
             reruns_after_fetch: false,
         }
     }

@@ -4,6 +4,7 @@ mod context;
 mod kind;
 pub(crate) mod kinds;
 mod on_nodes;
+mod pcie;
 mod second_opinion;
 mod slurm_files;
 mod with_slurmd;
@@ -101,8 +102,8 @@ pub(crate) struct Verdict {
     pub(crate) warnings: Vec<String>,
     /// Whether reports leave the check out, as one that this node does not have.
     pub(crate) is_unlisted: bool,
-    /// Whether a slurmd that has already read its GRES would now find something else.
-    pub(crate) gres_changed: bool,
+    /// Whether a slurmd that has already read its GRES and measured TmpFS would now find something else.
+    pub(crate) needs_restart: bool,
     /// Whether Slurm's files may be the fault, so that a copy of them should be fetched again.
     pub(crate) wants_refetch: bool,
 }
@@ -123,7 +124,7 @@ impl Verdict {
             retry_delay: Duration::ZERO,
             warnings: Vec::new(),
             is_unlisted: false,
-            gres_changed: false,
+            needs_restart: false,
             wants_refetch: false,
         }
     }
@@ -134,6 +135,23 @@ impl Verdict {
 
     fn based_on_slurm_files(self) -> Self {
         Self { wants_refetch: !self.state.passes(), ..self }
+    }
+
+    /// The verdict on two parts of one check. A part that does not pass leads.
+    #[cfg(feature = "nvml")]
+    fn and(self, other: Self) -> Self {
+        let rank = |own: &Self| {
+            [State::Skipped, State::Ready, State::Waiting, State::Failed]
+                .iter()
+                .position(|state| *state == own.state)
+        };
+        let (mut first, second) =
+            if rank(&other) > rank(&self) { (other, self) } else { (self, other) };
+        if second.state != State::Skipped {
+            first.message = text::one_line(&format!("{}; {}", first.message, second.message));
+        }
+        first.warnings.extend(second.warnings);
+        Self { needs_restart: first.needs_restart || second.needs_restart, ..first }
     }
 
     fn with_warning(mut self, line: impl fmt::Display) -> Self {

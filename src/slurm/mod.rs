@@ -12,6 +12,7 @@ pub(crate) use files::cluster::{Authentication, ServiceRules};
 pub(crate) use files::gres::Gpus;
 pub(crate) use files::gres::{AutoDetect, Gres, PrintGres, Printed};
 pub(crate) use files::listing_cache::{missing_among, no_listing_in_time};
+pub(crate) use files::needs::{ControlGroups, Loss, Need, Needed};
 pub(crate) use files::node::{Hardware, Node};
 pub(crate) use files::parsed::ParsedConf;
 #[cfg(any(test, fuzzing))]

@@ -11,8 +11,8 @@ use crate::worker::Worker;
 /// NVML is the slowest to answer.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Gives a commented configuration that demands what this node has now: its active RDMA ports and
-/// their rates, its NVIDIA GPUs and its network mounts. It names no device, since udev may rename
+/// Gives a commented configuration that demands what this node has now: its active fabric ports and
+/// their rates, its GPUs, their PCIe widths and its network mounts. It names no device, since udev may rename
 /// them. Run it as root, on a node that is known to be healthy.
 ///
 /// ```
@@ -40,7 +40,11 @@ fn introduce(toml: &mut TomlWriter, host: &str) {
     toml.comment(
         "add a line such as nodes = \"gpu[001-128]\" to each table, and keep names unique.",
     );
-    toml.comment("The controller, the node's record, GRES and munge are checked without a table.");
+    toml.comment("The controller, the node's record, GRES, munge, and the users, folders and");
+    toml.comment("programs that slurm.conf names are checked without a table.");
+    toml.comment(
+        "A [[mount]] also takes min_free = \"5%\", and a [[file]] a pattern with a count.",
+    );
     toml.paragraph();
     toml.comment("How long to wait, and what to do then. For a trial, set \"proceed\".");
     toml.comment("These two must stay above the first table.");

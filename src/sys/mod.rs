@@ -3,6 +3,7 @@
 
 mod aliases;
 mod clock;
+pub(crate) mod glob;
 pub(crate) mod launch;
 pub(crate) mod libslurm;
 pub(crate) mod mounts;
@@ -12,6 +13,7 @@ mod path_watch;
 pub(crate) mod pci;
 pub(crate) mod process;
 pub(crate) mod session;
+pub(crate) mod sysfs;
 pub(crate) mod thread;
 mod trust;
 mod wait;
@@ -73,6 +75,16 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     fs::DirBuilder::new().recursive(true).mode(0o755).create(path)?;
     missing.into_iter().try_for_each(|own| fs::set_permissions(own, Permissions::from_mode(0o755)))
+}
+
+/// Makes, removes, writes and syncs a file in a folder.
+pub(crate) fn prove_write(folder: &Path) -> io::Result<()> {
+    let path = folder.join(format!(".nodegate-{:016x}", crate::jitter::generator().u64(..)));
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    // Before the write, so that nothing is left if that hangs and the worker is killed.
+    fs::remove_file(&path)?;
+    file.write_all(b"nodegate\n")?;
+    file.sync_all()
 }
 
 /// Gives a file new content that anyone may read. A reader sees the old or the new, never a part.

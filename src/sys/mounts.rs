@@ -19,9 +19,9 @@ use nix::sched::{CloneFlags, unshare};
 pub(crate) const TABLE: &str = "/proc/self/mountinfo";
 
 /// Filesystems that need no server. Any other may hang.
-const LOCAL_TYPES: [&str; 17] = [
-    "btrfs", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "proc", "ramfs",
-    "rootfs", "squashfs", "sysfs", "tmpfs", "vfat", "xfs", "zfs",
+const LOCAL_TYPES: [&str; 19] = [
+    "btrfs", "cgroup", "cgroup2", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay",
+    "proc", "ramfs", "rootfs", "squashfs", "sysfs", "tmpfs", "vfat", "xfs", "zfs",
 ];
 const MAX_LINKS: usize = 40;
 
@@ -31,6 +31,13 @@ pub(crate) struct Mount {
     pub(crate) point: PathBuf,
     pub(crate) kind: String,
     pub(crate) source: String,
+}
+
+impl Mount {
+    /// The root filesystem counts as local: if it hangs, so does every program.
+    pub(crate) fn is_local(&self) -> bool {
+        LOCAL_TYPES.contains(&self.kind.as_str()) || self.point.parent().is_none()
+    }
 }
 
 /// In the order of mounting.
@@ -128,7 +135,6 @@ fn keep_mounts_private() -> nix::Result<()> {
 }
 
 /// Whether a path can be used without asking a server. Finds out without touching any other mount.
-/// The root filesystem counts as local: if it hangs, so does every program.
 pub(crate) fn is_local(path: &Path) -> bool {
     are_local([path])
 }
@@ -151,9 +157,9 @@ pub(crate) fn is_local_in(table: &[Mount], path: &Path) -> bool {
             continue;
         }
         reached.push(step);
-        let mut here =
-            table.iter().filter(|mount| mount.point == reached && reached.parent().is_some());
-        if here.any(|mount| !LOCAL_TYPES.contains(&mount.kind.as_str())) || links > MAX_LINKS {
+        if table.iter().any(|mount| mount.point == reached && !mount.is_local())
+            || links > MAX_LINKS
+        {
             return false;
         }
         if let Ok(target) = reached.read_link() {

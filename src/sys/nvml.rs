@@ -9,7 +9,8 @@ use std::mem;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{
-    NvmlLib, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfo_v3_t,
+    NvmlLib, nvmlEccSramErrorStatus_v1_t, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t,
+    nvmlGpuFabricInfo_v3_t,
 };
 
 pub(crate) const LIBRARY: &str = "libnvidia-ml.so.1";
@@ -66,6 +67,17 @@ pub(crate) fn row_remapping(device: &Device<'_>) -> Result<(bool, bool), NvmlErr
         get(device.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed)
     })?;
     Ok((pending != 0, failed != 0))
+}
+
+pub(crate) fn is_past_sram_threshold(device: &Device<'_>) -> Result<bool, NvmlError> {
+    let get = nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
+    // SAFETY: zeroes are valid for this C struct, and the handle is valid while `device` lives.
+    unsafe {
+        let mut status: nvmlEccSramErrorStatus_v1_t = mem::zeroed();
+        status.version = size_of_val(&status) as u32 | 1 << 24;
+        nvml_try(get(device.handle(), &mut status))?;
+        Ok(status.bThresholdExceeded != 0)
+    }
 }
 
 /// The driver version that the library belongs to, which it tells even if it cannot start.

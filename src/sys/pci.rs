@@ -1,33 +1,81 @@
 //! The functions on the PCI bus. The kernel caches these attributes, so reading them never blocks.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::sysfs::hexadecimal;
+
+pub(crate) const SYSFS: &str = "/sys";
+pub(crate) const NVIDIA: u32 = 0x10de;
+
+/// Only the class is read at once, since a large machine has hundreds of functions.
+#[derive(Debug, Clone)]
 pub(crate) struct Function {
+    /// Such as `0000:3b:00.0`.
     pub(crate) address: String,
-    /// Such as `0x10de`.
-    #[cfg(feature = "nvml")]
-    pub(crate) vendor: String,
-    /// Such as `0x020700`.
-    pub(crate) class: String,
-    pub(crate) is_virtual: bool,
+    pub(crate) path: PathBuf,
+    /// With the subclass, such as 0x0207.
+    pub(crate) class: u32,
 }
 
 /// In the order of their addresses.
 pub(crate) fn functions(sysfs: &Path) -> Vec<Function> {
     let entries = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();
-    let function = |entry: fs::DirEntry| {
-        let path = entry.path();
-        let read = |name| fs::read_to_string(path.join(name)).unwrap_or_default().trim().to_owned();
-        Function {
-            address: entry.file_name().to_string_lossy().into_owned(),
-            #[cfg(feature = "nvml")]
-            vendor: read("vendor"),
-            class: read("class"),
-            is_virtual: path.join("physfn").exists(),
-        }
-    };
-    let mut functions: Vec<_> = entries.map(function).collect();
+    let mut functions: Vec<_> = entries.map(|entry| Function::at(entry.path())).collect();
     functions.sort_by(|a, b| a.address.cmp(&b.address));
     functions
+}
+
+impl Function {
+    fn at(path: PathBuf) -> Self {
+        let address = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self { class: hexadecimal(&path.join("class")).unwrap_or(0) >> 8, address, path }
+    }
+
+    /// The function that a link in sysfs leads to.
+    pub(crate) fn behind(link: &Path) -> Option<Self> {
+        link.canonicalize().ok().map(Self::at)
+    }
+
+    /// The bridge or port that it is plugged into.
+    pub(crate) fn parent(&self) -> Option<Self> {
+        let above = self.path.canonicalize().ok()?.parent()?.to_owned();
+        Some(Self::at(above)).filter(|own| own.address.contains('.'))
+    }
+
+    pub(crate) fn vendor(&self) -> Option<u32> {
+        hexadecimal(&self.path.join("vendor"))
+    }
+
+    pub(crate) fn device(&self) -> Option<u32> {
+        hexadecimal(&self.path.join("device"))
+    }
+
+    pub(crate) fn is_one_of(&self, vendor: u32, devices: &[u32]) -> bool {
+        self.vendor() == Some(vendor) && self.device().is_some_and(|own| devices.contains(&own))
+    }
+
+    pub(crate) fn is_display(&self) -> bool {
+        self.class >> 8 == 0x03
+    }
+
+    /// Unlike the graphics of a board's management controller, which are VGA.
+    pub(crate) fn is_accelerator(&self) -> bool {
+        [0x0302, 0x0380, 0x1200].contains(&self.class)
+    }
+
+    /// As seen from its host. A guest takes it for an ordinary function.
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.path.join("physfn").exists()
+    }
+
+    pub(crate) fn driver(&self) -> Option<String> {
+        let folder = self.path.join("driver").canonicalize().ok()?;
+        Some(folder.file_name()?.to_string_lossy().into_owned())
+    }
+
+    /// Whether it is set aside for a virtual machine, and so is not this node's to use.
+    pub(crate) fn is_passed_through(&self) -> bool {
+        self.driver().is_some_and(|name| name.contains("vfio") || name == "pci-stub")
+    }
 }

@@ -1,5 +1,5 @@
 /*
- * A FUSE filesystem with an empty root. Usage: faulty-fs PATH answer|stale|hang
+ * A FUSE filesystem with an empty root. Usage: faulty-fs PATH answer|stale|denied|hang
  *
  * With "hang" it reads each request and never replies, which leaves callers in a sleep that not
  * even SIGKILL ends. SIGUSR1 makes any server start to hang, and SIGUSR2 makes it stale.
@@ -16,7 +16,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { ANSWER, STALE, HANG, CACHE_SECONDS = 3600 };
+enum { ANSWER, STALE, DENIED, HANG, CACHE_SECONDS = 3600 };
 
 static volatile sig_atomic_t behaviour;
 static int device;
@@ -50,8 +50,8 @@ static void serve(const struct fuse_in_header *request)
 	fputs("request\n", stderr);
 	if (behaviour == HANG || request->opcode == FUSE_INTERRUPT || request->opcode == FUSE_FORGET)
 		return;
-	if (behaviour == STALE)
-		reply(request, ESTALE, NULL, 0);
+	if (behaviour != ANSWER)
+		reply(request, behaviour == STALE ? ESTALE : EPERM, NULL, 0);
 	else if (request->opcode == FUSE_GETATTR)
 		reply(request, 0, &root, sizeof(root));
 	else if (request->opcode == FUSE_STATFS)
@@ -66,8 +66,10 @@ int main(int argc, char **argv)
 	char options[100];
 
 	if (argc != 3)
-		errx(2, "usage: faulty-fs PATH answer|stale|hang");
+		errx(2, "usage: faulty-fs PATH answer|stale|denied|hang");
 	behaviour = !strcmp(argv[2], "hang") ? HANG : !strcmp(argv[2], "stale") ? STALE : ANSWER;
+	if (!strcmp(argv[2], "denied"))
+		behaviour = DENIED;
 	signal(SIGUSR1, change);
 	signal(SIGUSR2, change);
 	device = open("/dev/fuse", O_RDWR);

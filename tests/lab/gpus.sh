@@ -1,5 +1,5 @@
 # Stand-ins for GPUs, and Slurm's real plugins that detect them.
-# shellcheck shell=bash disable=SC2034 # parts.sh reads the variables.
+# shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
 # gpu_cluster GRES: makes the controller expect this Gres= of the node.
 gpu_cluster() { NODE_KEYS="CPUs=1 Gres=$1" SLURM_CONF_LINES=GresTypes=gpu; }
@@ -25,11 +25,7 @@ nvml() {
 # nvidia_on_pci ADDRESS...
 nvidia_on_pci() {
     local address
-    for address; do
-        mkdir -p "/sys/bus/pci/devices/$address"
-        echo 0x10de >"/sys/bus/pci/devices/$address/vendor"
-        echo 0x030200 >"/sys/bus/pci/devices/$address/class"
-    done
+    for address; do on_pci "$address" 0302 10de; done
 }
 
 # install_gpu_plugin nvml|rsmi: Debian's. It fails if Debian has not built it for this Slurm.
@@ -57,16 +53,44 @@ mig_device_files() {
     done >/proc/driver/nvidia-caps/mig-minors
 }
 
-# rsmi_gpus COUNT: cards that slurmd detects with AutoDetect=rsmi, through a stand-in library.
+KFD=/sys/class/kfd/kfd/topology
+
+# What amdgpu shows before it has probed a card.
+amdgpu_module() {
+    attributes $KFD generation_id=1 nodes/0/gpu_id=0 nodes/0/name= \
+        nodes/0/properties=$'cpu_cores_count 2\nsimd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0'
+    mkdir -p /sys/class/{drm,hwmon}
+    [[ -e /dev/kfd ]] || devices /dev/kfd
+}
+
+# amd_gpu INDEX: one MI300X at 0000:2INDEX:00.0, as amdgpu shows it to nodegate and to ROCm SMI.
+amd_gpu() {
+    local address=0000:2$1:00.0 render=renderD$((128 + $1)) properties
+    on_pci "$address" 1200 1002 74a1
+    attributes "$PCI/$address" subsystem_vendor=0x1002 subsystem_device=0x74a1 "unique_id=$((100 + $1))" \
+        numa_node=0 vbios_version=113-LAB 'product_name=AMD Instinct MI300X' "drm/$render/dev=226:$((128 + $1))"
+    mkdir -p "/sys/class/drm/card$1" "/sys/class/drm/$render"
+    ln -s "$PCI/$address" "/sys/class/drm/card$1/device"
+    ln -s "$PCI/$address" "/sys/class/drm/$render/device"
+    printf -v properties '%s\n' 'cpu_cores_count 0' 'simd_count 1216' 'io_links_count 0' 'vendor_id 4098' \
+        "location_id $((0x2${1}00))" 'domain 0' "drm_render_minor $((128 + $1))" "unique_id $((0x$((100 + $1))))"
+    attributes "$KFD/nodes/$(($1 + 1))" "gpu_id=$((5000 + $1))" name=aqua_vanjaram "properties=${properties%$'\n'}"
+    mkdir "$KFD/nodes/$(($1 + 1))/io_links"
+    attributes $KFD "generation_id=$(($1 + 2))"
+    devices "/dev/dri/$render"
+}
+
+# rsmi_gpus COUNT: cards that slurmd detects with AutoDetect=rsmi, through AMD's real library.
 rsmi_gpus() {
     local index
     if [[ ! -e /usr/lib/librocm_smi64.so ]]; then
         install_gpu_plugin rsmi
-        gcc -Wall -Wextra -Werror -shared -fPIC -o /usr/lib/librocm_smi64.so /src/tests/lab/fake-rsmi.c
+        # slurmd loads this name, which Debian has only in the development package.
+        ln -s "$(ldconfig -p | grep -o '/.*librocm_smi64.so.*')" /usr/lib/librocm_smi64.so
     fi
-    rm -rf /dev/dri
-    for ((index = 0; index < $1; index++)); do devices "/dev/dri/renderD$((128 + index))"; done
-    echo "$1" >/run/rsmi-count
+    rm -rf /dev/dri /sys/class/{drm,kfd} "$PCI"/0000:2?:00.0
+    amdgpu_module
+    for ((index = 0; index < $1; index++)); do amd_gpu "$index"; done
 }
 
 # procfs_gpus COUNT MODEL: cards as the driver shows them to AutoDetect=nvidia, from Slurm 24.11.

@@ -7,6 +7,8 @@ set -Eeuo pipefail
 source /src/tests/lab/expect.sh
 # shellcheck source=tests/lab/parts.sh
 source /src/tests/lab/parts.sh
+# shellcheck source=tests/lab/sysfs.sh
+source /src/tests/lab/sysfs.sh
 # shellcheck source=tests/lab/gpus.sh
 source /src/tests/lab/gpus.sh
 # shellcheck source=tests/lab/sites.sh

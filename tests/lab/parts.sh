@@ -1,4 +1,4 @@
-# The parts of a cluster: Debian's dnsmasq, munge and Slurm, and stand-ins for its ports.
+# The parts of a cluster: Debian's dnsmasq, munge and Slurm, and a faulty file server.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the addresses.
 
 # dns_server NAME ADDRESS [DNSMASQ_OPTIONS...]: on head. What it is not told of is NXDOMAIN.
@@ -133,41 +133,7 @@ idle_node_without_slurmd() {
     halt slurmd
 }
 
-# rdma_port DEVICE ACTIVE|INIT|DOWN [LINK_LAYER]: a stand-in, laid out as the kernel does it.
-rdma_port() {
-    local port=/sys/class/infiniband/$1/ports/1 file
-    local -A states=([ACTIVE]='4: ACTIVE' [INIT]='2: INIT' [DOWN]='1: DOWN')
-    local -A files=([link_layer]=${3:-InfiniBand} [rate]='400 Gb/sec (4X NDR)' [phys_state]='5: LinkUp')
-    files[state]=${states[$2]}
-    [[ $2 != DOWN ]] || files[phys_state]='2: Polling'
-    mkdir -p "$port"
-    for file in link_layer rate phys_state state; do
-        # By renaming, since real sysfs never shows a half-written file.
-        echo "${files[$file]}" >"$port/.new"
-        mv "$port/.new" "$port/$file"
-    done
-}
-
-# card ADDRESS [DEVICE]: an InfiniBand function on PCI and, once it has a driver, its device.
-card() {
-    local function=/sys/bus/pci/devices/$1
-    mkdir -p "$function"
-    echo 0x020700 >"$function/class"
-    (($# > 1)) || return 0
-    mkdir -p "$function/driver" "/sys/class/infiniband/$2"
-    ln -s "$function" "/sys/class/infiniband/$2/device"
-}
-
-# devices PATH...: character devices, which is all that Slurm asks of a GPU.
-devices() {
-    local path
-    for path; do
-        mkdir -p "${path%/*}"
-        mknod "$path" c 1 3
-    done
-}
-
-# fuse_mount NAME PATH answer|stale|hang: a real filesystem, whose server behaves so.
+# fuse_mount NAME PATH answer|stale|denied|hang: a real filesystem, whose server behaves so.
 fuse_mount() {
     [[ -x /tmp/faulty-fs ]] || compile tests/lab/faulty-fs.c
     mkdir -p "$2"

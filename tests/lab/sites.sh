@@ -35,15 +35,21 @@ slurm_on_a_share() {
         >/etc/systemd/system/slurmd.service
 }
 
+# From now on, what is mounted on the node or on head does not show on the other.
+separate_mounts() {
+    in_background head-mounts unshare --mount bash -ec 'echo unshared; exec sleep infinity'
+    eventually logged head-mounts unshared
+    ON_HEAD=(nsenter --target "${pids[head-mounts]}" --mount --root --wd "${ON_HEAD[@]}")
+}
+
 # Gives head sockets of its own, so that the node cannot borrow its credentials.
 separate_credentials() {
-    mkdir -p /run/{munge,slurm,slurmctld}
-    # shellcheck disable=SC2016 # The inner shell expands it.
-    in_background head-mounts unshare --mount bash -ec \
-        'for folder in /run/{munge,slurm,slurmctld}; do mount -t tmpfs -o mode=755 tmpfs $folder; done
-        echo mounted; exec sleep infinity'
-    eventually logged head-mounts mounted
-    ON_HEAD=(nsenter --target "${pids[head-mounts]}" --mount --root --wd "${ON_HEAD[@]}")
+    local folder
+    separate_mounts
+    for folder in /run/{munge,slurm,slurmctld}; do
+        mkdir -p "$folder"
+        on_head mount -t tmpfs -o mode=755 tmpfs "$folder"
+    done
 }
 
 # Call it before the controller starts. munged is then not started at all.

@@ -51,16 +51,6 @@ test_a_late_driver_and_late_instances_are_waited_for() {
     eventually job_is 1 COMPLETED
 }
 
-test_late_amd_cards_are_waited_for() {
-    rsmi_gpus 0
-    detecting_cluster gpu:8 AutoDetect=rsmi
-    submit --gres=gpu:8 true
-    start_gated_slurmd
-    eventually comment_is 'nodegate: gres: slurmd -G finds 0 of the 8 gpu*'
-    rsmi_gpus 8
-    eventually job_is 1 COMPLETED
-}
-
 test_a_missing_plugin_and_an_unknown_value_are_named() {
     install_fake_nvml
     detecting_cluster gpu:4 AutoDetect=nvml

@@ -41,6 +41,11 @@ impl TomlWriter {
         }
     }
 
+    /// Says what looks wrong with this node, and so is not taken for the normal state.
+    pub(crate) fn degraded(&mut self, what: impl Display) {
+        self.comment(format_args!("Degraded: {what}. Repair that, and run `nodegate init` again."));
+    }
+
     /// A line for the reader to uncomment.
     pub(crate) fn suggest(&mut self, key: &str, value: impl ToTomlValue) {
         self.comment(format_args!("{key} = {}", value.to_toml_value()));

@@ -42,7 +42,7 @@ pub(crate) struct Session {
     trial_timeout: Option<Duration>,
     /// When the machine wants its next step, if nothing happens before.
     wake_at: Option<Duration>,
-    gres_changed: bool,
+    needs_restart: bool,
     slurm: Arc<SlurmState>,
     check_threads: Vec<CheckThread>,
     _change_listener: Option<ChangeListener>,
@@ -96,7 +96,7 @@ impl Session {
             warnings: Vec::new(),
             trial_timeout: None,
             wake_at: Some(Duration::ZERO),
-            gres_changed: false,
+            needs_restart: false,
             slurm,
             check_threads,
             _change_listener: change_listener,
@@ -134,8 +134,8 @@ impl Session {
     }
 
     /// Whether any probe has found that slurmd's GRES is no longer what slurmd read.
-    pub(crate) fn gres_changed(&self) -> bool {
-        self.gres_changed
+    pub(crate) fn needs_restart(&self) -> bool {
+        self.needs_restart
     }
 
     pub(crate) fn checks(&self) -> Vec<CheckReport> {
@@ -196,7 +196,7 @@ impl Session {
         for event in self.threads.receive(timeout) {
             match event {
                 Event::Verdict(check, verdict) => {
-                    self.gres_changed |= verdict.gres_changed;
+                    self.needs_restart |= verdict.needs_restart;
                     if verdict.wants_refetch {
                         self.slurm.request_refetch();
                     }

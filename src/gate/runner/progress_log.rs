@@ -35,16 +35,6 @@ impl ProgressLog {
         let earlier = |new: &CheckReport| {
             self.logged.iter().find(|old| old.name == new.name && old.source == new.source)
         };
-        for new in &report.checks {
-            if earlier(new).is_some_and(|old| old.required) && !new.required && !new.state.passes()
-            {
-                let line = format_args!(
-                    "no longer waiting for {}, which was only a guess: {}",
-                    new.name, new.message
-                );
-                control.log(Level::Warning, line);
-            }
-        }
         if let Some(progress) = control.progress() {
             progress(report);
         } else {

@@ -92,7 +92,8 @@ pub(super) fn blames_node(report: &Report) -> bool {
 
 /// Whether slurmd would die, or register as invalid.
 pub(super) fn would_stop_slurmd(report: &Report, has_gpus: bool) -> bool {
-    holding(report).any(|check| match Kind::named(&check.kind).map(|kind| kind.needed_to_start) {
+    let mut sure = holding(report).filter(|check| check.source != CheckSource::Guess);
+    sure.any(|check| match Kind::named(&check.kind).map(|kind| kind.needed_to_start) {
         Some(NeededToStart::Yes) => true,
         Some(NeededToStart::IfSlurmCountsGpus) => has_gpus,
         Some(NeededToStart::No) | None => false,

@@ -1,16 +1,22 @@
-//! `file`: a marker exists, optionally from this boot.
+//! `file`: a marker exists, or enough files match a pattern, optionally from this boot.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::raw::{Settings, value};
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
-use crate::sys;
-use crate::worker::Inspect;
+use crate::worker::{Handler, Inspect, Task, TaskContext};
+use crate::{sys, text};
 
-pub(super) const KIND: Kind =
-    Kind { keys: &["path", "this_boot"], needs_one_of: &["path"], ..Kind::new("file", build) };
+pub(super) const KIND: Kind = Kind {
+    keys: &["path", "pattern", "count", "this_boot"],
+    needs_one_of: &["path", "pattern"],
+    tasks: &[Handler::of::<FindMatches>()],
+    ..Kind::new("file", build)
+};
 
 /// For a marker on a network filesystem. inotify announces a local one.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,11 +29,38 @@ struct Marker {
     this_boot: bool,
 }
 
+#[derive(Clone)]
+struct Matches {
+    pattern: PathBuf,
+    count: usize,
+    this_boot: bool,
+}
+
 fn build(settings: &Settings) -> Built {
-    Ok(ProbeFactory::cloning(Marker {
-        path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
-        this_boot: settings.get("this_boot", value::boolean)?.unwrap_or(false),
-    }))
+    settings.at_most_one_of("path", "pattern")?;
+    settings.at_most_one_of("path", "count")?;
+    let this_boot = settings.get("this_boot", value::boolean)?.unwrap_or(false);
+    let pattern = settings.get("pattern", |text| match text.contains('{') {
+        true => Err("in which braces mean nothing; use *, ? and [...]".to_owned()),
+        false => value::absolute_path(text),
+    })?;
+    let count = settings.get("count", value::count)?.unwrap_or(1);
+    let path = settings.get("path", value::absolute_path)?.unwrap_or_default();
+    Ok(match pattern {
+        Some(pattern) => ProbeFactory::cloning(Matches { pattern, count, this_boot }),
+        None => ProbeFactory::cloning(Marker { path, this_boot }),
+    })
+}
+
+/// Why a file written at this time is not from this boot.
+fn staleness(written_at: Duration) -> Option<&'static str> {
+    if written_at < sys::booted_at() {
+        Some("is from an earlier boot")
+    } else if written_at > sys::wall_clock() + CLOCK_SKEW {
+        Some("is dated in the future; is the clock set?")
+    } else {
+        None
+    }
 }
 
 impl Probe for Marker {
@@ -51,13 +84,64 @@ impl Probe for Marker {
             }
             Err(no_answer) => return Verdict::waiting(format!("{path} is hung: it {no_answer}")),
         };
-        Verdict::ready_or_waiting(match self.this_boot {
-            false => Ok(format!("{path} exists")),
-            true if written_at < sys::booted_at() => Err(format!("{path} is from an earlier boot")),
-            true if written_at > sys::wall_clock() + CLOCK_SKEW => {
-                Err(format!("{path} is dated in the future; is the clock set?"))
-            }
-            true => Ok(format!("{path} is from this boot")),
+        Verdict::ready_or_waiting(match self.this_boot.then(|| staleness(written_at)) {
+            None => Ok(format!("{path} exists")),
+            Some(Some(why)) => Err(format!("{path} {why}")),
+            Some(None) => Ok(format!("{path} is from this boot")),
         })
+    }
+}
+
+impl Probe for Matches {
+    fn retry(&self) -> Retry {
+        Retry::Poll(POLL_INTERVAL)
+    }
+
+    fn triggers(&self, _: &Slurmd) -> Triggers {
+        Triggers { mounts: true, ..Triggers::default() }
+    }
+
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let pattern = self.pattern.display();
+        let found = match context.run_in_worker(&FindMatches(self.pattern.clone())) {
+            Ok(found) => found,
+            Err(no_answer) => {
+                return Verdict::waiting(format!("{pattern} is hung: it {no_answer}"));
+            }
+        };
+        let stale = found.iter().filter(|_| self.this_boot);
+        let stale: Vec<_> = stale
+            .filter_map(|(path, time)| Some(format!("{path} {}", staleness(*time)?)))
+            .collect();
+        let (sound, wanted) = (found.len() - stale.len(), text::counted(self.count, "file"));
+        if sound >= self.count {
+            return Verdict::ready(format!(
+                "found {} like {pattern}",
+                text::counted(sound, "file")
+            ));
+        }
+        let tally = format!("found {sound} of {wanted} like {pattern}");
+        Verdict::waiting(text::abridged([tally].into_iter().chain(stale), "; "))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct FindMatches(PathBuf);
+
+impl Task for FindMatches {
+    const NAME: &'static str = "find-matches";
+    /// Each match, and when it was written. A link to nowhere is none.
+    type Output = Vec<(String, Duration)>;
+
+    fn subject(&self) -> Option<String> {
+        Some(self.0.display().to_string())
+    }
+
+    fn run(self, context: &TaskContext<'_>) -> Self::Output {
+        let paths = sys::glob::glob(&self.0);
+        let found = paths.iter().zip(Inspect(paths.clone()).run(context));
+        found
+            .filter_map(|(path, file)| Some((path.display().to_string(), file.ok()?.written_at)))
+            .collect()
     }
 }

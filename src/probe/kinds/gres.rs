@@ -11,12 +11,15 @@ use crate::probe::{
     ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
 };
 use crate::report::Fault;
-use crate::slurm::{self, AutoDetect, CachedConf, Node, Printed, Slurmd, missing_among};
+use crate::slurm::{
+    self, AutoDetect, CachedConf, Node, Printed, SlurmVersion, Slurmd, missing_among,
+};
+use crate::sys::pci;
 use crate::text;
 
 pub(crate) const KIND: Kind = Kind {
     keys: &["slurm_conf", "gres_conf", "node"],
-    automatic: Automatic::FromSlurm(|| Box::new(Gres::new(SlurmFiles::Automatic))),
+    automatic: &[Automatic::FromSlurm(|| Box::new(Gres::new(SlurmFiles::Automatic)))],
     needed_to_start: NeededToStart::Yes,
     runs_before_gres: true,
     reruns_after_fetch: true,
@@ -74,9 +77,29 @@ impl Probe for Gres {
             Err(verdict) => return verdict,
         };
         let mut verdict = self.judge(&cached, context).unwrap_or_else(Verdict::from);
-        verdict.gres_changed |= cached.changed_since_start;
+        if forgets_gpus(&cached, context) {
+            verdict = verdict.with_warning(
+                "gres.conf has GPUs for this node, but slurmd -Z would register none; \
+                 add them to its options, as in --conf Gres=gpu:8",
+            );
+        }
+        verdict.needs_restart |= cached.changed_since_start;
         Verdict { steady_for: Some(cached.steady_for), ..verdict.based_on_slurm_files() }
     }
+}
+
+/// Whether a dynamic node would register without the GPUs that gres.conf gives it.
+fn forgets_gpus(cached: &CachedConf, context: &mut ProbeContext<'_>) -> bool {
+    let Ok(Some((Node { hardware: None, .. }, gres))) = &cached.parsed.node else {
+        return false;
+    };
+    if !gres.gpus.wanted.is_empty() || gres.gpus.detection == AutoDetect::Off {
+        return gres.gpus.wanted.is_empty() && gres.has_gpu_record;
+    }
+    // Nodes without GPUs share the same AutoDetect.
+    let has_card = || pci::functions(pci::SYSFS.as_ref()).iter().any(pci::Function::is_accelerator);
+    (gres.has_gpu_record || has_card())
+        && !context.slurm_version().is_some_and(SlurmVersion::adds_detected_gpus_to_a_dynamic_node)
 }
 
 impl Gres {
@@ -109,7 +132,7 @@ impl Gres {
         };
         match (own, slurms_fault, printed.as_deref()) {
             (Err(fault), Some(_), _) | (Ok(_), Some(fault), _) => {
-                Ok(Verdict { gres_changed: is_detected, ..fault.into() })
+                Ok(Verdict { needs_restart: is_detected, ..fault.into() })
             }
             (Err(own), None, printed) => Ok(weigh(own, printed, self.files.is_from_slurm())),
             (Ok(ready), None, Some(Printed::Unknown(why))) => Ok(ready.with_warning(format_args!(
@@ -159,10 +182,10 @@ impl Gres {
     fn wakes_driver_for(&mut self, missing: &[String], context: &mut ProbeContext<'_>) -> bool {
         let has_rested =
             self.woken_at.is_none_or(|at| at.elapsed() > super::gpu::DELAY_WHILE_READY);
-        let is_worthwhile =
-            has_rested && missing.iter().any(|path| super::gpu::nvidia_name(path).is_some());
+        let is_worthwhile = has_rested
+            && missing.iter().any(|path| super::gpu::nvidia::device_name(path).is_some());
         if is_worthwhile {
-            super::gpu::wake_driver(context);
+            super::gpu::nvidia::wake_driver(context);
             self.woken_at = Some(std::time::Instant::now());
         }
         is_worthwhile

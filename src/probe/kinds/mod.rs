@@ -15,6 +15,7 @@ mod node;
 #[cfg(feature = "panic-injection")]
 mod panic;
 mod rdma;
+mod slurmd;
 
 use super::Kind;
 
@@ -29,6 +30,7 @@ pub(crate) const KINDS: &[Kind] = &[
     #[cfg(feature = "nvml")]
     gpu::KIND,
     munge::KIND,
+    slurmd::KIND,
     mount::KIND,
     file::KIND,
     clock::KIND,

@@ -11,7 +11,9 @@ use crate::slurm::{Authentication, ConfigSource, ParsedConf, Ping, Scontrol, Slu
 use crate::worker::program::{End, Run};
 
 pub(super) const KIND: Kind = Kind {
-    automatic: Automatic::FromSlurm(|| Box::new(Munge { is_from_slurm: true, ..Munge::default() })),
+    automatic: &[Automatic::FromSlurm(|| {
+        Box::new(Munge { is_from_slurm: true, ..Munge::default() })
+    })],
     needed_to_start: NeededToStart::Yes,
     ..Kind::new("munge", |_| Ok(ProbeFactory::new(Munge::default)))
 };

@@ -5,14 +5,20 @@ use std::time::Duration;
 
 use glob::Pattern;
 
-use crate::config::raw::{Settings, value};
+use crate::config::raw::{Settings, TomlWriter, value};
 use crate::net::{self, AddressState, Endpoint, Family, Interface};
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::text;
 
-pub(super) const KIND: Kind =
-    Kind { keys: &["interface", "family", "route_to", "connect"], ..Kind::new("network", build) };
+pub(super) const KIND: Kind = Kind {
+    keys: &["interface", "count", "family", "route_to", "connect"],
+    describe: Some(|toml, _, _| net::interfaces().map(|all| describe(toml, &all))),
+    ..Kind::new("network", build)
+};
+
+/// IP over InfiniBand and over Slingshot. udev keeps these prefixes.
+const FABRIC_INTERFACES: [&str; 2] = ["ib", "hsn"];
 
 /// Only a fall-back: the kernel announces every change that matters here.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -36,6 +42,7 @@ const BEYOND_THE_SITE: [IpAddr; 2] = [
 #[derive(Clone)]
 struct Network {
     interface: Option<Pattern>,
+    count: Option<usize>,
     family: Family,
     route_to: Option<Destination>,
     connect: Option<Endpoint>,
@@ -71,6 +78,7 @@ fn build(settings: &Settings) -> Built {
     })?;
     Ok(ProbeFactory::cloning(Network {
         interface: settings.get("interface", value::pattern)?,
+        count: settings.get("count", value::count)?,
         family,
         route_to,
         connect,
@@ -104,8 +112,10 @@ impl Network {
         let interfaces = net::interfaces()
             .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?;
         let mut found = Vec::new();
-        if self.interface.is_some() || (self.route_to.is_none() && self.connect.is_none()) {
-            found.push(judge_interfaces(&interfaces, self.interface.as_ref(), self.family)?);
+        let is_bare = self.route_to.is_none() && self.connect.is_none();
+        if self.interface.is_some() || self.count.is_some() || is_bare {
+            let count = self.count.unwrap_or(1);
+            found.push(judge_interfaces(&interfaces, self.interface.as_ref(), count, self.family)?);
         }
         if let Some(destination) = &self.route_to {
             found.push(self.route(destination, &interfaces, context)?);
@@ -162,10 +172,11 @@ impl Network {
     }
 }
 
-/// One usable interface among those that match is enough. Without a pattern, all but loopback do.
+/// `count` of those that match must be usable. Without a pattern, all but loopback match.
 fn judge_interfaces(
     all: &[Interface],
     pattern: Option<&Pattern>,
+    count: usize,
     family: Family,
 ) -> Result<String, String> {
     let is_wanted = |interface: &&Interface| match pattern {
@@ -174,15 +185,22 @@ fn judge_interfaces(
         Some(pattern) => pattern.as_str() == interface.name,
         None => !interface.is_loopback,
     };
-    let mut faults = Vec::new();
+    let (mut usable, mut faults) = (Vec::new(), Vec::new());
     for interface in all.iter().filter(is_wanted) {
         match judge_interface(interface, family) {
-            Ok(ip) => return Ok(format!("{} has {ip}", interface.name)),
+            Ok(ip) => usable.push(format!("{} has {ip}", interface.name)),
             Err(fault) => faults.push(format!("{} {fault}", interface.name)),
         }
     }
-    if !faults.is_empty() {
-        return Err(text::abridged(faults, "; "));
+    if let Some(enough) = usable.get(..count) {
+        return Ok(text::abridged(enough, ", "));
+    }
+    let matching = usable.len() + faults.len();
+    if matching > 0 {
+        let tally = (count > 1).then(|| format!("{} of {count} interfaces usable", usable.len()));
+        let too_few =
+            (matching < count).then(|| format!("found only {matching} (is the driver loaded?)"));
+        return Err(text::abridged(tally.into_iter().chain(too_few).chain(faults), "; "));
     }
     let present = text::abridged(all.iter().map(|interface| &interface.name), ", ");
     Err(match pattern {
@@ -214,4 +232,20 @@ fn judge_interface(interface: &Interface, family: Family) -> Result<IpAddr, Stri
             format!("has carrier but no {noun} yet (is DHCP answering?)")
         }
     })
+}
+
+/// The `network` checks of `nodegate init`.
+fn describe(toml: &mut TomlWriter, all: &[Interface]) {
+    for prefix in FABRIC_INTERFACES {
+        let is_usable = |own: &&Interface| judge_interface(own, Family::Any).is_ok();
+        let usable = all.iter().filter(|own| own.name.starts_with(prefix)).filter(is_usable);
+        let names: Vec<_> = usable.map(|own| &own.name).collect();
+        if !names.is_empty() {
+            toml.paragraph();
+            toml.comment(format_args!("With an address now: {}", text::abridged(&names, ", ")));
+            toml.table(KIND.name);
+            toml.text("interface", &format!("{prefix}*"));
+            toml.number("count", names.len());
+        }
+    }
 }

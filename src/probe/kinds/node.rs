@@ -17,7 +17,7 @@ use crate::text;
 
 pub(super) const KIND: Kind = Kind {
     keys: &["node"],
-    automatic: Automatic::FromSlurm(|| Box::new(Node(SlurmFiles::Automatic))),
+    automatic: &[Automatic::FromSlurm(|| Box::new(Node(SlurmFiles::Automatic)))],
     needed_to_start: NeededToStart::Yes,
     runs_before_gres: true,
     reruns_after_fetch: true,

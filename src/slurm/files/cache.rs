@@ -244,7 +244,9 @@ impl ConfCache {
             last.query == query
                 && (last.parsed.node.is_ok() || last.read_at.elapsed() < ALIAS_RETRY)
         };
-        let known = self.last.as_ref().filter(stands).map(|last| last.parsed.stamps.clone());
+        let stamps =
+            |last: &Last| [&last.parsed.stamps[..], &last.parsed.companion_stamps].concat();
+        let known = self.last.as_ref().filter(stands).map(stamps);
         let slurmd = slurmd.installation.get().map(|own| own.slurmd.clone());
         let task = ParseConf { query, slurmd, known };
         let answer = self.worker.run(&task, limit).map_err(|no_answer| {

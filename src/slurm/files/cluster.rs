@@ -17,7 +17,9 @@ pub(super) struct Cluster {
     pub(super) is_empty: bool,
     controller_hosts: Vec<String>,
     /// The settings that may stand in for `SlurmctldHost`, and others with one value.
-    scalars: [Option<String>; SCALARS.len()],
+    scalars: HashMap<&'static str, String>,
+    pub(super) prologs: Vec<String>,
+    pub(super) epilogs: Vec<String>,
     defaults: NodeKeys,
     records: Vec<Record>,
     node_count: u64,
@@ -39,7 +41,7 @@ struct NodeSet {
     feature: Option<String>,
 }
 
-const SCALARS: [&str; 19] = [
+const SCALARS: [&str; 35] = [
     "MaxNodeCount",
     "ClusterName",
     "TLSType",
@@ -59,6 +61,22 @@ const SCALARS: [&str; 19] = [
     "ResumeTimeout",
     "SlurmdTimeout",
     "ReturnToService",
+    "SlurmUser",
+    "SlurmdUser",
+    "SlurmdSpoolDir",
+    "SlurmdLogFile",
+    "TmpFS",
+    "PluginDir",
+    "PlugStackConfig",
+    "PrEpPlugins",
+    "TaskProlog",
+    "TaskEpilog",
+    "HealthCheckProgram",
+    "UnkillableStepProgram",
+    "JobContainerType",
+    "NamespaceType",
+    "SwitchType",
+    "SwitchParameters",
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -143,11 +161,11 @@ impl Cluster {
             self.node_sets
                 .insert(name.into(), NodeSet { nodes: nodes.unwrap_or_default(), feature });
         }
-        for (key, slot) in SCALARS.iter().zip(&mut self.scalars) {
-            if let Some(value) = pairs.leading(key) {
-                *slot = Some(value.to_owned());
-            }
+        for (key, list) in [("Prolog", &mut self.prologs), ("Epilog", &mut self.epilogs)] {
+            list.extend(pairs.leading(key).map(Into::into));
         }
+        self.scalars
+            .extend(SCALARS.iter().filter_map(|key| Some((*key, pairs.leading(key)?.into()))));
         Ok(())
     }
 
@@ -190,8 +208,10 @@ impl Cluster {
         self.scalar("TLSType").is_some_and(|plugin| !plugin.ends_with("none"))
     }
 
-    fn scalar(&self, key: &str) -> Option<&str> {
-        self.scalars[SCALARS.iter().position(|own| *own == key)?].as_deref()
+    /// `key` must be one of [`SCALARS`].
+    pub(super) fn scalar(&self, key: &str) -> Option<&str> {
+        debug_assert!(SCALARS.contains(&key), "{key}");
+        self.scalars.get(key).map(String::as_str)
     }
 
     pub(super) fn authentication(&self) -> Authentication {
@@ -264,7 +284,9 @@ impl Cluster {
 
     pub(super) fn node_named(&self, name: &str) -> Option<Node> {
         let record = self.records.iter().find(|record| list(&record.names).contains(name))?;
-        Some(self.node(name.to_owned(), &record.keys))
+        let node = self.node(name.to_owned(), &record.keys);
+        let hostname = || list(record.hostnames.as_ref()?).nth(list(&record.names).position(name)?);
+        Some(Node { hostname: hostname().unwrap_or(node.hostname), ..node })
     }
 
     pub(super) fn node_on_host(&self, hostname: &str) -> Option<Node> {
@@ -276,7 +298,7 @@ impl Cluster {
                 }
                 None => list(&record.names).contains(hostname).then(|| hostname.to_owned())?,
             };
-            Some(self.node(name, &record.keys))
+            Some(Node { hostname: hostname.to_owned(), ..self.node(name, &record.keys) })
         })
     }
 

@@ -9,6 +9,8 @@ use super::conf::Pairs;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Node {
     pub(crate) name: String,
+    /// Its `NodeHostname`.
+    pub(super) hostname: String,
     /// Its `Gres=`, as written.
     pub(crate) gres: String,
     pub(super) is_cloud: bool,
@@ -23,6 +25,7 @@ pub(crate) struct Hardware {
     pub(crate) sockets: u64,
     pub(crate) cores_per_socket: u64,
     pub(crate) memory_mib: u64,
+    pub(crate) tmp_disk_mib: u64,
     /// How much of `memory_mib` the controller insists on.
     pub(crate) memory_percent: f64,
     /// Whether `config_overrides` makes the controller take the record on trust.
@@ -46,11 +49,14 @@ pub(super) struct NodeKeys {
     cores: Option<u16>,
     threads: Option<u16>,
     memory_mib: Option<u64>,
+    tmp_disk_mib: Option<u64>,
 }
 
 impl NodeKeys {
     pub(super) fn overridden_by(&self, pairs: &Pairs<'_>) -> Self {
         let count = |key| pairs.get(key)?.parse::<u16>().ok().map(|count| count.max(1));
+        // A size that we cannot read must not leave a larger default in force.
+        let size = |key| pairs.get(key).map(|mib| mib.parse().unwrap_or(0));
         let is_cloud = |state: &str| state.eq_ignore_ascii_case("CLOUD");
         Self {
             gres: pairs.get("Gres").map(Into::into).or(self.gres.clone()),
@@ -64,10 +70,8 @@ impl NodeKeys {
             sockets_per_board: count("SocketsPerBoard").or(self.sockets_per_board),
             cores: count("CoresPerSocket").or(self.cores),
             threads: count("ThreadsPerCore").or(self.threads),
-            memory_mib: pairs
-                .get("RealMemory")
-                .and_then(|mib| mib.parse().ok())
-                .or(self.memory_mib),
+            memory_mib: size("RealMemory").or(self.memory_mib),
+            tmp_disk_mib: size("TmpDisk").or(self.tmp_disk_mib),
         }
     }
 
@@ -87,7 +91,8 @@ impl NodeKeys {
             cpus: stated_cpus.filter(fits).unwrap_or(sockets * cores * threads),
             sockets,
             cores_per_socket: cores,
-            memory_mib: self.memory_mib.unwrap_or(1),
+            memory_mib: self.memory_mib.unwrap_or(1).max(1),
+            tmp_disk_mib: self.tmp_disk_mib.unwrap_or(0),
             memory_percent: memory_percent.unwrap_or(if self.is_cloud { 90.0 } else { 100.0 }),
             is_trusted,
             claims_cpus: self.claims_cpus,
@@ -95,7 +100,14 @@ impl NodeKeys {
         let gres = self.gres.as_deref().unwrap_or_default().to_owned();
         let features =
             self.features.iter().flat_map(|list| list.split(',')).map(Into::into).collect();
-        Node { name, gres, is_cloud: self.is_cloud, features, hardware: Some(hardware) }
+        Node {
+            hostname: name.clone(),
+            name,
+            gres,
+            is_cloud: self.is_cloud,
+            features,
+            hardware: Some(hardware),
+        }
     }
 }
 

@@ -52,6 +52,10 @@ pub(crate) struct Slurmd {
     pub(super) role: Role,
     /// Those that its command line gives it, which we do not inherit.
     variables: BTreeMap<String, String>,
+    /// The names in its unit's environment.
+    unit_variables: Vec<String>,
+    /// What its unit runs between this hold and slurmd.
+    pub(crate) later_command: Option<String>,
     conf_variable: Option<PathBuf>,
     server_variable: Option<String>,
     search: Search,
@@ -102,14 +106,14 @@ impl Slurmd {
         let is_own = Unit::has_started_us();
         let unit = Unit::load(&OneOffRunner::new(), is_own);
         let search = Search::new(&unit);
-        let Unit { arguments: mut all, variables, .. } =
+        let Unit { arguments: mut all, variables, later_command, .. } =
             if is_own { unit } else { Unit::default() };
         if !all.ends_with(arguments) {
             all.extend_from_slice(arguments);
         }
         let variable = |key: &str| variables.get(key).cloned().or_else(|| env::var(key).ok());
         let slurmd = Self::new(all, search, variable);
-        Self { role: Role::Starter, variables, ..slurmd }
+        Self { role: Role::Starter, variables, later_command, ..slurmd }
     }
 
     /// The slurmd that was started with `arguments`, or else with its unit's.
@@ -122,7 +126,8 @@ impl Slurmd {
         let arguments = if arguments.is_empty() { &unit.arguments } else { arguments };
         let slurmd =
             Self::new(arguments.to_vec(), search, |key| unit.environment.get(key).cloned());
-        Self { variables: unit.variables, ..slurmd }
+        let unit_variables = unit.environment.into_keys().collect();
+        Self { variables: unit.variables, unit_variables, ..slurmd }
     }
 
     /// The slurmd that has called us before it looks for its configuration.
@@ -171,6 +176,12 @@ impl Slurmd {
                 .as_ref()
                 .is_some_and(|path| path.ends_with("conf-cache/slurm.conf"));
         slurmd
+    }
+
+    /// Whether slurmd's environment may have this variable.
+    pub(crate) fn has_variable(&self, name: &str) -> bool {
+        let mut own = self.variables.keys().chain(&self.unit_variables);
+        own.any(|own| own == name) || env::var_os(name).is_some()
     }
 
     pub(crate) fn is_this_process(&self) -> bool {
@@ -241,7 +252,7 @@ impl Slurmd {
     }
 
     /// Where slurm.key may be. A fetched slurm.conf has none beside it.
-    pub(super) fn key_folders(&self, conf: Option<&Path>, limit: TimeLimit<'_>) -> Vec<PathBuf> {
+    pub(crate) fn key_folders(&self, conf: Option<&Path>, limit: TimeLimit<'_>) -> Vec<PathBuf> {
         if self.installation.get().is_some_and(|own| !own.is_packaged()) {
             self.confirm_default_conf(limit);
         }

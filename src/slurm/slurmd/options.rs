@@ -26,6 +26,9 @@ pub(crate) struct Options {
     pub(crate) prints_and_exits: bool,
     /// `-b`: slurmd reports that the node has just booted.
     pub(crate) has_reboot_flag: bool,
+    /// From `-d`.
+    pub(crate) stepd: Option<PathBuf>,
+    pub(crate) has_log_file: bool,
     pub(crate) dynamic: Option<Dynamic>,
     /// The options without which the controller would not talk to this node.
     credentials: Vec<String>,
@@ -128,6 +131,8 @@ impl Options {
                 let value = attached.or_else(|| rest.next());
                 match letter {
                     'f' => self.conf_file = value.map(Into::into),
+                    'd' => self.stepd = value.map(Into::into),
+                    'L' => self.has_log_file = true,
                     'N' => self.node_name = value.map(Into::into),
                     _ => {}
                 }

@@ -39,6 +39,8 @@ pub(super) struct Unit {
     pub(super) environment: BTreeMap<String, String>,
     /// The part of `environment` that `env` sets for slurmd alone.
     pub(super) variables: BTreeMap<String, String>,
+    /// The first program that runs between nodegate's `ExecStartPre=` and slurmd.
+    pub(super) later_command: Option<String>,
 }
 
 impl Unit {
@@ -70,10 +72,12 @@ impl Unit {
         given: Option<BTreeMap<String, String>>,
         read: impl Fn(&Path) -> String,
     ) -> Self {
-        let [mut commands, mut assignments, mut variable_files] = [const { Vec::new() }; 3];
+        let [mut commands, mut preparations, mut assignments, mut variable_files] =
+            [const { Vec::new() }; 4];
         for (key, value) in files.into_iter().flat_map(|text| service_settings(&text)) {
             let list = match key.as_str() {
                 "ExecStart" => &mut commands,
+                "ExecStartPre" => &mut preparations,
                 "Environment" => &mut assignments,
                 "EnvironmentFile" => &mut variable_files,
                 _ => continue,
@@ -90,14 +94,20 @@ impl Unit {
             stated.chain(paths.flat_map(|path| variables(&read(path.as_ref())))).collect()
         });
         let line = commands.pop().unwrap_or_default();
-        let mut unit = command_words(&line, &environment).and_then(slurmd_in).unwrap_or_default();
+        let slurmd = command_words(&line, &environment).and_then(slurmd_in);
+        let wrapper = slurmd.is_none().then_some(&line);
+        let programs =
+            preparations.iter().chain(wrapper).filter_map(|own| words(own).into_iter().next());
+        let is_ours = |program: &String| Path::new(program).ends_with("nodegate");
+        let later_command = programs.skip_while(|own| !is_ours(own)).find(|own| !is_ours(own));
+        let mut unit = slurmd.unwrap_or_default();
         // A variable that we have missed would leave an option with a wrong value.
         if is_unclear && line.contains("${") {
             unit.arguments.clear();
             unit.program.take_if(|path| !line.contains(&*path.to_string_lossy()));
         }
         environment.extend(unit.variables.clone());
-        Self { environment, ..unit }
+        Self { environment, later_command, ..unit }
     }
 }
 
@@ -251,6 +261,19 @@ mod tests {
             "[Service]\nExecStart=\nExecStart=/usr/bin/numactl -N 0 /sw/sbin/slurmd -s",
         ];
         assert_eq!(started(&files, ""), (Some("/sw/sbin/slurmd".into()), vec!["-s".into()]));
+    }
+
+    #[test]
+    fn only_what_runs_between_the_hold_and_slurmd_is_a_later_command() {
+        let later = |lines: &str| {
+            let text = format!("[Service]\nExecStart=/sbin/slurmd\n{lines}");
+            Unit::parse([text], None, |_| String::new()).later_command
+        };
+        let (hold, other) = ("ExecStartPre=/bin/nodegate hold", "ExecStartPre=/bin/mkdir /a");
+        assert_eq!(later(&format!("{hold}\n{other}")).as_deref(), Some("/bin/mkdir"));
+        assert_eq!(later(&format!("{hold}\nExecStart=/bin/start")).as_deref(), Some("/bin/start"));
+        assert_eq!(later(&format!("{other}\n{hold}")), None);
+        assert_eq!(later("ExecStart=/bin/hold-and-start"), None);
     }
 
     #[test]

@@ -67,6 +67,26 @@ impl SlurmVersion {
         self >= Self(24, 5)
     }
 
+    pub(crate) fn expands_base_path(self) -> bool {
+        self >= Self(23, 2)
+    }
+
+    pub(crate) fn finds_prologs_beside_conf(self) -> bool {
+        self >= Self(23, 11)
+    }
+
+    pub(crate) fn runs_several_prologs(self) -> bool {
+        self >= Self(24, 5)
+    }
+
+    pub(crate) fn finds_task_prologs_beside_conf(self) -> bool {
+        self >= Self(25, 11)
+    }
+
+    pub(crate) fn adds_detected_gpus_to_a_dynamic_node(self) -> bool {
+        self >= Self(26, 5)
+    }
+
     pub(crate) fn can_disable_cgroups(self) -> bool {
         self >= Self(24, 5)
     }

@@ -205,6 +205,29 @@ nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsig
 	return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t *is_pending)
+{
+	*is_pending = number("retirement_pending", gpu_of(device), "0");
+	return NVML_SUCCESS;
+}
+
+/* Errors of the past, and corrected ones, are many. */
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
+					 nvmlEccCounterType_t counter, unsigned long long *count)
+{
+	int matters = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC;
+
+	*count = matters ? number("double_bit_errors", gpu_of(device), "0") : 99;
+	return NVML_SUCCESS;
+}
+
+/* By default it is idle, and capped by its power limit. */
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsigned long long *reasons)
+{
+	*reasons = number("slowdown", gpu_of(device), "0x5");
+	return NVML_SUCCESS;
+}
+
 #ifndef OLD_DRIVER
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected,
 				       unsigned *uncorrected, unsigned *is_pending,
@@ -225,6 +248,14 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
 		field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
 		field->value.uiVal = number("recovery", gpu_of(device), "0");
 	}
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t *status)
+{
+	if (status->version != nvmlEccSramErrorStatus_v1)
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	status->bThresholdExceeded = number("sram_worn", gpu_of(device), "0");
 	return NVML_SUCCESS;
 }
 

@@ -19,7 +19,7 @@ use crate::text;
 
 pub(crate) const KIND: Kind = Kind {
     keys: &["srv", "server"],
-    automatic: Automatic::FromSlurm(|| Box::new(Controller::AsSlurmd(AsSlurmd::new(true)))),
+    automatic: &[Automatic::FromSlurm(|| Box::new(Controller::AsSlurmd(AsSlurmd::new(true))))],
     needed_to_start: NeededToStart::Yes,
     reruns_after_fetch: true,
     ..Kind::new("controller", build)

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::health::FabricPolicy;
-use super::nvml::{AskNvml, Gpu, Inventory, NoNvml};
+use super::nvidia::mig;
+use super::vendor::{FabricPolicy, Gpu, Inventory, ListGpus, NoDriver, VENDORS, Vendor};
 use super::{KIND, judge};
 use crate::config::raw::TomlWriter;
+use crate::probe::pcie;
 use crate::sys::TimeLimit;
 use crate::text;
 use crate::worker::Worker;
@@ -16,12 +17,22 @@ pub(super) fn describe(
     worker: &mut Worker,
     limit: TimeLimit<'_>,
 ) -> io::Result<()> {
-    let inventory = (worker.run(&AskNvml { fabric: FabricPolicy::Auto }, limit))
-        .map_err(|no_answer| io::Error::other(format!("NVML {no_answer}")))?;
-    let mut left_out = Vec::new();
+    for vendor in VENDORS {
+        let inventory = (worker.run(&ListGpus::of(vendor, FabricPolicy::Auto), limit))
+            .map_err(|no_answer| io::Error::other(format!("{} {no_answer}", vendor.source)))?;
+        // Another vendor's driver may serve only a processor's own graphics.
+        if vendor.name == VENDORS[0].name || !inventory.on_pci.is_empty() {
+            write_vendor(toml, vendor, &inventory);
+        }
+    }
+    Ok(())
+}
+
+fn write_vendor(toml: &mut TomlWriter, vendor: &Vendor, inventory: &Inventory) {
+    let mut left_out = inventory.warnings.clone();
     match &inventory.gpus {
         Ok(gpus) => {
-            write_table(toml, &inventory, gpus);
+            write_table(toml, vendor, inventory, gpus);
             let fault =
                 |gpu: &Gpu| Some(format!("GPU {}: {}", gpu.index, gpu.fault.as_ref()?.message));
             left_out.extend(gpus.iter().filter_map(fault));
@@ -30,34 +41,54 @@ pub(super) fn describe(
         }
         // Many images carry the driver on nodes that have no GPU.
         Err(_) if inventory.on_pci.is_empty() => {}
-        Err(NoNvml::NotInstalled) => left_out.push("NVIDIA's GPUs: there is no NVML".to_owned()),
-        Err(NoNvml::Fault(fault)) => left_out.push(format!("NVIDIA's GPUs: {}", fault.message)),
+        Err(NoDriver::NotInstalled) => {
+            left_out.push(format!("{} GPUs: {}", vendor.label, vendor.not_installed))
+        }
+        Err(NoDriver::Fault(fault)) => {
+            left_out.push(format!("{} GPUs: {}", vendor.label, fault.message))
+        }
     }
+    left_out.dedup();
     toml.left_out(left_out);
-    Ok(())
 }
 
-fn write_table(toml: &mut TomlWriter, inventory: &Inventory, gpus: &[Gpu]) {
+fn write_table(toml: &mut TomlWriter, vendor: &Vendor, inventory: &Inventory, gpus: &[Gpu]) {
     let healthy: Vec<&Gpu> = gpus.iter().filter(|gpu| gpu.fault.is_none()).collect();
     if healthy.is_empty() {
         return;
     }
-    let models = tally(healthy.iter().map(|gpu| gpu.name.as_str()));
+    let models =
+        tally(healthy.iter().map(|gpu| if gpu.name.is_empty() { vendor.label } else { &gpu.name }));
     let models = models.iter().map(|(name, count)| format!("{count} x {name}"));
+    let partitioning = judge::partitioning(&healthy).unwrap_or_default();
     toml.paragraph();
-    toml.comment(format_args!("Healthy now: {}", text::abridged(models, ", ")));
+    toml.comment(format_args!("Healthy now: {}{partitioning}", text::abridged(models, ", ")));
     toml.comment("What Slurm's files ask for is checked as well.");
     toml.table(KIND.name);
+    toml.text("vendor", vendor.name);
     toml.number("count", healthy.len());
 
+    let narrow = |gpu: &&Gpu| Some(gpu.remark(&format!("it {}", pcie::warning(gpu.link, None)?)));
+    let mut narrow: Vec<_> = healthy.iter().filter_map(narrow).collect();
+    narrow.dedup();
+    narrow.iter().for_each(|line| toml.degraded(line));
+    if let Some(width) =
+        pcie::usual_width(healthy.iter().map(|gpu| gpu.link)).filter(|_| narrow.is_empty())
+    {
+        toml.number("min_pcie_width", width);
+    }
+    if inventory.nvidia.has_fabric_manager {
+        toml.text("fabric", "required");
+    }
+
     let instances = healthy.iter().flat_map(|gpu| gpu.instances.iter().flatten());
-    let profiles = tally(instances.filter_map(|names| judge::mig_profile(names.first()?)));
+    let profiles = tally(instances.filter_map(|names| mig::profile(names.first()?)));
     if !profiles.is_empty() {
         let items = profiles.iter().map(|(profile, count)| format!("{profile}:{count}"));
         toml.comment("Remove the next line if the instances are not made at boot.");
         toml.text("mig", &items.collect::<Vec<_>>().join(","));
     }
-    if inventory.has_uvm {
+    if inventory.nvidia.has_uvm {
         toml.comment("Only if /dev/nvidia-uvm is made at boot, and not by the first job:");
         toml.suggest("uvm", true);
     }

@@ -2,138 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use super::nvidia_name;
-use super::nvml::{Gpu, Inventory, NoNvml};
-use crate::probe::Verdict;
+use super::expectation::{Evidence, Expectation, Unit};
+use super::vendor::{Gpu, Inventory, NoDriver, Vendor};
+use crate::probe::{Verdict, pcie};
 use crate::report::{Fault, State};
-use crate::slurm::{AutoDetect, Gpus, SlurmVersion};
 use crate::text;
 
-/// What a demand counts.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Unit {
-    Card,
-    /// MIG instances: any, or of one profile, which may follow a part of the card's name.
-    Instance(Option<String>),
-    /// What Slurm calls a GPU: an instance, or a card without MIG. Its name must hold this text.
-    Schedulable(Option<String>),
-}
-
-#[derive(Debug, Clone, Default)]
-pub(super) struct Expectation {
-    pub(super) demands: Vec<(Unit, u64)>,
-    /// If not empty, only the cards with these device files count.
-    pub(super) device_files: Vec<String>,
-    pub(super) evidence: Evidence,
-    pub(super) needs_uvm: bool,
-}
-
-/// How sure it is that the GPUs are NVIDIA's.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Evidence {
-    #[default]
-    Stated,
-    /// slurmd asks the kernel module, so NVML need not be installed.
-    Procfs,
-    /// gres.conf names NVIDIA's device files, but slurmd does not need NVML.
-    FileNames,
-    /// Only a card on PCI could show it.
-    None,
-}
-
-impl Expectation {
-    /// `Err` says why NVML has nothing to add.
-    pub(super) fn from_slurm(gpus: &Gpus) -> Result<Self, &'static str> {
-        let device_files = cards_among(&gpus.listed);
-        let evidence = match gpus.detection {
-            _ if gpus.wanted.is_empty() => return Err("slurm.conf gives this node no GPU"),
-            AutoDetect::Nvml => Evidence::Stated,
-            AutoDetect::Nvidia => Evidence::Procfs,
-            AutoDetect::OtherVendor => return Err("gres.conf detects GPUs other than NVIDIA's"),
-            _ if !device_files.is_empty() => Evidence::FileNames,
-            _ if gpus.listed.is_empty() => Evidence::None,
-            _ => return Err("gres.conf lists no device file of NVIDIA's"),
-        };
-        // Lines that name every device decide which are used, and make the type a label.
-        let wanted = gpus.total_wanted();
-        let is_detected = gpus.detection != AutoDetect::Off && (gpus.listed.len() as u64) < wanted;
-        let demand = |(kind, count): &(Option<String>, u64)| {
-            let kind = kind.as_deref().map(str::to_ascii_lowercase);
-            let unit = match kind.as_deref().and_then(mig_profile) {
-                Some(_) if is_detected => Unit::Instance(kind),
-                Some(profile) if gpus.listed.iter().all(|files| is_instance(files)) => {
-                    Unit::Instance(Some(profile.to_owned()))
-                }
-                // Without detection a type is only a label.
-                _ => Unit::Schedulable(kind.filter(|_| is_detected)),
-            };
-            (unit, *count)
-        };
-        let mut demands: Vec<_> = gpus.wanted.iter().map(demand).collect();
-        if !is_detected && (1..gpus.listed.len()).contains(&device_files.len()) {
-            // The rest are another vendor's, and the gres check sees to their files.
-            demands = vec![(Unit::Schedulable(None), device_files.len() as u64)];
-        }
-        let device_files = if is_detected { Vec::new() } else { device_files };
-        Ok(Self { demands, device_files, evidence, needs_uvm: false })
-    }
-
-    /// Exactly the cards among `used`, the files of each GPU that slurmd would register.
-    pub(super) fn of_listing(gpus: &Gpus, used: &[Vec<String>]) -> Result<Self, &'static str> {
-        let device_files = cards_among(used);
-        let evidence = match gpus.detection {
-            _ if device_files.is_empty() => return Err("slurmd uses no GPU of NVIDIA's"),
-            AutoDetect::Nvml => Evidence::Stated,
-            AutoDetect::Off => Evidence::FileNames,
-            _ => Evidence::Procfs,
-        };
-        let are_instances = used.iter().all(|files| is_instance(files));
-        let unit = if are_instances { Unit::Instance(None) } else { Unit::Schedulable(None) };
-        let demands = vec![(unit, device_files.len() as u64)];
-        Ok(Self { demands, device_files, evidence, needs_uvm: false })
+/// Turns each link that is too narrow into a fault or a warning of its GPU.
+pub(super) fn weigh_links(inventory: &mut Inventory, min_width: Option<u8>) {
+    for gpu in inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none()) {
+        gpu.fault =
+            pcie::fault(gpu.link, min_width).map(|fault| Fault::failed(format!("it {fault}")));
+        gpu.warnings
+            .extend(pcie::warning(gpu.link, min_width).map(|warning| format!("it {warning}")));
     }
 }
 
-/// The card behind each device that is NVIDIA's.
-fn cards_among(devices: &[Vec<String>]) -> Vec<String> {
-    let card =
-        |file: &String| Some(format!("/dev/nvidia{}", nvidia_name(file)?.parse::<u32>().ok()?));
-    devices.iter().filter_map(|files| files.iter().find_map(card)).collect()
-}
-
-/// Whether these are the files of a MIG instance, and not of a whole card.
-fn is_instance(files: &[String]) -> bool {
-    files.iter().any(|file| file.contains("nvidia-caps"))
-}
-
-/// The `3g.20gb` in a type such as `a100_3g.20gb`.
-pub(super) fn mig_profile(kind: &str) -> Option<&str> {
-    kind.split('_').find(|word| {
-        word.starts_with(|c: char| c.is_ascii_digit()) && word.contains("g.") && word.contains("gb")
-    })
-}
-
-/// Leaves each instance the one spelling of its profile that this release of Slurm gives it.
-pub(super) fn spell_as(version: SlurmVersion, inventory: &mut Inventory) {
-    let gpus = inventory.gpus.iter_mut().flatten();
-    for spellings in gpus.flat_map(|gpu| gpu.instances.iter_mut().flatten()) {
-        if version < SlurmVersion(23, 2) {
-            spellings.reverse();
-        }
-        spellings.truncate(1);
-    }
-}
-
-pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
-    let has_card = !inventory.on_pci.is_empty();
+pub(super) fn judge(vendor: &Vendor, expected: &Expectation, inventory: &Inventory) -> Verdict {
     let gpus = match (&inventory.gpus, expected.evidence) {
-        (_, Evidence::None) if !has_card => return Verdict::skipped("no NVIDIA GPU is on PCI"),
-        (Err(NoNvml::NotInstalled), Evidence::FileNames) if !has_card => {
-            return Verdict::skipped("there is no NVML, and no NVIDIA GPU on PCI");
+        (Err(NoDriver::NotInstalled), Evidence::FileNames) if inventory.on_pci.is_empty() => {
+            let Vendor { source, label, .. } = vendor;
+            return Verdict::skipped(format!("there is no {source}, and no {label} GPU on PCI"));
         }
-        (Err(NoNvml::NotInstalled), Evidence::Procfs) => {
+        (Err(NoDriver::NotInstalled), Evidence::Procfs) => {
             let wanted: u64 = expected.demands.iter().map(|(_, count)| count).sum();
-            let found = inventory.in_procfs;
+            let found = inventory.nvidia.in_procfs;
             let message =
                 format!("the kernel module lists {found} of {wanted} GPUs; there is no NVML");
             return Verdict::new(
@@ -141,12 +34,8 @@ pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
                 message,
             );
         }
-        (Err(NoNvml::NotInstalled), _) => {
-            return Verdict::waiting(
-                "cannot load libnvidia-ml.so.1; is NVIDIA's driver installed?",
-            );
-        }
-        (Err(NoNvml::Fault(fault)), _) => return fault.clone().into(),
+        (Err(NoDriver::NotInstalled), _) => return Verdict::waiting(vendor.not_installed),
+        (Err(NoDriver::Fault(fault)), _) => return fault.clone().into(),
         (Ok(gpus), _) => gpus,
     };
     let is_ours = |gpu: &&Gpu| {
@@ -155,12 +44,25 @@ pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
     };
     let (healthy, faulty): (Vec<&Gpu>, Vec<&Gpu>) =
         gpus.iter().filter(is_ours).partition(|gpu| gpu.fault.is_none());
-    let faults = faulty.iter().filter_map(|gpu| {
-        let address = gpu.address.as_ref().map_or(String::new(), |address| format!(" ({address})"));
-        Some(format!("GPU {}{address}: {}", gpu.index, gpu.fault.as_ref()?.message))
-    });
+    // Partitions would repeat what is said of their card.
+    let mut warnings = inventory.warnings.clone();
+    warnings.extend(healthy.iter().flat_map(|gpu| gpu.warnings.iter().map(|own| gpu.remark(own))));
+    warnings.dedup();
+    let verdict = count(expected, inventory, gpus, &healthy, &faulty);
+    warnings.into_iter().fold(verdict, Verdict::with_warning)
+}
 
-    let mut tally = tally(&expected.demands, &healthy);
+fn count(
+    expected: &Expectation,
+    inventory: &Inventory,
+    gpus: &[Gpu],
+    healthy: &[&Gpu],
+    faulty: &[&Gpu],
+) -> Verdict {
+    let mut faults: Vec<_> =
+        faulty.iter().filter_map(|gpu| Some(gpu.remark(&gpu.fault.as_ref()?.message))).collect();
+    faults.dedup();
+    let mut tally = tally(&expected.demands, healthy);
     // Spare cards and instances cannot stand in for a card that slurmd will hand to jobs.
     let used = cards_in_use(expected, gpus);
     let is_healthy = |file: &&&str| {
@@ -169,29 +71,36 @@ pub(super) fn judge(expected: &Expectation, inventory: &Inventory) -> Verdict {
     let sound = used.iter().filter(is_healthy).count();
     tally.extend((sound < used.len()).then_some((&Unit::Card, sound as u64, used.len() as u64)));
     let Some((unit, found, wanted)) = tally.iter().find(|(_, found, wanted)| found < wanted) else {
-        if expected.needs_uvm && !inventory.has_uvm {
+        if expected.needs_uvm && !inventory.nvidia.has_uvm {
             return Verdict::waiting(
                 "/dev/nvidia-uvm does not exist; `nvidia-modprobe -u -c 0` creates it",
             );
         }
         let counts =
             tally.iter().map(|(unit, found, _)| text::counted(*found as usize, &unit.noun()));
-        let spare = faults.map(|fault| format!("; not needed: {fault}"));
+        let spare = faults.iter().map(|fault| format!("; not needed: {fault}"));
         return Verdict::ready(format!(
-            "{} ready{}",
+            "{} ready{}{}",
             text::abridged(counts, ", "),
+            partitioning(healthy).unwrap_or_default(),
             spare.collect::<String>()
         ));
     };
     let mut parts =
         vec![format!("{found} of {} ready", text::counted(*wanted as usize, &unit.noun()))];
     parts.extend(faults);
-    parts.extend(hints(unit, &healthy, gpus, &inventory.on_pci));
+    parts.extend(hints(unit, healthy, gpus, &inventory.on_pci));
     let message = text::abridged(parts, "; ");
     match faulty.iter().any(|gpu| gpu.fault.as_ref().map(Fault::state) == Some(State::Failed)) {
         true => Verdict::failed(message),
         false => Verdict::waiting(message),
     }
+}
+
+/// Says so if the GPUs are parts of fewer cards.
+pub(super) fn partitioning(gpus: &[&Gpu]) -> Option<String> {
+    let cards = gpus.iter().map(|gpu| gpu.index).collect::<BTreeSet<_>>().len();
+    (cards < gpus.len()).then(|| format!(", as partitions of {}", text::counted(cards, "card")))
 }
 
 /// The device files that gres.conf lists, or else those of the first cards that slurmd would detect.
@@ -239,12 +148,14 @@ fn tally<'a>(demands: &'a [(Unit, u64)], healthy: &[&Gpu]) -> Vec<(&'a Unit, u64
     demands.into_iter().map(count).collect()
 }
 
-/// The addresses on PCI at which NVML knows no GPU.
+/// The addresses on PCI at which the driver knows no GPU.
 pub(super) fn silent_cards<'a>(
     all: &'a [Gpu],
     on_pci: &'a [String],
 ) -> impl Iterator<Item = &'a String> {
-    on_pci.iter().filter(|address| all.iter().all(|gpu| gpu.address.as_ref() != Some(address)))
+    let tells_addresses = all.is_empty() || all.iter().any(|gpu| gpu.address.is_some());
+    let is_known = |address| all.iter().any(|gpu| gpu.address.as_ref() == Some(address));
+    on_pci.iter().filter(move |address| tells_addresses && !is_known(address))
 }
 
 fn hints(unit: &Unit, healthy: &[&Gpu], all: &[Gpu], on_pci: &[String]) -> Vec<String> {
@@ -306,24 +217,6 @@ impl Unit {
             Self::Schedulable(Some(kind)) => format!("{kind} GPU"),
             Self::Instance(None) => "MIG instance".to_owned(),
             Self::Instance(Some(profile)) => format!("{profile} MIG instance"),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_release_knows_one_spelling_of_a_profile() {
-        for (version, expected) in
-            [(SlurmVersion(22, 5), "7g.79gb"), (SlurmVersion(24, 11), "7g.80gb")]
-        {
-            let instances = Some(vec![vec!["7g.80gb".to_owned(), "7g.79gb".to_owned()]]);
-            let gpus = Ok(vec![Gpu { instances, ..Gpu::default() }]);
-            let mut inventory = Inventory { gpus, on_pci: vec![], in_procfs: 0, has_uvm: false };
-            spell_as(version, &mut inventory);
-            assert_eq!(inventory.gpus.unwrap()[0].instances, Some(vec![vec![expected.to_owned()]]));
         }
     }
 }

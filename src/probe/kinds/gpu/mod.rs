@@ -1,31 +1,38 @@
-//! `gpu`: enough NVIDIA GPUs answer, with their device files, fabric and MIG instances in order.
+//! `gpu`: enough GPUs answer and are healthy. Each vendor has a folder, listed in `vendor.rs`.
 
+mod amd;
 mod describe;
-mod health;
+mod expectation;
+mod intel;
 mod judge;
-mod nvml;
+mod neuron;
+pub(super) mod nvidia;
+mod vendor;
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use health::FabricPolicy;
-use judge::{Evidence, Expectation, Unit};
-use nvml::AskNvml;
+use expectation::{Evidence, Expectation, SlurmsGpus, Unit};
+use nvidia::{fabric_manager, mig};
+use vendor::{FabricPolicy, Inventory, ListGpus, VENDORS, Vendor};
 
-use crate::config::raw::{ConfigError, Settings, value};
+use crate::config::raw::{Settings, value};
 use crate::probe::slurm_files::unchecked;
 use crate::probe::{
     Automatic, Built, CONF_POLL_INTERVAL, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory,
-    Retry, Triggers, Verdict,
+    Retry, Triggers, Verdict, pcie,
 };
 use crate::report::{Fault, State};
-use crate::slurm::{AutoDetect, CachedConf, Gpus, NoConf, Printed, Slurmd};
+use crate::slurm::{AutoDetect, CachedConf, NoConf, Printed, Slurmd};
+use crate::sys::pci;
 use crate::worker::Handler;
 
 pub(super) const KIND: Kind = Kind {
-    keys: &["count", "fabric", "mig", "uvm"],
-    automatic: Automatic::FromSlurm(|| Box::new(Gpu { is_from_slurm: true, ..Gpu::default() })),
-    tasks: &[Handler::of::<AskNvml>()],
+    keys: &["vendor", "count", "min_pcie_width", "fabric", "mig", "uvm"],
+    automatic: &[
+        Automatic::FromSlurm(|| Box::new(Gpu { is_from_slurm: true, ..Gpu::default() })),
+        Automatic::Guessed(fabric_manager::guess),
+    ],
+    tasks: &[Handler::of::<ListGpus>(), Handler::of::<fabric_manager::AskFabricManager>()],
     describe: Some(describe::describe),
     needed_to_start: NeededToStart::IfSlurmCountsGpus,
     runs_before_gres: true,
@@ -46,13 +53,34 @@ const FABRIC_POLICIES: &[(&str, FabricPolicy)] = &[
 #[derive(Clone, Default)]
 struct Gpu {
     is_from_slurm: bool,
+    vendor: Option<&'static Vendor>,
     /// From `count` and `mig`. They add to what Slurm's files ask for.
     demands: Vec<(Unit, u64)>,
+    min_pcie_width: Option<u8>,
     fabric: Option<FabricPolicy>,
     needs_uvm: bool,
 }
 
+/// What one look is to find.
+struct Plan {
+    /// For each vendor that is to be asked, all that is asked of it.
+    vendors: Vec<(&'static Vendor, Vec<Expectation>)>,
+    /// Whether slurmd itself asks the driver for its GPUs.
+    is_detected: bool,
+    has_files: bool,
+}
+
 fn build(settings: &Settings) -> Built {
+    let vendor =
+        settings.get("vendor", |text| value::choice(text, &VENDORS.map(|own| (own.name, own))))?;
+    let nvidias = ["mig", "uvm", "fabric"].into_iter().find_map(|key| settings.find(key));
+    if let Some((vendor, setting)) =
+        vendor.filter(|own| own.name != nvidia::VENDOR.name).zip(nvidias)
+    {
+        return Err(
+            setting.error(format!("is only for NVIDIA's GPUs, and vendor is {}", vendor.name))
+        );
+    }
     let cards = settings.get("count", value::count)?.map(|count| (Unit::Card, count as u64));
     let fabric = settings.get("fabric", |text| match value::boolean(text) {
         Ok(true) => Ok(FabricPolicy::Required),
@@ -61,42 +89,12 @@ fn build(settings: &Settings) -> Built {
     })?;
     Ok(ProbeFactory::cloning(Gpu {
         is_from_slurm: false,
-        demands: cards.into_iter().chain(instances(settings)?).collect(),
+        vendor,
+        demands: cards.into_iter().chain(mig::demands(settings)?).collect(),
+        min_pcie_width: settings.get("min_pcie_width", pcie::parse_width)?,
         fabric,
         needs_uvm: settings.get("uvm", value::boolean)?.unwrap_or(false),
     }))
-}
-
-/// Reads `mig`: a count, `true` for one, or items such as `3g.20gb:4`.
-fn instances(settings: &Settings) -> Result<Vec<(Unit, u64)>, ConfigError> {
-    let Some((items, setting)) = settings.list("mig").zip(settings.find("mig")) else {
-        return Ok(Vec::new());
-    };
-    let demand = |item: &str| {
-        if let Ok(count) = value::count(item).or_else(|_| value::boolean(item).map(usize::from)) {
-            return Some((Unit::Instance(None), count as u64));
-        }
-        let (kind, count) = item.split_once(':').unwrap_or((item, "1"));
-        let profile = judge::mig_profile(&kind.to_ascii_lowercase())?.to_owned();
-        Some((Unit::Instance(Some(profile)), value::count(count).ok()? as u64))
-    };
-    let demands: Option<Vec<_>> = items.iter().map(|item| demand(item)).collect();
-    let mut demands = demands.filter(|demands| !demands.is_empty()).ok_or_else(|| {
-        setting.error("expected a count, or profiles with counts such as \"3g.20gb:4,1g.5gb:2\"")
-    })?;
-    demands.retain(|(_, count)| *count > 0);
-    Ok(demands)
-}
-
-/// What follows `/dev/nvidia` in a path, however that is spelt.
-pub(super) fn nvidia_name(path: &str) -> Option<&str> {
-    Path::new(path).strip_prefix("/dev").ok()?.to_str()?.strip_prefix("nvidia")
-}
-
-/// Makes the driver create its device files, which it does only when first used.
-pub(super) fn wake_driver(context: &mut ProbeContext<'_>) {
-    // Whether it worked shows in the files.
-    let _ = context.run_in_worker(&AskNvml { fabric: FabricPolicy::Ignore });
 }
 
 impl Probe for Gpu {
@@ -117,108 +115,137 @@ impl Probe for Gpu {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let fabric = self.fabric.unwrap_or(FabricPolicy::Auto);
-        let ask = |context: &mut ProbeContext<'_>| {
-            let began = Instant::now();
-            (context.run_in_worker(&AskNvml { fabric }), began.elapsed())
-        };
-        // Where the driver is asked in any case it comes first, so that files which are fetched
-        // meanwhile count.
-        let asked = (!self.demands.is_empty()).then(|| ask(context));
-        let (expected, is_detected) = match self.expectations(context) {
-            Ok(found) => found,
-            Err(verdict) => return verdict,
-        };
-        let (answer, took) = asked.unwrap_or_else(|| ask(context));
-        let mut has_new_device = false;
-        let verdict = match answer {
-            Ok(mut inventory) => {
-                let has_mig = inventory.gpus.iter().flatten().any(|gpu| gpu.instances.is_some());
-                let version = if has_mig
-                    && is_detected
-                    && let Some(version) = context.slurm_version()
-                {
-                    Some(version)
-                } else {
-                    None
-                };
-                // A library that could not start may stay mapped, though a new one is installed.
-                if inventory.gpus.is_err() {
-                    context.worker.restart();
-                }
-                let files =
-                    inventory.gpus.iter().flatten().filter_map(|gpu| gpu.device_file.as_deref());
-                has_new_device = files
-                    .chain(["/dev/nvidia-caps"])
-                    .any(|file| context.slurmd.began_before(file.as_ref()));
-                let stated = (!self.demands.is_empty()).then(|| self.stated(self.demands.clone()));
-                let stated = stated.map(|own| judge::judge(&own, &inventory));
-                version.into_iter().for_each(|own| judge::spell_as(own, &mut inventory));
-                let slurms = expected.map(|own| {
-                    judge::judge(&Expectation { needs_uvm: self.needs_uvm, ..own }, &inventory)
-                });
-                let verdicts = stated.into_iter().chain(slurms);
-                verdicts.min_by_key(|own| own.state.passes()).expect("something is expected")
-            }
-            Err(no_answer) => Verdict::waiting(format!("NVML {no_answer}; see dmesg for an Xid")),
-        };
-        let gres_changed = is_detected && (has_new_device || !verdict.state.passes());
-        // The driver is left alone for at least half of the time, for whoever is setting it up.
-        let retry_delay =
-            if verdict.state == State::Ready { DELAY_WHILE_READY } else { DELAY_WHILE_WAITING };
-        Verdict { retry_delay: retry_delay.max(took), gres_changed, ..verdict }
-            .based_on_slurm_files()
+        match self.look(context) {
+            // Files that were fetched while the driver was asked must count.
+            (_, false) if context.read_without_fetch().is_some() => self.look(context).0,
+            (verdict, _) => verdict,
+        }
     }
 }
 
 impl Gpu {
-    fn stated(&self, demands: Vec<(Unit, u64)>) -> Expectation {
-        Expectation { demands, needs_uvm: self.needs_uvm, ..Expectation::default() }
+    /// Also says whether it had Slurm's files, or can do without.
+    fn look(&self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
+        let Plan { vendors, is_detected, has_files } = match self.plan(context) {
+            Ok(plan) => plan,
+            Err(verdict) => return (verdict, true),
+        };
+        let began = Instant::now();
+        let verdicts = vendors.iter().map(|(vendor, expected)| {
+            let task = ListGpus::of(vendor, self.fabric.unwrap_or(FabricPolicy::Auto));
+            match context.run_in_worker(&task) {
+                Ok(inventory) => self.judge(vendor, expected, inventory, is_detected, context),
+                Err(no_answer) => {
+                    Verdict::waiting(format!("{} {no_answer}; see dmesg", vendor.source))
+                }
+            }
+        });
+        let verdict = verdicts.reduce(Verdict::and).expect("a plan has a vendor");
+        let needs_restart = is_detected && (verdict.needs_restart || !verdict.state.passes());
+        // The driver is left alone for at least half of the time, for whoever is setting it up.
+        let delay =
+            if verdict.state == State::Ready { DELAY_WHILE_READY } else { DELAY_WHILE_WAITING };
+        let verdict = Verdict { retry_delay: delay.max(began.elapsed()), needs_restart, ..verdict };
+        (verdict.based_on_slurm_files(), has_files)
     }
 
-    /// What to expect besides `demands`, and whether slurmd itself asks the driver for its GPUs.
-    fn expectations(
+    /// Of `expected`, only the last can be from Slurm's files.
+    fn judge(
+        &self,
+        vendor: &Vendor,
+        expected: &[Expectation],
+        mut inventory: Inventory,
+        is_detected: bool,
+        context: &mut ProbeContext<'_>,
+    ) -> Verdict {
+        let has_mig = inventory.gpus.iter().flatten().any(|gpu| gpu.instances.is_some());
+        let version = (has_mig && is_detected).then(|| context.slurm_version()).flatten();
+        // A library that could not start may stay mapped, though a new one is installed.
+        if inventory.gpus.is_err() {
+            context.worker.restart();
+        }
+        let files = inventory.gpus.iter().flatten().filter_map(|gpu| gpu.device_file.as_deref());
+        let needs_restart = files
+            .chain(["/dev/nvidia-caps"])
+            .any(|file| context.slurmd.began_before(file.as_ref()));
+        judge::weigh_links(&mut inventory, self.min_pcie_width);
+        let verdicts = expected.iter().map(|own| {
+            // A `mig` key may use either spelling of a profile, and Slurm knows only one.
+            if own.demands != self.demands {
+                version.into_iter().for_each(|version| mig::spell_as(version, &mut inventory));
+            }
+            judge::judge(
+                vendor,
+                &Expectation { needs_uvm: self.needs_uvm, ..own.clone() },
+                &inventory,
+            )
+        });
+        let worst = verdicts.min_by_key(|own| own.state.passes()).expect("something is expected");
+        Verdict { needs_restart, ..worst }
+    }
+
+    fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Verdict> {
+        let (slurms, has_files) = self.read_slurms(context)?;
+        let is_detected = slurms.iter().any(|own| own.gpus.detection != AutoDetect::Off);
+        let candidates = self.vendor.as_ref().map_or(&VENDORS[..], std::slice::from_ref);
+        let functions = std::cell::LazyCell::new(|| pci::functions(pci::SYSFS.as_ref()));
+        let (mut vendors, mut doubted, mut why) = (Vec::new(), None, None);
+        for &vendor in candidates {
+            match slurms.as_ref().map_err(|why| *why).and_then(vendor.expect) {
+                Ok(own)
+                    if own.evidence != Evidence::None || functions.iter().any(vendor.is_card) =>
+                {
+                    vendors.push((vendor, vec![own]));
+                }
+                Ok(own) => doubted = doubted.or(Some((vendor, own))),
+                Err(reason) => why = why.or(Some(reason)),
+            }
+        }
+        if self.is_from_slurm && vendors.is_empty() {
+            let absent = doubted.map(|_| "no GPU that nodegate knows is on PCI");
+            return Err(Verdict::skipped(absent.or(why).unwrap_or_default()));
+        }
+        if vendors.is_empty() {
+            let vendor = candidates[0];
+            let own = doubted.filter(|(own, _)| own.name == vendor.name && self.demands.is_empty());
+            vendors.push((vendor, own.map(|(_, own)| own).into_iter().collect()));
+        }
+        if !self.is_from_slurm {
+            let expected = &mut vendors[0].1;
+            let stated = |demands| Expectation { demands, ..Expectation::default() };
+            match (&mut expected[..], self.demands.is_empty()) {
+                (_, false) => expected.insert(0, stated(self.demands.clone())),
+                ([own], true) => own.evidence = Evidence::Stated,
+                (_, true) => expected.push(stated(vec![(Unit::Card, 1)])),
+            }
+        }
+        Ok(Plan { vendors, is_detected, has_files })
+    }
+
+    /// What Slurm's files say or why they say nothing, and whether a later look could not do better.
+    fn read_slurms(
         &self,
         context: &mut ProbeContext<'_>,
-    ) -> Result<(Option<Expectation>, bool), Verdict> {
+    ) -> Result<(Result<SlurmsGpus, &'static str>, bool), Verdict> {
+        const NO_FILES: &str = "there are no files of Slurm's";
         let has_demands = !self.demands.is_empty();
         // A count of its own does not wait for the controller, whose outage would then look like a
         // fault of this node. The gate looks again once the controller check has fetched the files.
-        let cached = if has_demands {
-            let Some(cached) = context.read_without_fetch() else {
-                return Ok((None, false));
-            };
-            Ok(cached)
-        } else {
-            context.read_slurm_files()
+        let cached = match has_demands.then(|| context.read_without_fetch()) {
+            Some(Some(cached)) => Ok(cached),
+            Some(None) => return Ok((Err(NO_FILES), false)),
+            None => context.read_slurm_files(),
         };
-        let gpus = match cached.and_then(|cached| self.slurms_gpus(&cached, context)) {
-            Ok(gpus) => gpus,
-            Err(NoConf::NoFiles(why)) if self.is_from_slurm => return Err(unchecked(&why)),
-            Err(NoConf::NoFiles(_)) => Err("there are no files of Slurm's"),
-            Err(NoConf::Fault(_)) if has_demands => return Ok((None, false)),
-            Err(NoConf::Fault(Fault { message, .. })) => {
-                return Err(Verdict::waiting(format!(
-                    "how many GPUs to expect is not known: {message}"
-                )));
+        match cached.and_then(|cached| self.slurms_gpus(&cached, context)) {
+            Ok(gpus) => Ok((gpus, true)),
+            Err(NoConf::NoFiles(why)) if self.is_from_slurm => Err(unchecked(&why)),
+            Err(NoConf::Fault(Fault { message, .. })) if !has_demands => {
+                Err(Verdict::waiting(format!("how many GPUs to expect is not known: {message}")))
             }
-        };
-        let is_detected = gpus.iter().any(|(gpus, _)| gpus.detection != AutoDetect::Off);
-        let from_slurm = gpus.and_then(|(gpus, used)| match used {
-            Some(used) => Expectation::of_listing(&gpus, &used),
-            None => Expectation::from_slurm(&gpus),
-        });
-        let expected = match from_slurm {
-            Ok(expected) if self.is_from_slurm || has_demands => Some(expected),
-            Err(why) if self.is_from_slurm => return Err(Verdict::skipped(why)),
-            Err(_) if has_demands => None,
-            Ok(expected) => Some(Expectation { evidence: Evidence::Stated, ..expected }),
-            Err(_) => Some(self.stated(vec![(Unit::Card, 1)])),
-        };
-        Ok((expected, is_detected))
+            Err(_) => Ok((Err(NO_FILES), true)),
+        }
     }
 
-    /// What Slurm's files say, or why they say nothing.
     fn slurms_gpus(
         &self,
         cached: &CachedConf,
@@ -239,17 +266,18 @@ impl Gpu {
         };
         let gpus = gres.gpus.clone();
         let wanted = gpus.total_wanted();
-        if wanted == 0 || (gpus.detection == AutoDetect::Off && gres.fault.is_none()) {
-            return Ok(Ok((gpus, None)));
+        if wanted == 0 {
+            return Ok(Err("slurm.conf gives this node no GPU"));
         }
-        let used = match context.ask_slurmd(cached).map_err(NoConf::Fault)?.as_deref() {
+        let is_plain = gpus.detection == AutoDetect::Off && gres.fault.is_none();
+        let printed =
+            if is_plain { None } else { context.ask_slurmd(cached).map_err(NoConf::Fault)? };
+        let used = match printed.as_deref() {
             Some(Printed::Listed(listing)) => Some(listing.gpus()),
             _ => None,
         };
         // With too few, the gres check holds, and our own count gives the better message.
-        Ok(Ok((gpus, used.filter(|used| used.len() as u64 >= wanted))))
+        let used = used.filter(|used| used.len() as u64 >= wanted);
+        Ok(Ok(SlurmsGpus { gpus, used, is_vendor_stated: self.vendor.is_some() }))
     }
 }
-
-/// With the files of each GPU that slurmd would register, if it was asked and has them all.
-type SlurmsGpus = (Gpus, Option<Vec<Vec<String>>>);

@@ -20,7 +20,8 @@ const PASSING_PLACES: [&str; 8] = [
 ];
 
 pub(super) fn describe(toml: &mut TomlWriter) -> io::Result<()> {
-    write_mounts(toml, &mounts::table()?, &fstab::expected());
+    let in_fstab: Vec<_> = fstab::entries().into_iter().map(|own| own.point).collect();
+    write_mounts(toml, &mounts::table()?, &in_fstab);
     Ok(())
 }
 

@@ -1,16 +1,17 @@
 //! Touches one mount, and no other. It runs in the worker, since any step may never return.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::space::MinFree;
 use crate::sys::mounts::{self, Mount};
 use crate::worker::{Task, TaskContext};
-use crate::{jitter, text};
+use crate::{sys, text};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ExamineMount {
@@ -18,6 +19,7 @@ pub(super) struct ExamineMount {
     /// Empty for any.
     pub(super) types: Vec<String>,
     pub(super) writable: bool,
+    pub(super) min_free: Option<MinFree>,
 }
 
 impl Task for ExamineMount {
@@ -35,12 +37,19 @@ impl Task for ExamineMount {
         let real_path = fs::read_link(format!("/proc/self/fd/{}", root.as_raw_fd()));
         self.judge(&mount, &real_path.map_err(|error| trouble(&error))?)?;
         mounts::ask_server(&root).map_err(|error| trouble(&error))?;
+        let room = self.min_free.map(|min| {
+            let usage =
+                nix::sys::statvfs::fstatvfs(&root).map_err(|error| trouble(&error.into()))?;
+            let bytes = |blocks| blocks as f64 * usage.fragment_size() as f64;
+            min.judge(bytes(usage.blocks_available()), bytes(usage.blocks()))
+        });
+        let room = room.transpose()?.map_or(String::new(), |found| format!("{found}, "));
         if self.writable {
-            prove_write(&self.path)
+            sys::prove_write(&self.path)
                 .map_err(|error| format!("is not writable: {}", text::cause(&error)))?;
         }
         let proof = if self.writable { "takes writes" } else { "answers" };
-        Ok(format!("is {} from {}, and {proof}", mount.kind, mount.source))
+        Ok(format!("is {} from {}, {room}and {proof}", mount.kind, mount.source))
     }
 }
 
@@ -87,13 +96,4 @@ fn trouble(error: &io::Error) -> String {
         }
         _ => format!("does not work: {}", text::cause(error)),
     }
-}
-
-fn prove_write(folder: &Path) -> io::Result<()> {
-    let path = folder.join(format!(".nodegate-{:016x}", jitter::generator().u64(..)));
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-    // Before the write, so that nothing is left if that hangs and the worker is killed.
-    fs::remove_file(&path)?;
-    file.write_all(b"nodegate\n")?;
-    file.sync_all()
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use crate::sys;
 use crate::sys::mounts::unescaped;
 
-pub(super) const NETWORK_TYPES: [&str; 15] = [
+pub(super) const NETWORK_TYPES: [&str; 16] = [
     "beegfs",
     "ceph",
     "cifs",
+    "cvmfs",
     "daos",
     "fuse.glusterfs",
     "fuse.sshfs",
@@ -23,13 +24,20 @@ pub(super) const NETWORK_TYPES: [&str; 15] = [
     "wekafs",
 ];
 
-pub(super) fn expected() -> Vec<PathBuf> {
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(super) point: PathBuf,
+    /// With `nofail`, the site has said that the boot is not to wait for it.
+    pub(super) is_optional: bool,
+}
+
+pub(super) fn entries() -> Vec<Entry> {
     let fstab = sys::read_bounded(Path::new("/etc/fstab"), 1).unwrap_or_default();
     network_mounts(&String::from_utf8_lossy(&fstab))
 }
 
-pub(crate) fn network_mounts(fstab: &str) -> Vec<PathBuf> {
-    let mut points = Vec::new();
+pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
     for line in fstab.lines().map(str::trim).filter(|line| !line.starts_with('#')) {
         let mut fields = line.split_whitespace().skip(1);
         let (Some(point), Some(kind)) = (fields.next(), fields.next()) else {
@@ -37,14 +45,15 @@ pub(crate) fn network_mounts(fstab: &str) -> Vec<PathBuf> {
         };
         let options = fields.next().unwrap_or_default();
         let has = |option| options.split(',').any(|own| own == option);
-        let is_expected =
-            (NETWORK_TYPES.contains(&kind) || has("_netdev")) && !has("noauto") && !has("nofail");
+        // GPFS marks all its filesystems noauto, and mounts them itself.
+        let is_mounted = !has("noauto") || has("x-systemd.automount") || kind == "gpfs";
+        let is_expected = (NETWORK_TYPES.contains(&kind) || has("_netdev")) && is_mounted;
         let point = PathBuf::from(unescaped(point.as_bytes()));
-        if is_expected && point.is_absolute() && !points.contains(&point) {
-            points.push(point);
+        if is_expected && point.is_absolute() && entries.iter().all(|own| own.point != point) {
+            entries.push(Entry { point, is_optional: has("nofail") });
         }
     }
-    points
+    entries
 }
 
 #[cfg(test)]
@@ -52,10 +61,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_network_mounts_that_boot_waits_for() {
+    fn only_network_mounts_that_a_boot_brings() {
         let fstab = "UUID=1 / ext4 defaults 0 1\n  # a:/x /old nfs\n\na:/h\t/my\\040home nfs4\r\n\
                      mgs@o2ib:/s /scratch lustre flock,_netdev 0 0\n/dev/sdb /iscsi xfs _netdev\n\
-                     a:/b /b nfs noauto\na:/c /c nfs rw,nofail\n/dev/sdc none swap _netdev\nbroken";
-        assert_eq!(network_mounts(fstab), ["/my home", "/scratch", "/iscsi"].map(PathBuf::from));
+                     a:/b /b nfs noauto\na:/c /c nfs rw,nofail\n/dev/sdc none swap _netdev\nbroken\n\
+                     fs@tcp:/x /fsx lustre _netdev,noauto,x-systemd.automount\n\
+                     gpfs0 /gpfs gpfs rw,dev=gpfs0,noauto\nsft.example /cvmfs/sft cvmfs defaults";
+        let found = network_mounts(fstab);
+        let points = |is_optional| {
+            let own = found.iter().filter(|own| own.is_optional == is_optional);
+            own.map(|own| own.point.to_str().unwrap()).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            points(false),
+            ["/my home", "/scratch", "/iscsi", "/fsx", "/gpfs", "/cvmfs/sft"]
+        );
+        assert_eq!(points(true), ["/c"]);
     }
 }

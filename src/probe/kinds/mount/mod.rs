@@ -3,7 +3,9 @@
 mod describe;
 mod examine;
 pub(crate) mod fstab;
+mod space;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use examine::ExamineMount;
@@ -13,12 +15,14 @@ use crate::probe::{
     Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
 };
 use crate::slurm::Slurmd;
+use crate::sys::mounts;
+use crate::text;
 use crate::worker::{Handler, NoAnswer};
 
 pub(super) const KIND: Kind = Kind {
-    keys: &["path", "type", "writable"],
+    keys: &["path", "type", "writable", "min_free"],
     needs_one_of: &["path"],
-    automatic: Automatic::Guessed(guess),
+    automatic: &[Automatic::Guessed(|_| guess())],
     tasks: &[Handler::of::<ExamineMount>()],
     describe: Some(|toml, _, _| describe::describe(toml)),
     ..Kind::new("mount", build)
@@ -34,14 +38,55 @@ fn build(settings: &Settings) -> Built {
         path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
         types: types.iter().map(|kind| kind.to_ascii_lowercase()).collect(),
         writable: settings.get("writable", value::boolean)?.unwrap_or(false),
+        min_free: settings.get("min_free", space::MinFree::parse)?,
     }))
 }
 
 fn guess() -> Vec<Box<dyn Probe>> {
-    let points = fstab::expected().into_iter().take(MAX_GUESSES);
-    points
-        .map(|path| Box::new(ExamineMount { path, types: Vec::new(), writable: false }) as _)
-        .collect()
+    let (optional, expected): (Vec<_>, Vec<_>) =
+        fstab::entries().into_iter().partition(|own| own.is_optional);
+    let examine = |path| ExamineMount { path, types: Vec::new(), writable: false, min_free: None };
+    let expected =
+        expected.into_iter().take(MAX_GUESSES).map(|own| Box::new(examine(own.point)) as _);
+    let optional = Optional(optional.into_iter().map(|own| own.point).collect());
+    expected.chain((!optional.0.is_empty()).then(|| Box::new(optional) as _)).collect()
+}
+
+/// The mounts that fstab marks `nofail`. They hold nothing, so none is touched.
+struct Optional(Vec<PathBuf>);
+
+impl Probe for Optional {
+    fn retry(&self) -> Retry {
+        Retry::Poll(Duration::from_secs(1))
+    }
+
+    fn triggers(&self, _: &Slurmd) -> Triggers {
+        Triggers { mounts: true, ..Triggers::default() }
+    }
+
+    fn run(&mut self, _: &mut ProbeContext<'_>) -> Verdict {
+        let table = mounts::table().unwrap_or_default();
+        // A path that is not local leads to a network mount, perhaps through a link.
+        let is_absent = |path: &&PathBuf| {
+            let real =
+                mounts::is_local_in(&table, path).then(|| path.canonicalize().unwrap_or_default());
+            let is_below_another =
+                || table.iter().any(|own| !own.is_local() && path.starts_with(&own.point));
+            table.iter().all(|own| own.point != **path && Some(&own.point) != real.as_ref())
+                && (real.is_some() || is_below_another())
+        };
+        let absent: Vec<_> = self.0.iter().filter(is_absent).map(|path| path.display()).collect();
+        if absent.is_empty() {
+            return Verdict::ready(format!(
+                "mounted: {}",
+                text::abridged(self.0.iter().map(|own| own.display()), ", ")
+            ));
+        }
+        Verdict::skipped("a mount with nofail is not waited for").with_warning(format_args!(
+            "in fstab with nofail, and not mounted: {}",
+            text::abridged(absent, ", ")
+        ))
+    }
 }
 
 impl Probe for ExamineMount {

@@ -2,10 +2,12 @@
 
 use std::io;
 
-use super::sysfs::{Fabric, ReadPorts};
-use super::{KIND, LINK_LAYERS, LinkLayer, Wanted, judge};
+use super::fabric::{Fabric, Guess, LAYERS, ReadPorts};
+use super::verbs::pkey;
+use super::{KIND, Wanted, degraded, judge};
 use crate::config::raw::TomlWriter;
 use crate::net::{self, Interface};
+use crate::probe::pcie;
 use crate::sys::TimeLimit;
 use crate::text;
 use crate::worker::Worker;
@@ -16,47 +18,49 @@ pub(super) fn describe(
     limit: TimeLimit<'_>,
 ) -> io::Result<()> {
     let interfaces = net::interfaces()?;
-    for &(word, link_layer) in &LINK_LAYERS[..3] {
-        let any = Wanted { ports: 1, device: None, link_layer, min_rate: None };
-        let request = ReadPorts::new("/sys".into(), &any).with_rates();
+    for layer in LAYERS {
+        let any = Wanted::any_port(layer);
+        let request = ReadPorts { lists_pkeys: true, ..ReadPorts::new("/".as_ref(), &any) };
         let fabric = (worker.run(&request, limit))
-            .map_err(|no_answer| io::Error::other(format!("/sys/class/infiniband {no_answer}")))?;
-        write_layer(toml, word, &any, &fabric, &interfaces);
+            .map_err(|no_answer| io::Error::other(format!("/sys/{} {no_answer}", layer.devices)))?;
+        write_layer(toml, &any, &fabric, &interfaces);
     }
     Ok(())
 }
 
-fn write_layer(
-    toml: &mut TomlWriter,
-    word: &str,
-    any: &Wanted,
-    fabric: &Fabric,
-    links: &[Interface],
-) {
-    let mut active = Vec::new();
-    let mut left_out = Vec::new();
-    for port in &fabric.ports {
-        let Some(status) = &port.status else { continue };
-        match judge::fault(any, status, links) {
-            Some(fault) => left_out.push(format!("{port} {fault}")),
-            None => active.push((port, status.rate.unwrap_or(0.0))),
+fn write_layer(toml: &mut TomlWriter, any: &Wanted, fabric: &Fabric, links: &[Interface]) {
+    let (word, is_incidental) = (any.layer.name(), any.layer.guess == Guess::Nothing);
+    let (mut active, mut left_out, mut odd) =
+        (Vec::new(), Vec::new(), degraded::dark_ports(fabric));
+    for (port, status) in fabric.selected() {
+        let shortfall = degraded::slowness(status, fabric).or(pcie::warning(status.pcie, None));
+        match (judge::fault(any, status, links), shortfall) {
+            (Some(fault), _) => left_out.push(format!("{port} {fault}")),
+            (None, Some(shortfall)) => odd.push(format!("{port} {shortfall}, and is not counted")),
+            (None, None) => active.push((port, status, status.rate.unwrap_or(0.0))),
         }
     }
-    left_out.extend(fabric.idle_cards.iter().map(|card| format!("the card at {card} has no port")));
+    let idle = fabric.idle_cards.iter().filter(|_| !is_incidental);
+    left_out.extend(idle.map(|card| format!("the card at {}: {}", card.address, card.cause)));
+    if !odd.is_empty() {
+        toml.paragraph();
+        odd.iter().for_each(|line| toml.degraded(line));
+    }
 
     // One table for each rate, which counts the faster ports too. A single table would let a slow
     // port stand in for a fast one.
-    let mut rates: Vec<f64> = active.iter().map(|(_, rate)| *rate).collect();
+    let mut rates: Vec<f64> = active.iter().map(|(.., rate)| *rate).collect();
     rates.sort_by(|a, b| b.total_cmp(a));
     rates.dedup();
     for &min_rate in &rates {
-        let ports = active.iter().filter(|(_, rate)| *rate >= min_rate).map(|(port, _)| port);
+        let counted = active.iter().filter(|(.., rate)| *rate >= min_rate);
+        let (ports, statuses) = (counted.clone().map(|own| own.0), counted.map(|own| own.1));
         toml.paragraph();
         toml.comment(format_args!("Active now: {}", text::abridged(ports.clone(), ", ")));
         if fabric.needs_root {
             toml.comment("This count may include NVSwitch management ports; only root can tell.");
         }
-        if any.link_layer == LinkLayer::Ethernet {
+        if is_incidental {
             toml.comment("Many Ethernet cards offer RDMA. Remove this table if no job uses it.");
         }
         toml.table(KIND.name);
@@ -67,6 +71,18 @@ fn write_layer(
         toml.number("ports", ports.count());
         if min_rate > 0.0 {
             toml.number("min_rate", min_rate);
+        }
+        if let Some(width) = pcie::usual_width(statuses.clone().map(|own| own.pcie)) {
+            toml.number("min_pcie_width", width);
+        }
+        let mut keys = statuses.clone().take(1).flat_map(|own| &own.pkeys);
+        let all_have = |key: u16| {
+            statuses.clone().all(|own| own.pkeys.iter().any(|other| pkey::are_same(key, *other)))
+        };
+        if let Some(key) = keys.find(|key| !pkey::are_same(**key, pkey::DEFAULT) && all_have(**key))
+        {
+            toml.comment("Only if jobs use this partition:");
+            toml.suggest("pkey", format!("{key:#06x}"));
         }
     }
     toml.left_out(left_out);

@@ -1,47 +1,49 @@
-//! The automatic check for a fabric card that is seen on PCI. Nothing says how many of its ports
-//! are meant to be cabled, so it asks only for what any working node has.
+//! The automatic check for a fabric that the machine shows. Nothing says how many of its ports are
+//! meant to be cabled, so it asks only for what any working node has.
 
-use super::Wanted;
-use super::judge::{self, PHYSICAL_DISABLED, PHYSICAL_RECOVERING, PHYSICAL_TRAINING};
-use super::sysfs::{Fabric, Port, STATE_ACTIVE, STATE_ARMED, STATE_INIT, Status};
+use super::fabric::{Fabric, Guess, Link, Port};
+use super::{Wanted, judge};
 use crate::probe::Verdict;
 use crate::text;
 
 pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
-    let statuses = fabric.ports.iter().filter(|port| !port.is_virtual);
-    let ports: Vec<(&Port, &Status)> =
-        statuses.filter_map(|p| Some((p, p.status.as_ref()?))).collect();
-    if !fabric.driverless_cards.is_empty() {
-        let cards = text::abridged(&fabric.driverless_cards, ", ");
-        return Verdict::waiting(format!(
-            "a card is on PCI at {cards}: its driver is not loaded yet"
-        ));
-    }
-    let is_coming_up = |status: &Status| {
-        matches!(status.state, Some(STATE_INIT | STATE_ARMED))
-            || matches!(status.physical_state, Some(PHYSICAL_TRAINING | PHYSICAL_RECOVERING))
-    };
-    let is_disabled = |status: &Status| status.physical_state == Some(PHYSICAL_DISABLED);
     let count =
-        |has: &dyn Fn(&Status) -> bool| ports.iter().filter(|(_, status)| has(status)).count();
-    if !fabric.ports.is_empty()
-        && fabric.idle_cards.is_empty()
-        && count(&is_disabled) == ports.len()
-    {
+        |links: &[Link]| fabric.selected().filter(|(_, own)| links.contains(&own.link)).count();
+    if wanted.layer.guess == Guess::Nothing {
+        return match count(&[Link::Active]) {
+            0 => Verdict::unlisted(),
+            active => {
+                Verdict::ready(format!("{} active", text::counted(active, &judge::noun(wanted))))
+            }
+        };
+    }
+    if let Some(cards) = judge::idle_cards(fabric) {
+        return Verdict::waiting(cards);
+    }
+    let all = fabric.selected().count();
+    if !fabric.ports.is_empty() && count(&[Link::Disabled]) == all {
         return Verdict::skipped("every port is disabled, or only manages NVSwitches");
     }
-    let linked = count(&|status| status.state == Some(STATE_ACTIVE) || is_coming_up(status));
-    let wanted = Wanted { ports: linked.max(1), ..wanted.clone() };
-    // Ports without a link are worth naming only if no port has one.
-    let matters = |port: &&Port| {
-        !port.is_virtual
-            && (linked == 0
-                || port
-                    .status
-                    .as_ref()
-                    .is_some_and(|s| s.state == Some(STATE_ACTIVE) || is_coming_up(s)))
+    let linked = count(&[Link::Active, Link::ComingUp]);
+    let ports = match wanted.layer.guess {
+        Guess::EveryCard => all.max(fabric.card_count),
+        Guess::LinkedPorts | Guess::Nothing => linked,
     };
-    let ports = fabric.ports.iter().filter(matters).cloned().collect();
-    let relevant = Fabric { ports, idle_cards: fabric.idle_cards.clone(), ..Fabric::default() };
-    Verdict::ready_or_waiting(judge::judge(&wanted, &relevant, &[]))
+    // Ports without a link are worth naming only if they are needed.
+    let matters = |port: &&Port| {
+        let has_link = port
+            .status
+            .as_ref()
+            .is_some_and(|own| [Link::Active, Link::ComingUp].contains(&own.link));
+        !port.is_virtual && (has_link || ports.max(1) > linked)
+    };
+    let relevant = Fabric {
+        ports: fabric.ports.iter().filter(matters).cloned().collect(),
+        ..Fabric::default()
+    };
+    Verdict::ready_or_waiting(judge::judge(
+        &Wanted { ports: ports.max(1), ..wanted.clone() },
+        &relevant,
+        &[],
+    ))
 }

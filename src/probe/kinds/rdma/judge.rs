@@ -1,14 +1,10 @@
 //! Decides whether the ports that were seen are enough, and says what the others lack.
 
-use super::sysfs::{Fabric, Port, STATE_ACTIVE, STATE_ARMED, STATE_INIT, Status};
-use super::{LinkLayer, Wanted};
+use super::Wanted;
+use super::fabric::{Fabric, Port, Status};
 use crate::net::{Family, Interface};
+use crate::probe::pcie;
 use crate::text;
-
-pub(super) const PHYSICAL_DISABLED: u8 = 3;
-pub(super) const PHYSICAL_TRAINING: u8 = 4;
-const PHYSICAL_LINK_UP: u8 = 5;
-pub(super) const PHYSICAL_RECOVERING: u8 = 6;
 
 /// Ready with what was found, or not yet with what is missing.
 pub(super) fn judge(
@@ -18,8 +14,7 @@ pub(super) fn judge(
 ) -> Result<String, String> {
     let mut active = Vec::new();
     let mut causes = Vec::new();
-    for port in &fabric.ports {
-        let Some(status) = &port.status else { continue };
+    for (port, status) in fabric.selected() {
         match fault(wanted, status, interfaces) {
             Some(fault) => causes.push(format!("{port} {fault}")),
             None => active.push(port),
@@ -42,26 +37,17 @@ pub(super) fn judge(
 }
 
 pub(super) fn fault(wanted: &Wanted, status: &Status, interfaces: &[Interface]) -> Option<String> {
-    let is_infiniband = wanted.link_layer == LinkLayer::InfiniBand;
-    let fault = match (status.state, status.physical_state) {
-        (Some(STATE_ACTIVE), _) => {
-            let is_roce = wanted.link_layer == LinkLayer::Ethernet;
-            let unaddressed = || is_roce.then(|| unaddressed(status, interfaces)).flatten();
-            return too_slow(wanted, status).or_else(unaddressed);
-        }
-        (None, _) => "does not report its state",
-        (Some(STATE_INIT), _) if is_infiniband => "has a link but no subnet manager yet (INIT)",
-        (Some(STATE_ARMED), _) if is_infiniband => {
-            "awaits activation by the subnet manager (ARMED)"
-        }
-        (_, Some(PHYSICAL_DISABLED)) if is_infiniband => "has no link: the port is disabled",
-        (_, Some(PHYSICAL_TRAINING)) => "is training its link",
-        (_, Some(PHYSICAL_RECOVERING)) => "is recovering from link errors",
-        (_, Some(PHYSICAL_LINK_UP)) => "has a link but is not active yet",
-        _ if is_infiniband => "has no link (is the cable in, and the switch up?)",
-        _ => "has no link (is its interface up?)",
-    };
-    Some(fault.to_owned())
+    (status.fault.clone())
+        .or_else(|| pcie::fault(status.pcie, wanted.min_pcie_width))
+        .or_else(|| too_slow(wanted, status))
+        .or_else(|| status.needs_address.then(|| unaddressed(status, interfaces)).flatten())
+}
+
+/// Whether the ports are all there, and too many have a PCIe link that no wait will widen.
+pub(super) fn needs_repair(wanted: &Wanted, fabric: &Fabric) -> bool {
+    let wide =
+        fabric.selected().filter(|(_, own)| pcie::fault(own.pcie, wanted.min_pcie_width).is_none());
+    fabric.selected().count() >= wanted.ports && wide.count() < wanted.ports
 }
 
 fn too_slow(wanted: &Wanted, status: &Status) -> Option<String> {
@@ -108,7 +94,7 @@ fn has_address_at_or_above(own: &Interface, all: &[Interface]) -> bool {
 
 /// Explains why fewer ports exist than are wanted.
 fn too_few(wanted: &Wanted, fabric: &Fabric, selected: usize) -> String {
-    let noun = format!("{} port", layer_name(Some(wanted.link_layer)));
+    let noun = noun(wanted);
     let mut text = match selected {
         0 => format!("found no {noun}"),
         _ => format!("found only {}", text::counted(selected, &noun)),
@@ -116,16 +102,17 @@ fn too_few(wanted: &Wanted, fabric: &Fabric, selected: usize) -> String {
     if let Some(pattern) = &wanted.device {
         text += &format!(" on {pattern}");
     }
-    if !fabric.idle_cards.is_empty() {
-        let cards = text::abridged(&fabric.idle_cards, ", ");
-        text += &format!(", but a card is on PCI at {cards}: its driver is not loaded yet");
+    if let Some(cards) = idle_cards(fabric) {
+        text += &format!(", but {cards}");
     } else if fabric.ports.is_empty() {
         text += ": there is no RDMA device (is the driver loaded?)";
     }
     let describe = |port: &Port| match port.is_management {
         true => format!("{} (NVSwitch management)", port.device),
         false if port.is_virtual => format!("{} (virtual function)", port.device),
-        false => format!("{} ({})", port.device, layer_name(port.link_layer)),
+        false => {
+            format!("{} ({})", port.device, port.layer.as_deref().unwrap_or("unknown link layer"))
+        }
     };
     let others = fabric.ports.iter().filter(|port| port.status.is_none());
     let mut others: Vec<_> = others.map(describe).collect();
@@ -136,11 +123,14 @@ fn too_few(wanted: &Wanted, fabric: &Fabric, selected: usize) -> String {
     text
 }
 
-fn layer_name(layer: Option<LinkLayer>) -> &'static str {
-    match layer {
-        Some(LinkLayer::InfiniBand) => "InfiniBand",
-        Some(LinkLayer::Ethernet) => "Ethernet RDMA",
-        Some(LinkLayer::Efa) => "EFA",
-        None => "unknown link layer",
-    }
+pub(super) fn noun(wanted: &Wanted) -> String {
+    format!("{} port", wanted.layer.label)
+}
+
+/// Names the first cause, and all cards that share it.
+pub(super) fn idle_cards(fabric: &Fabric) -> Option<String> {
+    let cause = &fabric.idle_cards.first()?.cause;
+    let cards = fabric.idle_cards.iter().filter(|card| card.cause == *cause);
+    let addresses = text::abridged(cards.map(|card| &card.address), ", ");
+    Some(format!("a card is on PCI at {addresses}: {cause}"))
 }

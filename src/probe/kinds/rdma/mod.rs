@@ -1,28 +1,32 @@
-//! `rdma`: enough InfiniBand, Omni-Path, RoCE or EFA ports are active.
+//! `rdma`: enough ports of a fabric can carry jobs. Each fabric has a folder, listed in `fabric.rs`.
 
+mod degraded;
 mod describe;
+mod fabric;
 mod guess;
 mod judge;
-mod sysfs;
+mod slingshot;
+mod verbs;
 mod watch;
 
+use std::path::Path;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use sysfs::ReadPorts;
+use fabric::{Fabric, Guess, LAYERS, Layer, ReadPorts};
 use watch::AwaitChange;
 
 use crate::config::raw::{Settings, value};
 use crate::probe::{
-    Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+    Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict, pcie,
 };
 use crate::slurm::Slurmd;
+use crate::sys::{pci, sysfs};
 use crate::worker::Handler;
 use crate::{net, text};
 
 pub(super) const KIND: Kind = Kind {
-    keys: &["ports", "device", "link_layer", "min_rate"],
-    automatic: Automatic::Guessed(guess),
+    keys: &["ports", "device", "link_layer", "min_rate", "min_pcie_width", "pkey"],
+    automatic: &[Automatic::Guessed(guess)],
     tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>()],
     describe: Some(describe::describe),
     ..Kind::new("rdma", build)
@@ -30,41 +34,39 @@ pub(super) const KIND: Kind = Kind {
 
 /// Between two looks while no port is watched.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A search of a port's P_Keys costs its firmware over a hundred calls.
+const POLL_INTERVAL_FOR_PKEY: Duration = Duration::from_secs(2);
 /// A look with no more time than this is a last one, or nearly so, and must not linger.
 const SHORT_LIMIT: Duration = Duration::from_millis(600);
 
-/// The three proper names, then others that people use.
-const LINK_LAYERS: &[(&str, LinkLayer)] = &[
-    ("infiniband", LinkLayer::InfiniBand),
-    ("ethernet", LinkLayer::Ethernet),
-    ("efa", LinkLayer::Efa),
-    ("ib", LinkLayer::InfiniBand),
-    ("omni-path", LinkLayer::InfiniBand),
-    ("omnipath", LinkLayer::InfiniBand),
-    ("opa", LinkLayer::InfiniBand),
-    ("roce", LinkLayer::Ethernet),
-];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum LinkLayer {
-    /// Omni-Path presents itself as this too.
-    InfiniBand,
-    Ethernet,
-    Efa,
-}
-
 #[derive(Debug, Clone)]
 struct Wanted {
+    layer: &'static Layer,
     ports: usize,
+    is_count_stated: bool,
     device: Option<glob::Pattern>,
-    link_layer: LinkLayer,
     min_rate: Option<f64>,
+    min_pcie_width: Option<u8>,
+    pkey: Option<u16>,
+}
+
+impl Wanted {
+    fn any_port(layer: &'static Layer) -> Self {
+        Self {
+            layer,
+            ports: 1,
+            is_count_stated: false,
+            device: None,
+            min_rate: None,
+            min_pcie_width: None,
+            pkey: None,
+        }
+    }
 }
 
 struct Rdma {
     wanted: Wanted,
     request: ReadPorts,
-    is_guess: bool,
     /// What the next look watches before it reads all ports.
     watched_ports: Vec<watch::WatchedPort>,
     /// Those of the last reading.
@@ -72,26 +74,34 @@ struct Rdma {
 }
 
 fn build(settings: &Settings) -> Built {
-    let link_layer = settings.get("link_layer", |text| value::choice(text, LINK_LAYERS))?;
+    let names = LAYERS.iter().flat_map(|layer| layer.names.iter().map(|name| (*name, *layer)));
+    let layer = settings.get("link_layer", |text| value::choice(text, &Vec::from_iter(names)))?;
+    let layer = layer.unwrap_or(LAYERS[0]);
+    let ports = settings.get("ports", value::count)?;
+    let pkey = settings.get("pkey", |text| match layer.name() == verbs::INFINIBAND.name() {
+        true => verbs::pkey::parse(text),
+        false => Err(format!("but only InfiniBand has P_Keys, and link_layer is {}", layer.name())),
+    })?;
     let wanted = Wanted {
-        ports: settings.get("ports", value::count)?.unwrap_or(1),
+        layer,
+        ports: ports.unwrap_or(1),
+        is_count_stated: ports.is_some(),
         device: settings.get("device", value::pattern)?,
-        link_layer: link_layer.unwrap_or(LinkLayer::InfiniBand),
         min_rate: settings.get("min_rate", value::rate)?.filter(|rate| *rate > 0.0),
+        min_pcie_width: settings.get("min_pcie_width", pcie::parse_width)?,
+        pkey,
     };
-    Ok(ProbeFactory::new(move || {
-        Rdma::new(wanted.clone(), ReadPorts::new("/sys".into(), &wanted), false)
-    }))
+    Ok(ProbeFactory::new(move || Rdma::new(wanted.clone(), false)))
 }
 
-fn guess() -> Vec<Box<dyn Probe>> {
-    let wanted =
-        Wanted { ports: 1, device: None, link_layer: LinkLayer::InfiniBand, min_rate: None };
-    let request = ReadPorts::new("/sys".into(), &wanted).with_all_cards();
-    match sysfs::fabric_cards("/sys".as_ref()).is_empty() {
-        true => Vec::new(),
-        false => vec![Box::new(Rdma::new(wanted, request, true))],
-    }
+fn guess(functions: &[pci::Function]) -> Vec<Box<dyn Probe>> {
+    let is_seen = |layer: &&Layer| {
+        let devices = || sysfs::entries(&Path::new(pci::SYSFS).join(layer.devices));
+        (layer.guess != Guess::Nothing && layer.cards(functions).next().is_some())
+            || devices().iter().any(|(_, device)| (layer.has_port)(device))
+    };
+    let seen = LAYERS.into_iter().filter(is_seen);
+    seen.map(|layer| Box::new(Rdma::new(Wanted::any_port(layer), true)) as _).collect()
 }
 
 impl Probe for Rdma {
@@ -105,51 +115,73 @@ impl Probe for Rdma {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let verdict = self.examine(context).unwrap_or_else(Verdict::waiting);
-        let will_watch = !self.watched_ports.is_empty() && context.limit.remaining() > SHORT_LIMIT;
-        Verdict { retry_delay: if will_watch { Duration::ZERO } else { POLL_INTERVAL }, ..verdict }
+        let verdict = self.examine(context).unwrap_or_else(|cause| match self.wanted.layer.guess {
+            Guess::Nothing if self.request.is_guess => {
+                Verdict::skipped("not verified").with_warning(cause)
+            }
+            _ => Verdict::waiting(cause),
+        });
+        let retry_delay =
+            match self.watched_ports.is_empty() || context.limit.remaining() <= SHORT_LIMIT {
+                false => Duration::ZERO,
+                true if self.wanted.pkey.is_some() && !self.devices.is_empty() => {
+                    POLL_INTERVAL_FOR_PKEY
+                }
+                true => POLL_INTERVAL,
+            };
+        Verdict { retry_delay, ..verdict }
     }
 }
 
 impl Rdma {
-    fn new(wanted: Wanted, request: ReadPorts, is_guess: bool) -> Self {
-        Self { wanted, request, is_guess, watched_ports: Vec::new(), devices: Vec::new() }
+    fn new(wanted: Wanted, is_guess: bool) -> Self {
+        let request = ReadPorts { is_guess, ..ReadPorts::new("/".as_ref(), &wanted) };
+        Self { wanted, request, watched_ports: Vec::new(), devices: Vec::new() }
     }
 
     fn examine(&mut self, context: &mut ProbeContext<'_>) -> Result<Verdict, String> {
-        let stuck = |no_answer| {
-            format!("/sys/class/infiniband {no_answer}; a card's firmware may be stuck")
-        };
+        let folder = self.request.devices_folder();
+        let stuck =
+            |no_answer| format!("{} {no_answer}; a card's firmware may be stuck", folder.display());
         let (watched_ports, remaining) =
             (std::mem::take(&mut self.watched_ports), context.limit.remaining());
         if !watched_ports.is_empty() && remaining > SHORT_LIMIT {
             let span = watch::MAX_SPAN.min(remaining / 4);
-            let (folder, devices) = (self.request.devices_folder(), self.devices.clone());
+            let (folder, devices) = (folder.clone(), self.devices.clone());
             context
                 .run_in_worker(&AwaitChange { watched_ports, folder, devices, span })
                 .map_err(stuck)?;
         }
         let fabric = context.run_in_worker(&self.request).map_err(stuck)?;
-        self.request.remember(&fabric);
+        self.request.memory.clone_from(&fabric.memory);
         // A device that has just appeared may not show its ports yet.
         let may_watch =
             std::mem::replace(&mut self.devices, fabric.devices.clone()) == fabric.devices;
-        if self.is_guess {
-            let verdict = guess::judge(&self.wanted, &fabric);
-            if may_watch && !verdict.state.passes() && fabric.driverless_cards.is_empty() {
-                self.watched_ports = watch::inactive(&fabric);
-            }
+        let (verdict, watched_ports) = self.judge(&fabric)?;
+        if !verdict.state.passes() {
+            self.watched_ports = if may_watch { watched_ports } else { Vec::new() };
             return Ok(verdict);
         }
-        let interfaces = match self.wanted.link_layer {
-            LinkLayer::Ethernet => net::interfaces()
-                .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?,
-            LinkLayer::InfiniBand | LinkLayer::Efa => Vec::new(),
-        };
-        if may_watch {
-            self.watched_ports = watch::watched_ports(&self.wanted, &fabric, &interfaces);
+        Ok(degraded::warnings(&self.wanted, &fabric)
+            .into_iter()
+            .fold(verdict, Verdict::with_warning))
+    }
+
+    /// With the ports of which one must change before the verdict can.
+    fn judge(&self, fabric: &Fabric) -> Result<(Verdict, Vec<watch::WatchedPort>), String> {
+        if self.request.is_guess {
+            return Ok((guess::judge(&self.wanted, fabric), watch::for_guess(fabric)));
         }
-        Ok(Verdict::ready_or_waiting(judge::judge(&self.wanted, &fabric, &interfaces)))
+        let interfaces = match fabric.selected().any(|(_, status)| status.needs_address) {
+            true => net::interfaces()
+                .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?,
+            false => Vec::new(),
+        };
+        let verdict = match judge::judge(&self.wanted, fabric, &interfaces) {
+            Err(missing) if judge::needs_repair(&self.wanted, fabric) => Verdict::failed(missing),
+            result => Verdict::ready_or_waiting(result),
+        };
+        Ok((verdict, watch::watched_ports(&self.wanted, fabric, &interfaces)))
     }
 }
 

@@ -1,10 +1,12 @@
 //! The reader and the judge together, on folders laid out as the kernel lays out sysfs.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 
+use super::verbs::{EFA, ETHERNET, INFINIBAND};
 use super::*;
 use crate::net::{Address, AddressState, Interface};
+use crate::report::State;
+use crate::sys::sysfs::Tree;
 use crate::worker::Task;
 
 const ACTIVE: (&str, &str) = ("4: ACTIVE", "5: LinkUp");
@@ -12,17 +14,20 @@ const INIT: (&str, &str) = ("2: INIT", "5: LinkUp");
 const POLLING: (&str, &str) = ("1: DOWN", "2: Polling");
 const DISABLED: (&str, &str) = ("1: DOWN", "3: Disabled");
 
-struct Sysfs(tempfile::TempDir);
+struct Sysfs(Tree);
 
 impl Sysfs {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(Tree::new())
     }
 
     fn write(&self, path: &str, content: &str) {
+        self.0.write(&format!("sys/{path}"), content);
+    }
+
+    fn remove(&self, path: &str) {
         let path = self.0.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, format!("{content}\n")).unwrap();
+        fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
     }
 
     fn set(&self, device: &str, file: &str, content: &str) {
@@ -34,6 +39,8 @@ impl Sysfs {
         self.set(device, "state", state);
         self.set(device, "phys_state", physical);
         self.set(device, "rate", "400 Gb/sec (4X NDR)");
+        self.write(&format!("class/infiniband_verbs/uverbs_{device}/ibdev"), device);
+        self.0.write(&format!("dev/infiniband/uverbs_{device}"), "");
     }
 
     fn rails(&self, count: usize) {
@@ -42,13 +49,32 @@ impl Sysfs {
 
     fn on_pci(&self, device: &str, address: &str, vpd: &str) {
         self.write(&format!("bus/pci/devices/{address}/vpd"), vpd);
-        let link = self.0.path().join(format!("class/infiniband/{device}/device"));
-        symlink(format!("../../../bus/pci/devices/{address}"), link).unwrap();
+        self.0.link(
+            &format!("sys/class/infiniband/{device}/device"),
+            &format!("sys/bus/pci/devices/{address}"),
+        );
+    }
+
+    fn cassini(&self, number: u32, files: &[(&str, &str)]) {
+        let sound = [("net/hsn7/address", "02:00:00:00:07:ea"), ("properties/pct_eq", "3")];
+        for (file, content) in sound.iter().chain(files) {
+            self.write(&format!("class/cxi/cxi{number}/device/{file}"), content);
+        }
+        self.0.write(&format!("dev/cxi{number}"), "");
+    }
+
+    fn read(&self, wanted: &Wanted, is_guess: bool) -> Fabric {
+        ReadPorts { is_guess, ..ReadPorts::new(self.0.path(), wanted) }.run(&Default::default())
+    }
+
+    fn guess(&self, layer: &'static Layer) -> (State, Vec<String>) {
+        let any = Wanted::any_port(layer);
+        let fabric = self.read(&any, true);
+        (guess::judge(&any, &fabric).state, degraded::warnings(&any, &fabric))
     }
 
     fn judge_with(&self, wanted: &Wanted, interfaces: &[Interface]) -> Result<String, String> {
-        let fabric = ReadPorts::new(self.0.path().into(), wanted).run(&Default::default());
-        judge::judge(wanted, &fabric, interfaces)
+        judge::judge(wanted, &self.read(wanted, false), interfaces)
     }
 
     fn judge(&self, wanted: &Wanted) -> Result<String, String> {
@@ -56,12 +82,12 @@ impl Sysfs {
     }
 }
 
-fn want(ports: usize, link_layer: LinkLayer) -> Wanted {
-    Wanted { ports, device: None, link_layer, min_rate: None }
+fn want(ports: usize, layer: &'static Layer) -> Wanted {
+    Wanted { ports, is_count_stated: true, ..Wanted::any_port(layer) }
 }
 
 fn infiniband(ports: usize) -> Wanted {
-    want(ports, LinkLayer::InfiniBand)
+    want(ports, &INFINIBAND)
 }
 
 #[test]
@@ -152,9 +178,9 @@ fn efa_devices_are_counted() {
     let sysfs = Sysfs::new();
     sysfs.port("rdmap0s6", "Unknown", ACTIVE);
     assert!(sysfs.judge(&infiniband(1)).is_err());
-    assert!(sysfs.judge(&want(1, LinkLayer::Efa)).is_ok());
+    assert!(sysfs.judge(&want(1, &EFA)).is_ok());
     assert_eq!(
-        sysfs.judge(&want(4, LinkLayer::Efa)).unwrap_err(),
+        sysfs.judge(&want(4, &EFA)).unwrap_err(),
         "1 of 4 ports active; found only 1 EFA port"
     );
 }
@@ -175,7 +201,7 @@ fn roce_needs_an_address_on_its_interface_or_one_stacked_on_it() {
     interfaces[2]
         .addresses
         .push(Address { ip: [192, 0, 2, 7].into(), state: AddressState::Usable });
-    let roce = want(1, LinkLayer::Ethernet);
+    let roce = want(1, &ETHERNET);
     assert_eq!(
         sysfs.judge_with(&roce, &interfaces).unwrap_err(),
         "0 of 1 port active; bnxt_re0/1 is active, but eth2 has no address yet"
@@ -192,15 +218,14 @@ fn one_link_is_one_port_whatever_else_shows_it() {
         sysfs.port(device, "InfiniBand", ACTIVE);
     }
     sysfs.on_pci("mlx5_1", "0000:0b:00.1", "");
-    let functions = sysfs.0.path().join("bus/pci/devices");
-    symlink("../0000:0b:00.0", functions.join("0000:0b:00.1/physfn")).unwrap();
+    sysfs.0.link("sys/bus/pci/devices/0000:0b:00.1/physfn", "sys/bus/pci/devices/0000:0b:00.0");
     sysfs.on_pci("mlx5_0", "0000:0b:00.0", "");
-    let fault = sysfs.judge(&want(2, LinkLayer::InfiniBand)).unwrap_err();
+    let fault = sysfs.judge(&want(2, &INFINIBAND)).unwrap_err();
     assert!(fault.starts_with("1 of 2") && fault.ends_with("mlx5_1 (virtual function)"), "{fault}");
 
     // A container may be given the virtual function alone.
-    fs::remove_dir_all(sysfs.0.path().join("class/infiniband/mlx5_0")).unwrap();
-    assert_eq!(sysfs.judge(&want(1, LinkLayer::InfiniBand)).unwrap(), "1 port active: mlx5_1/1");
+    sysfs.remove("sys/class/infiniband/mlx5_0");
+    assert_eq!(sysfs.judge(&want(1, &INFINIBAND)).unwrap(), "1 port active: mlx5_1/1");
 }
 
 #[test]
@@ -209,8 +234,8 @@ fn as_few_ports_are_watched_as_could_not_all_stay_as_they_are() {
     sysfs.rails(5);
     (5..8).for_each(|n| sysfs.port(&format!("mlx5_{n}"), "InfiniBand", INIT));
     let watched = |ports| {
-        let wanted = want(ports, LinkLayer::InfiniBand);
-        let fabric = ReadPorts::new(sysfs.0.path().into(), &wanted).run(&Default::default());
+        let wanted = want(ports, &INFINIBAND);
+        let fabric = ReadPorts::new(sysfs.0.path(), &wanted).run(&Default::default());
         watch::watched_ports(&wanted, &fabric, &[]).len()
     };
     assert_eq!([5, 6, 7, 8, 9].map(watched), [0, 3, 2, 1, 0]);
@@ -218,10 +243,10 @@ fn as_few_ports_are_watched_as_could_not_all_stay_as_they_are() {
 
 #[test]
 fn a_watch_ends_when_a_port_changes_or_a_device_appears() {
-    let (sysfs, wanted) = (Sysfs::new(), want(1, LinkLayer::InfiniBand));
+    let (sysfs, wanted) = (Sysfs::new(), want(1, &INFINIBAND));
     for (device, state) in [("mlx5_0", INIT), ("mlx5_1", ACTIVE)] {
         sysfs.port("mlx5_0", "InfiniBand", POLLING);
-        let request = ReadPorts::new(sysfs.0.path().into(), &wanted);
+        let request = ReadPorts::new(sysfs.0.path(), &wanted);
         let (folder, fabric) = (request.devices_folder(), request.run(&Default::default()));
         let watched_ports = watch::watched_ports(&wanted, &fabric, &[]);
         assert_eq!(watched_ports.len(), 1);
@@ -238,5 +263,96 @@ fn a_watch_ends_when_a_port_changes_or_a_device_appears() {
             ended.send(())
         });
         end.recv_timeout(Duration::from_secs(60)).unwrap();
+    }
+}
+
+#[test]
+fn a_port_needs_its_verbs_device() {
+    let sysfs = Sysfs::new();
+    sysfs.rails(1);
+    sysfs.remove("dev/infiniband");
+    assert!(sysfs.judge(&infiniband(1)).unwrap_err().ends_with("uverbs_mlx5_0 does not exist"));
+    sysfs.remove("sys/class/infiniband_verbs");
+    assert!(sysfs.judge(&infiniband(1)).unwrap_err().contains("ib_uverbs"));
+}
+
+#[test]
+fn a_pkey_is_found_at_any_index_and_with_either_membership() {
+    let (sysfs, wanted) = (Sysfs::new(), Wanted { pkey: Some(0x8012), ..infiniband(1) });
+    sysfs.rails(1);
+    sysfs.set("mlx5_0", "pkeys/0", "0xffff");
+    sysfs.set("mlx5_0", "pkeys/1", "0x0000");
+    assert!(sysfs.judge(&wanted).unwrap_err().contains("lacks the P_Key 0x8012, and has 0xffff ("));
+    sysfs.set("mlx5_0", "pkeys/127", "0x0012");
+    assert!(sysfs.judge(&wanted).is_ok());
+    assert!(sysfs.read(&wanted, false).memory.pkey_files["mlx5_0/1"].ends_with("127"));
+}
+
+#[test]
+fn pkeys_as_people_type_them() {
+    assert_eq!(["0x8012", "0X8012", "32786"].map(verbs::pkey::parse), [const { Ok(0x8012) }; 3]);
+    assert!(verbs::pkey::parse("8012").unwrap_err().contains("decimal or hexadecimal"));
+    assert!(["0x8000", "0x10000", "ffff"].map(verbs::pkey::parse).iter().all(Result::is_err));
+}
+
+#[test]
+fn only_a_port_that_falls_short_of_its_like_draws_a_warning() {
+    let sysfs = Sysfs::new();
+    for card in 0..4 {
+        sysfs.port(&format!("first{card}"), "InfiniBand", ACTIVE);
+        sysfs.on_pci(&format!("first{card}"), &format!("0000:1{card}:00.0"), "");
+        sysfs.port(&format!("second{card}"), "InfiniBand", POLLING);
+        sysfs.on_pci(&format!("second{card}"), &format!("0000:1{card}:00.1"), "");
+    }
+    sysfs.port("storage", "InfiniBand", ACTIVE);
+    sysfs.set("storage", "rate", "100 Gb/sec (4X EDR)");
+    sysfs.write("class/infiniband/storage/board_id", "OTHER");
+    sysfs.port("first3", "InfiniBand", DISABLED);
+    assert_eq!(sysfs.guess(&INFINIBAND), (State::Ready, vec![]));
+
+    sysfs.port("first3", "InfiniBand", POLLING);
+    sysfs.set("first1", "rate", "200 Gb/sec (2X NDR)");
+    let warnings = [
+        "no link on 1 of 4 like cards: first3/1",
+        "first1/1 runs at 200 Gb/s, and like cards at 400",
+    ];
+    assert_eq!(sysfs.guess(&INFINIBAND), (State::Ready, warnings.map(String::from).into()));
+    let stated = Wanted { min_rate: Some(100.0), ..infiniband(3) };
+    assert!(degraded::warnings(&stated, &sysfs.read(&stated, false)).is_empty());
+}
+
+#[test]
+fn a_guess_never_waits_for_roce() {
+    let sysfs = Sysfs::new();
+    sysfs.port("irdma0", "Ethernet", DISABLED);
+    assert_eq!(sysfs.guess(&ETHERNET), (State::Skipped, vec![]));
+}
+
+#[test]
+fn both_cassinis_need_a_link_a_device_file_an_address_and_a_retry_handler() {
+    let wanted = Wanted { min_rate: Some(200.0), ..want(1, &slingshot::LAYER) };
+    for (state, speed, fast, slow) in [
+        ("port/link", "port/speed", "BS_200G", "BJ_100G"),
+        ("port/0/link/state", "port/0/link/speed", "ck400G", "cd50G"),
+    ] {
+        let sysfs = Sysfs::new();
+        let with = |file, content| {
+            sysfs.cassini(0, &[(state, "up"), (speed, fast), (file, content)]);
+            sysfs.judge(&wanted)
+        };
+        assert_eq!(with(state, "up").unwrap(), "1 port active: cxi0");
+        for (file, content, cause) in [
+            (state, "starting", "bringing its link up"),
+            (state, "down", "has no link"),
+            (speed, slow, "0 Gb/s, expected 200"),
+            ("net/hsn7/address", "00:40:a6:01:02:03", "hsn7 has not got its address"),
+            ("properties/pct_eq", "0", "cxi_rh@cxi0"),
+        ] {
+            assert!(with(file, content).unwrap_err().contains(cause), "{file}");
+        }
+        sysfs.remove("sys/class/cxi/cxi0/device/net");
+        assert!(sysfs.judge(&wanted).unwrap_err().contains("cxi_eth"));
+        sysfs.remove("dev/cxi0");
+        assert!(sysfs.judge(&wanted).unwrap_err().contains("cxi_user"));
     }
 }

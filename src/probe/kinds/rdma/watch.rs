@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::sysfs::{self, Fabric, STATE_ACTIVE};
+use super::fabric::{Fabric, Link};
 use super::{Wanted, judge};
 use crate::net::Interface;
+use crate::sys::sysfs;
 use crate::worker::{Task, TaskContext};
 
 /// Keeps these reads and the full readings together under 200 a second.
@@ -19,7 +20,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(25);
 pub(super) const MAX_SPAN: Duration = Duration::from_millis(2500);
 
 /// A port's `state` file, and what it last read.
-pub(super) type WatchedPort = (PathBuf, Option<u8>);
+pub(super) type WatchedPort = (PathBuf, Option<String>);
 
 /// As few ports as can be, of which one must change before there are enough. Empty if there is no
 /// such set, as when a device has yet to appear.
@@ -37,10 +38,16 @@ pub(super) fn watched_ports(
     inactive(fabric).get(..=spare).unwrap_or_default().to_vec()
 }
 
-pub(super) fn inactive(fabric: &Fabric) -> Vec<WatchedPort> {
-    let statuses = fabric.ports.iter().filter_map(|port| port.status.as_ref());
-    let inactive = statuses.filter(|status| status.state != Some(STATE_ACTIVE));
-    inactive.map(|status| (status.state_file.clone(), status.state)).collect()
+/// Empty while the guess waits for something other than a link.
+pub(super) fn for_guess(fabric: &Fabric) -> Vec<WatchedPort> {
+    let has_other_fault =
+        fabric.selected().any(|(_, own)| own.link == Link::Active && own.fault.is_some());
+    if has_other_fault || !fabric.idle_cards.is_empty() { Vec::new() } else { inactive(fabric) }
+}
+
+fn inactive(fabric: &Fabric) -> Vec<WatchedPort> {
+    let inactive = fabric.selected().filter(|(_, status)| status.link != Link::Active);
+    inactive.map(|(_, status)| status.state.clone()).collect()
 }
 
 /// Ends when a port changes, when a device comes or goes, or after `span`.
@@ -61,7 +68,7 @@ impl Task for AwaitChange {
         let end = Instant::now() + self.span;
         while !context.is_abandoned_within(pause.min(self.span))
             && Instant::now() < end
-            && self.watched_ports.iter().all(|(file, state)| sysfs::leading(file) == *state)
+            && self.watched_ports.iter().all(|(file, state)| sysfs::read(file) == *state)
             && sysfs::entries(&self.folder).iter().map(|(name, _)| name).eq(&self.devices)
         {}
     }

@@ -29,6 +29,8 @@ pub(crate) struct Gres {
     /// The files without which slurmd does not start.
     pub(crate) devices: Vec<String>,
     pub(crate) gpus: Gpus,
+    /// Whether gres.conf has a GPU for the node, be it wanted or not.
+    pub(crate) has_gpu_record: bool,
     /// From `GresTypes`.
     names: Vec<String>,
 }
@@ -43,8 +45,14 @@ pub(crate) struct Gpus {
     pub(crate) detection: AutoDetect,
 }
 
-#[cfg(feature = "nvml")]
 impl Gpus {
+    /// Whether gres.conf itself says so.
+    pub(super) fn are_nvidias(&self) -> bool {
+        matches!(self.detection, AutoDetect::Nvml | AutoDetect::Nvidia)
+            || self.listed.iter().flatten().any(|file| file.contains("/nvidia"))
+    }
+
+    #[cfg(feature = "nvml")]
     pub(crate) fn total_wanted(&self) -> u64 {
         self.wanted.iter().map(|(_, count)| *count).fold(0, u64::saturating_add)
     }

@@ -34,7 +34,9 @@ pub(crate) enum AutoDetect {
     Nvml,
     /// From the driver's files in /proc, without NVML.
     Nvidia,
-    OtherVendor,
+    Rsmi,
+    OneApi,
+    Nrt,
     AnyVendor,
 }
 
@@ -112,8 +114,10 @@ impl<'a> GresConf<'a> {
             None | Some("off") => AutoDetect::Off,
             Some("nvml") => AutoDetect::Nvml,
             Some("nvidia") => AutoDetect::Nvidia,
-            Some("full") => AutoDetect::AnyVendor,
-            Some(_) => AutoDetect::OtherVendor,
+            Some("rsmi") => AutoDetect::Rsmi,
+            Some("oneapi") => AutoDetect::OneApi,
+            Some("nrt") => AutoDetect::Nrt,
+            Some(_) => AutoDetect::AnyVendor,
         };
         (self.records, detection)
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::{Authentication, Cluster, ServiceRules};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
+use super::needs::{Need, Needs};
 use super::node::Node;
 use crate::net::Endpoint;
 use crate::report::Fault;
@@ -31,6 +32,9 @@ pub(crate) struct ConfQuery {
 pub(crate) struct ParsedConf {
     pub(crate) slurm_conf: PathBuf,
     pub(crate) stamps: Vec<Stamp>,
+    /// Of the files that only `needs` come from. A change to those does not unsettle the GRES.
+    pub(super) companion_stamps: Vec<Stamp>,
+    pub(crate) needs: Vec<Need>,
     pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
     /// `None` if slurm.conf cannot be read.
     pub(crate) authentication: Option<Authentication>,
@@ -80,8 +84,16 @@ impl ConfQuery {
                 (node, gres)
             }))
         });
-        let own = node.as_ref().ok().and_then(Option::as_ref).map(|(node, _)| node);
+        let found = node.as_ref().ok().and_then(Option::as_ref);
+        let own = found.map(|(node, _)| node);
+        let mut companions = Reader::beside(&self.slurm_conf, version);
+        let needs = cluster.as_ref().ok().map(|cluster| {
+            let (hostname, folder) = (&self.hostname, &self.slurm_conf.with_file_name(""));
+            Needs { cluster, node: found, hostname, folder, version }.read(&mut companions)
+        });
         ParsedConf {
+            needs: needs.unwrap_or_default(),
+            companion_stamps: companions.stamps,
             cluster_name: cluster.as_ref().ok().and_then(Cluster::name),
             has_tls: cluster.as_ref().is_ok_and(Cluster::has_tls),
             service: cluster.ok().map(|cluster| cluster.service_rules(own)),
@@ -146,7 +158,7 @@ pub(crate) fn parse_folder(
         gres_conf: folder.join("gres.conf"),
         node_name: Some("n1".to_owned()),
         dynamic: None,
-        hostname: String::new(),
+        hostname: "host.example".to_owned(),
     };
     query.answer(&|| version)
 }

@@ -1,18 +1,11 @@
 //! What NVML's answers mean for a node that is starting. Pure.
 
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::{NvmlError, nvml_try};
-use serde::{Deserialize, Serialize};
 
+use crate::probe::kinds::gpu::vendor::FabricPolicy;
 use crate::report::Fault;
 use crate::sys::nvml::FabricInfo;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum FabricPolicy {
-    /// Wait for the fabric on GPUs that say they have one.
-    Auto,
-    Required,
-    Ignore,
-}
 
 /// `None` for an error that only says that the question does not apply.
 pub(super) fn meaning(error: &NvmlError) -> Option<Fault> {
@@ -71,6 +64,37 @@ pub(super) fn row_remapping((is_pending, has_failed): (bool, bool)) -> Result<()
         (true, _) => Err(Fault::failed("remapping a bad memory row awaits a reset of this GPU")),
         (false, false) => Ok(()),
     }
+}
+
+pub(super) fn memory(is_retirement_pending: bool, is_sram_worn: bool) -> Result<(), Fault> {
+    match (is_retirement_pending, is_sram_worn) {
+        (_, true) => {
+            Err(Fault::failed("its SRAM errors are past NVIDIA's threshold; replace the GPU"))
+        }
+        (true, _) => Err(Fault::failed("retiring a bad memory page awaits a reboot")),
+        (false, false) => Ok(()),
+    }
+}
+
+/// What a GPU can still run jobs with. An idle or power-capped one is slow for no fault.
+pub(super) fn warnings(double_bit_errors: u64, slowdown: ThrottleReasons) -> Vec<String> {
+    let errors = (double_bit_errors > 0).then(|| {
+        let errors = crate::text::counted(double_bit_errors as usize, "uncorrected memory error");
+        format!("it has had {errors} since the driver was loaded")
+    });
+    let causes = [
+        (
+            ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN,
+            "the power brake slows it down; check the power supplies",
+        ),
+        (
+            ThrottleReasons::HW_THERMAL_SLOWDOWN,
+            "its hardware slows it down for heat; check the cooling",
+        ),
+        (ThrottleReasons::HW_SLOWDOWN, "its hardware slows it down; check power and cooling"),
+    ];
+    let cause = causes.into_iter().find(|(flag, _)| slowdown.contains(*flag));
+    errors.into_iter().chain(cause.map(|(_, text)| text.to_owned())).collect()
 }
 
 pub(super) fn fabric(info: FabricInfo, policy: FabricPolicy) -> Result<(), Fault> {

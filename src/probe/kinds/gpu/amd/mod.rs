@@ -1,0 +1,88 @@
+//! AMD Instinct, through the topology that the kernel's KFD driver publishes.
+//!
+//! Only what is harmless is read. Opening `/dev/kfd` would block a change of partitions, telemetry
+//! wakes a card, and its error counts are cleared by reading them.
+
+mod topology;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use super::expectation::{Evidence, claim_in_dri};
+use super::vendor::{self, Gpu, NoDriver, Request, Vendor};
+use crate::report::Fault;
+use crate::slurm::AutoDetect;
+use crate::sys::pci::Function;
+
+const PCI_VENDOR: u32 = 0x1002;
+/// MI100, MI250X, MI250 and MI210. Later ones have the class of a processing accelerator.
+const DISPLAY_CLASS_INSTINCTS: [u32; 4] = [0x738c, 0x7408, 0x740c, 0x740f];
+
+pub(super) const VENDOR: Vendor = Vendor {
+    name: "amd",
+    label: "AMD",
+    source: "amdgpu",
+    not_installed: "there is no /sys/class/kfd; is the amdgpu module loaded?",
+    is_card,
+    narrows_when_idle: true,
+    expect: |slurms| {
+        slurms.counted(AutoDetect::Rsmi, Evidence::None, |file| claim_in_dri(file, PCI_VENDOR))
+    },
+    list: |request| list(request).into(),
+};
+
+fn is_card(function: &Function) -> bool {
+    match function.class {
+        0x1200 => function.vendor() == Some(PCI_VENDOR),
+        _ => function.is_display() && function.is_one_of(PCI_VENDOR, &DISPLAY_CLASS_INSTINCTS),
+    }
+}
+
+fn list(Request { root, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
+    let nodes = topology::gpu_nodes(&root.join("sys/class/kfd/kfd/topology"))?;
+    if let Some(fault) = vendor::absent(root, "/dev/kfd") {
+        return Err(NoDriver::Fault(fault));
+    }
+    let mut cards = BTreeMap::new();
+    let gpu = |node: topology::Node| {
+        let (index, folder) =
+            (cards.len() as u32, root.join("sys/bus/pci/devices").join(&node.address));
+        let (index, fault) = cards
+            .entry(node.address.clone())
+            .or_insert_with(|| (index, card_fault(&folder)))
+            .clone();
+        let file = format!("/dev/dri/renderD{}", node.render_minor);
+        Gpu {
+            index,
+            address: Some(node.address),
+            fault: fault.or_else(|| vendor::absent(root, &file)),
+            device_file: Some(file),
+            ..Gpu::default()
+        }
+    };
+    Ok(nodes.into_iter().map(gpu).collect())
+}
+
+fn card_fault(folder: &Path) -> Option<Fault> {
+    // The list of pages takes a lock that a reset holds, so it comes second.
+    resetting(&fs::read(folder.join("unique_id")))
+        .or_else(|| bad_pages(&fs::read_to_string(folder.join("ras/gpu_vram_bad_pages")).ok()?))
+}
+
+/// The driver refuses to tell a card's id during a reset.
+fn resetting(unique_id: &io::Result<Vec<u8>>) -> Option<Fault> {
+    let code = unique_id.as_ref().err()?.raw_os_error()?;
+    [libc::EPERM, libc::EBUSY].contains(&code).then(|| Fault::waiting("it is being reset"))
+}
+
+/// Lines are `page : size : flag`, with R for retired, P for pending and F for failed.
+fn bad_pages(list: &str) -> Option<Fault> {
+    let count =
+        list.lines().filter(|line| line.rsplit(':').next().map(str::trim) == Some("F")).count();
+    let pages = crate::text::counted(count, "bad memory page");
+    (count > 0).then(|| Fault::failed(format!("{pages} cannot be retired; replace the GPU")))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,45 @@
+//! Intel's GPUs, which are only counted: each card that has a render node.
+
+use super::expectation::{Evidence, claim_in_dri};
+use super::vendor::{self, Gpu, NoDriver, Request, Vendor};
+use crate::slurm::AutoDetect;
+use crate::sys::pci::Function;
+use crate::sys::sysfs;
+
+const PCI_VENDOR: u32 = 0x8086;
+const DATA_CENTER_MAX: [u32; 10] =
+    [0x0b69, 0x0b6e, 0x0bd4, 0x0bd5, 0x0bd6, 0x0bd7, 0x0bd8, 0x0bd9, 0x0bda, 0x0bdb];
+
+pub(super) const VENDOR: Vendor = Vendor {
+    name: "intel",
+    label: "Intel",
+    source: "Intel's driver",
+    not_installed: "no Intel GPU has a render node; is the i915 or xe module loaded?",
+    is_card,
+    narrows_when_idle: true,
+    expect: |slurms| {
+        slurms.counted(AutoDetect::OneApi, Evidence::None, |file| claim_in_dri(file, PCI_VENDOR))
+    },
+    list: |request| list(request).into(),
+};
+
+fn is_card(function: &Function) -> bool {
+    function.is_display() && function.is_one_of(PCI_VENDOR, &DATA_CENTER_MAX)
+}
+
+fn list(Request { root, functions, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
+    // Beside a Max card, a processor's own graphics must not make up the number.
+    let has_max = functions.iter().any(is_card);
+    let counts = |own: &&Function| match has_max {
+        true => is_card(own),
+        false => own.is_display() && own.vendor() == Some(PCI_VENDOR),
+    };
+    let gpu = |(index, card): (u32, &Function)| {
+        let mut names = sysfs::entries(&card.path.join("drm")).into_iter().map(|(name, _)| name);
+        let file = format!("/dev/dri/{}", names.find(|name| name.starts_with("renderD"))?);
+        let (address, fault) = (Some(card.address.clone()), vendor::absent(root, &file));
+        Some(Gpu { index, address, fault, device_file: Some(file), ..Gpu::default() })
+    };
+    let gpus: Vec<_> = (0..).zip(functions.iter().filter(counts)).filter_map(gpu).collect();
+    if gpus.is_empty() { Err(NoDriver::NotInstalled) } else { Ok(gpus) }
+}

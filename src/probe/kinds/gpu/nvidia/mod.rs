@@ -1,0 +1,68 @@
+//! NVIDIA's GPUs, through NVML.
+
+mod expectation;
+pub(super) mod fabric_manager;
+mod health;
+pub(super) mod mig;
+mod nvml;
+
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::vendor::{FabricPolicy, Inventory, ListGpus, Request, Vendor};
+use crate::probe::ProbeContext;
+use crate::report::Fault;
+use crate::sys::pci;
+
+pub(super) const VENDOR: Vendor = Vendor {
+    name: "nvidia",
+    label: "NVIDIA",
+    source: "NVML",
+    not_installed: "cannot load libnvidia-ml.so.1; is NVIDIA's driver installed?",
+    is_card: |function| function.is_display() && function.vendor() == Some(pci::NVIDIA),
+    narrows_when_idle: false,
+    expect: expectation::from_slurm,
+    list,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// How many GPUs the kernel module lists.
+    pub(super) in_procfs: u64,
+    pub(super) has_uvm: bool,
+    /// Whether Fabric Manager answers, where NVML cannot tell that it is needed.
+    pub(super) has_fabric_manager: bool,
+}
+
+fn list(Request { functions, fabric, .. }: &Request<'_>) -> Inventory {
+    let is_managed = *fabric != FabricPolicy::Ignore && fabric_manager::is_needed(functions);
+    let gpus = nvml::gpus(if is_managed { FabricPolicy::Auto } else { *fabric });
+    let mut inventory = Inventory::from(gpus);
+    match is_managed.then(fabric_manager::answers) {
+        Some(Err(cause)) if *fabric == FabricPolicy::Required => {
+            let healthy = inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none());
+            healthy.for_each(|gpu| gpu.fault = Some(Fault::waiting(cause.clone())));
+        }
+        Some(Err(cause)) => inventory.warnings.push(cause),
+        Some(Ok(_)) => inventory.nvidia.has_fabric_manager = true,
+        None => {}
+    }
+    // After NVML, which is what loads the module and creates the device files.
+    inventory.nvidia.in_procfs =
+        fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, Iterator::count) as u64;
+    inventory.nvidia.has_uvm = Path::new("/dev/nvidia-uvm").exists();
+    inventory
+}
+
+/// What follows `/dev/nvidia` in a path, however that is spelt.
+pub(crate) fn device_name(path: &str) -> Option<&str> {
+    Path::new(path).strip_prefix("/dev").ok()?.to_str()?.strip_prefix("nvidia")
+}
+
+/// Makes the driver create its device files, which it does only when first used.
+pub(crate) fn wake_driver(context: &mut ProbeContext<'_>) {
+    // Whether it worked shows in the files.
+    let _ = context.run_in_worker(&ListGpus::of(&VENDOR, FabricPolicy::Ignore));
+}

@@ -1,0 +1,119 @@
+//! Asks NVML about every GPU. It runs in the worker, since NVML can hang or crash.
+//!
+//! NVML is started and shut down in each look. A client that stayed would keep the driver from
+//! being reloaded and MIG from being switched on, which is what the gate may be waiting for.
+
+use std::fs;
+
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+use nvml_wrapper::{Device, Nvml};
+
+use super::health;
+use crate::probe::kinds::gpu::vendor::{self, FabricPolicy, Gpu, NoDriver};
+use crate::report::Fault;
+use crate::sys;
+
+/// Far above any machine. It bounds the work if a broken driver reports nonsense.
+const MAX_DEVICES: u32 = 256;
+
+pub(super) fn gpus(fabric: FabricPolicy) -> Result<Vec<Gpu>, NoDriver> {
+    let unavailable = |error| match error {
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => NoDriver::NotInstalled,
+        NvmlError::LibRmVersionMismatch => NoDriver::Fault(version_mismatch()),
+        error => NoDriver::Fault(health::essential(&error)),
+    };
+    let nvml = Nvml::builder().lib_path(sys::nvml::LIBRARY.as_ref()).init().map_err(unavailable)?;
+    let count = nvml.device_count().map_err(unavailable)?;
+    let gpu = |index| {
+        let mut gpu = Gpu { index, ..Gpu::default() };
+        gpu.fault = examine(&nvml, &mut gpu, fabric).err();
+        gpu
+    };
+    Ok((0..count.min(MAX_DEVICES)).map(gpu).collect())
+}
+
+fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault> {
+    let device = nvml.device_by_index(gpu.index).map_err(|error| health::essential(&error))?;
+    gpu.address = optional(device.pci_info())?
+        .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
+    gpu.device_file = optional(device.minor_number())?.map(|minor| format!("/dev/nvidia{minor}"));
+    gpu.name = optional(device.name())?.unwrap_or_default();
+    let mig = optional(device.mig_mode())?;
+    if mig.as_ref().is_some_and(|mode| mode.current != 0) {
+        gpu.instances = Some(instances(&device)?);
+    }
+
+    optional(recovery_action(&device))?.map_or(Ok(()), health::recovery)?;
+    optional(sys::nvml::row_remapping(&device))?.map_or(Ok(()), health::row_remapping)?;
+    // A question that goes wrong is no sign of bad memory.
+    let is_pending = device.are_pages_pending_retired().unwrap_or(false);
+    health::memory(is_pending, sys::nvml::is_past_sram_threshold(&device).unwrap_or(false))?;
+    if fabric != FabricPolicy::Ignore {
+        let info = optional(sys::nvml::fabric_info(&device))?;
+        health::fabric(info.unwrap_or_default(), fabric)?;
+    }
+    if mig.is_some_and(|mode| mode.current != mode.pending) {
+        return Err(Fault::waiting("a change of MIG mode awaits a reset"));
+    }
+    let errors = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+    let slowdown = device.current_throttle_reasons();
+    gpu.warnings = health::warnings(errors.unwrap_or(0), slowdown.unwrap_or(ThrottleReasons::NONE));
+    gpu.device_file.as_ref().and_then(|file| vendor::absent("/".as_ref(), file)).map_or(Ok(()), Err)
+}
+
+/// `None` where the GPU or the driver does not offer the answer.
+fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
+    match result {
+        Ok(answer) => Ok(Some(answer)),
+        Err(NvmlError::NoPermission) => Ok(None),
+        Err(error) => health::meaning(&error).map_or(Ok(None), Err),
+    }
+}
+
+fn recovery_action(device: &Device<'_>) -> Result<u64, NvmlError> {
+    let samples = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])?;
+    let sample = samples.into_iter().next().and_then(Result::ok).ok_or(NvmlError::NotSupported)?;
+    match sample.value? {
+        SampleValue::U32(action) => Ok(action.into()),
+        SampleValue::U64(action) => Ok(action),
+        SampleValue::I64(action) => Ok(action.unsigned_abs()),
+        SampleValue::F64(_) => Err(NvmlError::NotSupported),
+    }
+}
+
+fn instances(device: &Device<'_>) -> Result<Vec<Vec<String>>, Fault> {
+    let slots = optional(device.mig_device_count())?.unwrap_or(0);
+    let mut instances = Vec::new();
+    for slot in 0..slots.min(MAX_DEVICES) {
+        let Some(instance) = optional(device.mig_device_by_index(slot))? else {
+            continue;
+        };
+        let name = optional(instance.name())?.unwrap_or_default();
+        let named = name.rsplit_once("MIG ").map(|(_, profile)| profile.to_ascii_lowercase());
+        // Older Slurm works the profile out so, and may round differently: 7g.79gb for 7g.80gb.
+        let computed = optional(instance.attributes())?.map(|size| {
+            format!("{}g.{}gb", size.gpu_instance_slice_count, (size.memory_size_mb + 512) / 1024)
+        });
+        instances.push(named.into_iter().chain(computed).collect());
+    }
+    Ok(instances)
+}
+
+fn version_mismatch() -> Fault {
+    let is_version =
+        |word: &&str| word.contains('.') && word.starts_with(|c: char| c.is_ascii_digit());
+    let module =
+        ["/sys/module/nvidia/version", "/proc/driver/nvidia/version"].iter().find_map(|path| {
+            Some(fs::read_to_string(path).ok()?.split_whitespace().find(is_version)?.to_owned())
+        });
+    let [module, library] =
+        [module, sys::nvml::library_version()].map(|v| v.unwrap_or("unknown".into()));
+    Fault::failed(format!(
+        "the kernel module is version {module} and the library {library}; reload the module or reboot"
+    ))
+}

@@ -1,0 +1,39 @@
+//! The functions that manage NVSwitches on B200 and B300 systems, which look like InfiniBand ports.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::probe::kinds::rdma::fabric::Fabric;
+use crate::sys;
+use crate::sys::pci::Function;
+
+/// In their vital product data, which is slow to read and never changes.
+const MARKER: &[u8] = b"SW_MNG";
+
+fn address(device: &Path) -> Option<String> {
+    Function::behind(&device.join("device")).map(|own| own.address)
+}
+
+pub(super) fn note_marker(device: &Path, fabric: &mut Fabric) {
+    let Some(address) = address(device).filter(|own| !fabric.memory.marked.contains_key(own))
+    else {
+        return;
+    };
+    match sys::read_bounded(&device.join("device/vpd"), 1) {
+        Ok(vpd) => {
+            let is_marked = vpd.windows(MARKER.len()).any(|bytes| bytes == MARKER);
+            fabric.memory.marked.insert(address, is_marked);
+        }
+        Err(error) => fabric.needs_root |= error.kind() == ErrorKind::PermissionDenied,
+    }
+}
+
+/// Only some functions of a management card carry the marker, so it covers the whole slot.
+pub(super) fn is_management(device: &Path, fabric: &Fabric) -> bool {
+    fn slot(address: &str) -> &str {
+        address.rsplit_once('.').map_or(address, |(slot, _)| slot)
+    }
+    let mut marked = fabric.memory.marked.iter().filter(|(_, is_marked)| **is_marked).peekable();
+    marked.peek().is_some()
+        && address(device).is_some_and(|own| marked.any(|(other, _)| slot(other) == slot(&own)))
+}

@@ -1,0 +1,94 @@
+//! File access that, outside the worker, stops short of any path which could hang.
+
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::mounts::{self, Mount};
+use crate::{sys, text};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Unmet {
+    Missing(String),
+    /// It may well be met, and we cannot tell.
+    Unverified(String),
+    NeedsWorker,
+}
+
+impl Unmet {
+    pub(super) fn of(path: &Path, error: &io::Error) -> Self {
+        let path = path.display();
+        match error.kind() {
+            ErrorKind::NotFound => {
+                Self::Missing(format!("{path} does not exist (is its filesystem mounted?)"))
+            }
+            // slurmd is root and a job is not, so either may see more than we do.
+            ErrorKind::PermissionDenied => {
+                Self::Unverified(format!("{path}: {}", text::cause(error)))
+            }
+            _ => Self::Missing(format!("{path}: {}", text::cause(error))),
+        }
+    }
+}
+
+pub(super) enum Files<'a> {
+    /// Only those that this table of mounts shows to be local.
+    Local(&'a [Mount]),
+    Any,
+}
+
+impl Files<'_> {
+    /// For what is not known to be safe on any path.
+    pub(super) fn admit_anything(&self) -> Result<(), Unmet> {
+        if matches!(self, Self::Any) { Ok(()) } else { Err(Unmet::NeedsWorker) }
+    }
+
+    fn admit(&self, path: &Path) -> Result<(), Unmet> {
+        match self {
+            Self::Local(table) if !mounts::is_local_in(table, path) => Err(Unmet::NeedsWorker),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a call that touches nothing but `path`.
+    pub(super) fn call<T>(
+        &self,
+        path: &Path,
+        call: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> Result<T, Unmet> {
+        self.admit(path)?;
+        call(path).map_err(|error| Unmet::of(path, &error))
+    }
+
+    /// The same, where it is no fault that the path does not exist.
+    pub(super) fn call_if_present<T>(
+        &self,
+        path: &Path,
+        call: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> Result<Option<T>, Unmet> {
+        self.call(path, |path| match call(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            result => result.map(Some),
+        })
+    }
+
+    pub(super) fn metadata(&self, path: &Path) -> Result<Metadata, Unmet> {
+        self.call(path, Path::metadata)
+    }
+
+    pub(super) fn exists(&self, path: &Path) -> Result<bool, Unmet> {
+        Ok(self.call_if_present(path, Path::metadata)?.is_some())
+    }
+
+    pub(super) fn glob(&self, pattern: &Path) -> Result<Vec<PathBuf>, Unmet> {
+        let fixed = sys::glob::fixed_part(pattern);
+        self.admit(fixed)?;
+        // A pattern for folders may lead into any mount.
+        if fixed != pattern && Some(fixed) != pattern.parent() {
+            self.admit_anything()?;
+        }
+        Ok(sys::glob::glob(pattern))
+    }
+}

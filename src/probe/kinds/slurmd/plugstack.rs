@@ -1,0 +1,96 @@
+//! The SPANK plugins without which slurmd does not start.
+
+use std::path::{Path, PathBuf};
+
+use super::files::{Files, Unmet};
+use crate::sys;
+
+/// Also ends a file that includes itself.
+const MAX_FILES: usize = 256;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Entry<'a> {
+    Required(&'a str),
+    Include(&'a str),
+}
+
+/// Unlike slurm.conf, the file knows no quotes, escapes or other case.
+fn entry(line: &str) -> Option<Entry<'_>> {
+    let mut words = line.split('#').next()?.split([' ', '\t']).filter(|word| !word.is_empty());
+    match words.next()? {
+        "required" => words.next().map(Entry::Required),
+        "include" => words.next().map(Entry::Include),
+        _ => None,
+    }
+}
+
+pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
+    let (mut unread, mut result) = (vec![stack.to_owned()], Ok(()));
+    for _ in 0..MAX_FILES {
+        let Some(file) = unread.pop() else { return result };
+        let bytes = files.call_if_present(&file, |path| sys::read_bounded(path, 1));
+        let bytes = bytes.map_err(|unmet| match unmet {
+            Unmet::Missing(problem) => Unmet::Unverified(problem),
+            other => other,
+        })?;
+        for entry in
+            String::from_utf8_lossy(&bytes.unwrap_or_default()).split('\n').filter_map(entry)
+        {
+            match entry {
+                Entry::Include(pattern) => {
+                    unread.extend(files.glob(&file.with_file_name("").join(pattern))?)
+                }
+                Entry::Required(name) => match plugin(name, folders, files) {
+                    doubt @ Err(Unmet::Unverified(_)) => result = doubt,
+                    found => found?,
+                },
+            }
+        }
+    }
+    Err(Unmet::Unverified(format!("it includes more than the limit of {MAX_FILES} files")))
+}
+
+fn plugin(name: &str, folders: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
+    if name.starts_with('/') {
+        return files.metadata(name.as_ref()).map(drop);
+    }
+    // Without PluginDir it is among Slurm's own plugins, and comes when slurmd does.
+    let mut is_found = folders.is_empty();
+    for folder in folders {
+        is_found |= files.exists(&folder.join(name))?;
+    }
+    match is_found {
+        true => Ok(()),
+        // The loader may still find it.
+        false => Err(Unmet::Unverified(format!("{name} is in no folder of PluginDir"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn lines_as_slurm_reads_them() {
+        assert_eq!(entry(" required\t/a.so x=1 # why"), Some(Entry::Required("/a.so")));
+        assert_eq!(entry("include d/*#x"), Some(Entry::Include("d/*")));
+        assert_eq!(
+            ["optional /a.so", "Required /a.so", "#required /a.so", "required"].map(entry),
+            [const { None }; 4]
+        );
+    }
+
+    #[test]
+    fn includes_are_followed_and_a_loop_holds_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let stack = folder.path().join("plugstack.conf");
+        assert_eq!(examine(&stack, &[], &Files::Any), Ok(()));
+        fs::write(&stack, "include *.inc\n").unwrap();
+        fs::write(folder.path().join("a.inc"), "required /no/such.so\n").unwrap();
+        assert!(matches!(examine(&stack, &[], &Files::Any), Err(Unmet::Missing(_))));
+        fs::write(folder.path().join("a.inc"), "include plugstack.conf\n").unwrap();
+        assert!(matches!(examine(&stack, &[], &Files::Any), Err(Unmet::Unverified(_))));
+    }
+}

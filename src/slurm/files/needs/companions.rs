@@ -1,0 +1,103 @@
+//! The needs that cgroup.conf and job_container.conf state.
+
+use std::collections::HashMap;
+
+use super::{ControlGroups, Loss, Need, Needed, Needs, absolute};
+use crate::config::raw::value;
+use crate::slurm::files::conf::{Pairs, Reader};
+use crate::slurm::{HostList, SlurmVersion};
+
+/// The last value of each key, by its name in lower case.
+#[derive(Default)]
+struct Values(HashMap<String, String>);
+
+impl Values {
+    fn take(&mut self, pairs: &Pairs<'_>) {
+        self.0.extend(pairs.all.iter().map(|(key, value)| (key.to_lowercase(), (*value).into())));
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(&key.to_lowercase()).map(String::as_str)
+    }
+
+    /// Slurm takes a few more words for yes than we do, so all that is not a no counts.
+    fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|text| value::boolean(text) != Ok(false))
+    }
+}
+
+impl Needs<'_> {
+    /// Gives whether the file exists. One that we cannot read is only worth a warning.
+    fn companion(
+        &self,
+        name: &str,
+        reader: &mut Reader<'_>,
+        mut visit: impl FnMut(&Pairs<'_>),
+    ) -> Result<bool, Need> {
+        let read = reader.read_optional(&self.folder.join(name), &mut |line| {
+            visit(&line.pairs());
+            Ok(())
+        });
+        read.map_err(|fault| Need::new(name, Needed::Correction(fault.message), Loss::Nothing))
+    }
+
+    pub(super) fn control_groups(&self, reader: &mut Reader<'_>) -> Option<Need> {
+        let mut values = Values::default();
+        if let Err(unread) = self.companion("cgroup.conf", reader, |pairs| values.take(pairs)) {
+            return Some(unread);
+        }
+        let is_detected = match values.get("CgroupPlugin") {
+            None | Some("autodetect") => true,
+            Some("cgroup/v2") => false,
+            Some(_) => return None,
+        };
+        let ignores = ["IgnoreSystemd", "IgnoreSystemdOnFailure"].map(|key| values.flag(key));
+        let groups = ControlGroups {
+            is_detected,
+            mount_point: values.get("CgroupMountpoint").unwrap_or("/sys/fs/cgroup").into(),
+            slice: values.get("CgroupSlice").unwrap_or("system.slice").into(),
+            needs_systemd: !ignores.contains(&Some(true)),
+        };
+        Some(Need::new("CgroupPlugin", Needed::ControlGroups(groups), Loss::Slurmd))
+    }
+
+    pub(super) fn job_container(&self, reader: &mut Reader<'_>) -> Vec<Need> {
+        const FILE: &str = "job_container.conf";
+        let plugin = self.setting("NamespaceType").or(self.setting("JobContainerType"));
+        let Some((node, _)) =
+            self.node.filter(|_| plugin.is_some_and(|own| own.ends_with("tmpfs")))
+        else {
+            return Vec::new();
+        };
+        let (mut common, mut own) = (Values::default(), Values::default());
+        let is_named =
+            |nodes: &str| HostList::parse(nodes).is_ok_and(|all| all.contains(&node.name));
+        let exists = self.companion(FILE, reader, |pairs| match pairs.leading("NodeName") {
+            Some(nodes) if !is_named(nodes) => {}
+            _ if pairs.get("BasePath").is_some() => own.take(pairs),
+            _ => common.take(pairs),
+        });
+        match exists {
+            Ok(true) => {}
+            Ok(false) => {
+                return vec![Need::new(FILE, Needed::File(self.folder.join(FILE)), Loss::Job)];
+            }
+            Err(unread) => return vec![unread],
+        }
+        let Some(base) = own.get("BasePath").filter(|path| path.starts_with('/')) else {
+            return Vec::new();
+        };
+        let base = match base.contains('%') && self.release(SlurmVersion::expands_base_path) {
+            true => self.expanded(base, &node.hostname),
+            false => Some(base.into()),
+        };
+        let is_made = own.flag("AutoBasePath").or(common.flag("AutoBasePath")) == Some(true);
+        let base = base.filter(|_| !is_made).map(Needed::Folder);
+        let program = |key| {
+            Some((key, absolute(own.get(key)?).map_or_else(Needed::Correction, Needed::Program)))
+        };
+        let all =
+            [base.map(|base| ("BasePath", base)), program("InitScript"), program("CloneNSScript")];
+        all.into_iter().flatten().map(|(key, object)| Need::new(key, object, Loss::Job)).collect()
+    }
+}

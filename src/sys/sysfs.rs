@@ -1,0 +1,56 @@
+//! Small files and folders, as sysfs has them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Names and paths in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.
+pub(crate) fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
+    let listed = fs::read_dir(folder).into_iter().flatten().flatten();
+    let named =
+        listed.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));
+    let mut entries: Vec<_> = named.collect();
+    entries.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+    entries
+}
+
+/// `None` if the file is empty, or cannot be read.
+pub(crate) fn read(path: &Path) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// A number such as `0x10de`.
+pub(crate) fn hexadecimal(path: &Path) -> Option<u32> {
+    u32::from_str_radix(read(path)?.strip_prefix("0x")?, 16).ok()
+}
+
+/// A folder that stands in for `/`.
+#[cfg(test)]
+pub(crate) struct Tree(tempfile::TempDir);
+
+#[cfg(test)]
+impl Tree {
+    pub(crate) fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn with_parents(&self, path: &str) -> PathBuf {
+        let path = self.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    pub(crate) fn write(&self, path: &str, content: &str) {
+        fs::write(self.with_parents(path), format!("{content}\n")).unwrap();
+    }
+
+    /// Makes the folder `target` too.
+    pub(crate) fn link(&self, path: &str, target: &str) {
+        fs::create_dir_all(self.path().join(target)).unwrap();
+        std::os::unix::fs::symlink(self.path().join(target), self.with_parents(path)).unwrap();
+    }
+}

@@ -1,0 +1,328 @@
+# The slurmd check. Each need is played twice: stock Slurm loses slurmd, the node or a job, and then
+# nodegate, with no configuration, runs the job once the cause has gone.
+# shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
+
+OPTIONS=() JOB=(true)
+
+# compare LOSS PATTERN CURE...: on a cluster that is running.
+compare() {
+    submit "${JOB[@]}"
+    start_slurmd "${OPTIONS[@]}"
+    eventually "$1"
+    halt slurmd slurmctld
+    pkill -KILL slurmstepd || true
+    rm -rf /var/spool/slurm{ctl,}d/* /run/slurm/conf
+    start_slurmctld
+
+    submit "${JOB[@]}"
+    # shellcheck disable=SC2016 # The inner shell expands it.
+    start slurmd bash -c 'nodegate hold -- "$@" && exec slurmd -D "$@"' - "${OPTIONS[@]}"
+    eventually logged slurmd "slurmd waiting: $2"
+    throughout 1 is_unregistered
+    "${@:3}"
+    eventually job_is 1 COMPLETED
+    eventually node_is IDLE
+}
+
+loses_slurmd() { has_ended slurmd; }
+
+loses_node() { node_has DRAIN; }
+
+loses_job() { job_is 1 FAILED || says 'requeued held|JobHeld' on_head squeue --format=%r; }
+
+# on_a_late_share LINES LOSS PATTERN: slurm.conf has those lines. Head sees /apps, and the node not yet.
+on_a_late_share() {
+    mkdir -p /apps
+    separate_mounts
+    mount -t tmpfs -o size=1m tmpfs /apps
+    SLURM_CONF_LINES=$1
+    start_cluster
+    compare "$2" "$3" umount /apps
+}
+
+needs_release() { (($(slurm_release | tr -d .) >= ${1/./})) || skip "$2 came with Slurm $1"; }
+
+# late_user KEY
+late_user() {
+    cp /etc/passwd passwd
+    echo 'admin:x:0:0::/:/bin/sh' >>/etc/passwd
+    separate_mounts
+    mount --bind passwd /etc/passwd
+    SLURM_CONF_LINES=$1=admin
+    start_cluster
+}
+
+test_slurm_user() {
+    late_user SlurmUser
+    copy_config_to_node
+    compare loses_slurmd 'SlurmUser: there is no user admin' umount /etc/passwd
+}
+
+test_slurmd_user_on_a_configless_node() {
+    late_user SlurmdUser
+    compare loses_slurmd 'SlurmdUser: there is no user admin' umount /etc/passwd
+}
+
+test_the_parent_of_the_spool() {
+    mkdir -p /apps/n1
+    on_a_late_share 'SlurmdSpoolDir=/apps/%h/spool-%n' loses_slurmd 'SlurmdSpoolDir: /apps/n1 does not exist'
+    test -d /apps/n1/spool-n1
+}
+
+# spool_cluster MOUNT_OPTIONS
+spool_cluster() {
+    mkdir /spool
+    mount -t tmpfs -o "$1" tmpfs /spool
+    SLURM_CONF_LINES=SlurmdSpoolDir=/spool
+    start_cluster
+    copy_config_to_node
+}
+
+test_a_full_spool() {
+    spool_cluster size=1m
+    head -c 1M /dev/zero >/spool/old
+    compare loses_node 'SlurmdSpoolDir: /spool takes no writes: No space' rm /spool/old
+}
+
+test_a_read_only_spool() {
+    spool_cluster ro
+    loses_something() { loses_slurmd || loses_node; }
+    compare loses_something 'SlurmdSpoolDir: /spool takes no writes: Read-only' mount -o remount,rw /spool
+}
+
+test_tmp_disk() {
+    NODE_KEYS='CPUs=1 TmpDisk=10'
+    on_a_late_share TmpFS=/apps loses_node 'TmpDisk: /apps holds 1 MiB, expected 10'
+}
+
+test_tmp_disk_through_spank_makes_slurmd_measure_again() {
+    NODE_KEYS='CPUs=1 TmpDisk=10' SLURM_CONF_LINES=TmpFS=/mnt
+    mount -t tmpfs -o size=1m tmpfs /mnt
+    plugstack optional
+    start_cluster
+    submit true
+    start_slurmd
+    eventually logged slurmd 'slurmd waiting: TmpDisk'
+    umount /mnt
+    eventually job_is 1 COMPLETED
+}
+
+test_prolog() {
+    script /apps/prolog true
+    on_a_late_share Prolog=/apps/prolog loses_node 'Prolog: /apps/prolog does not exist'
+}
+
+test_a_pattern_of_epilogs() {
+    script /apps/epilog.d/10-clean true
+    on_a_late_share 'Epilog=/apps/epilog.d/*' loses_node 'Epilog: /apps/epilog.d does not exist'
+}
+
+test_a_pattern_that_matches_nothing_yet() {
+    mkdir /etc/prolog.d
+    SLURM_CONF_LINES='Prolog=/etc/prolog.d/*'
+    start_cluster
+    compare loses_node 'Prolog: .* matches nothing' script /etc/prolog.d/10 true
+}
+
+test_a_prolog_that_is_not_executable() {
+    script /etc/prolog.d/10 true
+    chmod -x /etc/prolog.d/10
+    SLURM_CONF_LINES='Prolog=/etc/prolog.d/*'
+    start_cluster
+    compare loses_node 'Prolog: /etc/prolog.d/10 is not an executable' chmod +x /etc/prolog.d/10
+}
+
+test_the_first_of_two_prologs() {
+    needs_release 24.05 'A second Prolog'
+    script /apps/first true
+    on_a_late_share $'Prolog=/apps/first\nProlog=/bin/true' loses_node 'Prolog: /apps/first does not exist'
+}
+
+test_a_prolog_beside_slurm_conf() {
+    needs_release 23.11 'A relative Prolog'
+    SLURM_CONF_LINES=Prolog=prolog.sh
+    start_cluster
+    copy_config_to_node
+    compare loses_node 'Prolog: /etc/slurm/prolog.sh does not exist' script /etc/slurm/prolog.sh true
+}
+
+test_task_prolog() {
+    script /apps/task true
+    on_a_late_share TaskProlog=/apps/task loses_job 'TaskProlog: /apps/task does not exist'
+}
+
+test_plugin_dir() {
+    local own=(/usr/lib/*/slurm-wlm)
+    mkdir -p /apps/plugins
+    on_a_late_share "PluginDir=${own[0]}:/apps/plugins" loses_slurmd 'PluginDir: /apps/plugins does not exist'
+}
+
+test_a_required_spank_plugin() {
+    mkdir -p /apps /etc/head
+    printf '#include <slurm/spank.h>\nSPANK_PLUGIN(site, 1)\n' | gcc -shared -fPIC -xc -o /apps/site.so -
+    echo 'include /etc/plugstack.d/*.conf' >/etc/head/plugstack.conf
+    mkdir /etc/plugstack.d
+    printf 'optional /absent.so\nrequired /apps/site.so\n' >/etc/plugstack.d/site.conf
+    on_a_late_share '' loses_slurmd 'plugstack.conf: /apps/site.so does not exist'
+}
+
+test_slurmstepd() {
+    mkdir /apps
+    cp /usr/sbin/slurmstepd /apps/
+    OPTIONS=(-d /apps/slurmstepd)
+    on_a_late_share '' loses_slurmd 'slurmd -d: /apps/slurmstepd does not exist'
+}
+
+key_cluster() {
+    auth_slurm
+    start_cluster
+    copy_config_to_node
+}
+
+test_the_key_of_auth_slurm() {
+    key_cluster
+    rm /etc/slurm/slurm.key
+    compare loses_slurmd 'AuthType: /etc/slurm/slurm.key does not exist' cp /etc/head/slurm.key /etc/slurm/
+}
+
+test_a_key_that_all_may_read() {
+    key_cluster
+    chmod o+r /etc/slurm/slurm.key
+    compare loses_slurmd 'AuthType: .* is open to all users' chmod o= /etc/slurm/slurm.key
+}
+
+test_a_key_that_is_still_empty() {
+    key_cluster
+    : >/etc/slurm/slurm.key
+    loses_registration() { loses_slurmd || logged slurmd 'Unable to register'; }
+    compare loses_registration 'AuthType: .* is empty' cp /etc/head/slurm.key /etc/slurm/
+}
+
+CONTAINED=$'JobContainerType=job_container/tmpfs\nPrologFlags=Contain'
+
+job_container_conf() { mkdir -p /etc/head /var/jobs && echo "$*" >/etc/head/job_container.conf; }
+
+loses_job_or_node() { loses_job || loses_node; }
+
+test_the_base_path_of_job_containers() {
+    mkdir -p /apps/jobs
+    job_container_conf BasePath=/apps/jobs
+    on_a_late_share "$CONTAINED" loses_job_or_node 'BasePath: /apps/jobs does not exist'
+}
+
+test_the_script_of_job_containers() {
+    script /apps/init true
+    job_container_conf BasePath=/var/jobs InitScript=/apps/init
+    on_a_late_share "$CONTAINED" loses_job_or_node 'InitScript: /apps/init does not exist'
+}
+
+test_the_script_after_cloning() {
+    needs_release 24.11 CloneNSScript
+    script /apps/cloned true
+    job_container_conf BasePath=/var/jobs CloneNSScript=/apps/cloned
+    on_a_late_share "$CONTAINED" loses_job_or_node 'CloneNSScript: /apps/cloned does not exist'
+}
+
+test_job_container_conf() {
+    job_container_conf BasePath=/var/jobs
+    SLURM_CONF_LINES=$CONTAINED
+    start_cluster
+    cp /etc/head/{slurm,cgroup}.conf /etc/slurm/
+    loses_anything() { loses_slurmd || loses_job_or_node; }
+    compare loses_anything 'job_container.conf: .* does not exist' copy_config_to_node
+}
+
+test_the_driver_behind_imex() {
+    needs_release 24.05 switch/nvidia_imex
+    nvml_devices() { echo '234 nvidia-caps-imex-channels' >devices; }
+    gpu_cluster gpu:1
+    SLURM_CONF_LINES+=$'\nSwitchType=switch/nvidia_imex'
+    devices /dev/nvidia0
+    mkdir -p /etc/head
+    echo 'Name=gpu File=/dev/nvidia0' >/etc/head/gres.conf
+    : >devices
+    mount --bind devices /proc/devices
+    start_cluster
+
+    start_slurmd
+    eventually node_is IDLE
+    nvml_devices
+    expect 1 '' on_head srun --gres=gpu:1 true
+    stop slurmd
+
+    : >devices
+    start_gated_slurmd
+    eventually logged slurmd 'slurmd waiting: SwitchType: /proc/devices lists no nvidia-caps-imex-channels'
+    nvml_devices
+    expect 0 '^n1$' on_head srun --quiet --gres=gpu:1 hostname
+}
+
+# under_systemd CGROUP_CONF_LINE PATTERN CURE...
+under_systemd() {
+    write_slurm_conf
+    printf '%s\n' CgroupPlugin=cgroup/v2 "$1" >/etc/head/cgroup.conf
+    start_munged
+    start_slurmctld
+    copy_config_to_node
+    submit true
+    boot_systemd slurmd.service
+    [[ $1 != CgroupMountpoint=* ]] || in_systemd systemctl start dbus
+    in_systemd systemctl restart slurmd || true
+    eventually unit_is slurmd failed
+
+    in_systemd nodegate-setup on
+    in_systemd systemctl restart --no-block slurmd
+    eventually journal_has "slurmd waiting: CgroupPlugin: $2"
+    in_systemd "${@:3}"
+    eventually job_is 1 COMPLETED
+}
+
+test_the_system_bus() {
+    mkdir /etc/systemd/system/dbus.{service,socket}.d
+    printf '[Unit]\nConditionPathExists=/tmp/bus\n' | tee /etc/systemd/system/dbus.{service,socket}.d/late.conf
+    under_systemd '' 'cgroup/v2 needs the system bus' bash -c 'touch /tmp/bus; systemctl start dbus'
+}
+
+test_the_cgroup_filesystem() {
+    under_systemd CgroupMountpoint=/mnt 'no cgroup2 filesystem is mounted on /mnt' mount --bind /sys/fs/cgroup /mnt
+}
+
+test_what_costs_no_job_is_only_a_warning() {
+    local key keys=(SlurmdLogFile TaskEpilog HealthCheckProgram UnkillableStepProgram PlugStackConfig)
+    for key in "${keys[@]}"; do SLURM_CONF_LINES+=$key=/absent/file$'\n'; done
+    start_cluster
+    submit true
+    start_gated_slurmd
+    eventually job_is 1 COMPLETED
+    for key in "${keys[@]}"; do logged slurmd "warning: slurmd: $key: /absent"; done
+}
+
+test_a_need_that_the_unit_meets_after_the_hold_holds_nothing() {
+    SLURM_CONF_LINES=SlurmdSpoolDir=/run/late/spool
+    start_cluster
+    install_drop_in hold
+    unit_file slurmd.service.d/site.conf '[Service]' 'ExecStartPre=/bin/mkdir -p /run/late'
+    submit true
+    boot_systemd slurmd.service
+    eventually job_is 1 COMPLETED
+    journal_has 'not waited for, since slurmd.service runs /bin/mkdir after the hold'
+}
+
+test_a_path_on_a_dead_mount_holds_and_is_named_and_one_for_a_warning_does_not() {
+    SLURM_CONF_LINES=$'Prolog=/dead/prolog\nHealthCheckProgram=/dead/nhc'
+    start_controller
+    copy_config_to_node
+    fuse_mount dead /dead hang
+    expect 1 'waiting +slurmd +Prolog: its filesystem did not answer' nodegate check --set slurmd.timeout=1
+    sed -i /^Prolog/d /etc/slurm/slurm.conf
+    expect 0 'warning: slurmd: HealthCheckProgram: its filesystem' nodegate check
+}
+
+test_local_paths_need_no_worker() {
+    script /etc/prolog.d/10 true
+    SLURM_CONF_LINES=$'Prolog=/etc/prolog.d/*\nTaskProlog=/bin/true'
+    start_controller
+    copy_config_to_node
+    expect 0 'in order: .*Prolog, TaskProlog' strace -f -s 200 -o trace nodegate check
+    not grep examine-need trace
+}
