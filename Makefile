@@ -189,7 +189,7 @@ VM_PACKAGES := linux-image-amd64,initramfs-tools,qemu-system-x86,nfs-kernel-serv
 vm: lab
 	@$(SUDO) tests/lab/make-root trixie '$(VM_LAB)/root' $(VM_PACKAGES)
 	@$(SUDO) ln -sfn '$(LAB)/stage' '$(VM_LAB)/stage'
-	@for guest in soft_roce hard_nfs automount; do \
+	@for guest in soft_roce hard_nfs automount pcie system_bus cgroup_mount; do \
 		$(SUDO) tests/lab/boot '$(VM_LAB)' tests/vm.sh in_guest $$guest || exit; \
 	done
 

@@ -325,8 +325,8 @@ int nodegate_rdma_wait(const struct nodegate_context *context,
 
 /**
  * Waits until `count` NVIDIA GPUs, from 1 to 4096, answer and are healthy. 0 means those that
- * Slurm's files give this node, or else one. For MIG and nvidia-uvm, use a gate. Reports as
- * nodegate_gate_check() does.
+ * Slurm's files give this node, of any vendor, or else one. For MIG and nvidia-uvm, use a gate.
+ * Reports as nodegate_gate_check() does.
  */
 int nodegate_gpu_wait(const struct nodegate_context *context,
                       int count,

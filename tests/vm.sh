@@ -1,4 +1,4 @@
-# Real sysfs, NFS and autofs, on Debian's kernel in qemu. The guest has the lab node's files as its root.
+# Real sysfs, PCIe, NFS, autofs and cgroup v2, on Debian's kernel in qemu. The guest has the lab node's files as its root.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
 
 # in_guest FUNCTION
@@ -10,6 +10,7 @@ in_guest() {
     script /guest 'source /src/tests/lab/lab.sh' 'source /src/tests/vm.sh' \
         "(set_up_guest; $1; touch /passed) &" wait 'sync; echo o >/proc/sysrq-trigger; read -r _'
     timeout 280 qemu-system-x86_64 -m 1024 -smp 2 -nographic -no-reboot -nic none \
+        -machine q35 -device pcie-root-port,id=slot,chassis=1,x-width=16 -device e1000e,bus=slot,romfile= \
         -virtfs local,path=/,mount_tag=root,security_model=passthrough,multidevs=remap \
         -kernel "${kernels[0]}" -initrd /initrd \
         -append 'console=ttyS0 quiet panic=-1 root=root rootfstype=9p rootflags=trans=virtio,cache=loose rw init=/guest' \
@@ -108,4 +109,57 @@ automount() {
     eventually grep -q ' /auto autofs' /proc/mounts
     expect 0 '/auto/data is nfs4' nodegate wait --set mount.path=/auto/data --timeout 60
     expect 1 '/auto/absent is not mounted' nodegate check --set mount.path=/auto/absent
+}
+
+# The card is qemu's e1000e, which claims x1, in a slot of x16. Only its RDMA port is a stand-in.
+pcie() {
+    local card=(/sys/bus/pci/devices/0000:01:00.0) check=(nodegate check --json)
+    [[ $(cat "${card[0]}"/{current,max}_link_width "${card[0]}/../max_link_width" | xargs) == '1 1 16' ]]
+    mount -t tmpfs tmpfs /sys/class
+    rdma_port card0 ACTIVE
+    ln -s "${card[0]}" /sys/class/infiniband/card0/device
+    expect_json '.state == "ready" and .warnings == []' "${check[@]}" --set rdma.ports=1
+    expect_json '.state == "ready" and .warnings == []' "${check[@]}" --set rdma.min_pcie_width=1
+    expect 3 'card0/1 has a PCIe link of x1, expected x16' "${check[@]}" --set rdma.min_pcie_width=16
+    # A function of the root complex has no link.
+    ln -sfn /sys/bus/pci/devices/0000:00:1f.2 /sys/class/infiniband/card0/device
+    expect 0 'does not show its PCIe width' "${check[@]}" --set rdma.min_pcie_width=16
+}
+
+# cgroup_v2_cluster [CGROUP_CONF_LINE]: boots systemd, and leaves slurmd stopped.
+cgroup_v2_cluster() {
+    rm /etc/nodegate/nodegate.toml
+    modprobe veth
+    power_on
+    write_slurm_conf
+    printf '%s\n' CgroupPlugin=cgroup/v2 "$@" >/etc/head/cgroup.conf
+    start_munged
+    start_slurmctld
+    copy_config_to_node
+    submit true
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    echo '+cpuset +cpu +memory' >/sys/fs/cgroup/cgroup.subtree_control
+    boot_systemd systemd-journald.socket
+}
+
+# loses_slurmd_until PATTERN CURE...: as `compare` does in scenarios/needs.sh.
+loses_slurmd_until() {
+    in_systemd systemctl start slurmd || true
+    eventually unit_is slurmd failed
+    in_systemd nodegate-setup on
+    in_systemd systemctl start --no-block slurmd
+    eventually journal_has "slurmd waiting: CgroupPlugin: $1"
+    in_systemd "${@:2}"
+    eventually job_is 1 COMPLETED
+}
+
+system_bus() {
+    cgroup_v2_cluster
+    loses_slurmd_until 'cgroup/v2 needs the system bus' systemctl start dbus
+}
+
+cgroup_mount() {
+    cgroup_v2_cluster CgroupMountpoint=/mnt
+    in_systemd systemctl start dbus
+    loses_slurmd_until 'no cgroup2 filesystem is mounted on /mnt' mount --bind /sys/fs/cgroup /mnt
 }

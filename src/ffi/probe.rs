@@ -52,8 +52,8 @@ pub unsafe extern "C" fn nodegate_rdma_wait(
 }
 
 /// Waits until `count` NVIDIA GPUs, from 1 to 4096, answer and are healthy. 0 means those that
-/// Slurm's files give this node, or else one. For MIG and nvidia-uvm, use a gate. Reports as
-/// nodegate_gate_check() does.
+/// Slurm's files give this node, of any vendor, or else one. For MIG and nvidia-uvm, use a gate.
+/// Reports as nodegate_gate_check() does.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_gpu_wait(
     context: Option<&nodegate_context>,

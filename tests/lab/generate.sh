@@ -1,6 +1,7 @@
-# Makes a case from a seed: slurmd's options, the node's record, gres.conf and the cards. The keys,
-# options and spellings are those of Slurm's parsers: _process_cmdline, fetch_config,
-# _parse_nodename, _parse_gres_config and parse_config.c. Most choices fit together and some do not.
+# Makes a case from a seed: slurmd's options, the node's record, gres.conf, the cards and slurmd's
+# other needs. The keys, options and spellings are those of Slurm's parsers: _process_cmdline,
+# fetch_config, _parse_nodename, _parse_gres_config and parse_config.c. Most choices fit together
+# and some do not.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab and generated.sh share the variables.
 
 # These two never run in a subshell, where RANDOM would not advance.
@@ -186,7 +187,10 @@ generate_record() {
     generate_hardware
     generate_gres
     keys+=(${gres:+"Gres=$gres"})
-    ! chance 20 || { pick key Feature=a,b Features=a Weight=5 CpuBind=core TmpDisk=1 && keys+=("$key"); }
+    if chance 30; then
+        pick key Feature=a,b Features=a Weight=5 CpuBind=core TmpDisk=1 TmpDisk=10 TmpDisk=900000000
+        keys+=("$key")
+    fi
     pick key static static static static static static static static aliased aliased dynamic future
     case $key in
     static)
@@ -250,14 +254,69 @@ generate_source() {
     done
 }
 
+# What the choices of generate_needs name. /site/share is a filesystem that is not known to be local.
+lay_out_needs() {
+    echo 'admin:x:0:0::/:/bin/sh' >>/etc/passwd
+    script /site/prolog true
+    script /site/prolog.d/10-a true
+    script '/site/prolog.d/20 b' true
+    touch /site/prolog.d/.hidden
+    ln -s prolog /site/link
+    mkdir -p /site/{small,plugins,jobs/n1,stack.d}
+    mount -t tmpfs -o size=4m tmpfs /site/small
+    fuse_mount share /site/share answer
+    site_plugin /site/plugins/site.so
+    printf '%s\n' '# required /absent.so' 'required /site/plugins/site.so a=b' >/site/stack.d/a.conf
+    printf '%s\n' 'include stack.d/*.conf' 'include /absent/*' 'optional /absent.so' >/site/plugstack.conf
+}
+
+# need PERCENT KEY VALUES...
+need() {
+    local value line
+    chance "$1" || return 0
+    pick value "${@:3}"
+    spell "$2=$value"
+    NEED_LINES+=("$line")
+}
+
+# Registration does not show what would lose only a job, so those choices are all sound.
+generate_needs() {
+    local key own=(/usr/lib/*/slurm-wlm)
+    local programs=(/site/prolog /site/link //site/./prolog /bin/true)
+    local patterns=("${programs[@]}" '/site/prolog.d/*' '/site/prolog.d/[0-9]?-a' '/site/pro*.d/1*')
+    need 25 SlurmUser root 0 admin
+    need 15 SlurmdUser root 0 admin
+    need 30 SlurmdSpoolDir /var/spool/slurmd/{,new,%n,%h,%n.%h/} /site/small /site/absent/spool
+    need 25 TmpFS /tmp /site/{small,share,absent} /var/spool/slurmd/../
+    need 15 PluginDir "${own[0]}" "${own[0]}:/site/plugins" "/site/share:${own[0]}/"
+    need 25 PlugStackConfig /site/plugstack.conf /site/absent.conf
+    for key in Prolog Epilog; do
+        # Before 24.05 only the last line counts.
+        ((release >= 2405)) || { chance 20 && NEED_LINES+=("$key=/absent" "$key=/site/prolog"); } || true
+        need 30 "$key" "${patterns[@]}"
+        need 10 "$key" "${patterns[@]}"
+    done
+    need 20 TaskProlog "${programs[@]}"
+    for key in TaskEpilog UnkillableStepProgram HealthCheckProgram PrologSlurmctld SrunProlog; do
+        need 10 "$key" /site/prolog /site/absent /site/share/absent
+    done
+    need 10 SlurmdLogFile /site/small/%n.log /site/small/log
+    if chance 10; then
+        NEED_LINES+=(JobContainerType=job_container/tmpfs PrologFlags=Contain)
+        pick CONTAINER_CONF BasePath=/site/jobs $'AutoBasePath=true\nBasePath=/site/small/made' \
+            'BasePath=/site/jobs InitScript=/site/prolog' $'BasePath=/site/jobs\nNodeName=far BasePath=/absent'
+    fi
+}
+
 # generate_case SEED
 generate_case() {
     local release
     release=$(slurm_release | tr -d .)
     RANDOM=$1
     CONF_LINES=() GRES_LINES=() TYPES=gpu,bandwidth,nic HOST=n1 CARDS=10 CPU_MASK=0 NVML_STATUS=0
-    options=() environment=()
+    options=() environment=() NEED_LINES=() CONTAINER_CONF=''
     generate_record
     generate_source
+    generate_needs
     CONF_LINES=("GresTypes=$TYPES" "${CONF_LINES[@]}")
 }

@@ -59,7 +59,7 @@ KFD=/sys/class/kfd/kfd/topology
 amdgpu_module() {
     attributes $KFD generation_id=1 nodes/0/gpu_id=0 nodes/0/name= \
         nodes/0/properties=$'cpu_cores_count 2\nsimd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0'
-    mkdir -p /sys/class/{drm,hwmon}
+    mkdir -p /sys/class/{drm,hwmon} $KFD/nodes/0/io_links
     [[ -e /dev/kfd ]] || devices /dev/kfd
 }
 
@@ -68,10 +68,11 @@ amd_gpu() {
     local address=0000:2$1:00.0 render=renderD$((128 + $1)) properties
     on_pci "$address" 1200 1002 74a1
     attributes "$PCI/$address" subsystem_vendor=0x1002 subsystem_device=0x74a1 "unique_id=$((100 + $1))" \
-        numa_node=0 vbios_version=113-LAB 'product_name=AMD Instinct MI300X' "drm/$render/dev=226:$((128 + $1))"
-    mkdir -p "/sys/class/drm/card$1" "/sys/class/drm/$render"
-    ln -s "$PCI/$address" "/sys/class/drm/card$1/device"
-    ln -s "$PCI/$address" "/sys/class/drm/$render/device"
+        numa_node=0 vbios_version=113-LAB 'product_name=AMD Instinct MI300X'
+    mkdir -p "$PCI/$address/drm/"{"card$1","$render"}
+    ln -s "$PCI/$address" "$PCI/$address/drm/card$1/device"
+    ln -s "$PCI/$address" "$PCI/$address/drm/$render/device"
+    ln -s "$PCI/$address/drm/"* /sys/class/drm/
     printf -v properties '%s\n' 'cpu_cores_count 0' 'simd_count 1216' 'io_links_count 0' 'vendor_id 4098' \
         "location_id $((0x2${1}00))" 'domain 0' "drm_render_minor $((128 + $1))" "unique_id $((0x$((100 + $1))))"
     attributes "$KFD/nodes/$(($1 + 1))" "gpu_id=$((5000 + $1))" name=aqua_vanjaram "properties=${properties%$'\n'}"

@@ -39,6 +39,13 @@ plugstack() {
     echo "$1 /opt/nodegate/lib/nodegate/spank_nodegate.so ${*:2}" >/etc/head/plugstack.conf
 }
 
+# site_plugin PATH: a SPANK plugin that does nothing.
+site_plugin() {
+    printf '%s\n' '#include <slurm/spank.h>' 'SPANK_PLUGIN(site, 1)' \
+        'int slurm_spank_init(spank_t spank, int count, char **arguments) { return 0; }' |
+        gcc -shared -fPIC -xc -o "$1" -
+}
+
 # What a scenario may set before it starts the controller.
 NODE_KEYS='CPUs=1' SLURM_CONF_LINES='' AUTH_LINES=''
 
@@ -93,10 +100,15 @@ write_slurm_conf() {
 		NodeName=n1 NodeAddr=$NODE_IP $NODE_KEYS
 		PartitionName=main Nodes=ALL Default=YES
 	END
+    write_cgroup_conf /etc/head
+}
+
+# write_cgroup_conf FOLDER: the lab has no cgroup filesystem, so slurmd would not start without it.
+write_cgroup_conf() {
     case $(slurm_release) in
     22.05) echo CgroupPlugin=cgroup/v1 ;;
     *) echo CgroupPlugin=disabled ;;
-    esac >/etc/head/cgroup.conf
+    esac >"$1/cgroup.conf"
 }
 
 start_munged() {

@@ -68,7 +68,7 @@ test_nothing_is_opened_that_wakes_an_amd_card_or_clears_a_counter() {
     attributes "$PCI/0000:20:00.0" {xgmi_error,gpu_metrics,gpu_busy_percent,pcie_bw,ras/umc_err_count}=0
     expect 0 '1 GPU ready' strace -f -e trace=%file -o trace nodegate check --only gpu --set gpu.vendor=amd
     not grep -E 'open.*"/dev/(kfd|dri)' trace
-    expect 0 '^class current_link_width device gpu_vram_bad_pages max_link_width runtime_status unique_id vendor$' \
+    expect 0 '^class current_link_width gpu_vram_bad_pages max_link_width runtime_status unique_id vendor$' \
         xargs -a <(sed -n 's|.*open.*20:00.0/\(.*/\)\?\([a-z_]*\)".*|\2|p' trace | sort -u)
 }
 

@@ -94,7 +94,23 @@ test_asking_slurmd_leaves_control_groups_and_its_log_alone() {
     copy_config_to_node
     rsmi_gpus 2
     expect 1 '[Cc]group' slurmd -G -D -L /dev/null
-    expect_json '.state == "ready" and .warnings == []' nodegate check --json
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json --only gres,gpu
     not test -e /var/log/slurmd.log
     grep -x CgroupPlugin=cgroup/v2 /etc/slurm/cgroup.conf
+}
+
+test_a_dynamic_node_that_would_leave_out_its_gpus_is_warned() {
+    SLURM_CONF_LINES=$'GresTypes=gpu\nMaxNodeCount=8'
+    devices /dev/gpu{0,1}
+    mkdir -p /etc/head
+    echo 'Name=gpu File=/dev/gpu[0-1]' >/etc/head/gres.conf
+    start_cluster
+    copy_config_to_node
+    hostname d1
+    echo 'SLURMD_OPTIONS="-Z --conf Gres=gpu:2"' >/etc/default/slurmd
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json
+    echo 'SLURMD_OPTIONS=-Z' >/etc/default/slurmd
+    expect 0 'warning: gres: gres.conf has GPUs for this node, but slurmd -Z would register none' nodegate check
+    start_slurmd -Z
+    eventually says 'Gres=\(null\).*State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
 }

@@ -13,6 +13,7 @@ prepare() {
     devices /dev/accel/accel{0..8} /dev/nic{0,1}
     install_gpu_plugin nvml || true
     install_fake_nvml
+    lay_out_needs
     write_slurm_conf
     grep -v '^NodeName=' /etc/head/slurm.conf >common.conf
     # The controller is slow to start if a node's name does not resolve.
@@ -20,8 +21,10 @@ prepare() {
 }
 
 lay_out_case() {
-    rm -rf /etc/slurm/*.conf /etc/head/gres.conf
+    rm -rf /etc/slurm/*.conf /etc/head/{gres,job_container}.conf
     printf '%s\n' "${CONF_LINES[@]}" | cat - common.conf >/etc/head/slurm.conf
+    printf '%s\n' "${NEED_LINES[@]}" >>/etc/head/slurm.conf
+    [[ -z $CONTAINER_CONF ]] || echo "$CONTAINER_CONF" >/etc/head/job_container.conf
     ((${#GRES_LINES[@]} == 0)) || printf '%s\n' "${GRES_LINES[@]}" >/etc/head/gres.conf
     [[ $SOURCE != default ]] || copy_config_to_node
     find /etc/head /etc/slurm -name '*.conf' -exec touch -d '1 minute ago' {} +
@@ -34,7 +37,7 @@ lay_out_case() {
 # Fails if the controller refuses its own files, which leaves nothing to compare.
 restart_controller() {
     [[ ! -v pids[slurmctld] ]] || halt slurmctld
-    rm -rf /var/spool/slurm{ctl,}d/* /run/slurm /run/nodegate /var/log/lab/-f
+    rm -rf /var/spool/slurm{ctl,}d/* /site/small/* /run/slurm /run/nodegate /var/log/lab/-f
     start_on_head slurmctld slurmctld -D
     eventually serves_or_has_died
     is_running slurmctld
@@ -78,7 +81,7 @@ is_listed_difference() {
 describe_case() {
     echo "case $1: $2"
     echo "  on $HOST, with $CARDS cards: ${environment[*]} slurmd ${options[*]@Q} ($SOURCE)"
-    printf '  slurm.conf: %s\n' "${CONF_LINES[@]}"
+    printf '  slurm.conf: %s\n' "${CONF_LINES[@]}" "${NEED_LINES[@]}"
     printf '  gres.conf: %s\n' "${GRES_LINES[@]}"
     sed 's/^/  /' errors ours
 }

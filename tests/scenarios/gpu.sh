@@ -178,7 +178,7 @@ test_what_slurms_files_make_expected() {
     slurm_says gpu:2 'Name=gpu File=/dev/dri/renderD[128,136]'
     expect 0 'skipped +gpu' nodegate check
     slurm_says gpu:2 AutoDetect=rsmi
-    expect 0 'skipped +gpu' nodegate check --only gpu
+    expect 1 'waiting +gpu .*amdgpu' nodegate check --only gpu
 
     install_fake_nvml
     slurm_says gpu:4,shard:32 AutoDetect=nvml 'Name=shard Count=32'
@@ -261,4 +261,41 @@ test_a_stated_count_neither_waits_for_the_controller_nor_hides_what_its_files_as
     start_cluster
     eventually logged hold '0 of 4 h100 GPUs ready'
     not logged hold 'releasing slurmd'
+}
+
+test_worn_memory_has_failed_and_errors_and_slowdowns_are_warnings() {
+    local check=(nodegate check --only gpu --set gpu.count=4)
+    install_fake_nvml
+    expect_json '.state == "ready" and .warnings == []' "${check[@]}" --json
+    nvml double_bit_errors.0=2 slowdown.1=0x88 slowdown.2=0x8
+    expect 0 'GPU 0 .*2 uncorrected memory errors.*GPU 1 .*power brake.*GPU 2 .*hardware slows it' "${check[@]}"
+    nvml retirement_pending.3=1
+    expect 3 'GPU 3 .*retiring a bad memory page awaits a reboot' "${check[@]}"
+    nvml retirement_pending.3=0 sram_worn.3=1
+    expect 3 'GPU 3 .*SRAM errors are past' "${check[@]}"
+}
+
+test_an_hgx_a100_waits_for_fabric_manager() {
+    install_fake_nvml
+    on_pci 0000:c1:00.0 0680 10de 1af1
+    start_cluster
+    submit 'ss -Hltn | grep :6666'
+    start_gated_slurmd
+    eventually logged slurmd 'gpu-2 waiting: NVSwitches are on PCI, and Fabric Manager does not answer'
+    expect 0 'warning: gpu: NVSwitches are on PCI' nodegate check --only gpu --set gpu.count=4
+    expect 1 'waiting +gpu .*Fabric Manager does not' nodegate check --only gpu --set gpu.fabric=required
+    start manager python3 -m http.server --bind 127.0.0.1 6666
+    eventually job_is 1 COMPLETED
+    expect 0 'fabric = "required"' nodegate init
+}
+
+test_a_narrow_link_of_an_nvidia_card() {
+    install_fake_nvml
+    nvml count=1
+    nvidia_on_pci 0000:10:00.0
+    pcie_link 0000:10:00.0 16 2.5
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json --only gpu --set gpu.count=1
+    pcie_link 0000:10:00.0 4 2.5
+    expect 0 'warning: gpu: GPU 0 .*x4, and both ends can do x16' nodegate check --only gpu --set gpu.count=1
+    expect 3 'x4, expected x16' nodegate check --only gpu --set gpu.min_pcie_width=x16
 }

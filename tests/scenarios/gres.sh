@@ -5,6 +5,7 @@ COMPLETE='Name=gpu File=/dev/nvidia[0-1]'
 
 two_gpus_expected() {
     printf 'AuthType=auth/none\nGresTypes=gpu\nNodeName=n[1-4] Gres=gpu:2\n' >/etc/slurm/slurm.conf
+    write_cgroup_conf /etc/slurm
     devices /dev/nvidia{0,1}
 }
 
@@ -137,6 +138,7 @@ test_memory_that_shrank() {
     start_munged
     echo 'MemTotal:       65534976 kB' >meminfo
     mount --bind meminfo /proc/meminfo
+    write_cgroup_conf /etc/slurm
     echo 'NodeName=n1 RealMemory=64000' >/etc/slurm/slurm.conf
     expect 3 'failed +node .*63999 < 64000' nodegate check
     echo 'SlurmdParameters=config_overrides' >>/etc/slurm/slurm.conf

@@ -140,6 +140,7 @@ test_a_late_slurm_conf_is_named_beside_the_srv_record() {
     eventually logged hold '_slurmctld._tcp: NXDOMAIN .*there is no /etc/slurm/slurm.conf either'
     touch /etc/slurm/slurm.conf
     eventually logged hold 'slurm.conf is empty'
+    write_cgroup_conf /etc/slurm
     printf 'AuthType=auth/none\nNodeName=n1\n' >/etc/slurm/slurm.conf
     expect_end hold 0
 }

@@ -16,6 +16,7 @@ test_it_passes_on_its_node_survives_a_rename_and_misses_a_rail() {
     expect 0 $'\nports = 8\nmin_rate = 400\n.*# Left out: spare0/1 has no link' \
         cat /etc/nodegate/nodegate.toml
     mv /sys/class/infiniband/{mlx5_3,ibp59s0}
+    attributes /sys/class/infiniband_verbs/uverbs-mlx5_3 ibdev=ibp59s0
     expect 0 '8 ports active' nodegate check
     rm -r /sys/class/infiniband/mlx5_5
     expect 1 '7 of 8 ports active' nodegate check
@@ -25,6 +26,7 @@ test_a_slow_port_cannot_stand_in_for_a_fast_one() {
     rdma_port fast0 ACTIVE
     rdma_port fast1 ACTIVE
     rdma_port slow0 ACTIVE
+    echo another model >/sys/class/infiniband/slow0/board_id
     echo '100 Gb/sec (4X EDR)' >/sys/class/infiniband/slow0/ports/1/rate
     write_config
     cp /sys/class/infiniband/{slow0,fast1}/ports/1/rate
@@ -38,7 +40,7 @@ test_gpus_and_their_instances() {
     install_fake_nvml
     nvml count=2 mig=1 instances=2
     write_config
-    expect 0 $'2 x NVIDIA A100.*\ncount = 2\n.*\nmig = "3g.20gb:4"' cat /etc/nodegate/nodegate.toml
+    expect 0 $'2 x NVIDIA A100.*\nvendor = "nvidia"\ncount = 2\n.*\nmig = "3g.20gb:4"' cat /etc/nodegate/nodegate.toml
     nvml instances.1=1
     expect 1 '3 of 4 3g.20gb MIG instances' nodegate check
     nvml count=1

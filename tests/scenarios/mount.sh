@@ -69,8 +69,9 @@ test_fstab_gives_guesses_that_hold_for_a_while() {
         >/etc/fstab
     fuse_mount a /a answer
     fuse_mount b /b hang
-    expect_json '[.checks[].name] == ["mount", "mount-2"]' nodegate check --json --timeout 1
-    expect 0 'warning: no longer waiting for mount-2, which was only a guess.*releasing slurmd' \
+    expect_json '[.checks[].name] == ["mount", "mount-2", "mount-3"] and .checks[2].state == "skipped"' \
+        nodegate check --json --timeout 1
+    expect 0 'warning: mount-2: no longer waited for, since it was only a guess.*releasing slurmd' \
         nodegate hold --set on_timeout=fail --timeout 1
     expect 0 '1 optional check not ready' nodegate wait --set guess_timeout=1 --timeout 7d
 }
@@ -135,4 +136,39 @@ test_a_sysfs_read_that_is_stuck_in_firmware() {
         ends_cleanly 1 "a card's firmware may be stuck" nodegate wait --only rdma --set rdma.ports=1 --timeout 1
     done
     eventually says '^1$' stuck_processes
+}
+
+test_the_forms_that_sites_put_in_fstab() {
+    local point
+    printf '%s\n' 'fs@tcp:/x /fsx lustre _netdev,noauto,x-systemd.automount' 'gpfs0 /gpfs gpfs rw,dev=gpfs0,noauto' \
+        'sft.example /cvmfs/sft cvmfs defaults' 'nas:/home /home nfs defaults,nofail' >/etc/fstab
+    mkdir -p /fsx /gpfs /cvmfs/sft
+    expect 0 '/fsx.*/gpfs.*/cvmfs/sft.*/home' nodegate init
+    for point in /fsx /gpfs /cvmfs/sft; do
+        expect 1 "waiting +mount[^ ]* +$point is not mounted" nodegate check --only mount
+        mount -t tmpfs tmpfs "$point"
+    done
+    expect 0 'warning: .*in fstab with nofail, and not mounted: /home' nodegate check --only mount
+    mount -t tmpfs tmpfs /home
+    expect_json '.state == "ready" and .warnings == []' nodegate check --only mount --json
+}
+
+test_free_space() {
+    local check=(nodegate check --only mount --set mount.path=/mnt)
+    mount -t tmpfs -o size=10m tmpfs /mnt
+    head -c 9M /dev/zero >/mnt/old
+    expect 1 'waiting .*/mnt has 1.0 MiB of 10.0 MiB free, expected 20%' "${check[@]}" --set mount.min_free=20%
+    expect 1 'expected 2.0 MiB' "${check[@]}" --set mount.min_free=2M
+    expect 0 'has 1.0 MiB of 10.0 MiB free' "${check[@]}" --set mount.min_free=10%
+}
+
+test_files_by_pattern_and_count() {
+    start wait nodegate wait --only file --set 'file.pattern=/dev/accel[0-9]*' --set file.count=2
+    devices /dev/accel0
+    ln -s nowhere /dev/accel1
+    eventually logged wait 'found 1 of 2 files like /dev/accel'
+    devices /dev/accel10
+    expect_end wait 0
+    fuse_mount dead /dead hang
+    ends_cleanly 1 '/dead/\* is hung' nodegate wait --only file --set 'file.pattern=/dead/*' --timeout 1
 }

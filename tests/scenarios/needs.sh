@@ -1,12 +1,13 @@
 # The slurmd check. Each need is played twice: stock Slurm loses slurmd, the node or a job, and then
-# nodegate, with no configuration, runs the job once the cause has gone.
+# nodegate, with no configuration, runs the job once the cause has gone. Those of cgroup/v2 are in
+# vm.sh, since Slurm refuses that plugin on a host that also has cgroup v1.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
-OPTIONS=() JOB=(true)
+OPTIONS=()
 
 # compare LOSS PATTERN CURE...: on a cluster that is running.
 compare() {
-    submit "${JOB[@]}"
+    submit true
     start_slurmd "${OPTIONS[@]}"
     eventually "$1"
     halt slurmd slurmctld
@@ -14,13 +15,15 @@ compare() {
     rm -rf /var/spool/slurm{ctl,}d/* /run/slurm/conf
     start_slurmctld
 
-    submit "${JOB[@]}"
+    # The node may still have traces of job 1.
+    submit --hold true
+    submit true
     # shellcheck disable=SC2016 # The inner shell expands it.
     start slurmd bash -c 'nodegate hold -- "$@" && exec slurmd -D "$@"' - "${OPTIONS[@]}"
-    eventually logged slurmd "slurmd waiting: $2"
+    eventually logged slurmd "waiting: $2"
     throughout 1 is_unregistered
     "${@:3}"
-    eventually job_is 1 COMPLETED
+    eventually job_is 2 COMPLETED
     eventually node_is IDLE
 }
 
@@ -64,9 +67,16 @@ test_slurmd_user_on_a_configless_node() {
 }
 
 test_the_parent_of_the_spool() {
-    mkdir -p /apps/n1
-    on_a_late_share 'SlurmdSpoolDir=/apps/%h/spool-%n' loses_slurmd 'SlurmdSpoolDir: /apps/n1 does not exist'
+    SLURM_CONF_LINES='SlurmdSpoolDir=/apps/%h/spool-%n'
+    start_cluster
+    copy_config_to_node
+    compare loses_slurmd 'SlurmdSpoolDir: /apps/n1 does not exist' mkdir -p /apps/n1
     test -d /apps/n1/spool-n1
+}
+
+test_the_parent_of_the_spool_on_a_configless_node() {
+    mkdir -p /apps/n1
+    on_a_late_share SlurmdSpoolDir=/apps/n1/spool loses_slurmd 'slurmd cannot store its configuration in SlurmdSpoolDir'
 }
 
 # spool_cluster MOUNT_OPTIONS
@@ -81,13 +91,13 @@ spool_cluster() {
 test_a_full_spool() {
     spool_cluster size=1m
     head -c 1M /dev/zero >/spool/old
-    compare loses_node 'SlurmdSpoolDir: /spool takes no writes: No space' rm /spool/old
+    compare loses_node 'SlurmdSpoolDir: /spool takes no writes: no space' rm /spool/old
 }
 
 test_a_read_only_spool() {
     spool_cluster ro
     loses_something() { loses_slurmd || loses_node; }
-    compare loses_something 'SlurmdSpoolDir: /spool takes no writes: Read-only' mount -o remount,rw /spool
+    compare loses_something 'SlurmdSpoolDir: /spool takes no writes: read-only' mount -o remount,rw /spool
 }
 
 test_tmp_disk() {
@@ -159,7 +169,7 @@ test_plugin_dir() {
 
 test_a_required_spank_plugin() {
     mkdir -p /apps /etc/head
-    printf '#include <slurm/spank.h>\nSPANK_PLUGIN(site, 1)\n' | gcc -shared -fPIC -xc -o /apps/site.so -
+    site_plugin /apps/site.so
     echo 'include /etc/plugstack.d/*.conf' >/etc/head/plugstack.conf
     mkdir /etc/plugstack.d
     printf 'optional /absent.so\nrequired /apps/site.so\n' >/etc/plugstack.d/site.conf
@@ -200,12 +210,12 @@ test_a_key_that_is_still_empty() {
 
 CONTAINED=$'JobContainerType=job_container/tmpfs\nPrologFlags=Contain'
 
-job_container_conf() { mkdir -p /etc/head /var/jobs && echo "$*" >/etc/head/job_container.conf; }
+# Debian's Slurm adds the node's name to BasePath.
+job_container_conf() { mkdir -p /etc/head /{var,apps}/jobs/n1 && echo "$*" >/etc/head/job_container.conf; }
 
 loses_job_or_node() { loses_job || loses_node; }
 
 test_the_base_path_of_job_containers() {
-    mkdir -p /apps/jobs
     job_container_conf BasePath=/apps/jobs
     on_a_late_share "$CONTAINED" loses_job_or_node 'BasePath: /apps/jobs does not exist'
 }
@@ -234,7 +244,7 @@ test_job_container_conf() {
 
 test_the_driver_behind_imex() {
     needs_release 24.05 switch/nvidia_imex
-    nvml_devices() { echo '234 nvidia-caps-imex-channels' >devices; }
+    load_driver() { echo '234 nvidia-caps-imex-channels' >devices; }
     gpu_cluster gpu:1
     SLURM_CONF_LINES+=$'\nSwitchType=switch/nvidia_imex'
     devices /dev/nvidia0
@@ -246,45 +256,21 @@ test_the_driver_behind_imex() {
 
     start_slurmd
     eventually node_is IDLE
-    nvml_devices
+    load_driver
     expect 1 '' on_head srun --gres=gpu:1 true
     stop slurmd
 
     : >devices
     start_gated_slurmd
     eventually logged slurmd 'slurmd waiting: SwitchType: /proc/devices lists no nvidia-caps-imex-channels'
-    nvml_devices
+    load_driver
     expect 0 '^n1$' on_head srun --quiet --gres=gpu:1 hostname
 }
 
-# under_systemd CGROUP_CONF_LINE PATTERN CURE...
-under_systemd() {
-    write_slurm_conf
-    printf '%s\n' CgroupPlugin=cgroup/v2 "$1" >/etc/head/cgroup.conf
-    start_munged
-    start_slurmctld
-    copy_config_to_node
-    submit true
-    boot_systemd slurmd.service
-    [[ $1 != CgroupMountpoint=* ]] || in_systemd systemctl start dbus
-    in_systemd systemctl restart slurmd || true
-    eventually unit_is slurmd failed
-
-    in_systemd nodegate-setup on
-    in_systemd systemctl restart --no-block slurmd
-    eventually journal_has "slurmd waiting: CgroupPlugin: $2"
-    in_systemd "${@:3}"
-    eventually job_is 1 COMPLETED
-}
-
-test_the_system_bus() {
-    mkdir /etc/systemd/system/dbus.{service,socket}.d
-    printf '[Unit]\nConditionPathExists=/tmp/bus\n' | tee /etc/systemd/system/dbus.{service,socket}.d/late.conf
-    under_systemd '' 'cgroup/v2 needs the system bus' bash -c 'touch /tmp/bus; systemctl start dbus'
-}
-
-test_the_cgroup_filesystem() {
-    under_systemd CgroupMountpoint=/mnt 'no cgroup2 filesystem is mounted on /mnt' mount --bind /sys/fs/cgroup /mnt
+test_no_cgroup_filesystem() {
+    start_cluster
+    cp /etc/head/slurm.conf /etc/slurm/
+    compare loses_slurmd 'CgroupPlugin: no cgroup2 filesystem is mounted' copy_config_to_node
 }
 
 test_what_costs_no_job_is_only_a_warning() {
@@ -297,15 +283,25 @@ test_what_costs_no_job_is_only_a_warning() {
     for key in "${keys[@]}"; do logged slurmd "warning: slurmd: $key: /absent"; done
 }
 
-test_a_need_that_the_unit_meets_after_the_hold_holds_nothing() {
+# prepared_by_the_unit COMMAND PATTERN
+prepared_by_the_unit() {
     SLURM_CONF_LINES=SlurmdSpoolDir=/run/late/spool
     start_cluster
+    $1
     install_drop_in hold
     unit_file slurmd.service.d/site.conf '[Service]' 'ExecStartPre=/bin/mkdir -p /run/late'
     submit true
     boot_systemd slurmd.service
     eventually job_is 1 COMPLETED
-    journal_has 'not waited for, since slurmd.service runs /bin/mkdir after the hold'
+    journal_has "warning: .*$2"
+}
+
+test_a_need_that_the_unit_meets_after_the_hold_holds_nothing() {
+    prepared_by_the_unit copy_config_to_node 'not waited for, since slurmd.service runs /bin/mkdir after the hold'
+}
+
+test_nor_does_it_hold_a_configless_node() {
+    prepared_by_the_unit true 'slurmd cannot store its configuration'
 }
 
 test_a_path_on_a_dead_mount_holds_and_is_named_and_one_for_a_warning_does_not() {

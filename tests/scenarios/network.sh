@@ -102,3 +102,19 @@ test_a_check_that_passed_early_must_still_pass_at_the_end() {
     start_dns
     expect_end wait 0
 }
+
+test_a_count_of_interfaces() {
+    local number
+    for number in {0..3}; do
+        ip link add "hsn$number" type veth peer name "switch$number"
+        ip address add "198.51.100.1$number/24" dev "hsn$number"
+        ip link set "hsn$number" up
+    done
+    ip link set switch0 up
+    expect 0 'hsn0 has' nodegate wait --only network --set 'network.interface=hsn*'
+    start wait nodegate wait --only network --set 'network.interface=hsn*' --set network.count=4
+    eventually logged wait '1 of 4 interfaces usable; hsn1 has no carrier'
+    for number in {1..3}; do ip link set "switch$number" up; done
+    expect_end wait 0
+    expect 0 $'interface = "hsn\\*"\ncount = 4' nodegate init
+}

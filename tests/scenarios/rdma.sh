@@ -1,5 +1,5 @@
 # The rdma check through the worker, on stand-in cards. The unit tests cover more layouts.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # The lab shares these variables.
 
 # rdma KEY=VALUE...: one look.
 rdma() {
@@ -135,4 +135,102 @@ test_ports_that_are_not_meant_to_work_do_not_hold_a_healthy_node() {
         nodegate hold --only rdma --set guess_timeout=1 --set on_timeout=fail
     echo '3: Disabled' | tee /sys/class/infiniband/{mlx5_0,uncabled}/ports/1/phys_state
     expect 0 'skipped +rdma' nodegate check --only rdma
+}
+
+guess() { nodegate check --only rdma "$@"; }
+
+test_efa_and_slingshot_cards_without_a_driver_are_waited_for() {
+    on_pci 0000:10:1b.0 0200 1d0f efa1
+    expect 1 'waiting +rdma +a card is on PCI at 0000:10:1b.0: its driver is not loaded' guess
+    bind_driver 0000:10:1b.0 efa
+    rdma_port rdmap16s27 ACTIVE Unknown
+    expect 0 '1 port active: rdmap16s27/1' guess
+    on_pci 0000:40:00.0 0200 17db 0501
+    expect 1 'waiting +rdma-2 +a card is on PCI at 0000:40:00.0: its driver is not loaded' guess
+}
+
+test_a_connectx_3_is_guessed_from_its_port() {
+    on_pci 0000:3b:00.0 0280 15b3 1003
+    rdma_port mlx4_0 INIT
+    expect 1 'waiting +rdma .*mlx4_0/1 has a link but no subnet manager' guess
+}
+
+test_a_missing_rdma_module_is_named() {
+    card 0000:3b:00.0
+    bind_driver 0000:3b:00.0 mlx5_core
+    mount -t tmpfs tmpfs /sys/module
+    expect 1 'it has mlx5_core, but the module mlx5_ib is not loaded' guess
+}
+
+test_an_active_port_needs_its_verbs_device_and_the_stated_pkey() {
+    rdma_port mlx5_0 ACTIVE
+    rm -r /sys/class/infiniband_verbs
+    expect 1 'waiting .*is the module ib_uverbs loaded' rdma ports=1
+    rdma_port mlx5_0 ACTIVE
+    attributes /sys/class/infiniband/mlx5_0/ports/1/pkeys 0=0xffff 1=0x0000
+    start wait nodegate wait --only rdma --set rdma.pkey=0x8001
+    eventually logged wait 'waiting: .*lacks the P_Key 0x8001, and has 0xffff'
+    attributes /sys/class/infiniband/mlx5_0/ports/1/pkeys 1=0x0001
+    expect_end wait 0
+    expect 0 '# pkey = "0x0001"' nodegate init
+}
+
+test_ports_that_fall_short_of_their_like_are_named_and_hold_nothing() {
+    local number
+    rails 8
+    expect_json '.state == "ready" and .warnings == []' guess --json
+    attributes /sys/class/infiniband/mlx5_2/ports/1 'rate=200 Gb/sec (2X NDR)'
+    expect 0 'warning: rdma: mlx5_2/1 runs at 200 Gb/s, and like cards at 400' guess
+    expect 0 $'mlx5_2/1 runs at 200.*\nports = 7\nmin_rate = 400' nodegate init
+    not logged last 'min_rate = 200'
+    rdma_port mlx5_2 DOWN
+    expect 0 'warning: rdma: no link on 1 of 8 like cards: mlx5_2/1' guess
+    expect 0 'no link on 1 of 8 like cards' nodegate init
+    for number in {1..7}; do rdma_port "mlx5_$number" DOWN; done
+    expect 0 'warning: rdma: no link on 7 of 8 like cards: mlx5_1/1, mlx5_2/1' guess
+}
+
+test_roce_with_two_of_eight_down_is_a_warning() {
+    local number
+    for number in {0..5}; do rdma_port "mlx5_$number" ACTIVE Ethernet; done
+    for number in 6 7; do rdma_port "mlx5_$number" DOWN Ethernet; done
+    expect 0 'warning: rdma: no link on 2 of 8 like cards: mlx5_6/1, mlx5_7/1' guess
+}
+
+test_a_guess_that_ran_out_is_a_warning_in_the_status_and_the_metrics() {
+    local warning='rdma: no longer waited for, since it was only a guess: a card is on PCI'
+    card 0000:3b:00.0
+    expect 0 "$warning" nodegate hold --only rdma --set guess_timeout=1
+    expect 0 "$warning" nodegate status
+    grep -x 'nodegate_check_warnings{check="rdma".*} 1' /run/nodegate/nodegate.prom
+}
+
+test_a_card_of_x16_that_trained_at_x4() {
+    card 0000:3b:00.0 mlx5_0
+    rdma_port mlx5_0 ACTIVE
+    pcie_link 0000:3b:00.0 16
+    expect 0 'min_pcie_width = 16' nodegate init
+    pcie_link 0000:3b:00.0 4
+    expect 0 'warning: rdma: mlx5_0/1 has a PCIe link of x4, and both ends can do x16' guess
+    expect 3 'mlx5_0/1 has a PCIe link of x4, expected x16' rdma min_pcie_width=16
+    attributes /sys/class/dmi/id 'sys_vendor=Amazon EC2'
+    expect_json '.state == "ready" and .warnings == []' guess --json
+}
+
+test_slingshot_holds_a_job_until_every_card_can_carry_it() {
+    local card=$PCI/0000:41:00.0
+    cassini 0
+    cassini 1
+    attributes "$card" port/link=starting net/hsn1/address=00:40:a6:00:00:01 properties/pct_eq=0
+    start_cluster
+    submit "grep -x 1 $card/properties/pct_eq"
+    start_gated_slurmd
+    eventually logged slurmd 'rdma waiting: 1 of 2 ports active; cxi1 is bringing its link up'
+    attributes "$card" port/link=up
+    eventually logged slurmd 'hsn1 has not got its address from the switch'
+    attributes "$card" net/hsn1/address=02:00:00:00:07:e1
+    eventually logged slurmd 'cxi1 is up, but has no retry handler'
+    attributes "$card" properties/pct_eq=1
+    eventually job_is 1 COMPLETED
+    expect 0 $'link_layer = "slingshot"\nports = 2\nmin_rate = 200' nodegate init
 }

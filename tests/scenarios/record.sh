@@ -284,7 +284,7 @@ test_a_node_that_is_ready_but_for_a_crash_returns_once_that_is_forgiven() {
 test_slurms_own_cause_shows_after_an_invalid_registration() {
     NODE_KEYS+=' TmpDisk=4000000000'
     start_cluster
-    gate_config 2
+    gate_config 2 '[slurmd]' 'required = false'
     start_watched_slurmd
     eventually node_has INVALID_REG
     rdma_port mlx5_0 ACTIVE

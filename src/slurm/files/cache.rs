@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::conf::Stamp;
 use super::parsed::{ConfQuery, ParseConf, ParsedConf};
 use crate::report::Fault;
-use crate::slurm::slurmd::fetch::{CACHE_LINK, Fetch, NO_MUNGED};
+use crate::slurm::slurmd::fetch::{CACHE_LINK, Fetch, NO_MUNGED, is_about_spool};
 use crate::slurm::{ConfigSource, Role, Slurmd};
 use crate::sys::{self, TimeLimit};
 use crate::worker::{Handler, Inspect, Worker};
@@ -154,7 +154,10 @@ impl ConfCache {
             (_, true) => {
                 self.fetch_if_due(slurmd, limit);
                 if let (None, Some(cause)) = (&self.fetched, &self.failure) {
-                    return Err(NoConf::Fault(Fault::waiting(cannot_fetch(cause))));
+                    return Err(match slurmd.may_store_later(cause) {
+                        true => NoConf::NoFiles(cannot_fetch(cause)),
+                        false => NoConf::Fault(Fault::waiting(cannot_fetch(cause))),
+                    });
                 }
                 self.fetched.clone().flatten()
             }
@@ -271,7 +274,10 @@ impl ConfCache {
 }
 
 pub(crate) fn cannot_fetch(cause: &str) -> String {
-    format!("cannot get the configuration from the controller: {cause}")
+    match is_about_spool(cause) {
+        true => format!("slurmd cannot store its configuration in SlurmdSpoolDir: {cause}"),
+        false => format!("cannot get the configuration from the controller: {cause}"),
+    }
 }
 
 /// The files whose times mean something. Each fetch writes all copies anew.

@@ -19,6 +19,14 @@ pub(crate) const CACHE_LINK: &str = "/run/slurm/conf";
 /// How Slurm says that this node's munged does not answer.
 pub(crate) const NO_MUNGED: &str = "Munge encode failed";
 
+/// Whether a fetch failed only after the controller had answered.
+pub(crate) fn is_about_spool(cause: &str) -> bool {
+    launch::has_any(
+        cause,
+        &["mkdir(", "chmod(", "could not open config file", "error writing config"],
+    )
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Fetch(pub(super) SlurmdCommand);
 

@@ -207,6 +207,11 @@ impl Slurmd {
         self.role == Role::Starter && self.installation.get().is_some()
     }
 
+    /// Whether a fetch that failed so may work for slurmd, whose unit has yet to prepare its spool.
+    pub(crate) fn may_store_later(&self, cause: &str) -> bool {
+        self.later_command.is_some() && fetch::is_about_spool(cause)
+    }
+
     /// Looks for Slurm until it has been found once.
     pub(crate) fn installation(
         &self,

@@ -163,7 +163,7 @@ impl AsSlurmd {
             return self.unless_fetched(reach.verdict, context);
         }
         let fetched = context.slurm.cache(context.limit)?.fetches(context.slurmd, context.limit);
-        let Err(cause) = fetched else {
+        let Some(cause) = fetched.err().filter(|own| !context.slurmd.may_store_later(own)) else {
             return Ok(reach.verdict);
         };
         let parsed = context.read_without_fetch().map(|own| own.parsed);
