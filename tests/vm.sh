@@ -10,7 +10,7 @@ in_guest() {
     script /guest 'source /src/tests/lab/lab.sh' 'source /src/tests/vm.sh' \
         "(set_up_guest; $1; touch /passed) &" wait 'sync; echo o >/proc/sysrq-trigger; read -r _'
     timeout 280 qemu-system-x86_64 -m 1024 -smp 2 -nographic -no-reboot -nic none \
-        -machine q35 -device pcie-root-port,id=slot,chassis=1,x-width=16 -device e1000e,bus=slot,romfile= \
+        -machine q35 -device pcie-root-port,id=x16,chassis=1,x-width=16 -device e1000e,bus=x16,romfile= \
         -virtfs local,path=/,mount_tag=root,security_model=passthrough,multidevs=remap \
         -kernel "${kernels[0]}" -initrd /initrd \
         -append 'console=ttyS0 quiet panic=-1 root=root rootfstype=9p rootflags=trans=virtio,cache=loose rw init=/guest' \
@@ -139,27 +139,29 @@ cgroup_v2_cluster() {
     submit true
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     echo '+cpuset +cpu +memory' >/sys/fs/cgroup/cgroup.subtree_control
+    umount /sys/fs/cgroup
     boot_systemd systemd-journald.socket
 }
 
-# loses_slurmd_until PATTERN CURE...: as `compare` does in scenarios/needs.sh.
+# loses_slurmd_until ITS_ERROR OUR_MESSAGE CURE...: as `compare` does in scenarios/needs.sh.
 loses_slurmd_until() {
     in_systemd systemctl start slurmd || true
     eventually unit_is slurmd failed
+    journal_has "slurmd-n1: .*$1"
     in_systemd nodegate-setup on
     in_systemd systemctl start --no-block slurmd
-    eventually journal_has "slurmd waiting: CgroupPlugin: $1"
-    in_systemd "${@:2}"
+    eventually journal_has "slurmd waiting: CgroupPlugin: $2"
+    in_systemd "${@:3}"
     eventually job_is 1 COMPLETED
 }
 
 system_bus() {
     cgroup_v2_cluster
-    loses_slurmd_until 'cgroup/v2 needs the system bus' systemctl start dbus
+    loses_slurmd_until dbus 'cgroup/v2 needs the system bus' systemctl start dbus
 }
 
 cgroup_mount() {
     cgroup_v2_cluster CgroupMountpoint=/mnt
     in_systemd systemctl start dbus
-    loses_slurmd_until 'no cgroup2 filesystem is mounted on /mnt' mount --bind /sys/fs/cgroup /mnt
+    loses_slurmd_until /mnt 'no cgroup2 filesystem is mounted on /mnt' mount --bind /sys/fs/cgroup /mnt
 }

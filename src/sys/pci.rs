@@ -59,11 +59,6 @@ impl Function {
         self.class >> 8 == 0x03
     }
 
-    /// Unlike the graphics of a board's management controller, which are VGA.
-    pub(crate) fn is_accelerator(&self) -> bool {
-        [0x0302, 0x0380, 0x1200].contains(&self.class)
-    }
-
     /// As seen from its host. A guest takes it for an ordinary function.
     pub(crate) fn is_virtual(&self) -> bool {
         self.path.join("physfn").exists()

@@ -60,23 +60,32 @@ amdgpu_module() {
     attributes $KFD generation_id=1 nodes/0/gpu_id=0 nodes/0/name= \
         nodes/0/properties=$'cpu_cores_count 2\nsimd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0'
     mkdir -p /sys/class/{drm,hwmon} $KFD/nodes/0/io_links
+    # The graphics of the board's controller. With no card at all, ROCm SMI 6.1 searches for hours.
+    on_pci 0000:03:00.0 0300 1a03 2000
+    mkdir -p "$PCI/0000:03:00.0/drm/card0"
+    ln -sfn "$PCI/0000:03:00.0" "$PCI/0000:03:00.0/drm/card0/device"
+    ln -sf "$PCI/0000:03:00.0/drm/card0" /sys/class/drm/
     [[ -e /dev/kfd ]] || devices /dev/kfd
 }
 
-# amd_gpu INDEX: one MI300X at 0000:2INDEX:00.0, as amdgpu shows it to nodegate and to ROCm SMI.
+# amd_gpu INDEX [RENDER_MINOR]: an MI300X at 0000:2INDEX:00.0, as nodegate and ROCm SMI read it.
 amd_gpu() {
-    local address=0000:2$1:00.0 render=renderD$((128 + $1)) properties
+    local address=0000:2$1:00.0 card=card$(($1 + 1)) minor=${2:-$((128 + $1))} properties
+    local render=renderD$minor
     on_pci "$address" 1200 1002 74a1
     attributes "$PCI/$address" subsystem_vendor=0x1002 subsystem_device=0x74a1 "unique_id=$((100 + $1))" \
         numa_node=0 vbios_version=113-LAB 'product_name=AMD Instinct MI300X'
-    mkdir -p "$PCI/$address/drm/"{"card$1","$render"}
-    ln -s "$PCI/$address" "$PCI/$address/drm/card$1/device"
+    mkdir -p "$PCI/$address/drm/"{"$card","$render"}
+    ln -s "$PCI/$address" "$PCI/$address/drm/$card/device"
     ln -s "$PCI/$address" "$PCI/$address/drm/$render/device"
     ln -s "$PCI/$address/drm/"* /sys/class/drm/
-    printf -v properties '%s\n' 'cpu_cores_count 0' 'simd_count 1216' 'io_links_count 0' 'vendor_id 4098' \
-        "location_id $((0x2${1}00))" 'domain 0' "drm_render_minor $((128 + $1))" "unique_id $((0x$((100 + $1))))"
+    printf -v properties '%s\n' 'cpu_cores_count 0' 'simd_count 1216' 'io_links_count 1' 'hive_id 0' \
+        'array_count 32' 'simd_arrays_per_engine 1' 'cu_per_simd_array 10' \
+        "location_id $((0x2${1}00))" 'domain 0' "drm_render_minor $minor" "unique_id $((0x$((100 + $1))))"
     attributes "$KFD/nodes/$(($1 + 1))" "gpu_id=$((5000 + $1))" name=aqua_vanjaram "properties=${properties%$'\n'}"
-    mkdir "$KFD/nodes/$(($1 + 1))/io_links"
+    # Without a link to a CPU, the library gives the card a NUMA node at random.
+    printf -v properties '%s\n' 'type 2' "node_from $(($1 + 1))" 'node_to 0' 'weight 20' {min,max}'_bandwidth 0'
+    attributes "$KFD/nodes/$(($1 + 1))" "io_links/0/properties=${properties%$'\n'}"
     attributes $KFD "generation_id=$(($1 + 2))"
     devices "/dev/dri/$render"
 }

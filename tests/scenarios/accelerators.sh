@@ -51,6 +51,33 @@ test_an_amd_node_from_no_driver_to_all_cards() {
     expect_json '.state == "ready" and .warnings == []' nodegate check --json
 }
 
+test_spare_render_nodes_may_stand_for_cards_that_are_there() {
+    amdgpu_module
+    amd_gpu 0 128
+    amd_gpu 1 136
+    devices /dev/dri/renderD129
+    node_with gpu:2 'Name=gpu File=/dev/dri/renderD[128-129]'
+    start_gated_slurmd
+    expect 0 '^n1$' on_head srun --quiet --gres=gpu:2 hostname
+    logged slurmd "warning: gpu: gres.conf names files that are no GPU's.*renderD129"
+}
+
+test_a_count_does_not_blame_an_amd_node_for_a_late_controller() {
+    rsmi_gpus 2
+    start_gated_slurmd --set gpu.count=2
+    eventually logged slurmd 'gpu ready: 2 GPUs ready'
+}
+
+test_two_vendors_in_one_node() {
+    amdgpu_module
+    amd_gpu 0
+    install_fake_nvml
+    nvml count=1
+    devices /dev/nvidia{0,-uvm}
+    node_with gpu:2 $'Name=gpu File=/dev/nvidia0\nName=gpu File=/dev/dri/renderD128'
+    expect 0 'ready +gpu +1 GPU ready; 1 GPU ready' nodegate check --set gpu.uvm=true
+}
+
 amd() { nodegate check --only gpu --set gpu.vendor=amd "${@/#/--set=gpu.}"; }
 
 test_an_amd_card_that_is_being_reset_or_has_bad_pages() {
@@ -74,7 +101,6 @@ test_nothing_is_opened_that_wakes_an_amd_card_or_clears_a_counter() {
 
 test_another_vendors_render_node_is_not_asked_of_amd() {
     amdgpu_module
-    on_pci 0000:03:00.0 0300 1a03 2000
     devices /dev/dri/renderD128
     node_with gpu:1 'Name=gpu File=/dev/dri/renderD128'
     expect 0 'skipped +gpu' nodegate check

@@ -113,4 +113,11 @@ test_a_dynamic_node_that_would_leave_out_its_gpus_is_warned() {
     expect 0 'warning: gres: gres.conf has GPUs for this node, but slurmd -Z would register none' nodegate check
     start_slurmd -Z
     eventually says 'Gres=\(null\).*State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
+
+    echo AutoDetect=nvml >/etc/slurm/gres.conf
+    on_pci 0000:65:00.0 1200 10ee
+    not says 'would register none' nodegate check
+    nvidia_on_pci 0000:10:00.0
+    # From 26.05 slurmd adds the GPUs that it detects.
+    [[ $(slurm_release) == 26.05 ]] || says 'would register none' nodegate check
 }

@@ -199,10 +199,13 @@ test_detection_by_slurms_nvml_plugin() {
 
 test_detection_by_slurms_rsmi_plugin_and_by_none() {
     prepare
+    # The library ties each card to the real CPUs.
+    TRUST=''
     rsmi_gpus 8
     pair Gres=gpu:8 'AutoDetect=rsmi\n'
     pair Gres=gpu:mi300x:8 'AutoDetect=rsmi\n'
     pair Gres=gpu:mi250:8 'AutoDetect=rsmi\n'
+    pair Gres=gpu:8 'AutoDetect=rsmi\n' 'Name=gpu File=/dev/dri/renderD[128-135]\n'
     pair Gres=gpu:2 'AutoDetect=rsmi\n' 'Name=gpu File=/dev/dri/renderD[130-131]\n'
     rsmi_gpus 7
     pair Gres=gpu:8 'AutoDetect=rsmi\n'
@@ -213,7 +216,7 @@ test_detection_by_slurms_rsmi_plugin_and_by_none() {
     # The cards answer, but this slurmd has no plugin to ask them with.
     install_fake_nvml
     pair Gres=gpu:4 'AutoDetect=nvml\n'
-    all_agree 3 6
+    all_agree 3 7
 }
 
 test_host_lists_as_scontrol_expands_them() {

@@ -278,10 +278,15 @@ test_worn_memory_has_failed_and_errors_and_slowdowns_are_warnings() {
 test_an_hgx_a100_waits_for_fabric_manager() {
     install_fake_nvml
     on_pci 0000:c1:00.0 0680 10de 1af1
+    gpu_cluster gpu:4
+    mkdir -p /etc/head
+    echo 'Name=gpu File=/dev/nvidia[0-3]' >/etc/head/gres.conf
     start_cluster
     submit 'ss -Hltn | grep :6666'
     start_gated_slurmd
     eventually logged slurmd 'gpu-2 waiting: NVSwitches are on PCI, and Fabric Manager does not answer'
+    eventually logged slurmd 'gpu ready: 4 GPUs'
+    not logged slurmd 'warning: gpu'
     expect 0 'warning: gpu: NVSwitches are on PCI' nodegate check --only gpu --set gpu.count=4
     expect 1 'waiting +gpu .*Fabric Manager does not' nodegate check --only gpu --set gpu.fabric=required
     start manager python3 -m http.server --bind 127.0.0.1 6666

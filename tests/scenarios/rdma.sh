@@ -153,6 +153,9 @@ test_a_connectx_3_is_guessed_from_its_port() {
     on_pci 0000:3b:00.0 0280 15b3 1003
     rdma_port mlx4_0 INIT
     expect 1 'waiting +rdma .*mlx4_0/1 has a link but no subnet manager' guess
+    rdma_port mlx4_0 DOWN
+    attributes /sys/class/infiniband/mlx4_0/ports/2 link_layer=Ethernet 'state=4: ACTIVE'
+    expect 0 'skipped +rdma +the card is used for Ethernet' guess
 }
 
 test_a_missing_rdma_module_is_named() {

@@ -228,8 +228,7 @@ impl Holding {
                 return self.end(Decision::Exempt, shared);
             }
             (Effect::Drained, true) if drain == Drain::AndHold => {
-                let line =
-                    "drained the node; still holding slurmd, which could not register validly";
+                let line = "drained the node; still holding slurmd, which could not work yet";
                 return shared.warn(line.to_owned());
             }
             (Effect::CannotDrain(obstacle), _) => return warn_of(obstacle, shared),

@@ -14,7 +14,6 @@ use crate::report::Fault;
 use crate::slurm::{
     self, AutoDetect, CachedConf, Node, Printed, SlurmVersion, Slurmd, missing_among,
 };
-use crate::sys::pci;
 use crate::text;
 
 pub(crate) const KIND: Kind = Kind {
@@ -97,7 +96,10 @@ fn forgets_gpus(cached: &CachedConf, context: &mut ProbeContext<'_>) -> bool {
         return gres.gpus.wanted.is_empty() && gres.has_gpu_record;
     }
     // Nodes without GPUs share the same AutoDetect.
-    let has_card = || pci::functions(pci::SYSFS.as_ref()).iter().any(pci::Function::is_accelerator);
+    #[cfg(feature = "nvml")]
+    let has_card = super::gpu::has_card;
+    #[cfg(not(feature = "nvml"))]
+    let has_card = || false;
     (gres.has_gpu_record || has_card())
         && !context.slurm_version().is_some_and(SlurmVersion::adds_detected_gpus_to_a_dynamic_node)
 }

@@ -38,6 +38,12 @@ pub(super) fn judge(vendor: &Vendor, expected: &Expectation, inventory: &Invento
         (Err(NoDriver::Fault(fault)), _) => return fault.clone().into(),
         (Ok(gpus), _) => gpus,
     };
+    if let Some(spares) = spare_files(expected, gpus).filter(|_| vendor.has_spare_files) {
+        let by_count = Expectation { device_files: Vec::new(), ..expected.clone() };
+        return judge(vendor, &by_count, inventory).with_warning(format_args!(
+            "gres.conf names files that are no GPU's, so ConstrainDevices would fail jobs: {spares}"
+        ));
+    }
     let is_ours = |gpu: &&Gpu| {
         let files = &expected.device_files;
         files.is_empty() || gpu.device_file.as_ref().is_none_or(|file| files.contains(file))
@@ -50,6 +56,13 @@ pub(super) fn judge(vendor: &Vendor, expected: &Expectation, inventory: &Invento
     warnings.dedup();
     let verdict = count(expected, inventory, gpus, &healthy, &faulty);
     warnings.into_iter().fold(verdict, Verdict::with_warning)
+}
+
+/// Those of Slurm's files that only stand for a GPU, on a node that has enough of them.
+fn spare_files(expected: &Expectation, gpus: &[Gpu]) -> Option<String> {
+    let is_spare = |file: &&String| gpus.iter().all(|gpu| gpu.device_file.as_ref() != Some(file));
+    let spares = text::abridged(expected.device_files.iter().filter(is_spare), ", ");
+    (!spares.is_empty() && gpus.len() >= expected.device_files.len()).then_some(spares)
 }
 
 fn count(

@@ -29,7 +29,10 @@ use crate::worker::Handler;
 pub(super) const KIND: Kind = Kind {
     keys: &["vendor", "count", "min_pcie_width", "fabric", "mig", "uvm"],
     automatic: &[
-        Automatic::FromSlurm(|| Box::new(Gpu { is_from_slurm: true, ..Gpu::default() })),
+        Automatic::FromSlurm(|| {
+            let fabric = Some(FabricPolicy::ReportedOnly);
+            Box::new(Gpu { is_from_slurm: true, fabric, ..Gpu::default() })
+        }),
         Automatic::Guessed(fabric_manager::guess),
     ],
     tasks: &[Handler::of::<ListGpus>(), Handler::of::<fabric_manager::AskFabricManager>()],
@@ -68,6 +71,11 @@ struct Plan {
     /// Whether slurmd itself asks the driver for its GPUs.
     is_detected: bool,
     has_files: bool,
+}
+
+pub(super) fn has_card() -> bool {
+    let functions = pci::functions(pci::SYSFS.as_ref());
+    VENDORS.iter().any(|vendor| functions.iter().any(vendor.is_card))
 }
 
 fn build(settings: &Settings) -> Built {
@@ -174,11 +182,8 @@ impl Gpu {
             if own.demands != self.demands {
                 version.into_iter().for_each(|version| mig::spell_as(version, &mut inventory));
             }
-            judge::judge(
-                vendor,
-                &Expectation { needs_uvm: self.needs_uvm, ..own.clone() },
-                &inventory,
-            )
+            let needs_uvm = self.needs_uvm && vendor.name == nvidia::VENDOR.name;
+            judge::judge(vendor, &Expectation { needs_uvm, ..own.clone() }, &inventory)
         });
         let worst = verdicts.min_by_key(|own| own.state.passes()).expect("something is expected");
         Verdict { needs_restart, ..worst }
@@ -206,7 +211,11 @@ impl Gpu {
             return Err(Verdict::skipped(absent.or(why).unwrap_or_default()));
         }
         if vendors.is_empty() {
-            let vendor = candidates[0];
+            // The files that would name the vendor are still to be fetched.
+            let is_early = !has_files && context.slurmd.may_fetch();
+            let on_pci =
+                candidates.iter().find(|own| is_early && functions.iter().any(own.is_card));
+            let vendor = *on_pci.unwrap_or(&candidates[0]);
             let own = doubted.filter(|(own, _)| own.name == vendor.name && self.demands.is_empty());
             vendors.push((vendor, own.map(|(_, own)| own).into_iter().collect()));
         }

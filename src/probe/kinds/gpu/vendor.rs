@@ -27,6 +27,8 @@ pub(super) struct Vendor {
     /// Whether a function is surely a GPU for computing.
     pub(super) is_card: fn(&Function) -> bool,
     pub(super) narrows_when_idle: bool,
+    /// Whether its driver makes device files that are no GPU's.
+    pub(super) has_spare_files: bool,
     /// What Slurm's files ask of this vendor's GPUs, or why they ask nothing.
     pub(super) expect: fn(&SlurmsGpus) -> Result<Expectation, &'static str>,
     /// Runs in the worker.
@@ -44,6 +46,8 @@ pub(super) struct Request<'a> {
 pub(crate) enum FabricPolicy {
     /// Wait for the fabric on GPUs that say they have one.
     Auto,
+    /// The same, where a guess sees to Fabric Manager.
+    ReportedOnly,
     Required,
     Ignore,
 }

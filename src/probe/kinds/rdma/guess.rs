@@ -2,7 +2,7 @@
 //! meant to be cabled, so it asks only for what any working node has.
 
 use super::fabric::{Fabric, Guess, Link, Port};
-use super::{Wanted, judge};
+use super::{Wanted, judge, verbs};
 use crate::probe::Verdict;
 use crate::text;
 
@@ -25,6 +25,15 @@ pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
         return Verdict::skipped("every port is disabled, or only manages NVSwitches");
     }
     let linked = count(&[Link::Active, Link::ComingUp]);
+    let has_ethernet = |device: &String| {
+        let ethernet = Some(verbs::ETHERNET.label);
+        fabric.ports.iter().any(|own| own.device == *device && own.layer.as_deref() == ethernet)
+    };
+    // A ConnectX-3 shows any port without a cable as InfiniBand.
+    let mut devices = fabric.selected().map(|(port, _)| &port.device);
+    if all > 0 && linked + fabric.card_count == 0 && devices.all(has_ethernet) {
+        return Verdict::skipped("the card is used for Ethernet, and its other port has no link");
+    }
     let ports = match wanted.layer.guess {
         Guess::EveryCard => all.max(fabric.card_count),
         Guess::LinkedPorts | Guess::Nothing => linked,

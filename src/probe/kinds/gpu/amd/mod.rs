@@ -26,6 +26,7 @@ pub(super) const VENDOR: Vendor = Vendor {
     not_installed: "there is no /sys/class/kfd; is the amdgpu module loaded?",
     is_card,
     narrows_when_idle: true,
+    has_spare_files: true,
     expect: |slurms| {
         slurms.counted(AutoDetect::Rsmi, Evidence::None, |file| claim_in_dri(file, PCI_VENDOR))
     },

@@ -17,6 +17,7 @@ pub(super) const VENDOR: Vendor = Vendor {
     not_installed: "no Intel GPU has a render node; is the i915 or xe module loaded?",
     is_card,
     narrows_when_idle: true,
+    has_spare_files: false,
     expect: |slurms| {
         slurms.counted(AutoDetect::OneApi, Evidence::None, |file| claim_in_dri(file, PCI_VENDOR))
     },

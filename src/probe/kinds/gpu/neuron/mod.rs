@@ -19,6 +19,7 @@ pub(super) const VENDOR: Vendor = Vendor {
     not_installed: "there is no Neuron device; is the neuron module loaded?",
     is_card: |function| function.is_one_of(PCI_VENDOR, &PCI_DEVICES),
     narrows_when_idle: false,
+    has_spare_files: false,
     expect: |slurms| slurms.counted(AutoDetect::Nrt, Evidence::FileNames, claim),
     list: |request| list(request).into(),
 };

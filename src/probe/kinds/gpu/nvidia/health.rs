@@ -102,7 +102,7 @@ pub(super) fn fabric(info: FabricInfo, policy: FabricPolicy) -> Result<(), Fault
     const NOT_STARTED: u8 = 1;
     const COMPLETED: u8 = 3;
     match (info.state, nvml_try(info.status)) {
-        (UNSUPPORTED, _) if policy == FabricPolicy::Auto => Ok(()),
+        (UNSUPPORTED, _) if policy != FabricPolicy::Required => Ok(()),
         (UNSUPPORTED, _) => Err(Fault::waiting("it reports no NVLink fabric, and one is required")),
         (NOT_STARTED, _) => {
             Err(Fault::waiting("NVLink fabric set-up has not started; is Fabric Manager running?"))

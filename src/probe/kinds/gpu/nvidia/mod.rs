@@ -23,6 +23,7 @@ pub(super) const VENDOR: Vendor = Vendor {
     not_installed: "cannot load libnvidia-ml.so.1; is NVIDIA's driver installed?",
     is_card: |function| function.is_display() && function.vendor() == Some(pci::NVIDIA),
     narrows_when_idle: false,
+    has_spare_files: false,
     expect: expectation::from_slurm,
     list,
 };
@@ -37,7 +38,8 @@ pub(crate) struct Extras {
 }
 
 fn list(Request { functions, fabric, .. }: &Request<'_>) -> Inventory {
-    let is_managed = *fabric != FabricPolicy::Ignore && fabric_manager::is_needed(functions);
+    let is_managed = matches!(fabric, FabricPolicy::Auto | FabricPolicy::Required)
+        && fabric_manager::is_needed(functions);
     let gpus = nvml::gpus(if is_managed { FabricPolicy::Auto } else { *fabric });
     let mut inventory = Inventory::from(gpus);
     match is_managed.then(fabric_manager::answers) {
