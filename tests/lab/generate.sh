@@ -288,7 +288,7 @@ generate_needs() {
     need 15 SlurmdUser root 0 admin
     need 30 SlurmdSpoolDir /var/spool/slurmd/{,new,%n,%h,%n.%h/} /site/small /site/absent/spool
     need 25 TmpFS /tmp /site/{small,share,absent} /var/spool/slurmd/../
-    need 15 PluginDir "${own[0]}" "${own[0]}:/site/plugins" "/site/share:${own[0]}/"
+    need 15 PluginDir "${own[0]}" "${own[0]}:/site/plugins" "/site/small:${own[0]}/"
     need 25 PlugStackConfig /site/plugstack.conf /site/absent.conf
     for key in Prolog Epilog; do
         # Before 24.05 only the last line counts.
@@ -297,7 +297,7 @@ generate_needs() {
         need 10 "$key" "${patterns[@]}"
     done
     need 20 TaskProlog "${programs[@]}"
-    for key in TaskEpilog UnkillableStepProgram HealthCheckProgram PrologSlurmctld SrunProlog; do
+    for key in TaskEpilog UnkillableStepProgram HealthCheckProgram SrunProlog; do
         need 10 "$key" /site/prolog /site/absent /site/share/absent
     done
     need 10 SlurmdLogFile /site/small/%n.log /site/small/log
