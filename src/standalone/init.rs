@@ -12,8 +12,8 @@ use crate::worker::Worker;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Gives a commented configuration that demands what this node has now: its active fabric ports and
-/// their rates, its GPUs, their PCIe widths and its network mounts. It names no device, since udev may rename
-/// them. Run it as root, on a node that is known to be healthy.
+/// their rates, its GPUs, their PCIe widths and its network mounts. It names no device, since udev
+/// may rename them. Run it as root, on a node that is known to be healthy.
 ///
 /// ```
 /// let text = nodegate::describe_node()?;

@@ -33,6 +33,12 @@ loses_node() { node_has DRAIN; }
 
 loses_job() { job_is 1 FAILED || says 'requeued held|JobHeld' on_head squeue --format=%r; }
 
+loses_job_or_node() { loses_job || loses_node; }
+
+loses_anything() { loses_slurmd || loses_job_or_node; }
+
+loses_registration() { loses_slurmd || logged slurmd 'Unable to register'; }
+
 # on_a_late_share LINES LOSS PATTERN: slurm.conf has those lines. Head sees /apps, and the node not yet.
 on_a_late_share() {
     mkdir -p /apps
@@ -96,8 +102,7 @@ test_a_full_spool() {
 
 test_a_read_only_spool() {
     spool_cluster ro
-    loses_something() { loses_slurmd || loses_node; }
-    compare loses_something 'SlurmdSpoolDir: /spool takes no writes: read-only' mount -o remount,rw /spool
+    compare loses_anything 'SlurmdSpoolDir: /spool takes no writes: read-only' mount -o remount,rw /spool
 }
 
 test_tmp_disk() {
@@ -204,7 +209,6 @@ test_a_key_that_all_may_read() {
 test_a_key_that_is_still_empty() {
     key_cluster
     : >/etc/slurm/slurm.key
-    loses_registration() { loses_slurmd || logged slurmd 'Unable to register'; }
     compare loses_registration 'AuthType: .* is empty' cp /etc/head/slurm.key /etc/slurm/
 }
 
@@ -212,8 +216,6 @@ CONTAINED=$'JobContainerType=job_container/tmpfs\nPrologFlags=Contain'
 
 # Debian's Slurm adds the node's name to BasePath.
 job_container_conf() { mkdir -p /etc/head /{var,apps}/jobs/n1 && echo "$*" >/etc/head/job_container.conf; }
-
-loses_job_or_node() { loses_job || loses_node; }
 
 test_the_base_path_of_job_containers() {
     job_container_conf BasePath=/apps/jobs
@@ -238,7 +240,6 @@ test_job_container_conf() {
     SLURM_CONF_LINES=$CONTAINED
     start_cluster
     cp /etc/head/{slurm,cgroup}.conf /etc/slurm/
-    loses_anything() { loses_slurmd || loses_job_or_node; }
     compare loses_anything 'job_container.conf: .* does not exist' copy_config_to_node
 }
 
