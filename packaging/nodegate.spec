@@ -48,7 +48,9 @@ cp -r README.md docs c-examples examples include slurm '%{buildroot}%{_docdir}/n
 install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 %endif
 
-%post -p /sbin/ldconfig
+%post
+/sbin/ldconfig
+[ "$1" = 1 ] || %{_bindir}/nodegate-setup refresh
 
 %postun -p /sbin/ldconfig
 

@@ -116,15 +116,18 @@ static bool has(const char *list, bool withdrawn, const char *wanted, size_t wan
 	return false;
 }
 
-/* Appends to `result`, which has room, the features of `list` that `report` does not withdraw. */
-static void merge(char *result, const char *list, const char *report)
+/*
+ * Appends to `result`, which has room, the features of `list` that are in `allowed`, and that
+ * `report` does not withdraw.
+ */
+static void merge(char *result, const char *list, const char *allowed, const char *report)
 {
 	const char *word;
 	size_t length;
 
 	FOR_EACH_WORD(word, length, list) {
 		if (*word == WITHDRAWN || has(report, true, word, length) ||
-		    has(result, false, word, length))
+		    !has(allowed, false, word, length) || has(result, false, word, length))
 			continue;
 		if (*result)
 			strcat(result, ",");
@@ -151,18 +154,20 @@ static void remove_withdrawals(char *report)
 	*end = '\0';
 }
 
-/* In slurmctld: the result becomes the node's whole list, so slurm.conf's features go into it. */
+/*
+ * In slurmctld: the result becomes the node's whole list, so slurm.conf's features go into it. One
+ * that is no longer available does not, which is how `nodegate watch` takes a feature away.
+ */
 char *node_features_p_node_xlate(char *report, char *original, char *available, int node_index)
 {
 	char *result = slurm_xstrdup(original ? original : "");
 
-	(void) available;
 	(void) node_index;
 	/* Makes room for both lists. */
 	append(&result, report ? report : "");
 	*result = '\0';
-	merge(result, original, report);
-	merge(result, report, report);
+	merge(result, original, available, report);
+	merge(result, report, report, report);
 	remove_withdrawals(report);
 	return result;
 }

@@ -96,6 +96,15 @@ impl<'a> Control<'a> {
         Control::new().cancel_with(self.cancel.clone())
     }
 
+    pub(crate) fn cancel_token(&self) -> CancelToken {
+        self.cancel.clone()
+    }
+
+    /// Whether anybody else has the token.
+    pub(crate) fn can_be_cancelled(&self) -> bool {
+        Arc::strong_count(&self.cancel.0) > 1
+    }
+
     pub(crate) fn is_cancelled(&self) -> bool {
         self.cancel.is_cancelled()
     }

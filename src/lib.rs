@@ -62,7 +62,9 @@ pub use hold::{
     mark_stopped,
 };
 pub use report::{CheckReport, CheckSource, Outcome, Report, State};
-pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node, run_health_program};
+pub use standalone::{
+    GresWatcher, HealthCheck, SlurmPrograms, SrvResolver, describe_node, run_health_program,
+};
 
 /// Lets this program be its own worker. Call it first in `main`, before any thread starts.
 ///

@@ -1,5 +1,6 @@
 //! The result of looking at a node.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -159,7 +160,22 @@ pub(crate) struct History {
     pub(crate) respites_ms: Vec<[u64; 2]>,
     /// Its last message before it came to pass.
     pub(crate) waited_for: Option<String>,
+    /// After the boot: how long ago the state was last found so. `None` before the first answer.
+    #[serde(skip)]
+    pub(crate) age: Option<Duration>,
+    /// After the boot: since when the check has been in this state, as a span since the boot.
+    #[serde(rename = "since_ms", with = "optional_millis")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) since: Option<Duration>,
+    /// The same for not passing, be it as `waiting` or as `failed`.
+    #[serde(rename = "failing_since_ms", with = "optional_millis")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failing_since: Option<Duration>,
 }
+
+/// What has worked in this boot, and is expected after it. A key such as `rdma infiniband` has the
+/// names of its parts.
+pub(crate) type Worked = BTreeMap<String, Vec<String>>;
 
 impl CheckReport {
     /// Whether this check keeps the gate shut.
@@ -191,11 +207,29 @@ pub struct Report {
     /// Every warning, one line each: those about the whole gate, then those of each check after
     /// its name. They change neither `state` nor `outcome`.
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) worked: Worked,
+}
+
+impl Outcome {
+    /// For checks that are looked at without a deadline.
+    pub(crate) fn of(checks: &[CheckReport]) -> Self {
+        match checks.iter().any(CheckReport::holds) {
+            true if checks.iter().any(CheckReport::has_failed) => Self::Failed,
+            true => Self::NotReady,
+            false => Self::Ready,
+        }
+    }
 }
 
 impl Report {
     pub(crate) fn new(outcome: Outcome, elapsed: Duration, checks: Vec<CheckReport>) -> Self {
         Self::with_warnings(outcome, elapsed, checks, Vec::new())
+    }
+
+    /// For a call that had no check to run, and was right not to.
+    pub(crate) fn empty() -> Self {
+        Self { warnings: Vec::new(), ..Self::new(Outcome::Ready, Duration::ZERO, Vec::new()) }
     }
 
     /// `warnings` are those about the whole gate.
@@ -217,7 +251,8 @@ impl Report {
             Outcome::Failed => State::Failed,
             Outcome::NotReady | Outcome::TimedOut | Outcome::Cancelled => State::Waiting,
         };
-        Self { state, outcome, summary: summarise(&checks), elapsed, checks, warnings }
+        let summary = summarise(&checks);
+        Self { state, outcome, summary, elapsed, checks, warnings, worked: Worked::new() }
     }
 
     /// Whether the node may run jobs.

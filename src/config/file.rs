@@ -26,6 +26,28 @@ pub(super) fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Tables, ConfigError
     source.config(table.get_ref())
 }
 
+/// These keys of the gate, whatever is wrong with the rest of the file.
+pub(super) fn parse_only(
+    keys: &[&str],
+    file: &Arc<str>,
+    bytes: &[u8],
+) -> Result<Tables, ConfigError> {
+    let text = String::from_utf8_lossy(bytes);
+    let source = Source { file, text: text.trim_start_matches('\u{feff}') };
+    let (root, errors) = DeTable::parse_recoverable(source.text);
+    let mut config = Tables::default();
+    for (key, value) in root.get_ref().iter().filter(|(key, _)| keys.contains(&&**key.get_ref())) {
+        // The parser's repair of a value is a guess, and must not be run.
+        let own = key.span().start..=value.span().end;
+        let mut spans = errors.iter().filter_map(|error| Some((error, error.span()?)));
+        if let Some((error, _)) = spans.find(|(_, span)| own.contains(&span.start)) {
+            return Err(source.syntax_error(error));
+        }
+        config.gate.insert(source.setting(key, value.get_ref())?);
+    }
+    Ok(config)
+}
+
 struct Source<'a> {
     file: &'a Arc<str>,
     text: &'a str,

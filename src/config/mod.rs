@@ -9,14 +9,16 @@ mod schema;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::path::Path;
-use std::sync::Arc;
 
 pub(crate) use argument::split_assignment;
 pub(crate) use schema::{CheckOptions, GateOptions, OnTimeout};
+use serde::{Deserialize, Serialize};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
+pub(crate) use watch::{WatchOptions, WatchPolicy};
 
 use crate::config::raw::{ConfigError, Origin, Setting};
 use crate::probe::{Kind, ProbeFactory};
@@ -40,8 +42,16 @@ const MAX_FILE_MIB: u64 = 1;
 pub struct Config {
     /// Kept so that further assignments can be applied.
     tables: Tables,
+    /// The files that it was read from.
+    pub(crate) sources: Vec<Source>,
     pub(crate) options: GateOptions,
     pub(crate) checks: Vec<CheckConfig>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Source {
+    name: String,
+    bytes: Vec<u8>,
 }
 
 /// One check's table, read.
@@ -81,23 +91,52 @@ impl Config {
 
     /// Reads a TOML file of at most 1 MiB.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        let name: Arc<str> = path.display().to_string().into();
+        Self::load_with(path.as_ref(), |source| Self::from_sources(vec![source]))
+    }
+
+    /// The keys of `nodegate-health` alone, from a file that has a fault elsewhere.
+    pub(crate) fn load_health_keys(path: &Path) -> Result<Self, ConfigError> {
+        Self::load_with(path, |Source { name, bytes }| {
+            let keys = ["health_program", "health_timeout"];
+            Self::read(file::parse_only(&keys, &name.into(), &bytes)?)
+        })
+    }
+
+    fn load_with(
+        path: &Path,
+        parse: impl FnOnce(Source) -> Result<Self, ConfigError>,
+    ) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
         let read =
             worker::run_once(ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB }, path);
         let content =
             read.unwrap_or_else(|no_answer| Err(format!("it {no_answer}"))).map_err(|cause| {
-                ConfigError::new(
-                    &Origin::File(Arc::clone(&name)),
-                    format!("cannot read the file: {cause}"),
-                )
+                let origin = Origin::File(name.as_str().into());
+                ConfigError::new(&origin, format!("cannot read the file: {cause}"))
             })?;
-        let config = Self::read(file::parse(&name, &content.bytes)?)?;
+        let config = parse(Source { name, bytes: content.bytes })?;
         match config.first_program().zip(content.distrust) {
             Some((program, reason)) => Err(program.error(format!(
                 "refusing to run a program as root from this file: {reason}; let only root write to it"
             ))),
             None => Ok(config),
+        }
+    }
+
+    /// For files that have been read, and may name programs.
+    pub(crate) fn from_sources(sources: Vec<Source>) -> Result<Self, ConfigError> {
+        let tables = sources.first().map(|own| file::parse(&own.name.as_str().into(), &own.bytes));
+        Ok(Self { sources, ..Self::read(tables.transpose()?.unwrap_or_default())? })
+    }
+
+    /// For a file that had settings a moment ago.
+    pub(crate) fn refuse_if_blank(&self) -> Result<(), ConfigError> {
+        match self.sources.first().filter(|own| own.bytes.trim_ascii().is_empty()) {
+            Some(Source { name, .. }) => Err(ConfigError::new(
+                &Origin::File(name.as_str().into()),
+                "the file has become empty; if that is meant, remove it",
+            )),
+            None => Ok(()),
         }
     }
 
@@ -133,7 +172,8 @@ impl Config {
     ) -> Result<(), ConfigError> {
         let mut tables = self.tables.clone();
         argument::apply(&mut tables, assignments)?;
-        *self = Self::read(tables)?;
+        let read = Self::read(tables)?;
+        *self = Self { sources: std::mem::take(&mut self.sources), ..read };
         Ok(())
     }
 
@@ -154,7 +194,7 @@ impl Config {
             }
             checks.push(check);
         }
-        Ok(Self { tables, options, checks })
+        Ok(Self { tables, sources: Vec::new(), options, checks })
     }
 
     /// The same with only the checks of one kind, all required, and at least one of them.

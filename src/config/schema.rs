@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::raw::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use super::tables::Table;
+use super::watch::WatchOptions;
 use crate::probe::{KINDS, Kind};
 use crate::slurm::HostList;
 
@@ -20,9 +21,12 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "metrics_file",
     "slurmd_path",
     "watch",
+    "watch_interval",
+    "watch_grace",
+    "watch_settle",
 ];
 pub(super) const CHECK_KEYS: &[&str] =
-    &["name", "nodes", "settle", "timeout", "required", "feature"];
+    &["name", "nodes", "settle", "timeout", "required", "feature", "watch"];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
@@ -51,6 +55,7 @@ pub(crate) struct GateOptions {
     pub(crate) health_timeout: Duration,
     pub(crate) metrics_file: Option<PathBuf>,
     pub(crate) slurmd_path: Option<PathBuf>,
+    pub(crate) watch: WatchOptions,
     /// The kinds and names to run, with the setting to blame for one that does not exist.
     pub(crate) only: Option<(Vec<String>, Setting)>,
 }
@@ -78,7 +83,6 @@ impl GateOptions {
         if let Some((_, setting)) = only.as_ref().filter(|(words, _)| words.is_empty()) {
             return Err(setting.error("the list is empty; name a kind or a check"));
         }
-        settings.get("watch", |text| value::choice(text, &[("boot", ())]))?;
         let health_program = settings.argv("health_program")?;
         let resume_reasons = settings.list("resume_reasons").unwrap_or_default();
         let has_blank = resume_reasons.iter().any(|reason| reason.trim().is_empty());
@@ -98,6 +102,7 @@ impl GateOptions {
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             on_timeout: on_timeout.unwrap_or(OnTimeout::Drain),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),
+            watch: WatchOptions::read(settings)?,
             only,
             health_program,
         })
@@ -112,6 +117,7 @@ pub(crate) struct CheckOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) required: bool,
     pub(crate) feature: Option<String>,
+    pub(crate) watch: Option<bool>,
 }
 
 impl CheckOptions {
@@ -130,6 +136,7 @@ impl CheckOptions {
             timeout: settings.get("timeout", time_for_one_look)?,
             required: settings.get("required", value::boolean)?.unwrap_or(true),
             feature: settings.get("feature", feature)?,
+            watch: settings.get("watch", super::watch::of_check)?,
         })
     }
 }

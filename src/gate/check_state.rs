@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::pace::Pace;
 use super::plan::CheckSpec;
 use crate::probe::{Retry, Verdict};
 use crate::report::{CheckReport, History, State};
@@ -67,6 +68,10 @@ pub(super) struct CheckState {
     respites_ms: Vec<[u64; 2]>,
     /// When the look behind `verdict` began.
     seen_at: Option<Duration>,
+    /// When it came.
+    recorded_at: Option<Duration>,
+    /// When the current unbroken run of verdicts that do not pass began.
+    failing_since: Option<Duration>,
     /// When the current unbroken run of passing verdicts began.
     passing_since: Option<Duration>,
     /// How long that run must last.
@@ -96,6 +101,8 @@ impl CheckState {
             first_started: None,
             respites_ms: Vec::new(),
             seen_at: None,
+            recorded_at: None,
+            failing_since: None,
             passing_since: None,
             settle: Duration::ZERO,
             usual_duration: Duration::ZERO,
@@ -143,6 +150,19 @@ impl CheckState {
     /// When the next routine look is due.
     pub(super) fn next_run(&self) -> Option<Duration> {
         self.next_run
+    }
+
+    pub(super) fn next_run_at(&self, pace: Pace) -> Duration {
+        let next = |last| pace.next_run(self.spec.watched, last, self.failing_since);
+        self.recorded_at.map_or(Duration::ZERO, next)
+    }
+
+    /// How long ago the verdict came. A look that is stuck goes on confirming its own.
+    pub(super) fn age(&self, now: Duration) -> Option<Duration> {
+        let is_known = self.verdict.as_ref().is_some_and(|own| !own.is_unknown);
+        self.recorded_at
+            .filter(|_| is_known)
+            .map(|at| if self.is_stuck() { Duration::ZERO } else { now - at })
     }
 
     /// Records the start of a look, and gives its limit.
@@ -220,8 +240,9 @@ impl CheckState {
         } else {
             self.last_fault = Some(verdict.message.clone());
         }
+        self.failing_since = (!verdict.state.passes()).then(|| self.failing_since.unwrap_or(now));
         self.verdict = Some(verdict);
-        self.seen_at = Some(seen_at);
+        (self.seen_at, self.recorded_at) = (Some(seen_at), Some(now));
     }
 
     fn passes_steadily(&self) -> bool {
@@ -311,7 +332,9 @@ impl CheckState {
             running.overdue = true;
             let started = running.started;
             let waited = text::duration(running.limit - started);
-            self.record(Verdict::waiting(format!("did not answer in {waited}")), started, now);
+            let late = Verdict::waiting(format!("did not answer in {waited}"));
+            let is_optional = self.verdict.as_ref().is_some_and(|last| last.is_optional);
+            self.record(Verdict { is_optional, ..late }, started, now);
         }
         false
     }
@@ -333,7 +356,7 @@ impl CheckState {
             Some(_) => "needs slurmd's configuration first",
             None => NO_ANSWER_YET,
         };
-        let Verdict { mut state, mut message, mut warnings, .. } =
+        let Verdict { mut state, mut message, mut warnings, is_optional, .. } =
             self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));
         if self.is_settling() {
             state = State::Waiting;
@@ -348,7 +371,7 @@ impl CheckState {
             state,
             message,
             ready_after: self.settled_at().filter(|_| state == State::Ready),
-            required: self.spec.required,
+            required: self.spec.required && !is_optional,
             feature: self.spec.feature.clone(),
             source: self.spec.source,
             warnings,
@@ -364,6 +387,7 @@ impl CheckState {
             held_until: passed_at.into_iter().chain(released_at).min(),
             respites_ms: self.respites_ms.clone(),
             waited_for: self.last_fault.clone().filter(|_| state.passes()),
+            ..History::default()
         }
     }
 }

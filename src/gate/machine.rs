@@ -6,9 +6,10 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::check_state::{CheckState, Hint};
+use super::pace::Pace;
 use super::plan::CheckSpec;
 use crate::probe::Verdict;
-use crate::report::{CheckReport, CheckSource, Outcome, State};
+use crate::report::{CheckReport, CheckSource, History, Outcome, State};
 
 /// Looks that begin this close to the last check's passing count as simultaneous with it. So a
 /// node that is ready at once is looked at once.
@@ -31,6 +32,8 @@ pub(crate) enum Goal {
     Ready,
     /// Never: the checks are watched until the call is cancelled.
     Watch,
+    /// The same for a node in service, where it must cost next to nothing.
+    Follow(Pace),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,7 +112,21 @@ impl Machine {
     }
 
     pub(super) fn checks(&self) -> Vec<CheckReport> {
-        self.checks.iter().filter(|check| self.is_listed(check)).map(CheckState::report).collect()
+        self.listed().map(CheckState::report).collect()
+    }
+
+    /// With the age of each verdict, if the goal is to follow the node.
+    pub(super) fn followed_checks(&self, now: Duration) -> Option<Vec<CheckReport>> {
+        let report = |check: &CheckState| CheckReport {
+            ready_after: None,
+            history: History { age: check.age(now), ..History::default() },
+            ..check.report()
+        };
+        matches!(self.goal, Goal::Follow(_)).then(|| self.listed().map(report).collect())
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &CheckState> {
+        self.checks.iter().filter(|check| self.is_listed(check))
     }
 
     /// A table for some nodes shares its name with the automatic check that serves the others.
@@ -222,14 +239,14 @@ impl Machine {
             });
         }
         if all_pass
-            && self.goal != Goal::Watch
+            && !matches!(self.goal, Goal::Watch | Goal::Follow(_))
             && self.required().all(|check| self.confirmation_due(check).is_none())
         {
             return (self.all_have_verdicts() || now >= OPTIONAL_GRACE).then_some(Outcome::Ready);
         }
         match self.goal {
             Goal::ReadyBy(deadline) => self.finish_unready(deadline, now),
-            Goal::Once(_) | Goal::Ready | Goal::Watch => None,
+            Goal::Once(_) | Goal::Ready | Goal::Watch | Goal::Follow(_) => None,
         }
     }
 
@@ -267,6 +284,7 @@ impl Machine {
         }
         let routine = match (self.goal, self.closing_since) {
             (Goal::Once(_), _) => return check.state().is_none().then_some(Duration::ZERO),
+            (Goal::Follow(pace), _) => return Some(check.next_run_at(pace)),
             (_, Some(since)) => {
                 (check.settled_at().is_none() && !check.seen_since(since)).then_some(since)
             }
@@ -280,7 +298,7 @@ impl Machine {
         match self.goal {
             _ if self.closing_since.is_some() => Some(now + LAST_RUN),
             Goal::Once(deadline) | Goal::ReadyBy(deadline) => Some(deadline.max(now + LAST_RUN)),
-            Goal::Ready | Goal::Watch => None,
+            Goal::Ready | Goal::Watch | Goal::Follow(_) => None,
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod check_state;
 mod machine;
+mod pace;
 pub(crate) mod plan;
 mod runner;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use std::time::Duration;
 
 pub(crate) use machine::Goal;
+pub(crate) use pace::Pace;
 pub(crate) use runner::{Progress, Session};
 
 use crate::config::Config;

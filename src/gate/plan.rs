@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use crate::config::raw::{ConfigError, did_you_mean};
 use crate::config::{self, CheckConfig, Config, GateOptions};
-use crate::probe::{self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, WithSlurmd};
-use crate::report::CheckSource;
+use crate::probe::{
+    self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched, WithSlurmd,
+};
+use crate::report::{CheckSource, Worked};
 use crate::slurm::HostList;
 use crate::sys::pci;
 
@@ -31,6 +33,7 @@ pub(crate) struct CheckSpec {
     pub(crate) source: CheckSource,
     /// For a guess, when it stops being required.
     pub(crate) holds_until: Option<Duration>,
+    pub(crate) watched: Watched,
 }
 
 impl CheckSpec {
@@ -51,6 +54,10 @@ impl CheckSpec {
             after: None,
             source: CheckSource::Config,
             holds_until: None,
+            watched: match kind.watched {
+                Watched::Often if retry == Retry::Backoff => Watched::Seldom,
+                watched => watched,
+            },
         }
     }
 
@@ -76,6 +83,8 @@ pub(crate) struct Plan {
     pub(crate) options: GateOptions,
     pub(crate) checks: Vec<Planned>,
     pub(crate) warnings: Vec<String>,
+    /// Given only after the boot.
+    pub(crate) worked: Option<Worked>,
 }
 
 impl Plan {
@@ -90,22 +99,41 @@ impl Plan {
 
     /// One check, and no automatic ones.
     pub(crate) fn single(spec: CheckSpec, probe: Box<dyn Probe>, options: GateOptions) -> Self {
-        Self { options, checks: vec![Planned { spec, probe }], warnings: Vec::new() }
+        Self { options, checks: vec![Planned { spec, probe }], warnings: Vec::new(), worked: None }
     }
 
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
+        Self::with(config, None)
+    }
+
+    /// The checks that say whether a node in service is healthy.
+    pub(crate) fn after_boot(config: &Config, worked: Worked) -> Result<Self, ConfigError> {
+        let mut plan = Self::with(config, Some(worked))?;
+        plan.retain(|check| check.watched != Watched::Never);
+        for Planned { spec, .. } in &mut plan.checks {
+            (spec.settle, spec.holds_until) = (Duration::ZERO, None);
+        }
+        Ok(plan)
+    }
+
+    fn with(config: &Config, worked: Option<Worked>) -> Result<Self, ConfigError> {
         let mut checks: Vec<Planned> = Vec::new();
         if config.options.auto {
             let functions = pci::functions(pci::SYSFS.as_ref());
-            checks.extend(KINDS.iter().flat_map(|kind| automatic(kind, config, &functions)));
+            let of_kind = |kind| automatic(kind, config, &functions, worked.is_some());
+            checks.extend(KINDS.iter().flat_map(of_kind));
         }
         for check in &config.checks {
             checks.push(planned(check)?);
         }
-        let mut plan = Self { options: config.options.clone(), checks, warnings: Vec::new() };
+        let mut plan =
+            Self { options: config.options.clone(), checks, warnings: Vec::new(), worked };
         plan.keep_selected()?;
         plan.order_after_controller();
-        for CheckConfig { name, options, .. } in &config.checks {
+        for CheckConfig { name, options, kind, .. } in &config.checks {
+            if options.watch == Some(true) && kind.watched == Watched::Never {
+                plan.warnings.push(format!("{name}: a {} check runs only at boot", kind.name));
+            }
             let own = options.timeout;
             if own.is_some_and(|own| own > plan.options.timeout) && !config.sets_timeout() {
                 plan.warnings.push(format!(
@@ -169,7 +197,12 @@ impl Plan {
 }
 
 /// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
-fn automatic(kind: &'static Kind, config: &Config, functions: &[pci::Function]) -> Vec<Planned> {
+fn automatic(
+    kind: &'static Kind,
+    config: &Config,
+    functions: &[pci::Function],
+    is_after_boot: bool,
+) -> Vec<Planned> {
     let options = &config.options;
     let (tables, others): (Vec<_>, Vec<_>) =
         config.checks.iter().partition(|check| check.kind.name == kind.name);
@@ -182,7 +215,8 @@ fn automatic(kind: &'static Kind, config: &Config, functions: &[pci::Function]) 
             let probe = Box::new(WithSlurmd { probe: probe(), is_from_slurm: true });
             vec![(probe as _, CheckSource::Slurm)]
         }
-        Automatic::Guessed(probes) => {
+        Automatic::GuessedAfterBoot(_) if !is_after_boot => Vec::new(),
+        Automatic::Guessed(probes) | Automatic::GuessedAfterBoot(probes) => {
             probes(functions).into_iter().map(|probe| (probe, CheckSource::Guess)).collect()
         }
     });
@@ -194,7 +228,7 @@ fn automatic(kind: &'static Kind, config: &Config, functions: &[pci::Function]) 
         let usual = CheckSpec::usual(kind, config::unused_name(kind, &taken), &*probe);
         taken.push(usual.name.clone());
         if !lists.is_empty() {
-            probe = Box::new(Fallback { lists: lists.clone(), probe });
+            probe = Box::new(Fallback::new(lists.clone(), probe));
         }
         Planned { spec: CheckSpec { source, holds_until, ..usual }, probe }
     };
@@ -209,7 +243,7 @@ fn planned(check: &CheckConfig) -> Result<Planned, ConfigError> {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }
     if let Some((nodes, listed)) = options.nodes {
-        probe = Box::new(OnNodes { nodes, listed, probe });
+        probe = Box::new(OnNodes::new(nodes, listed, probe));
     }
     let spec = CheckSpec {
         required: options.required,
@@ -217,6 +251,7 @@ fn planned(check: &CheckConfig) -> Result<Planned, ConfigError> {
         settle: options.settle.unwrap_or(usual.settle),
         timeout: options.timeout.unwrap_or(usual.timeout),
         timeout_grows: usual.timeout_grows && options.timeout.is_none(),
+        watched: if options.watch == Some(false) { Watched::Never } else { usual.watched },
         ..usual
     };
     Ok(Planned { spec, probe })
@@ -291,6 +326,19 @@ mod tests {
     fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
         let warnings = plan("[rdma]\ntimeout = '10m'").unwrap().warnings;
         assert!(warnings.concat().starts_with("rdma: timeout limits one look"));
+    }
+
+    #[test]
+    fn after_the_boot_only_the_nodes_own_health_is_checked() {
+        let toml = "[munge]\nwatch = true\n[clock]\nwatch = false\n[dns]\nhost = 'a'\n[network]";
+        let plan = Plan::after_boot(&Config::from_toml(toml).unwrap(), Worked::new()).unwrap();
+        let specs = plan.checks.iter().map(|own| &own.spec);
+        let specs = specs.filter(|own| own.source != CheckSource::Guess && own.name != "gpu");
+        assert_eq!(
+            Vec::from_iter(specs.map(|own| (&*own.name, own.watched))),
+            [("gres", Watched::Often), ("dns", Watched::Seldom), ("network", Watched::Often)]
+        );
+        assert_eq!(plan.warnings, ["munge: a munge check runs only at boot"]);
     }
 
     #[test]

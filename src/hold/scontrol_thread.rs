@@ -23,7 +23,8 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) enum Job {
     Call(Box<Request>),
-    AskSlurmd,
+    /// With the time that it has to answer.
+    AskSlurmd(Duration),
     StartSlurmd,
 }
 
@@ -108,14 +109,16 @@ fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &Sender<Input>, inter
             break;
         }
         let parsed = slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT));
+        let own_limit =
+            if let Job::AskSlurmd(timeout) = job { limit.at_most(timeout) } else { limit };
         let mut scontrol =
-            Scontrol::new(&slurm.slurmd, parsed.map(|own| own.parsed), &mut worker, limit);
+            Scontrol::new(&slurm.slurmd, parsed.map(|own| own.parsed), &mut worker, own_limit);
         let answer = match job {
             Job::Call(request) => {
                 let connection = &mut Connection { scontrol, booted_at: &mut booted_at };
                 Input::Reply(request.read_then_update(connection))
             }
-            Job::AskSlurmd => Input::Slurmd(match scontrol.show_slurmd() {
+            Job::AskSlurmd(_) => Input::Slurmd(match scontrol.show_slurmd() {
                 Ok(daemon) => SlurmdState::Running(daemon),
                 Err(error) => {
                     let unit = UnitState::ask(&mut worker, limit);

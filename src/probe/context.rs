@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Verdict, second_opinion};
+use super::{AfterBoot, Verdict, second_opinion};
 use crate::dns::{ResolvConf, SrvLookup};
 use crate::report::Fault;
 use crate::slurm::{
@@ -12,7 +12,7 @@ use crate::slurm::{
 };
 use crate::sys::TimeLimit;
 use crate::text;
-use crate::worker::program::{Run, RunProgram};
+use crate::worker::program::{End, Run, RunProgram};
 use crate::worker::{NoAnswer, Task, Worker};
 
 pub(crate) struct ProbeContext<'a> {
@@ -20,6 +20,7 @@ pub(crate) struct ProbeContext<'a> {
     pub(crate) slurmd: &'a Slurmd,
     pub(crate) slurm: &'a SlurmState,
     pub(crate) worker: &'a mut Worker,
+    pub(crate) after_boot: Option<&'a AfterBoot>,
 }
 
 impl ProbeContext<'_> {
@@ -74,19 +75,23 @@ impl ProbeContext<'_> {
             .unwrap_or_else(unconfigured)
     }
 
-    /// Runs a program for the rest of the look. Nothing that it starts outlives the run.
+    /// Runs a program for the rest of the look.
     pub(super) fn run_program(
         &mut self,
         argv: Vec<String>,
         environment: Vec<(String, String)>,
+        may_detach: bool,
     ) -> Result<Run, NoAnswer> {
         /// Lets the worker hand over the output of a program that it has killed at the limit.
         const HANDOVER: Duration = Duration::from_millis(80);
-        let task = RunProgram { argv, environment, timeout: self.limit.remaining() };
+        let task = RunProgram { argv, environment, may_detach, timeout: self.limit.remaining() };
         let run = self
             .worker
             .run(&task, TimeLimit { deadline: self.limit.deadline + HANDOVER, ..self.limit });
         self.worker.restart();
+        if let Ok(Run { end: End::NoResources(cause), .. }) = &run {
+            self.worker.own_fault = Some(cause.clone());
+        }
         run
     }
 

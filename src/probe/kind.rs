@@ -34,6 +34,18 @@ pub(crate) struct Kind {
     pub(crate) yields_name: bool,
     /// Whether it must pass anew on a fresh copy of Slurm's files at the end of a long hold.
     pub(crate) reruns_after_fetch: bool,
+    pub(crate) watched: Watched,
+}
+
+/// How often the checks of a kind run after the boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Watched {
+    /// They are about slurmd's start, and not about the node's health.
+    Never,
+    /// At `watch_interval`: they start a process, or call a driver or a server.
+    Seldom,
+    /// Every few seconds, unless the probe backs off from a server.
+    Often,
 }
 
 /// The checks of a kind that are added without being configured.
@@ -43,6 +55,8 @@ pub(crate) enum Automatic {
     FromSlurm(fn() -> Box<dyn Probe>),
     /// The machine only suggests them, so they hold slurmd for a limited time.
     Guessed(Guess),
+    /// The same for what the boot does not wait for. They run only after it.
+    GuessedAfterBoot(Guess),
 }
 
 /// Whether slurmd dies, or registers as invalid, while a check of a kind does not pass.
@@ -69,6 +83,7 @@ impl Kind {
             runs_before_gres: false,
             yields_name: false,
             reruns_after_fetch: false,
+            watched: Watched::Often,
         }
     }
 

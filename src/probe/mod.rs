@@ -1,5 +1,6 @@
 //! What a check is: the `Probe` trait, its `Verdict`, and the `Kind` that builds it.
 
+mod after_boot;
 mod context;
 mod kind;
 pub(crate) mod kinds;
@@ -13,14 +14,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use after_boot::AfterBoot;
 pub(crate) use context::ProbeContext;
-pub(crate) use kind::{Automatic, Built, Kind, NeededToStart, ProbeFactory, find_task};
+pub(crate) use kind::{Automatic, Built, Kind, NeededToStart, ProbeFactory, Watched, find_task};
 pub(crate) use kinds::KINDS;
 pub(crate) use on_nodes::{Fallback, OnNodes};
 pub(crate) use with_slurmd::WithSlurmd;
 
 use crate::dns::{DnsReply, SrvLookup};
-use crate::report::{Fault, State};
+use crate::report::{Fault, State, Worked};
 use crate::slurm::Slurmd;
 use crate::text;
 
@@ -106,6 +108,12 @@ pub(crate) struct Verdict {
     pub(crate) needs_restart: bool,
     /// Whether Slurm's files may be the fault, so that a copy of them should be fetched again.
     pub(crate) wants_refetch: bool,
+    /// What was found to work, in place of what was known under the same keys.
+    pub(crate) worked: Worked,
+    /// Whether the check is not required after all, since nothing shows that this node needs it.
+    pub(crate) is_optional: bool,
+    /// After the boot: whether it says nothing about the node, so that the last state stands.
+    pub(crate) is_unknown: bool,
 }
 
 impl From<Fault> for Verdict {
@@ -126,6 +134,9 @@ impl Verdict {
             is_unlisted: false,
             needs_restart: false,
             wants_refetch: false,
+            worked: Worked::new(),
+            is_optional: false,
+            is_unknown: false,
         }
     }
 
@@ -151,10 +162,16 @@ impl Verdict {
             first.message = text::one_line(&format!("{}; {}", first.message, second.message));
         }
         first.warnings.extend(second.warnings);
+        first.worked.extend(second.worked);
         Self { needs_restart: first.needs_restart || second.needs_restart, ..first }
     }
 
-    fn with_warning(mut self, line: impl fmt::Display) -> Self {
+    fn having_worked(mut self, key: String, parts: Vec<String>) -> Self {
+        self.worked.insert(key, parts);
+        self
+    }
+
+    pub(crate) fn with_warning(mut self, line: impl fmt::Display) -> Self {
         self.warnings.push(text::one_line(&line.to_string()));
         self
     }

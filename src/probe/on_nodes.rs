@@ -8,16 +8,28 @@ const PLACEHOLDER_NAMES: [&str; 3] = ["localhost", "(none)", ""];
 
 /// A table that has the key.
 pub(crate) struct OnNodes {
-    pub(crate) nodes: HostList,
+    lists: Lists,
     /// The list as it was written.
-    pub(crate) listed: String,
-    pub(crate) probe: Box<dyn Probe>,
+    listed: String,
+    probe: Box<dyn Probe>,
 }
 
 /// An automatic check, on the nodes that none of the tables of its kind is for.
 pub(crate) struct Fallback {
-    pub(crate) lists: Vec<HostList>,
-    pub(crate) probe: Box<dyn Probe>,
+    lists: Lists,
+    probe: Box<dyn Probe>,
+}
+
+impl OnNodes {
+    pub(crate) fn new(nodes: HostList, listed: String, probe: Box<dyn Probe>) -> Self {
+        Self { lists: Lists { lists: vec![nodes], known: None }, listed, probe }
+    }
+}
+
+impl Fallback {
+    pub(crate) fn new(lists: Vec<HostList>, probe: Box<dyn Probe>) -> Self {
+        Self { lists: Lists { lists, known: None }, probe }
+    }
 }
 
 impl Probe for OnNodes {
@@ -28,8 +40,11 @@ impl Probe for OnNodes {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        match membership(std::slice::from_ref(&self.nodes), context) {
+        match self.lists.membership(context) {
             Membership::Listed => self.probe.run(context),
+            Membership::Unnamed(name) if context.after_boot.is_some() => {
+                Verdict::skipped(format!("{name} is not among {}", self.listed))
+            }
             Membership::Unnamed(name) => Verdict::waiting(format!(
                 "the host name is still {name:?}, so it is not known whether this is one of {}",
                 self.listed
@@ -49,13 +64,28 @@ impl Probe for Fallback {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        match membership(&self.lists, context) {
+        match self.lists.membership(context) {
             Membership::Listed => Verdict::unlisted(),
             Membership::Unnamed(_) | Membership::NotListed(_) => self.probe.run(context),
         }
     }
 }
 
+struct Lists {
+    lists: Vec<HostList>,
+    /// After the boot slurmd keeps its name, whatever becomes of the host name or of slurm.conf.
+    known: Option<Membership>,
+}
+
+impl Lists {
+    fn membership(&mut self, context: &ProbeContext<'_>) -> Membership {
+        let found = self.known.clone().unwrap_or_else(|| membership(&self.lists, context));
+        self.known = context.after_boot.map(|_| found.clone());
+        found
+    }
+}
+
+#[derive(Clone)]
 enum Membership {
     Listed,
     /// With the names that were tried.

@@ -20,7 +20,8 @@ pub(crate) use files::parsed::parse_folder;
 pub(crate) use files::state::SlurmState;
 pub(crate) use hostlist::HostList;
 pub(crate) use scontrol::{
-    Daemon, Detail, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes, Update,
+    Daemon, Detail, Features, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes,
+    Update,
 };
 use slurmd::Role;
 pub(crate) use slurmd::Slurmd;

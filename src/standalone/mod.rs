@@ -7,7 +7,7 @@ mod srv_resolver;
 mod which;
 
 pub use gres_watcher::GresWatcher;
-pub use health_program::run_health_program;
+pub use health_program::{HealthCheck, run_health_program};
 pub use init::describe_node;
 pub use srv_resolver::SrvResolver;
 pub use which::SlurmPrograms;

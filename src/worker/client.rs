@@ -49,11 +49,13 @@ impl From<io::Error> for NoAnswer {
 pub(crate) struct Worker {
     find_handler: FindHandler,
     server: Option<Server>,
+    /// Why a task could not even be run, as for lack of memory, until that is taken.
+    pub(crate) own_fault: Option<String>,
 }
 
 impl Worker {
     pub(crate) fn new(find_handler: FindHandler) -> Self {
-        Self { find_handler, server: None }
+        Self { find_handler, server: None, own_fault: None }
     }
 
     pub(crate) fn only_for<T: Task>() -> Self {
@@ -70,6 +72,14 @@ impl Worker {
         task: &T,
         limit: TimeLimit<'_>,
     ) -> Result<T::Output, NoAnswer> {
+        let result = self.try_run(task, limit);
+        if let Err(NoAnswer::Broken(cause)) = &result {
+            self.own_fault = Some(cause.clone());
+        }
+        result
+    }
+
+    fn try_run<T: Task>(&mut self, task: &T, limit: TimeLimit<'_>) -> Result<T::Output, NoAnswer> {
         // glibc derives a search domain from the host name once, and keeps it.
         if self.server.as_ref().is_some_and(|server| server.hostname != sys::hostname()) {
             self.restart();

@@ -43,6 +43,11 @@ impl TaskContext<'_> {
         command.spawn()
     }
 
+    /// Lets what the programs have left behind outlive this worker.
+    pub(crate) fn spare_children(&self) {
+        HAS_CHILDREN.store(false, Ordering::Relaxed);
+    }
+
     /// Whether the client stops waiting within `time`. It sends nothing else during a task.
     pub(crate) fn is_abandoned_within(&self, time: Duration) -> bool {
         sys::poll_readable(self.client.map(AsFd::as_fd).as_slice(), time).contains(&true)

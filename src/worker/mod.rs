@@ -33,7 +33,7 @@ pub(crate) use server::serve_if_asked;
 const WORKER_ARGUMENT: &str = concat!("--nodegate-worker=", env!("CARGO_PKG_VERSION"));
 
 /// Set once the running program has shown that it can be its own worker.
-static OWN_PROGRAM: OnceCell<PathBuf> = OnceCell::new();
+static IS_OWN_WORKER: OnceCell<()> = OnceCell::new();
 
 /// A blocking call, with its arguments.
 pub(crate) trait Task: Serialize + DeserializeOwned {
@@ -99,8 +99,11 @@ enum Response<T> {
 
 /// The worker program: this one, or the link that `make install` puts beside the library.
 fn installed_program() -> Option<PathBuf> {
-    if let Some(program) = OWN_PROGRAM.get() {
-        return Some(program.clone());
+    if IS_OWN_WORKER.get().is_some() {
+        // The link survives an upgrade that replaces the file; the path, which tools such as
+        // Valgrind report correctly, does not.
+        let path = std::env::current_exe().ok().filter(|path| path.exists());
+        return Some(path.unwrap_or_else(|| "/proc/self/exe".into()));
     }
     // For a program, the loader reports argv[0], which says nothing about what is installed.
     let library = crate::sys::process::own_object()?;

@@ -10,7 +10,7 @@ use nix::unistd::getpgrp;
 
 use super::context::{self, TaskContext};
 use super::lock::{Busy, Lock};
-use super::{FindHandler, OWN_PROGRAM, Request, Response, WORKER_ARGUMENT};
+use super::{FindHandler, IS_OWN_WORKER, Request, Response, WORKER_ARGUMENT};
 use crate::error::Error;
 use crate::sys;
 
@@ -20,10 +20,7 @@ pub(crate) fn serve_if_asked(find_handler: FindHandler) {
         let served = serve_standard_input(find_handler);
         std::process::exit(served.is_err().into());
     }
-    // The link survives an upgrade that replaces the file; the path, which tools such as
-    // Valgrind report correctly, does not.
-    let path = std::env::current_exe().ok().filter(|path| path.exists());
-    OWN_PROGRAM.get_or_init(|| path.unwrap_or_else(|| "/proc/self/exe".into()));
+    IS_OWN_WORKER.get_or_init(|| ());
 }
 
 fn serve_standard_input(find_handler: FindHandler) -> io::Result<()> {

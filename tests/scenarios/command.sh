@@ -156,3 +156,36 @@ test_a_clock_that_steps_does_not_fire_the_deadline() {
     touch /run/done
     expect_end wait 0
 }
+
+# As NHC does with DETACHED_MODE=1: each run reports what the last one's background half found.
+detaching_program() {
+    script /srv/nhc 'set -m' '(sleep 0.5; echo 1 >/tmp/result) </dev/null &>/dev/null &' \
+        'exit "$(cat /tmp/result 2>/dev/null || echo 0)"'
+}
+
+test_a_health_program_may_detach_as_under_slurmd_and_a_check_may_not() {
+    detaching_program
+    expect 0 passed nodegate check --only command --set command.run=/srv/nhc
+    throughout 2 not test -e /tmp/result
+    echo 'health_program = ["/srv/nhc"]' >/etc/nodegate/nodegate.toml
+    expect 0 passed nodegate-health
+    eventually test -s /tmp/result
+    expect 1 'exited with 1' nodegate-health
+}
+
+test_a_typo_elsewhere_does_not_stop_the_health_program() {
+    script /srv/nhc 'echo disk is full' 'exit 1'
+    local typo
+    for typo in $'[rdma]\nprots = 8' '[rdma' 'timeuot = 5' $'[mount]\npath = /scratch'; do
+        printf '%s\n' 'health_program = ["/srv/nhc"]' "$typo" >/etc/nodegate/nodegate.toml
+        expect 2 'disk is full.*nodegate.toml:[23]:' nodegate-health
+    done
+    chmod o+w /etc/nodegate/nodegate.toml
+    not says 'disk is full' nodegate-health
+}
+
+test_the_manuals_recipe_for_nhc_turns_off_what_would_defeat_it() {
+    script /usr/sbin/nhc 'echo "$*"' 'exit 1'
+    fenced docs/nhc.md nhc >/etc/nodegate/nodegate.toml
+    expect 1 'output: .*MARK_OFFLINE=0 DETACHED_MODE=0' nodegate check --only nhc
+}

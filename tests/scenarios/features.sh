@@ -5,7 +5,7 @@
 features_cluster() {
     local packaged=(/usr/lib/*/slurm-wlm)
     SLURM_CONF_LINES+=$'\n'"PluginDir=${packaged[0]}:/opt/nodegate/lib/nodegate"$'\n'"NodeFeaturesPlugins=$1"
-    NODE_KEYS+=' Features=rack4'
+    NODE_KEYS+=" ${OWN_FEATURES-Features=rack4}"
     printf '%s\n' '[rdma]' 'feature = "ib_ready"' "${@:2}" >/etc/nodegate/nodegate.toml
     rdma_port mlx5_0 INIT
     start_cluster
@@ -13,7 +13,7 @@ features_cluster() {
 
 # active_features_are SORTED_LIST
 active_features_are() {
-    [[ $(on_head sinfo --noheader --nodes=n1 --format=%b | tr , '\n' | sort | paste -sd,) == "$1" ]]
+    [[ $(on_head sinfo --noheader --nodes=n1 --format=%b | sed "s/(null)//" | tr , '\n' | sort | paste -sd,) == "$1" ]]
 }
 
 test_it_holds_slurmd_and_not_the_controller() {
@@ -89,10 +89,14 @@ test_a_feature_comes_and_goes_and_slurm_confs_stay() {
     follows_the_fabric nodegate rack4 ib_ready,rack4
 }
 
-beside_helpers() {
+mode_helper() {
     script /usr/local/bin/mode 'echo fast'
     mkdir /etc/head
     printf 'Feature=%s Helper=/usr/local/bin/mode\n' fast slow >/etc/head/helpers.conf
+}
+
+beside_helpers() {
+    mode_helper
     follows_the_fabric "$1" fast,rack4 fast,ib_ready,rack4
 }
 
@@ -109,4 +113,44 @@ test_a_late_gres_conf_starts_slurmd_over() {
     echo 'Name=gpu File=/dev/gpu0' >/etc/slurm/gres.conf
     eventually node_is IDLE
     expect 0 '^0$' on_head srun --quiet --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES
+}
+
+# follows_with_the_watch PLUGINS FEATURES_WITHOUT FEATURES_WITH
+follows_with_the_watch() {
+    features_cluster "$1" 'required = false'
+    sed -i '1i watch = "report"\nwatch_interval = 1\nwatch_grace = 1\nwatch_settle = 1' /etc/nodegate/nodegate.toml
+    start_slurmd
+    start watch nodegate watch
+    eventually node_is IDLE
+    local began
+    began=$(on_head scontrol show node n1 | grep -o 'SlurmdStartTime=[^ ]*')
+    rdma_port mlx5_0 ACTIVE
+    eventually active_features_are "$3"
+    submit -C ib_ready 'until [ -e /tmp/finish ]; do sleep 0.1; done'
+    eventually job_is 1 RUNNING
+    rdma_port mlx5_0 DOWN
+    eventually active_features_are "$2"
+    touch /tmp/finish
+    eventually job_is 1 COMPLETED
+    expect 1 'not available|Invalid feature' on_head srun -C ib_ready true
+    rdma_port mlx5_0 ACTIVE
+    eventually active_features_are "$3"
+    expect 0 '^n1$' on_head srun --quiet -C ib_ready hostname
+    expect 0 "$began" on_head scontrol show node n1
+    restart_controller
+    eventually active_features_are "$3"
+}
+
+test_the_watch_makes_a_feature_follow_its_check_beside_a_job() {
+    follows_with_the_watch nodegate rack4 ib_ready,rack4
+}
+
+test_and_does_so_beside_the_helpers_plugin() {
+    mode_helper
+    follows_with_the_watch helpers,nodegate fast,rack4 fast,ib_ready,rack4
+}
+
+test_and_for_a_nodes_only_feature() {
+    OWN_FEATURES=''
+    follows_with_the_watch nodegate "" ib_ready
 }

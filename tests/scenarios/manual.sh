@@ -47,7 +47,7 @@ test_an_init_container() {
 
 test_a_wait_script_in_one_line() {
     rdma_port mlx5_0 ACTIVE
-    expect 0 '1 check ready' as_documented docs/migrating.md wait
+    expect 0 '1 check ready' as_documented docs/nhc.md wait
 }
 
 test_the_sample_scenario() {

@@ -84,6 +84,32 @@ test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
     expect 0 '^$' find /etc/systemd -name 'nodegate*'
 }
 
+test_the_watch_keeps_its_drain_through_an_upgrade_a_kill_and_a_restart_of_slurmd() {
+    install_and_turn_on
+    printf '%s\n' 'watch = "drain"' watch_{interval,grace,settle}=1 >/etc/nodegate/nodegate.toml
+    rdma_port mlx5_0 ACTIVE
+    rdma_port mlx5_1 ACTIVE
+    start_cluster
+    boot_with_slurmd
+    eventually node_is IDLE
+    rdma_port mlx5_1 DOWN
+    eventually node_has DRAIN
+
+    local before event
+    for event in "dpkg --install $(echo /opt/packages/nodegate_*.deb)" 'systemctl restart slurmd' \
+        'systemctl kill --signal=KILL nodegate-recover'; do
+        before=$(watch_pid)
+        in_systemd sh -c "$event"
+        eventually not says "^($before|0)$" watch_pid
+        throughout 3 reason_is 'nodegate: rdma: 1 of 2*'
+    done
+    rdma_port mlx5_1 ACTIVE
+    runs_a_job
+    expect_json '.watch.drains == 1' nodegate status --json
+}
+
+watch_pid() { in_systemd systemctl show --value --property=MainPID nodegate-recover; }
+
 test_an_upgrade_goes_on_lifting_debian_12s_condition() {
     without_other_nodegate
     sed '/^Condition/d; s|^\[Unit\]|&\nConditionPathExists=/etc/slurm/slurm.conf|' \

@@ -12,3 +12,5 @@ test_ready_nodes_neither_write_nor_read_all_records() {
     ready_nodes 1 >/var/log/lab/figures
     logged figures '0.00 writes, 0.00 reads of all nodes'
 }
+
+test_a_shared_filesystem_that_hangs() { shared_filesystem 8 watch_{interval,grace,settle}=2; }

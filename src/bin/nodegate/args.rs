@@ -16,7 +16,7 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
 }
 
-/// Runs the config's health_program, and returns in time even if that hangs
+/// Runs the config's health_program and a round of the watch, and returns in time even if they hang
 #[derive(Debug, Parser)]
 #[command(name = "nodegate-health", version)]
 pub(crate) struct HealthCli {
@@ -46,7 +46,7 @@ pub(crate) enum Command {
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
     },
-    /// Beside slurmd: keep an unready node out of service and its cause true, and then return it
+    /// Beside slurmd: keep an unready node out of service, and return it; see the key `watch`
     Watch {
         #[command(flatten)]
         flags: Flags,
@@ -60,7 +60,7 @@ pub(crate) enum Command {
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
     },
-    /// Show this boot's hold: when each check became ready, and which one cost the time
+    /// Show this boot's hold, and what the watch has seen since
     Status(Flags),
     /// Print a commented config that describes this healthy node
     Init(Flags),

@@ -17,8 +17,8 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use line_writer::LineWriter;
 use nodegate::{
-    Config, Control, Error, Gate, Hold, HoldStatus, Level, Outcome, Recovery, RecoveryReport,
-    SlurmPrograms, SrvResolver, State,
+    Config, Control, Error, Gate, HealthCheck, Hold, HoldStatus, Level, Outcome, Recovery,
+    RecoveryReport, SlurmPrograms, SrvResolver, State,
 };
 use reporter::Reporter;
 
@@ -108,15 +108,16 @@ fn config(flags: &Flags) -> Result<Config, Error> {
 }
 
 fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
-    let mut config = config(flags)?;
-    config.set_all(flags.timeout.iter().map(|timeout| format!("health_timeout={timeout}")))?;
-    let report = nodegate::run_health_program(&config, &mut reporter.quiet_control())?;
+    let limit = flags.timeout.iter().map(|timeout| format!("health_timeout={timeout}"));
+    let mut health = HealthCheck::new().arguments(flags.assignments()).arguments(limit);
+    if let Some(file) = &flags.config {
+        health = health.config_file(file);
+    }
+    let report = health.run(&mut reporter.quiet_control())?;
     // slurmd logs what a health check prints, so that is one line.
-    reporter.print(&if flags.json {
-        report.to_json()
-    } else {
-        render::rows(&report.checks, &console::Style::new()).concat()
-    });
+    let shown = report.checks.iter().filter(|own| report.is_ready() || own.holds());
+    let rows = render::rows(&Vec::from_iter(shown.cloned()), &console::Style::new());
+    reporter.print(&if flags.json { report.to_json() } else { rows.join("; ") });
     Ok(report.outcome.into())
 }
 

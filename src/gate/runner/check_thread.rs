@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
 use super::threads::{Event, Threads};
-use crate::probe::{Probe, ProbeContext, find_task};
+use crate::probe::{AfterBoot, Probe, ProbeContext, Verdict, find_task};
 use crate::slurm::SlurmState;
 use crate::sys::{TimeLimit, Waker};
 use crate::worker::Worker;
@@ -17,32 +17,59 @@ pub(super) struct CheckThread {
     interrupt: Arc<Waker>,
 }
 
+/// A probe, and what it runs with.
+pub(super) struct Runner {
+    pub(super) probe: Box<dyn Probe>,
+    pub(super) slurm: Arc<SlurmState>,
+    /// Whether there are enough for each check to keep its worker.
+    pub(super) has_descriptors: bool,
+    pub(super) after_boot: Option<AfterBoot>,
+    pub(super) runs_often: bool,
+}
+
+impl Runner {
+    fn run(&mut self, worker: &mut Worker, limit: TimeLimit<'_>) -> Verdict {
+        let (slurm, after_boot) = (&*self.slurm, self.after_boot.as_ref());
+        let context = &mut ProbeContext { limit, slurmd: &slurm.slurmd, slurm, worker, after_boot };
+        let verdict = self.probe.run(context);
+        let own_fault = worker.own_fault.take();
+        if !self.has_descriptors {
+            *worker = Worker::new(find_task);
+        }
+        let Some(after_boot) = &mut self.after_boot else {
+            return verdict;
+        };
+        // The memory is the jobs'.
+        if !self.runs_often {
+            worker.restart();
+        }
+        slurm.end_workers();
+        after_boot.worked.extend(verdict.worked.clone());
+        match own_fault.filter(|_| !verdict.state.passes()) {
+            // A job that takes all memory or processes must not get the node drained.
+            Some(cause) => Verdict { is_unknown: true, ..verdict }
+                .with_warning(format_args!("nodegate cannot run this check now: {cause}")),
+            None => verdict,
+        }
+    }
+}
+
 impl CheckThread {
     pub(super) fn open(
         threads: &mut Threads,
         check: usize,
-        mut probe: Box<dyn Probe>,
-        slurm: Arc<SlurmState>,
-        keeps_worker: bool,
+        mut runner: Runner,
     ) -> io::Result<Self> {
         let (deadlines, actions) = mpsc::channel();
         let interrupt = Arc::new(Waker::new()?);
         let waker = interrupt.clone();
         threads.spawn(move |sender| {
             let mut worker = Worker::new(find_task);
-            if keeps_worker && probe.wants_worker_early() {
+            if runner.has_descriptors && runner.probe.wants_worker_early() {
                 worker.start_early();
             }
             for deadline in actions {
-                let verdict = probe.run(&mut ProbeContext {
-                    limit: TimeLimit { deadline, interrupt: &waker },
-                    slurmd: &slurm.slurmd,
-                    slurm: &slurm,
-                    worker: &mut worker,
-                });
-                if !keeps_worker {
-                    worker = Worker::new(find_task);
-                }
+                let verdict = runner.run(&mut worker, TimeLimit { deadline, interrupt: &waker });
                 sender.send(Event::Verdict(check, verdict));
             }
         })?;

@@ -11,14 +11,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::change_listener::ChangeListener;
-use self::check_thread::CheckThread;
+use self::check_thread::{CheckThread, Runner};
 use self::progress_log::ProgressLog;
 use self::threads::{Event, Threads};
 use super::machine::{Action, Goal, Machine, Step};
 use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
-use crate::report::{CheckReport, Outcome, Report};
+use crate::probe::{AfterBoot, Watched};
+use crate::report::{CheckReport, Outcome, Report, Worked};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
 use crate::{jitter, text};
 
@@ -43,6 +44,7 @@ pub(crate) struct Session {
     /// When the machine wants its next step, if nothing happens before.
     wake_at: Option<Duration>,
     needs_restart: bool,
+    worked: Worked,
     slurm: Arc<SlurmState>,
     check_threads: Vec<CheckThread>,
     _change_listener: Option<ChangeListener>,
@@ -59,32 +61,41 @@ impl Session {
 
     /// For a caller that reads Slurm's files too.
     pub(crate) fn sharing(plan: Plan, slurm: Arc<SlurmState>, goal: Goal) -> Result<Self, Error> {
-        let started = Self::try_start(plan.checks, slurm, goal);
+        let interval = plan.options.watch.interval;
+        let after_boot = plan.worked.map(|worked| AfterBoot { worked, interval });
+        let started = Self::try_start(plan.checks, slurm, goal, after_boot);
         let mut session = started.map_err(Error::system("start the checks"))?;
         session.warn_of(plan.warnings);
         Ok(session)
     }
 
-    fn try_start(checks: Vec<Planned>, slurm: Arc<SlurmState>, goal: Goal) -> io::Result<Self> {
+    fn try_start(
+        checks: Vec<Planned>,
+        slurm: Arc<SlurmState>,
+        goal: Goal,
+        after_boot: Option<AfterBoot>,
+    ) -> io::Result<Self> {
         let began = Instant::now();
         let max_running = budget::probes_at_once(checks.len())?;
         let mut threads = Threads::new()?;
         let triggers = checks.iter().map(|check| check.probe.triggers(&slurm.slurmd));
         let change_listener = match goal {
-            Goal::Once(_) => None,
+            // Jobs change mounts and routes all the time.
+            Goal::Once(_) | Goal::Follow(_) => None,
             Goal::ReadyBy(_) | Goal::Ready | Goal::Watch => {
                 Some(ChangeListener::start(&mut threads, triggers.collect())?)
             }
         };
         let (mut check_threads, mut specs) = (Vec::new(), Vec::new());
         for (check, Planned { spec, probe }) in checks.into_iter().enumerate() {
-            check_threads.push(CheckThread::open(
-                &mut threads,
-                check,
+            let runner = Runner {
                 probe,
-                slurm.clone(),
-                max_running.is_none(),
-            )?);
+                slurm: slurm.clone(),
+                has_descriptors: max_running.is_none(),
+                after_boot: after_boot.clone(),
+                runs_often: spec.watched == Watched::Often,
+            };
+            check_threads.push(CheckThread::open(&mut threads, check, runner)?);
             specs.push(spec);
         }
         let mut machine = Machine::new(specs, goal, jitter::generator());
@@ -97,6 +108,7 @@ impl Session {
             trial_timeout: None,
             wake_at: Some(Duration::ZERO),
             needs_restart: false,
+            worked: after_boot.map(|own| own.worked).unwrap_or_default(),
             slurm,
             check_threads,
             _change_listener: change_listener,
@@ -156,8 +168,17 @@ impl Session {
         timeout: Option<Duration>,
         control: &mut Control<'_>,
     ) -> Result<Progress, Error> {
+        self.advance_within(timeout.map_or(CANCEL_POLL, |own| own.min(CANCEL_POLL)), control)
+    }
+
+    /// Waits for something to happen, but no longer than `timeout`, and takes one step.
+    pub(crate) fn advance_within(
+        &mut self,
+        timeout: Duration,
+        control: &mut Control<'_>,
+    ) -> Result<Progress, Error> {
         let until_wake = self.wake_at.map(|at| at.saturating_sub(self.began.elapsed()));
-        self.take_events(until_wake.into_iter().chain(timeout).fold(CANCEL_POLL, Duration::min))?;
+        self.take_events(until_wake.map_or(timeout, |own| own.min(timeout)))?;
         let now = self.began.elapsed();
         let step = match control.is_cancelled() {
             true => Step::Done(Outcome::Cancelled),
@@ -178,7 +199,12 @@ impl Session {
             self.warn_of(timeouts::conflicts(timeout, &rules, rules.usual_boot_limit()));
         }
         let warnings = [self.warnings.clone(), self.machine.unlisted_warnings()].concat();
-        let report = Report::with_warnings(outcome, now, self.machine.checks(), warnings);
+        let (outcome, checks) = match self.machine.followed_checks(now) {
+            Some(checks) => (Outcome::of(&checks), checks),
+            None => (outcome, self.machine.checks()),
+        };
+        let report = Report::with_warnings(outcome, now, checks, warnings);
+        let report = Report { worked: self.worked.clone(), ..report };
         self.progress_log.update(&report, control);
         Ok(progress(report))
     }
@@ -197,6 +223,7 @@ impl Session {
             match event {
                 Event::Verdict(check, verdict) => {
                     self.needs_restart |= verdict.needs_restart;
+                    self.worked.extend(verdict.worked.clone());
                     if verdict.wants_refetch {
                         self.slurm.request_refetch();
                     }

@@ -7,6 +7,8 @@ use crate::control::{Control, Level};
 use crate::report::{CheckReport, Outcome, Report, State};
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
+/// A warning may hold a count that rises for months.
+const MAX_WARNINGS: usize = 256;
 
 pub(super) struct ProgressLog {
     logged: Vec<CheckReport>,
@@ -22,6 +24,9 @@ impl ProgressLog {
     }
 
     pub(super) fn update(&mut self, report: &Report, control: &mut Control<'_>) {
+        if self.warnings.len() > MAX_WARNINGS {
+            self.warnings.retain(|line| report.warnings.contains(line));
+        }
         for line in &report.warnings {
             if !self.warnings.contains(line) {
                 self.warnings.insert(line.clone());

@@ -4,8 +4,11 @@
 //! It works from state. Its phase says what the record should be, `schedule` says when to compare
 //! the two, and `update` gives the difference.
 
+mod condition;
+mod following;
 mod history;
 mod holding;
+mod outage;
 mod policy;
 mod reason;
 mod request;
@@ -18,6 +21,7 @@ mod watching;
 
 use std::time::Duration;
 
+pub(super) use condition::Condition;
 use fastrand::Rng;
 pub(super) use history::{HoldHistory, StartCause};
 use holding::Holding;
@@ -49,6 +53,8 @@ pub(super) enum Input {
     Slurmd(SlurmdState),
     /// The answer to [`Action::RunChecks`].
     Checked(Report),
+    /// How the checks stand that [`Action::Follow`] has started.
+    Followed(Report),
 }
 
 #[derive(Debug, Clone)]
@@ -87,6 +93,11 @@ pub(super) enum Action {
     /// Makes the status and the metrics show what the checks have found.
     ShowChecks(Report),
     ShowResumed,
+    /// Starts the checks of a node in service, which go on until [`Action::StopFollowing`].
+    Follow,
+    /// Makes the status and the metrics show this, with the report's warnings and what has worked.
+    ShowCondition(Box<(Condition, Report)>),
+    StopFollowing,
     /// Tells the slurmd with this process id to read its files and register again.
     ReloadSlurmd(i32),
     StartSlurmd,
@@ -159,6 +170,17 @@ impl Machine {
         }
     }
 
+    /// Whether a watch has nothing to do until a check changes.
+    pub(super) fn is_at_rest(&self) -> bool {
+        matches!(&self.phase, Phase::Watching(own) if own.is_at_rest()) && self.call.is_none()
+    }
+
+    /// Whether a watch has had the answer to all that it has asked.
+    pub(super) fn is_between_rounds(&self) -> bool {
+        matches!(&self.phase, Phase::Watching(own) if own.is_between_rounds())
+            && self.call.is_none()
+    }
+
     pub(super) fn step(&mut self, input: Input, now: Duration) -> Vec<Action> {
         let shared = &mut self.shared;
         shared.now = now;
@@ -168,6 +190,7 @@ impl Machine {
             (Input::Settings(new), Phase::Watching(own)) => own.take_settings(*new, shared),
             (Input::Slurmd(state), Phase::Watching(own)) => own.take_slurmd(state, shared),
             (Input::Checked(report), Phase::Watching(own)) => own.take_report(report, shared),
+            (Input::Followed(report), Phase::Watching(own)) => own.take_followed(report, shared),
             _ => {}
         }
         let wanted = match &mut self.phase {
@@ -221,7 +244,7 @@ impl Machine {
         match (&mut self.phase, call.target) {
             (_, Target::WrongNode) => drop(shared.history.wrong_node.take_if(|_| reply.is_ok())),
             (Phase::Holding(own), target) => own.take_reply(&target, reply, shared),
-            (Phase::Watching(own), _) => own.take_reply(reply, shared),
+            (Phase::Watching(own), target) => own.take_reply(&target, reply, shared),
         }
     }
 }

@@ -92,9 +92,11 @@ pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
         Some(StartCause::Reboot { returns_from: Some(own) }) if own == stem(reason) => true,
         Some(StartCause::RebootIntoDown) => false,
         // What the operator wanted next is gone, so only a reason that nobody typed is safe.
-        _ => is_default(stem(reason)) && history.covers_reason(node),
+        _ => is_default(stem(reason)),
     };
-    let was_late = would_have_returned && reason.contains(REBOOT_TIMED_OUT);
+    // A later reboot may have been given the same reason.
+    let was_late =
+        would_have_returned && reason.contains(REBOOT_TIMED_OUT) && history.covers_reason(node);
     is_written_by_us(node, history) || was_silent || was_late
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::history::HoldHistory;
 use super::snapshot::NodeSnapshot;
 use super::update::{self, Change};
+use crate::hold::NodeFeature;
 use crate::slurm::{Daemon, Detail, ScontrolError, Update};
 
 /// What a node's record should say.
@@ -37,6 +38,8 @@ pub(crate) struct Started {
     /// `None` while slurmd does not answer.
     pub(super) daemon: Option<Daemon>,
     pub(super) resume_reasons: Vec<String>,
+    /// Those that the record is to have, or to lack.
+    pub(super) features: Vec<NodeFeature>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +58,10 @@ pub(super) enum KeepOut {
     No,
     /// If the record has our reason or comment, which shows that a hold found the node unready.
     IfMarked,
+    /// No, but the comment gives the cause.
+    OnlyComment,
+    /// No, and nothing of ours is taken back yet either.
+    AsItIs,
     Yes,
 }
 
@@ -145,7 +152,11 @@ impl Request {
     fn detail(&self) -> Detail {
         match &self.target {
             _ if self.first_read.is_some() => Detail::Full,
-            Target::Started(Started { health: Health::Unready(KeepOut::Yes), .. }) => Detail::Brief,
+            Target::Started(started) if !started.features.is_empty() => Detail::Full,
+            Target::Started(Started {
+                health: Health::Unready(KeepOut::Yes | KeepOut::OnlyComment | KeepOut::AsItIs),
+                ..
+            }) => Detail::Brief,
             Target::Started(started) if !started.resume_reasons.is_empty() => Detail::Full,
             Target::Started(_) | Target::Released { .. } => Detail::FullIfOutOfService,
             Target::Held(_) | Target::Withdrawn | Target::Stopped | Target::WrongNode => {

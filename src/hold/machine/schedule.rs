@@ -115,6 +115,10 @@ impl Schedule {
         self.backoff = Some(backoff);
     }
 
+    pub(super) fn is_calling(&self) -> bool {
+        self.next_call.is_none()
+    }
+
     /// Moves the next routine call.
     pub(super) fn call_at(&mut self, time: Duration) {
         self.next_call = self.next_call.map(|_| time);

@@ -6,7 +6,8 @@ use super::history::{HoldHistory, MarkedNode, StartCause};
 use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
 use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
 use super::snapshot::NodeSnapshot;
-use crate::slurm::{Daemon, Flag, NewState, Sizes, Update};
+use crate::hold::NodeFeature;
+use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
 
 const READY_BUT_CRASHED: &str = "ready, and left for an operator to resume";
 
@@ -90,7 +91,10 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         }
         Target::Released { resume_reasons } => released(resume_reasons, node, &history),
         Target::Withdrawn => (site_comment(node), Effect::None),
-        Target::Started(started) => after_start(started, cause, node, &history),
+        Target::Started(started) => {
+            let (update, effect) = after_start(started, cause, node, &history);
+            (Update { features: with_features(&started.features, node), ..update }, effect)
+        }
         Target::Stopped => {
             let state = no_response(node).filter(|_| !node.record.is(Flag::Busy));
             (Update { state, ..Update::default() }, Effect::None)
@@ -110,7 +114,7 @@ pub(super) fn effect_of_drain(node: &NodeSnapshot, history: &HoldHistory) -> Eff
     let may_return = record.is(Flag::Down)
         && node.rules.is_none_or(|rules| rules.returns_any_node)
         && (!record.is(Flag::Drain) || text.contains(REBOOT_TIMED_OUT));
-    if record.is(Flag::PowerCycle) {
+    if record.is(Flag::PowerCycle) || record.is(Flag::PowerDownRequested) {
         Effect::CannotDrain(Obstacle::PowerCycle)
     } else if is_rebooting_drained(node, history) {
         Effect::OutOfService
@@ -188,9 +192,18 @@ fn after_start(
             let is_ours = drain == Effect::Drained;
             (if is_ours { drained(cause) } else { our_comment(cause, node) }, drain)
         }
+        (Health::Unready(KeepOut::AsItIs), _) => {
+            let effect = match record.is_out_of_service() {
+                true if has_our_drain => Effect::Drained,
+                true => Effect::OutOfService,
+                false => Effect::InService,
+            };
+            (Update::default(), effect)
+        }
         (Health::Unready(_), _) if has_our_drain => {
             (drained(cause), Effect::Waits(Wait::Readiness))
         }
+        (Health::Unready(KeepOut::OnlyComment), _) => (our_comment(cause, node), Effect::None),
         (Health::Ready { .. }, Effect::Waits(Wait::Readiness)) => {
             match (record.is(Flag::InvalidRegistration), started.health, started.daemon) {
                 (false, ..) => resumed(node),
@@ -235,6 +248,8 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
         // Slurm may not issue the reboot until the registration is valid.
         || (record.is(Flag::RebootRequested) && !record.is(Flag::InvalidRegistration))
         || record.is(Flag::PowerCycle)
+        // Its drain may be the operator's by now, to empty the node.
+        || record.is(Flag::PowerDownRequested)
     {
         Effect::Waits(Wait::Reboot)
     } else {
@@ -299,6 +314,20 @@ fn resumed(node: &NodeSnapshot) -> (Update, Effect) {
     (Update { state: Some(state), ..site_comment(node) }, Effect::Resumed)
 }
 
+/// `None` if the record is right. Without our plugin, the features are the site's alone.
+fn with_features(wanted: &[NodeFeature], node: &NodeSnapshot) -> Option<Features> {
+    let has_plugin = node.rules.is_some_and(|rules| rules.has_our_features);
+    let present = node.record.features.as_ref().filter(|_| has_plugin)?;
+    let mut features = present.clone();
+    for list in [&mut features.available, &mut features.active] {
+        for NodeFeature { name, is_ready } in wanted {
+            list.retain(|own| own != name || *is_ready);
+            list.extend((*is_ready && !list.contains(name)).then(|| name.clone()));
+        }
+    }
+    (features != *present).then_some(features)
+}
+
 fn our_comment(cause: &str, node: &NodeSnapshot) -> Update {
     with_comment(reason::comment(cause, &node.record.comment), node)
 }
@@ -315,11 +344,11 @@ fn with_comment(comment: Vec<u8>, node: &NodeSnapshot) -> Update {
 /// changes no state.
 fn keeping_reason(update: Update, node: &NodeSnapshot) -> Update {
     let reason = &node.record.reason;
-    match update.comment {
-        _ if !node.has_erasable_reason() => update,
-        Some(_) if reason.is_exact => {
-            Update { state: None, reason: Some(reason.text.clone()), ..update }
-        }
-        _ => Update::default(),
+    if !node.has_erasable_reason() {
+        update
+    } else if reason.is_exact && (update.comment.is_some() || update.features.is_some()) {
+        Update { state: None, reason: Some(reason.text.clone()), ..update }
+    } else {
+        Update::default()
     }
 }

@@ -1,5 +1,8 @@
 //! Returns a node to service once it is ready, if nodegate is why it is out.
 
+mod checks;
+mod current_config;
+mod folder;
 mod runner;
 
 use std::path::PathBuf;
@@ -13,7 +16,7 @@ use super::owned;
 use super::status::HoldArguments;
 use crate::control::Control;
 use crate::error::Error;
-use crate::report::{CheckReport, State};
+use crate::report::{CheckReport, Report, State};
 use crate::text;
 
 /// Waits until the node is ready and slurmd has registered, and then returns the node to service
@@ -111,17 +114,29 @@ impl Recovery {
     /// Blocks until the node has been ready in this boot and nothing is left to clear, as
     /// `nodegate watch` does. Until then it keeps a node that the hold drained out of service,
     /// whatever happens to its record, and keeps the cause, the status and the metrics true.
+    ///
+    /// With `watch = "report"` or `"drain"` in the configuration it goes on following the node, until
+    /// the timeout or a cancellation.
     pub fn watch(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
         self.run_as(Mode::Watch, control)
     }
 
+    /// One round of the watch, if the configuration has it follow the node. `None` if it does not.
+    /// The report is empty if there was nothing to do, as beside a running watch.
+    pub(crate) fn one_round(&self, control: &mut Control<'_>) -> Result<Option<Report>, Error> {
+        let mut runner = RecoveryRunner::new(self, Mode::Watch, true);
+        runner.run(control)?;
+        Ok(runner.had_task().then(|| runner.report.take().unwrap_or_else(Report::empty)))
+    }
+
     fn run_as(&self, mode: Mode, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
-        let mut runner = RecoveryRunner::new(self, mode);
+        let mut runner = RecoveryRunner::new(self, mode, false);
         let (outcome, summary) = runner.run(control)?;
         let checks = runner.report.take().map(|report| report.checks).unwrap_or_default();
         let state = match outcome {
             RecoveryOutcome::Resumed | RecoveryOutcome::NothingToClear => State::Ready,
             _ if checks.iter().any(CheckReport::has_failed) => State::Failed,
+            _ if runner.is_at_rest() && !checks.iter().any(CheckReport::holds) => State::Ready,
             _ => State::Waiting,
         };
         Ok(RecoveryReport { state, outcome, summary: text::one_line(&summary), checks })

@@ -1,173 +1,291 @@
-//! Drives the machine after the hold, for `recover` and `watch`.
+//! Drives the machine after the hold, for `recover`, `watch` and `nodegate-health`.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Recovery, RecoveryOutcome};
-use crate::config::Config;
+use nix::fcntl::Flock;
+
+use super::checks::{Followed, Round, Setup};
+use super::current_config::CurrentConfig;
+use super::{Recovery, RecoveryOutcome, folder};
+use crate::config::{GateOptions, WatchPolicy};
 use crate::control::{Control, Level};
 use crate::error::Error;
-use crate::gate::plan::Plan;
-use crate::gate::{Goal, Progress, Session};
+use crate::hold::exempt;
 use crate::hold::machine::{Action, Input, Machine, Mode, Settings};
 use crate::hold::scontrol_thread::{Job, ScontrolThread};
 use crate::hold::status::HoldStatus;
-use crate::hold::{arguments, exempt};
-use crate::probe::kinds::controller;
-use crate::report::Report;
+use crate::report::{Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd};
 use crate::{jitter, sys, text};
 
 const CANCEL_POLL: Duration = Duration::from_millis(100);
 /// A hold inside slurmd may still be going on, and a corrected configuration may be the cure.
 const REREAD_INTERVAL: Duration = Duration::from_secs(1);
-const CHECKS_TIMEOUT: Duration = Duration::from_secs(60);
+const REREAD_INTERVAL_AT_REST: Duration = Duration::from_secs(8);
 /// Even the shortest timeout leaves time to ask the controller.
 const LEAST_TIME: Duration = Duration::from_secs(1);
+const ASK_TIMEOUT: Duration = Duration::from_secs(45);
+/// A slurmd that is starting answers only once its health check has ended.
+const ASK_TIMEOUT_IN_HEALTH_CHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct RecoveryRunner<'a> {
     recovery: &'a Recovery,
     mode: Mode,
+    /// Whether to end after one round.
+    is_one_round: bool,
     machine: Machine,
     began: Instant,
-    config: Config,
-    has_config: bool,
-    /// Why the configuration on disk is not in force, if it is not.
-    config_fault: Option<String>,
+    config: CurrentConfig,
     slurmd_options: Vec<String>,
-    next_reread: Instant,
+    last_reread: Option<Instant>,
+    /// Held while the configuration asks for the node to be followed.
+    lock: Option<Flock<File>>,
+    /// Whether another process has the lock.
+    is_second: bool,
+    /// Whether the status is still that of a followed node, which may have our drain.
+    was_followed: bool,
+    /// There only while it is needed.
     scontrol: Option<ScontrolThread>,
     /// Whether `scontrol` is about another slurmd than the present options name.
     is_scontrol_stale: bool,
-    checks: Option<Checks>,
+    round: Option<Round>,
+    followed: Option<Followed>,
+    last_warning: String,
+    /// What the checks last found.
     pub(super) report: Option<Report>,
-}
-
-/// A node that stays broken for days costs one run of each check a round. Only if they all pass is
-/// `settle` waited for.
-struct Checks {
-    session: Session,
-    is_settling: bool,
-    may_fetch: bool,
 }
 
 type Ending = (RecoveryOutcome, String);
 
 impl<'a> RecoveryRunner<'a> {
-    pub(super) fn new(recovery: &'a Recovery, mode: Mode) -> Self {
+    pub(super) fn new(recovery: &'a Recovery, mode: Mode, is_one_round: bool) -> Self {
         Self {
             recovery,
             mode,
+            is_one_round,
             machine: Machine::watching(mode, sys::uptime(), jitter::generator()),
             began: Instant::now(),
-            config: Config::default(),
-            has_config: false,
-            config_fault: None,
+            config: CurrentConfig::default(),
             slurmd_options: Vec::new(),
-            next_reread: Instant::now(),
+            last_reread: None,
+            lock: None,
+            is_second: false,
+            was_followed: false,
             scontrol: None,
             is_scontrol_stale: true,
-            checks: None,
+            round: None,
+            followed: None,
+            last_warning: String::new(),
             report: None,
         }
     }
 
     pub(super) fn run(&mut self, control: &mut Control<'_>) -> Result<Ending, Error> {
+        let nothing_to_do = |why: &str| Ok((RecoveryOutcome::NothingToClear, why.to_owned()));
         loop {
             if let Some(outcome) = self.interruption(control) {
-                return Ok((
-                    outcome,
-                    self.machine.waiting_for().unwrap_or("no answer yet").to_owned(),
-                ));
+                return Ok((outcome, self.what_is_awaited()));
             }
             let input = self.next_input(control)?;
-            if self.is_scontrol_stale
-                && !self.scontrol.as_ref().is_some_and(ScontrolThread::is_busy)
-            {
-                let slurmd = Slurmd::running(&self.slurmd_options);
-                if slurmd.options.takes_any_record() {
-                    let why =
-                        "the controller chooses this node's record, so no hold has changed it";
-                    return Ok((RecoveryOutcome::NothingToClear, why.to_owned()));
+            if self.is_one_round && self.lock.is_none() && (self.is_second || !self.was_followed) {
+                return nothing_to_do("no round is needed");
+            }
+            if self.is_scontrol_stale && !self.is_calling() {
+                if Slurmd::running(&self.slurmd_options).options.takes_any_record() {
+                    return nothing_to_do(
+                        "the controller chooses this node's record, so no hold has changed it",
+                    );
                 }
-                let slurm = SlurmState::new(slurmd.at(self.config.options.slurmd_path.clone()));
-                self.scontrol = Some(ScontrolThread::start(Arc::new(slurm))?);
-                self.is_scontrol_stale = false;
+                (self.scontrol, self.is_scontrol_stale) = (None, false);
             }
             for action in self.machine.step(input, sys::uptime()) {
                 if let Some(ending) = self.carry_out(action, control)? {
                     return Ok(ending);
                 }
             }
+            if self.is_one_round && self.machine.is_between_rounds() {
+                return nothing_to_do("the round is over");
+            }
+            if self.machine.is_at_rest() && !self.is_calling() {
+                self.scontrol = None;
+            }
         }
     }
 
-    /// Checks that are under way end by the timeout themselves, and have the last word.
+    /// Whether a single round had a task, done or left to a running watch.
+    pub(super) fn had_task(&self) -> bool {
+        self.is_asked_to_follow() || self.was_followed
+    }
+
+    /// Whether the configuration asks for the node to be followed.
+    fn is_asked_to_follow(&self) -> bool {
+        self.mode == Mode::Watch
+            && self.options().is_some_and(|options| options.watch.policy != WatchPolicy::Boot)
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.machine.is_at_rest()
+    }
+
+    fn what_is_awaited(&self) -> String {
+        let followed = self.report.as_ref().filter(|_| self.followed.is_some());
+        let summary = followed.map(|report| report.summary.as_str());
+        summary.or(self.machine.waiting_for()).unwrap_or("no answer yet").to_owned()
+    }
+
+    fn options(&self) -> Option<&GateOptions> {
+        Some(&self.config.config.as_ref()?.options)
+    }
+
+    fn is_calling(&self) -> bool {
+        self.scontrol.as_ref().is_some_and(ScontrolThread::is_busy)
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        Some(self.recovery.timeout?.max(LEAST_TIME).saturating_sub(self.began.elapsed()))
+    }
+
+    /// A round that is under way ends by the timeout itself, and has the last word.
     fn interruption(&self, control: &Control<'_>) -> Option<RecoveryOutcome> {
-        let is_late = |timeout: Duration| self.began.elapsed() >= timeout.max(LEAST_TIME);
-        let has_timed_out = self.recovery.timeout.is_some_and(is_late) && self.checks.is_none();
+        let has_timed_out = self.time_left() == Some(Duration::ZERO) && self.round.is_none();
         let timed_out = has_timed_out.then_some(RecoveryOutcome::TimedOut);
         control.is_cancelled().then_some(RecoveryOutcome::Cancelled).or(timed_out)
     }
 
     fn next_input(&mut self, control: &mut Control<'_>) -> Result<Input, Error> {
-        if Instant::now() >= self.next_reread {
+        let is_at_rest = self.machine.is_at_rest();
+        let interval = match self.options().filter(|_| is_at_rest) {
+            Some(own) => own.watch.interval.clamp(REREAD_INTERVAL, REREAD_INTERVAL_AT_REST),
+            None => REREAD_INTERVAL,
+        };
+        let until_reread = self.last_reread.and_then(|at| interval.checked_sub(at.elapsed()));
+        let Some(until_reread) = until_reread else {
             let settings = self.reread(control)?;
-            self.next_reread = Instant::now() + REREAD_INTERVAL;
+            self.last_reread = Some(Instant::now());
             return Ok(settings.map_or(Input::Time, |own| Input::Settings(Box::new(own))));
-        }
+        };
+        let mut pause = match is_at_rest && !control.can_be_cancelled() {
+            true => until_reread.min(self.time_left().unwrap_or(Duration::MAX)),
+            false => CANCEL_POLL,
+        };
         if let Some(scontrol) = self.scontrol.as_mut().filter(|own| own.is_busy()) {
-            let timeout = if self.checks.is_some() { Duration::ZERO } else { CANCEL_POLL };
+            let timeout = if self.round.is_some() { Duration::ZERO } else { CANCEL_POLL };
             if let Some(answer) = scontrol.receive(timeout)? {
                 return Ok(answer);
             }
-        } else if self.checks.is_none() {
-            std::thread::sleep(CANCEL_POLL);
+            pause = Duration::ZERO;
         }
-        self.advance_checks(control)
+        if let Some(mut round) = self.round.take() {
+            let Some(report) = round.advance(&self.setup(), control)? else {
+                self.round = Some(round);
+                return Ok(Input::Time);
+            };
+            self.report = Some(report.clone());
+            return Ok(Input::Checked(report));
+        }
+        let Some(followed) = &mut self.followed else {
+            std::thread::sleep(pause);
+            return Ok(Input::Time);
+        };
+        let mut input = followed.advance(pause, control)?;
+        if let Input::Followed(report) = &mut input {
+            report.warnings.extend(self.config.fault.clone());
+        }
+        Ok(input)
     }
 
-    /// `None` until there has been a good configuration.
+    /// `None` until there has been a good configuration, and while another process has the lock.
     fn reread(&mut self, control: &mut Control<'_>) -> Result<Option<Settings>, Error> {
-        let status = HoldStatus::read().ok().flatten();
+        let status = match HoldStatus::read() {
+            // As for lack of descriptors. All stays as it is until it can be read.
+            Err(Error::System { source, .. })
+                if source.raw_os_error().is_some() && self.followed.is_some() =>
+            {
+                return Ok(None);
+            }
+            status => status.ok().flatten(),
+        };
         let held = status.as_ref().map(|own| own.invocation.clone()).unwrap_or_default();
-        let own = &self.recovery.invocation;
-        let file = own.config_file.as_ref().or(held.config_file.as_ref());
-        let config =
-            arguments::config(file.map(AsRef::as_ref), &held.arguments).and_then(|mut config| {
-                config.set_all(arguments::for_config(&own.arguments))?;
-                Plan::validate(&config).map(|()| config)
-            });
-        let has_no_arguments = own.config_file.is_none() && own.arguments.is_empty();
-        match config {
-            Ok(config) => {
-                self.is_scontrol_stale |=
-                    config.options.slurmd_path != self.config.options.slurmd_path;
-                (self.config, self.config_fault, self.has_config) = (config, None, true);
-            }
-            // A fault in the watch's own arguments will not be corrected.
-            Err(error) if self.mode == Mode::Watch && (self.has_config || has_no_arguments) => {
-                let line = match self.has_config {
-                    true => format!("{error}; the last good configuration stays in force"),
-                    false => format!("{error}; waiting for it to be corrected"),
-                };
-                if self.config_fault.as_ref() != Some(&line) {
-                    control.log(Level::Warning, &line);
-                }
-                self.config_fault = Some(line);
-            }
-            Err(error) => return Err(error.into()),
+        let (own, old_fault) = (&self.recovery.invocation, self.config.fault.clone());
+        let mut has_changed = self.config.reread(own, &held, self.mode == Mode::Watch)?;
+        if let Some(fault) = self.config.fault.as_ref().filter(|_| self.config.fault != old_fault) {
+            control.log(Level::Warning, fault);
+        }
+        if has_changed && self.followed.is_some() {
+            control.log(Level::Info, "the configuration has changed");
         }
         let words = if own.slurmd_options.is_empty() { &held } else { own };
-        self.is_scontrol_stale |= words.slurmd_options != self.slurmd_options;
+        has_changed |= words.slurmd_options != self.slurmd_options;
         self.slurmd_options.clone_from(&words.slurmd_options);
-        let options = &self.config.options;
-        Ok(self.has_config.then(|| Settings {
+        self.is_scontrol_stale |= has_changed;
+        if has_changed && self.followed.take().is_some() {
+            self.follow()?;
+        }
+        self.take_lock(control)?;
+        let hold = status.as_ref().map(HoldStatus::as_past_hold);
+        self.was_followed = hold.as_ref().is_some_and(|own| own.condition.is_some());
+        // Health checks go on until the node is back, which only that status tells them.
+        if self.options().is_some() && !self.is_asked_to_follow() && !self.is_one_round {
+            self.end_followed_status(control);
+        }
+        Ok(self.options().filter(|_| !self.is_second).map(|options| Settings {
             on_timeout: options.on_timeout,
             resume_reasons: options.resume_reasons.clone(),
             is_disabled: exempt::disabling_file().is_some(),
-            hold: status.as_ref().map(HoldStatus::as_past_hold),
+            watch: options.watch,
+            is_one_round: self.is_one_round,
+            hold,
         }))
+    }
+
+    fn end_followed_status(&mut self, control: &mut Control<'_>) {
+        let metrics_file = self.options().and_then(|own| own.metrics_file.as_deref());
+        if self.was_followed
+            && self.mode == Mode::Watch
+            && let Err(problem) = HoldStatus::amend(metrics_file, HoldStatus::stop_following)
+        {
+            self.warn(problem, control);
+        }
+    }
+
+    /// Two processes that followed the node would undo each other's writes.
+    fn take_lock(&mut self, control: &mut Control<'_>) -> Result<(), Error> {
+        self.is_second = false;
+        if !self.is_asked_to_follow() {
+            self.lock = None;
+        } else if self.lock.is_none() {
+            match folder::lock() {
+                Ok(lock) => (self.is_second, self.lock) = (lock.is_none(), lock),
+                Err(error) if self.is_one_round => {
+                    return Err(Error::system("lock the watch")(error));
+                }
+                // A watch needs no files, as on a read-only /run.
+                Err(_) => {}
+            }
+        }
+        if self.is_second && !self.is_one_round {
+            self.warn("waiting for another watch, or a health check, to end".to_owned(), control);
+        }
+        Ok(())
+    }
+
+    fn setup(&self) -> Setup<'_> {
+        Setup {
+            config: self.config.config.as_ref().expect("the machine waits for one"),
+            config_fault: self.config.fault.as_deref(),
+            slurmd_options: &self.slurmd_options,
+            mode: self.mode,
+            time_left: self.time_left(),
+        }
+    }
+
+    fn follow(&mut self) -> Result<(), Error> {
+        // A check that hangs must leave time for the drain.
+        let max_timeout = self.time_left().filter(|_| self.is_one_round).map(|left| left / 2);
+        self.followed = Some(Followed::begin(&self.setup(), max_timeout.unwrap_or(Duration::MAX))?);
+        Ok(())
     }
 
     fn carry_out(
@@ -175,13 +293,18 @@ impl<'a> RecoveryRunner<'a> {
         action: Action,
         control: &mut Control<'_>,
     ) -> Result<Option<Ending>, Error> {
-        let metrics_file = self.config.options.metrics_file.as_deref();
-        let mut result = Ok(());
+        let metrics_file = self.options().and_then(|own| own.metrics_file.clone());
+        let (metrics_file, mut result) = (metrics_file.as_deref(), Ok(()));
         match action {
-            Action::Call(request) => self.send(Job::Call(request)),
-            Action::AskSlurmd => self.send(Job::AskSlurmd),
-            Action::StartSlurmd => self.send(Job::StartSlurmd),
-            Action::RunChecks { may_fetch } => self.begin_checks(false, may_fetch)?,
+            Action::Call(request) => self.send(Job::Call(request))?,
+            Action::AskSlurmd if self.is_one_round => {
+                self.send(Job::AskSlurmd(ASK_TIMEOUT_IN_HEALTH_CHECK))?
+            }
+            Action::AskSlurmd => self.send(Job::AskSlurmd(ASK_TIMEOUT))?,
+            Action::StartSlurmd => self.send(Job::StartSlurmd)?,
+            Action::RunChecks { may_fetch } => {
+                self.round = Some(Round::begin(&self.setup(), false, may_fetch)?);
+            }
             Action::Log(level, line) => control.log(level, line),
             Action::ShowChecks(report) => {
                 result = HoldStatus::amend(metrics_file, |status| status.follow(&report));
@@ -189,56 +312,53 @@ impl<'a> RecoveryRunner<'a> {
             Action::ShowResumed => {
                 result = HoldStatus::amend(metrics_file, |own| own.recovered = Some(sys::uptime()));
             }
+            Action::Follow => self.follow()?,
+            Action::ShowCondition(shown) => {
+                let (condition, report) = *shown;
+                let (checks, warnings) = (condition.checks.clone(), report.warnings.clone());
+                let present = Report::new(Outcome::of(&checks), self.began.elapsed(), checks);
+                self.report = Some(Report { warnings, ..present });
+                self.was_followed = true;
+                result = HoldStatus::show_condition(metrics_file, condition, report);
+            }
+            Action::StopFollowing => {
+                self.followed = None;
+                self.end_followed_status(control);
+            }
             Action::ReloadSlurmd(pid) => {
                 result = sys::process::hang_up(pid, "slurmd")
                     .map_err(|error| format!("cannot signal slurmd: {}", text::cause(&error)));
             }
-            Action::EndWatch(outcome, summary) => return Ok(Some((outcome, summary))),
+            Action::EndWatch(outcome, summary) => {
+                self.end_followed_status(control);
+                return Ok(Some((outcome, summary)));
+            }
             other => return Err(Error::Internal(format!("a watch cannot {other:?}"))),
         }
         if let Err(problem) = result {
-            control.log(Level::Warning, problem);
+            self.warn(problem, control);
         }
         Ok(None)
     }
 
-    fn send(&mut self, job: Job) {
-        self.scontrol.as_mut().expect("it starts before the first step").send(job);
+    /// Logs a warning, unless it is the same as the last.
+    fn warn(&mut self, line: String, control: &mut Control<'_>) {
+        if line != self.last_warning {
+            control.log(Level::Warning, &line);
+            self.last_warning = line;
+        }
     }
 
-    fn begin_checks(&mut self, is_settling: bool, may_fetch: bool) -> Result<(), Error> {
-        let mut plan = Plan::new(&self.config)?;
-        plan.retain(|check| check.required && check.holds_until.is_none());
-        if self.mode == Mode::Watch {
-            // It would blame the node for an outage, and the calls show one anyway.
-            plan.retain(|check| check.kind.name != controller::KIND.name);
-        }
-        plan.warnings.extend(self.config_fault.clone());
-        let settle = plan.checks.iter().map(|check| check.spec.settle).max().unwrap_or_default();
-        let left = self.recovery.timeout.map(|all| all.saturating_sub(self.began.elapsed()));
-        let limit = (CHECKS_TIMEOUT + settle).min(left.unwrap_or(Duration::MAX));
-        let goal = if is_settling { Goal::ReadyBy(limit) } else { Goal::Once(limit) };
-        let slurmd = if may_fetch { Slurmd::to_be_started } else { Slurmd::running };
-        let mut slurmd = slurmd(&self.slurmd_options);
-        slurmd.is_watched = self.mode == Mode::Watch;
-        let session = Session::new(plan, slurmd, goal)?;
-        self.checks = Some(Checks { session, is_settling, may_fetch });
+    fn send(&mut self, job: Job) -> Result<(), Error> {
+        let path = self.options().and_then(|own| own.slurmd_path.clone());
+        let scontrol = match &mut self.scontrol {
+            Some(scontrol) => scontrol,
+            none => {
+                let slurm = SlurmState::new(Slurmd::running(&self.slurmd_options).at(path));
+                none.insert(ScontrolThread::start(Arc::new(slurm))?)
+            }
+        };
+        scontrol.send(job);
         Ok(())
-    }
-
-    fn advance_checks(&mut self, control: &Control<'_>) -> Result<Input, Error> {
-        let Some(Checks { session, is_settling, may_fetch }) = &mut self.checks else {
-            return Ok(Input::Time);
-        };
-        let Progress::Done(report) = session.advance(None, &mut control.quiet())? else {
-            return Ok(Input::Time);
-        };
-        let (must_settle, may_fetch) = (report.is_ready() && !*is_settling, *may_fetch);
-        self.checks = None;
-        if must_settle {
-            return self.begin_checks(true, may_fetch).map(|()| Input::Time);
-        }
-        self.report = Some(report.clone());
-        Ok(Input::Checked(report))
     }
 }

@@ -1,9 +1,11 @@
-//! A hold in Prometheus's text format, for node_exporter's textfile collector. Pure.
+//! The status in Prometheus's text format, for node_exporter's textfile collector. Pure.
 
 use std::time::Duration;
 
 use super::HoldStatus;
+use super::watch::WatchStatus;
 use crate::hold::Decision;
+use crate::hold::machine::Condition;
 use crate::report::{CheckReport, State};
 
 const DECISIONS: [(Decision, &str); 6] = [
@@ -18,7 +20,7 @@ const DECISIONS: [(Decision, &str); 6] = [
 impl HoldStatus {
     /// `booted_at` is Unix time. Messages are left out: each would be a new series.
     pub(crate) fn metrics(&self, booted_at: Duration) -> String {
-        let alone = |value: f64| vec![(String::new(), value)];
+        let hold = self.of_boot();
         let decisions = DECISIONS.map(|(decision, word)| {
             (format!("{{decision=\"{word}\"}}"), f64::from(self.decision == Some(decision)))
         });
@@ -28,16 +30,16 @@ impl HoldStatus {
                 (labels, f64::from(check.state == state))
             })
         });
-        let costs = (self.checks.iter())
+        let costs = (hold.checks.iter())
             .map(|check| (format!("{{{}}}", labels(check)), seconds(self.cost(check))));
         let warnings = (self.checks.iter())
             .map(|check| (format!("{{{}}}", labels(check)), check.warnings.len() as f64));
         let began = booted_at + self.updated.saturating_sub(self.elapsed);
-        let has_faulted = self.state == State::Failed && self.checks.is_empty();
+        let has_faulted = hold.state == State::Failed && hold.checks.is_empty();
         [
             (
                 "ready",
-                "Whether the hold, or the watch after it, found the node ready.",
+                "Whether the node was ready when the hold, or the watch after it, last looked.",
                 alone(self.is_ready().into()),
             ),
             ("holding", "Whether slurmd is being held.", alone(self.is_running.into())),
@@ -62,16 +64,53 @@ impl HoldStatus {
             ("warnings", "How many warnings the hold has.", alone(self.warnings.len() as f64)),
             ("check_warnings", "How many of them each check gave.", warnings.collect()),
         ]
-        .map(|(name, help, samples)| gauge(name, help, &samples))
-        .concat()
+        .into_iter()
+        .chain(self.watch.iter().flat_map(|watch| self.watch_metrics(watch, booted_at)))
+        .map(|(name, help, samples)| family(name, help, &samples))
+        .collect()
+    }
+
+    fn watch_metrics(&self, watch: &WatchStatus, booted_at: Duration) -> [Family; 5] {
+        let Condition { is_drained, drains, relapses, .. } = watch.condition;
+        let since = self.checks.iter().filter_map(|check| {
+            let since = booted_at.saturating_add(check.history.since?);
+            Some((format!("{{{}}}", labels(check)), seconds(since)))
+        });
+        [
+            (
+                "watch_time_seconds",
+                "When the watch last wrote this, as Unix time.",
+                alone(seconds(booted_at.saturating_add(watch.updated))),
+            ),
+            ("drained", "Whether the watch keeps the node drained.", alone(is_drained.into())),
+            ("drains_total", "How often the watch has drained the node.", alone(drains as f64)),
+            (
+                "relapses_total",
+                "How often the node went bad within an hour of its return.",
+                alone(relapses as f64),
+            ),
+            (
+                "check_since_time_seconds",
+                "Since when each check has been in its state, as Unix time.",
+                since.collect(),
+            ),
+        ]
     }
 }
 
-fn gauge(name: &str, help: &str, samples: &[(String, f64)]) -> String {
+/// A name, its help, and each sample's labels and value.
+type Family = (&'static str, &'static str, Vec<(String, f64)>);
+
+fn alone(value: f64) -> Vec<(String, f64)> {
+    vec![(String::new(), value)]
+}
+
+fn family(name: &str, help: &str, samples: &[(String, f64)]) -> String {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let samples =
         samples.iter().map(|(labels, value)| format!("nodegate_{name}{labels} {value}\n"));
     let samples: String = samples.collect();
-    format!("# HELP nodegate_{name} {help}\n# TYPE nodegate_{name} gauge\n{samples}")
+    format!("# HELP nodegate_{name} {help}\n# TYPE nodegate_{name} {kind}\n{samples}")
 }
 
 fn labels(check: &CheckReport) -> String {

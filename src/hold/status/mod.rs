@@ -6,6 +6,7 @@ mod systemd;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod watch;
 pub(super) mod writer;
 
 use std::io;
@@ -16,10 +17,11 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use self::watch::WatchStatus;
 use super::Decision;
 use super::machine::{HoldHistory, PastHold};
 use crate::error::Error;
-use crate::report::{CheckReport, History, Report, State, millis, optional_millis};
+use crate::report::{CheckReport, History, Report, State, Worked, millis, optional_millis};
 use crate::{sys, text};
 
 const PATH: &str = "/run/nodegate/status.json";
@@ -37,7 +39,8 @@ pub(super) struct HoldArguments {
     pub(super) slurmd_options: Vec<String>,
 }
 
-/// The current or last hold of this boot. It displays as the timeline of `nodegate status`.
+/// The current or last hold of this boot, and what the watch has seen since. It displays as
+/// `nodegate status` does.
 ///
 /// ```
 /// match nodegate::HoldStatus::read()? {
@@ -78,6 +81,11 @@ pub struct HoldStatus {
     /// When `watch` or `recover` returned the node to service, as a span since the boot.
     #[serde(rename = "recovered_ms", with = "optional_millis")]
     pub(super) recovered: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Worked::is_empty")]
+    pub(super) worked: Worked,
+    /// While a watch follows the node, `state`, `summary`, `checks` and `warnings` are its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    watch: Option<Box<WatchStatus>>,
     #[serde(flatten)]
     pub(super) history: HoldHistory,
     #[serde(flatten)]
@@ -100,6 +108,8 @@ impl HoldStatus {
             updated: sys::uptime(),
             first_ready: None,
             recovered: None,
+            worked: Worked::new(),
+            watch: None,
             history,
             invocation,
         }
@@ -133,9 +143,10 @@ impl HoldStatus {
         }
     }
 
-    /// Whether the hold found the node ready, or `watch` or `recover` has since.
+    /// Whether the hold found the node ready, or `watch` or `recover` has since. While a watch
+    /// follows the node, whether it is ready now.
     pub fn is_ready(&self) -> bool {
-        self.state == State::Ready || self.recovered.is_some()
+        self.state == State::Ready || (self.recovered.is_some() && self.watch.is_none())
     }
 
     /// One line of JSON, as `nodegate status --json` prints it.
@@ -155,7 +166,8 @@ impl HoldStatus {
             decision: self.decision,
             is_running: self.is_running,
             has_verdict: !self.checks.is_empty(),
-            has_been_ready: self.is_ready() || self.first_ready.is_some(),
+            has_been_ready: self.is_ready() || self.first_ready.is_some() || self.watch.is_some(),
+            condition: self.condition(),
             summary: self.summary.clone(),
             history: self.history.clone(),
         }
@@ -184,6 +196,7 @@ impl HoldStatus {
         }
         (self.state, self.summary) = (report.state, report.summary.clone());
         self.warnings.clone_from(&report.warnings);
+        self.worked.extend(report.worked.clone());
         self.first_ready = self.first_ready.or(report.is_ready().then(sys::uptime));
     }
 

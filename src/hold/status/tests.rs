@@ -104,3 +104,44 @@ fn warnings_show_in_the_timeline_and_the_metrics() {
     assert!(metrics.contains("\nnodegate_warnings 2\n"));
     assert!(metrics.contains(r#"check_warnings{check="gres",kind="gres",source="slurm"} 1"#));
 }
+
+#[test]
+fn a_followed_node_shows_its_present_state_before_the_hold() {
+    let (mut status, seconds) = (drained(), Duration::from_secs);
+    let mut rails = CheckReport { message: "6 of 8".into(), ..status.checks[3].clone() };
+    rails.history = History { since: Some(seconds(3600)), ..History::default() };
+    let stored = r#"{"policy": "drain", "is_drained": true, "drains": 3, "relapses": 2,
+        "changes": [{"at_ms": 3610000, "message": "drained the node:\nrails"}]}"#;
+    let mut condition: crate::hold::machine::Condition = serde_json::from_str(stored).unwrap();
+    condition.checks = vec![rails];
+    status.take_condition(condition.clone(), Report::empty(), seconds(3660), seconds(86_400));
+
+    let present = "\
+The node is NOT ready, as of 1970-01-02T01:01:00Z.
+It is drained.
+Drains since the boot: 3. Relapses: 2.
+
+waiting rails since 1970-01-02T01:00:00Z: 6 of 8
+
+Recent changes:
+1970-01-02T01:00:10Z drained the node:\\nrails";
+    assert_eq!(status.to_string(), format!("{present}\n\n{}", drained()));
+    let metrics = status.metrics(seconds(86_400));
+    for line in [
+        "nodegate_ready 0",
+        "nodegate_drained 1",
+        "# TYPE nodegate_drains_total counter",
+        "nodegate_drains_total 3",
+        "nodegate_relapses_total 2",
+        "nodegate_watch_time_seconds 90060",
+        r#"nodegate_check_since_time_seconds{check="rails",kind="rdma",source="config"} 90000"#,
+        r#"nodegate_check_held_seconds{check="gres",kind="gres",source="slurm"} 1"#,
+    ] {
+        assert!(metrics.lines().any(|own| own == line), "{line} is not in {metrics}");
+    }
+
+    let mut reread = HoldStatus::parse(&serde_json::to_vec(&status).unwrap()).unwrap();
+    assert_eq!(reread.condition(), Some(condition));
+    reread.stop_following();
+    assert_eq!(reread, drained());
+}

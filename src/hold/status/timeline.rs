@@ -16,8 +16,9 @@ const SLOW: Duration = Duration::from_millis(250);
 impl HoldStatus {
     /// The check that cost the hold its time. `None` if the hold was brief.
     pub fn slowest(&self) -> Option<&CheckReport> {
-        let costliest = (self.checks.iter())
-            .max_by_key(|check| (self.cost(check), check.state == State::Failed));
+        let checks = self.watch.as_ref().map_or(&self.checks, |watch| &watch.boot.checks);
+        let costliest =
+            (checks.iter()).max_by_key(|check| (self.cost(check), check.state == State::Failed));
         costliest.filter(|check| self.cost(check) >= SLOW)
     }
 
@@ -116,7 +117,8 @@ fn passing_spans(check: &CheckReport) -> impl Iterator<Item = Range<Duration>> {
 impl fmt::Display for HoldStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let began = text::duration(self.updated.saturating_sub(self.elapsed));
-        let mut opening = vec![self.headline(), format!("The hold began {began} after the boot.")];
+        let hold = self.of_boot();
+        let mut opening = vec![hold.headline(), format!("The hold began {began} after the boot.")];
         opening.extend(
             self.first_ready
                 .map(|at| format!("The node became ready {} after the boot.", text::duration(at))),
@@ -124,10 +126,11 @@ impl fmt::Display for HoldStatus {
         opening.extend(self.recovered.map(|at| {
             format!("The node was returned to service {} after the boot.", text::duration(at))
         }));
-        let chart = if self.checks.is_empty() { Vec::new() } else { self.chart() };
+        let chart = if hold.checks.is_empty() { Vec::new() } else { hold.chart() };
         let warnings = self.warnings.iter().map(|line| format!("warning: {line}")).collect();
+        let watch = self.watch.iter().flat_map(|watch| watch.paragraphs(self));
         let paragraphs =
-            [opening, chart, self.causes(), warnings].into_iter().filter(|p| !p.is_empty());
+            watch.chain([opening, chart, hold.causes(), warnings]).filter(|p| !p.is_empty());
         let paragraphs = paragraphs.map(|lines| {
             lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
         });

@@ -9,7 +9,7 @@ use super::{HoldArguments, HoldStatus};
 use crate::control::{Control, Level};
 use crate::hold::machine::HoldHistory;
 use crate::hold::{Decision, HoldReport};
-use crate::report::{CheckReport, Report, State};
+use crate::report::{CheckReport, Report, State, Worked};
 use crate::sys;
 
 /// A later stage that ends sooner leaves the file to the stage that did the waiting.
@@ -19,6 +19,9 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct StatusWriter {
     status: HoldStatus,
+    /// What a watch has seen working before this hold. A guess that is content with less must not
+    /// lower it.
+    watched: Worked,
     /// `None` for the default.
     pub(crate) metrics_file: Option<PathBuf>,
     notifier: Option<Notifier>,
@@ -36,13 +39,19 @@ impl StatusWriter {
         let was_cut_short =
             |earlier: &HoldStatus| !earlier.decision.is_some_and(Decision::starts_slurmd);
         let earlier = HoldStatus::read().ok().flatten();
+        let worked = |is_kept: fn(&HoldStatus) -> bool| {
+            earlier.as_ref().filter(|own| is_kept(own)).map(|own| own.worked.clone())
+        };
+        let watched = worked(|own| own.watch.is_some()).unwrap_or_default();
+        let worked = worked(|_| true).filter(|_| is_later_stage).unwrap_or_else(|| watched.clone());
         let mut history = match earlier.filter(|own| is_later_stage || was_cut_short(own)) {
             Some(earlier) => earlier.history,
             None => HoldHistory::beginning_at(sys::uptime()),
         };
         history.ended = None;
         Self {
-            status: HoldStatus::new(history, invocation),
+            status: HoldStatus { worked, ..HoldStatus::new(history, invocation) },
+            watched,
             metrics_file: None,
             notifier: Notifier::open(),
             is_later_stage,
@@ -112,6 +121,7 @@ impl StatusWriter {
         self.status.summary.clone_from(&report.summary);
         self.status.checks.clone_from(&report.checks);
         self.status.warnings.clone_from(&report.warnings);
+        self.status.worked.extend(report.worked.clone().into_iter().chain(self.watched.clone()));
         self.status.updated = sys::uptime();
     }
 

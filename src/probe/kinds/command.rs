@@ -18,6 +18,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 struct Command {
     argv: Vec<String>,
     fail_on: Vec<i32>,
+    may_detach: bool,
 }
 
 fn build(settings: &Settings) -> Built {
@@ -27,11 +28,12 @@ fn build(settings: &Settings) -> Built {
             .ok_or_else(|| setting.error("expected exit codes from 1 to 255, such as [2, 3]"))?,
         None => Vec::new(),
     };
-    Ok(ProbeFactory::cloning(Command { argv: settings.argv("run")?.unwrap_or_default(), fail_on }))
+    let argv = settings.argv("run")?.unwrap_or_default();
+    Ok(ProbeFactory::cloning(Command { argv, fail_on, may_detach: false }))
 }
 
-pub(crate) fn running(argv: Vec<String>) -> Box<dyn Probe> {
-    Box::new(Command { argv, fail_on: Vec::new() })
+pub(crate) fn health_program(argv: Vec<String>) -> Box<dyn Probe> {
+    Box::new(Command { argv, fail_on: Vec::new(), may_detach: true })
 }
 
 impl Probe for Command {
@@ -50,7 +52,7 @@ impl Probe for Command {
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let mut environment = vec![("SLURMD_NODENAME".to_owned(), context.likely_node_name())];
         environment.extend(std::env::var("SLURM_CONF").map(|path| ("SLURM_CONF".to_owned(), path)));
-        let run = context.run_program(self.argv.clone(), environment);
+        let run = context.run_program(self.argv.clone(), environment, self.may_detach);
         let has_run = matches!(run, Ok(Run { end: End::Exited(1..), .. }));
         let verdict = judge(&self.argv[0], run, &self.fail_on);
         match has_run && !nix::unistd::geteuid().is_root() {
@@ -87,7 +89,9 @@ pub(super) fn judge(program: &str, run: Result<Run, NoAnswer>, fail_on: &[i32]) 
             Verdict::waiting(format!("{program} hung and was killed at its timeout{output}"))
         }
         End::NotFound => Verdict::waiting(format!("{program} does not exist yet")),
-        End::NotStarted(cause) => Verdict::waiting(format!("cannot run {program}: {cause}")),
+        End::NotStarted(cause) | End::NoResources(cause) => {
+            Verdict::waiting(format!("cannot run {program}: {cause}"))
+        }
         End::Untrusted(reason) => Verdict::failed(format!(
             "refusing to run {program} as root: {reason}; let only root write to it"
         )),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::command;
 use crate::probe::{
     Automatic, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+    Watched,
 };
 use crate::slurm::{Authentication, ConfigSource, ParsedConf, Ping, Scontrol, Slurmd};
 use crate::worker::program::{End, Run};
@@ -15,6 +16,7 @@ pub(super) const KIND: Kind = Kind {
         Box::new(Munge { is_from_slurm: true, ..Munge::default() })
     })],
     needed_to_start: NeededToStart::Yes,
+    watched: Watched::Never,
     ..Kind::new("munge", |_| Ok(ProbeFactory::new(Munge::default)))
 };
 
@@ -99,7 +101,7 @@ impl Probe for Munge {
         }
         let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
         argv.extend(socket.map(|path| format!("--socket={path}")));
-        match context.run_program(argv, Vec::new()) {
+        match context.run_program(argv, Vec::new(), false) {
             Ok(Run { end: End::Exited(0), .. }) => {
                 self.is_accepted(parsed, context);
                 self.ready()

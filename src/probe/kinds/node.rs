@@ -9,7 +9,7 @@ use crate::config::raw::Settings;
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
     Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe,
-    ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+    ProbeContext, ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
 use crate::report::State;
 use crate::slurm::{Hardware, Slurmd};
@@ -21,6 +21,7 @@ pub(super) const KIND: Kind = Kind {
     needed_to_start: NeededToStart::Yes,
     runs_before_gres: true,
     reruns_after_fetch: true,
+    watched: Watched::Never,
     ..Kind::new("node", build)
 };
 

@@ -137,6 +137,10 @@ impl ConfCache {
         })
     }
 
+    pub(crate) fn end_worker(&mut self) {
+        self.worker.restart();
+    }
+
     /// The path of slurm.conf, and whether it is a copy of the controller's.
     fn locate(&mut self, slurmd: &Slurmd, limit: TimeLimit<'_>) -> Result<(PathBuf, bool), NoConf> {
         if let Some(path) = &self.overrides.slurm_conf {

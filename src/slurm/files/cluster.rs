@@ -41,12 +41,13 @@ struct NodeSet {
     feature: Option<String>,
 }
 
-const SCALARS: [&str; 35] = [
+const SCALARS: [&str; 36] = [
     "MaxNodeCount",
     "ClusterName",
     "TLSType",
     "ResumeProgram",
     "RebootProgram",
+    "NodeFeaturesPlugins",
     "AuthType",
     "AuthInfo",
     "SlurmctldAddr",
@@ -100,6 +101,8 @@ pub(crate) struct ServiceRules {
     pub(crate) saves_power: bool,
     /// Whether there is a `RebootProgram`.
     pub(crate) can_reboot: bool,
+    /// Whether `NodeFeaturesPlugins` has nodegate's.
+    pub(crate) has_our_features: bool,
     /// How many nodes the cluster has, or may have.
     pub(crate) node_count: u64,
 }
@@ -121,6 +124,7 @@ impl Default for ServiceRules {
             is_cloud: false,
             saves_power: false,
             can_reboot: false,
+            has_our_features: false,
             node_count: 1,
         }
     }
@@ -264,6 +268,8 @@ impl Cluster {
             is_cloud: node.is_some_and(|node| node.is_cloud),
             saves_power: self.scalar("ResumeProgram").is_some(),
             can_reboot: self.scalar("RebootProgram").is_some(),
+            has_our_features: (self.scalar("NodeFeaturesPlugins").unwrap_or_default().split(','))
+                .any(|name| name.trim_start_matches("node_features/") == "nodegate"),
             node_count: self.node_count.max(allowed.unwrap_or(0)),
         }
     }

@@ -86,6 +86,12 @@ impl SlurmState {
         self.last_parsed()?.service
     }
 
+    /// Ends those that are not reading at the moment.
+    pub(crate) fn end_workers(&self) {
+        let idle = [&self.cache, &self.passive].into_iter().filter_map(Mutex::try_lock);
+        idle.for_each(|mut cache| cache.end_worker());
+    }
+
     /// Does not wait for a fetch that is under way.
     pub(crate) fn request_refetch(&self) {
         self.wants_refetch.store(true, Ordering::Relaxed);

@@ -14,7 +14,7 @@ pub(crate) use call::{CallController, ScontrolError};
 use call::{Client, Conf};
 pub(crate) use node::{Daemon, Detail, NewState, Update};
 pub(crate) use ping::Ping;
-pub(crate) use record::{Flag, NodeRecord, Sizes};
+pub(crate) use record::{Features, Flag, NodeRecord, Sizes};
 use sack::Sack;
 pub(super) use sack::key_variable;
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use super::call::Client;
-use super::record::{self, NodeRecord, Sizes};
+use super::record::{self, Features, NodeRecord, Sizes};
 use super::{Scontrol, ScontrolError};
 
 /// A change to a node's record, made in one call.
@@ -14,6 +14,7 @@ pub(crate) struct Update {
     pub(crate) state: Option<NewState>,
     pub(crate) reason: Option<String>,
     pub(crate) comment: Option<Vec<u8>>,
+    pub(crate) features: Option<Features>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,6 +108,10 @@ impl Scontrol<'_> {
         arguments.extend(update.reason.iter().map(|text| format!("Reason=\"{text}\"").into()));
         let comment = update.comment.iter().map(|text| [b"Comment=", &text[..]].concat());
         arguments.extend(comment.map(OsString::from_vec));
+        if let Some(Features { available, active }) = &update.features {
+            arguments.push(format!("AvailableFeatures={}", available.join(",")).into());
+            arguments.push(format!("ActiveFeatures={}", active.join(",")).into());
+        }
         self.run("scontrol", arguments).map(drop).map_err(|error| self.explained(error))
     }
 

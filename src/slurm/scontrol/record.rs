@@ -22,6 +22,8 @@ pub(crate) enum Flag {
     Maintenance,
     /// Off, or on its way up or down, under Slurm's power saving.
     PowerCycle,
+    /// To be powered down once its jobs have ended.
+    PowerDownRequested,
     RebootRequested,
     RebootIssued,
 }
@@ -44,12 +46,20 @@ pub(crate) struct Sizes {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Features {
+    pub(crate) available: Vec<String>,
+    pub(crate) active: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct NodeRecord {
     pub(crate) name: String,
     flags: Vec<Flag>,
     /// The state that a pending reboot is to end in.
     pub(crate) next_state: Option<String>,
     pub(crate) has_gpus: bool,
+    /// `None` in a brief record.
+    pub(crate) features: Option<Features>,
     pub(crate) sizes: Sizes,
     /// Of the boot in which slurmd last registered, by the controller's clock.
     pub(crate) booted_at: Option<Duration>,
@@ -76,6 +86,10 @@ impl NodeRecord {
         let number = |key: &str| {
             fields.split_whitespace().find_map(|word| word.strip_prefix(key)?.parse().ok())
         };
+        let list = |key| {
+            let names = value(key).filter(|own| *own != "(null)").into_iter();
+            names.flat_map(|own| own.split(',')).map(Into::into).collect()
+        };
         let mut flags = flags(value("State=")?);
         // A controller that has restarted shows UNKNOWN until the node answers, jobs or not.
         flags.extend(number("CPUAlloc=").filter(|cpus| *cpus > 0).map(|_| Flag::Busy));
@@ -84,6 +98,10 @@ impl NodeRecord {
             flags,
             next_state: value("NextState=").map(Into::into),
             has_gpus: value("Gres=").is_some_and(has_gpus),
+            features: fields.contains("AvailableFeatures=").then(|| Features {
+                available: list("AvailableFeatures="),
+                active: list("ActiveFeatures="),
+            }),
             sizes: Sizes {
                 real_memory: number("RealMemory=").unwrap_or(0),
                 tmp_disk: number("TmpDisk=").unwrap_or(0),
@@ -160,6 +178,7 @@ fn flags(state: &str) -> Vec<Flag> {
         "INVALID_REG" => &[Flag::InvalidRegistration],
         "MAINTENANCE" => &[Flag::Maintenance],
         "POWERING_UP" | "POWERING_DOWN" | "POWERED_DOWN" => &[Flag::PowerCycle],
+        "POWER_DOWN" => &[Flag::PowerDownRequested],
         "REBOOT_REQUESTED" => &[Flag::RebootRequested],
         "REBOOT_ISSUED" => &[Flag::RebootIssued],
         _ => &[],
@@ -224,6 +243,8 @@ mod tests {
     fn free_text_stays_text() {
         let record = parse(&[
             b"NodeName=n1 Arch=x86_64 ",
+            b"AvailableFeatures=ib,rack4",
+            b"ActiveFeatures=(null)",
             b"Gres=nic:1,gpu:a100:2(S:0)",
             b"RealMemory=64 AllocMem=0",
             b"State=DOWN+DRAIN+REBOOT_ISSUED ThreadsPerCore=1 TmpDisk=9",
@@ -240,6 +261,10 @@ mod tests {
             flags: vec![Flag::Down, Flag::Drain, Flag::RebootIssued],
             next_state: Some("RESUME".into()),
             has_gpus: true,
+            features: Some(Features {
+                available: vec!["ib".into(), "rack4".into()],
+                active: vec![],
+            }),
             sizes: Sizes { real_memory: 64, tmp_disk: 9 },
             booted_at: time("5"),
             slurmd_started_at: time("17"),

@@ -44,7 +44,8 @@ fn systemctl(arguments: &[&str], worker: &mut Worker, limit: TimeLimit<'_>) -> O
         return None;
     }
     let argv = [&["systemctl"], arguments, &[NAME]].concat().into_iter().map(Into::into).collect();
-    let task = RunProgram { argv, environment: Vec::new(), timeout: limit.remaining() };
+    let task =
+        RunProgram { argv, environment: Vec::new(), may_detach: false, timeout: limit.remaining() };
     let run = worker.run(&task, limit);
     worker.restart();
     run.ok()

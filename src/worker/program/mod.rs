@@ -28,6 +28,8 @@ pub(crate) struct RunProgram {
     pub(crate) argv: Vec<String>,
     /// All of its environment but `PATH`.
     pub(crate) environment: Vec<(String, String)>,
+    /// Whether what it puts in another process group outlives its exit, as under slurmd.
+    pub(crate) may_detach: bool,
     pub(crate) timeout: Duration,
 }
 
@@ -47,6 +49,8 @@ pub(crate) enum End {
     /// Another user could have written it, in the way given.
     Untrusted(String),
     NotStarted(String),
+    /// It could not be started for lack of memory, processes or descriptors.
+    NoResources(String),
     /// Without a worker process, a host that reaps all children takes the status.
     StatusLost,
 }
@@ -68,6 +72,9 @@ impl Task for RunProgram {
             Ok((program, output)) => supervise(program, output, &mut tail, deadline, context),
             Err(end) => end,
         };
+        if self.may_detach && matches!(end, End::Exited(_)) {
+            context.spare_children();
+        }
         Run { end, output: tail.quote() }
     }
 }
@@ -85,7 +92,12 @@ impl RunProgram {
             // A group of its own, so that a script's `kill 0` does not end the worker.
             Ok((context.spawn(command.process_group(0))?, output))
         };
-        spawn().map_err(|error: io::Error| End::NotStarted(text::cause(&error)))
+        spawn().map_err(|error: io::Error| match error.raw_os_error() {
+            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE) => {
+                End::NoResources(text::cause(&error))
+            }
+            _ => End::NotStarted(text::cause(&error)),
+        })
     }
 
     fn locate(&self) -> Option<PathBuf> {

@@ -255,7 +255,7 @@ fn a_node_that_is_ready_but_for_a_crash_says_so_and_returns_once_that_is_forgive
 #[test]
 fn slurms_own_cause_shows_after_an_invalid_registration() {
     let ours = "nodegate: ready, but Slurm refuses the registration: Low TmpDisk (10 < 100 MiB)";
-    for (version, reason, reloads) in [(VERSIONS[0], ours, 1), (VERSIONS[2], "Low TmpDisk", 0)] {
+    for (version, reason, reloads) in [(VERSIONS[0], ours, 2), (VERSIONS[2], "Low TmpDisk", 0)] {
         let mut world = World::new(0);
         (world.controller.version, world.has_low_tmp_disk) = (version, true);
         world.restart_with(&[RAIL]);

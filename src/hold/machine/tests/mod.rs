@@ -3,6 +3,7 @@
 mod after_start;
 mod deadline;
 mod faults;
+mod following;
 mod random;
 mod records;
 mod slurmctld;

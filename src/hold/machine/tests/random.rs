@@ -5,12 +5,15 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::slurmctld::{NextState, Node, SetState, VERSIONS};
-use super::world::{BROKEN, Files, GRES, GUESS, MOUNT, RAIL, Service, World, Write};
-use crate::config::OnTimeout;
+use super::world::{
+    BROKEN, Files, GRES, GUESS, MESSAGE_TIMEOUT, MOUNT, RAIL, Service, WATCHED, World, Write,
+};
+use crate::config::{OnTimeout, WatchOptions, WatchPolicy};
 use crate::hold::Decision;
 use crate::hold::machine::reason;
 
-const SCHEDULES: u64 = 100_000;
+/// Of these, a quarter each have `watch` set to `drain` and to `report`.
+const SCHEDULES: u64 = 200_000;
 /// The read interval with its jitter, and a second each for the call before and the call after.
 const LONGEST_EXPOSURE: u64 = 11 + 2;
 /// How long a verdict may be acted on: the longest pause between two rounds, and their delay.
@@ -22,6 +25,7 @@ struct Schedule {
     rng: Rng,
     world: World,
     events: Vec<(u64, &'static str)>,
+    last_write: Option<(Node, Node)>,
     kills: u32,
     /// The boot that the next three are about.
     boot: u64,
@@ -30,6 +34,10 @@ struct Schedule {
     /// Since when jobs could have been sent to a node that has never been ready.
     exposed_since: Option<u64>,
     last_fault: Option<u64>,
+    /// Since when each check that goes on after the boot has not passed.
+    failing_since: [Option<u64>; WATCHED.len()],
+    /// When one had last done so for the whole grace.
+    last_long_fault: Option<u64>,
 }
 
 impl Schedule {
@@ -52,6 +60,12 @@ impl Schedule {
         world.faults.extend(rng.choice([GUESS, BROKEN]).filter(|_| rng.u8(..5) == 0));
         world.failing_writes = u32::from(rng.u8(..10) == 0);
         let has_live_job = rng.u8(..4) == 0;
+        let policies =
+            [WatchPolicy::Boot, WatchPolicy::Boot, WatchPolicy::Drain, WatchPolicy::Report];
+        let [grace, settle] =
+            [[0, 10], [0, 20]].map(|own| Duration::from_secs(own[rng.usize(..2)]));
+        let policy = policies[seed as usize % policies.len()];
+        world.watch_options = WatchOptions { policy, grace, settle, ..WatchOptions::default() };
         world.controller.node.has_job = has_live_job;
         world.controller.save();
         world.stop_unit();
@@ -62,11 +76,14 @@ impl Schedule {
             boot: world.booted_at,
             world,
             events: Vec::new(),
+            last_write: None,
             kills: 0,
             has_been_ready: false,
             has_live_job,
             exposed_since: None,
             last_fault: None,
+            failing_since: Default::default(),
+            last_long_fault: None,
         }
     }
 
@@ -158,7 +175,7 @@ impl Schedule {
 
     #[track_caller]
     fn expect(&self, claim: &str, is_true: bool) {
-        let Self { seed, world, events, .. } = self;
+        let Self { seed, world, events, last_write, .. } = self;
         if is_true {
             return;
         }
@@ -167,15 +184,21 @@ impl Schedule {
             world.policy, world.files, world.controller.version, world.controller.return_to_service
         );
         let (now, record, log) = (world.now, world.record(), &world.log);
-        panic!("seed {seed}, at {now}: {claim}\n{record}\n{setup}\n{events:?}\n{log:#?}");
+        panic!(
+            "seed {seed}, at {now}: {claim}\n{record}\n{setup}\n{events:?}\n{last_write:?}\n{log:#?}"
+        );
     }
 
     fn tick(&mut self) {
         self.note_readiness();
         let (was_holding, failing_writes) = (self.world.is_holding(), self.world.failing_writes);
+        let (was_at_rest, reads) = (self.world.is_at_rest(), self.world.reads);
         self.world.tick();
         self.note_readiness();
+        let is_healthy = was_at_rest && self.world.faults.is_empty() && self.world.is_at_rest();
+        self.expect("a healthy node makes no call", !is_healthy || self.world.reads == reads);
         for write in std::mem::take(&mut self.world.writes) {
+            self.last_write = Some((write.before.clone(), write.after.clone()));
             self.judge(&write);
         }
         let (world, node) = (&self.world, &self.world.controller.node);
@@ -186,10 +209,18 @@ impl Schedule {
         // These policies leave the node to Slurm, and so does a start for a job with no fault in sight.
         let is_let_start = world.policy.on_timeout == OnTimeout::Proceed
             || matches!(world.decision, Some(Decision::Refused | Decision::Exempt));
-        let is_exposed = !self.has_been_ready
+        let has_gone_bad = world.watch_options.policy == WatchPolicy::Drain
+            && world.condition().is_some_and(|own| {
+                // A watch that was away has to wait out the grace from when it saw the fault.
+                let seen = own.checks.iter().filter_map(|check| check.history.failing_since).min();
+                seen.is_some_and(|at| {
+                    world.booted_at + (at + world.watch_options.grace).as_secs() <= world.now
+                })
+            })
+            && self.last_long_fault == Some(world.now);
+        let is_exposed = ((!self.has_been_ready && !is_let_start) || has_gone_bad)
             && world.service == Service::Serves
             && world.controller.is_schedulable()
-            && !is_let_start
             // The limit that docs/drain.md gives for a pending reboot.
             && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason));
         self.exposed_since = is_exposed.then(|| self.exposed_since.unwrap_or(world.now));
@@ -200,7 +231,10 @@ impl Schedule {
             let is_starting = !world.is_over() && world.guarded_since().is_none();
             let since = since.max(world.guarded_since().unwrap_or(0));
             let is_brief = is_starting || world.now - since <= LONGEST_EXPOSURE;
-            self.expect("a node that has never been ready is soon taken out", is_brief);
+            self.expect(
+                "a node that has never been ready, or has gone bad, is soon taken out",
+                is_brief,
+            );
         }
     }
 
@@ -212,6 +246,12 @@ impl Schedule {
         let is_at_fault = world.faults.iter().any(|fault| *fault != GUESS);
         self.has_been_ready |= !is_at_fault && world.now >= world.booted_at;
         self.last_fault = is_at_fault.then_some(world.now).or(self.last_fault);
+        for (fault, since) in WATCHED.iter().zip(&mut self.failing_since) {
+            *since = world.faults.contains(fault).then(|| since.unwrap_or(world.now));
+            let is_long =
+                since.is_some_and(|at| world.now >= at + world.watch_options.grace.as_secs());
+            self.last_long_fault = is_long.then_some(world.now).or(self.last_long_fault);
+        }
     }
 
     fn judge(&self, Write { before, after }: &Write) {
@@ -237,6 +277,17 @@ impl Schedule {
             "an outage or a guess drains nothing",
             before.is_drained || !after.is_drained || is_at_fault,
         );
+        if self.world.is_following() && self.world.condition().is_some() {
+            let (world, has_drained) = (&self.world, !before.is_drained && after.is_drained);
+            let call_time = world.max_delay + MESSAGE_TIMEOUT;
+            let is_due = self.last_long_fault.is_some_and(|at| world.now <= at + call_time + 1)
+                && world.watch_options.policy == WatchPolicy::Drain;
+            self.expect("only a fault that outlasts the grace drains", !has_drained || is_due);
+            self.expect(
+                "no job is ended",
+                before.has_job == after.has_job && (before.is_down || !after.is_down),
+            );
+        }
     }
 
     fn play(mut self) {
@@ -254,8 +305,8 @@ impl Schedule {
         self.world.policy.resume_reasons = vec!["Node unexpectedly rebooted".to_owned()];
         let end = self.world.now + 400;
         let will_reboot = |node: &Node| node.is_reboot_requested && !node.is_invalid;
-        while !self.world.is_over() || will_reboot(&self.world.controller.node) {
-            self.expect("nodegate ends once the node is ready", self.world.now < end);
+        while !self.is_done() || will_reboot(&self.world.controller.node) {
+            self.expect("nodegate ends, or rests, once the node is ready", self.world.now < end);
             if self.world.decision == Some(Decision::Refused) && !self.world.is_holding() {
                 // As the administrator would.
                 self.world.restart_with(&[]);
@@ -266,20 +317,25 @@ impl Schedule {
         self.judge_the_end();
     }
 
+    fn is_done(&self) -> bool {
+        self.world.is_over() || self.world.is_at_rest()
+    }
+
     fn judge_the_end(&self) {
         let (world, node) = (&self.world, &self.world.controller.node);
-        if !world.is_over() {
+        if !self.is_done() {
             return;
         }
         self.expect("slurmd runs", world.has_slurmd());
         self.expect("our comment is gone", reason::site_comment(&node.comment) == node.comment);
-        let released_at =
-            world.booted_at + world.status.as_ref().unwrap().history.ended.unwrap().as_secs();
+        let history = &world.status.as_ref().unwrap().history;
+        let [began, ended] = [history.began, history.ended.unwrap()];
+        let held = world.booted_at + began.as_secs()..=world.booted_at + ended.as_secs();
         let is_leftover = !node.is_drained && node.reason.ends_with("Not responding");
         let is_anothers = (node.reason.starts_with(TYPED) && !is_leftover)
             || (!node.reason.starts_with("nodegate:") && node.is_invalid)
             || node.reason.starts_with("Low TmpDisk")
-            || (node.reason.ends_with("reboot timed out") && node.reason_at > released_at)
+            || (node.reason.ends_with("reboot timed out") && !held.contains(&node.reason_at))
             || node.reason.contains("reboot complete")
             || node.reason.contains("reboot ")
                 && (!node.reboot_returns || node.reboot_issued_at.is_some());
@@ -293,10 +349,8 @@ impl Schedule {
 #[test]
 fn every_schedule_keeps_the_invariants() {
     std::thread::scope(|scope| {
-        for half in 0..2 {
-            scope.spawn(move || {
-                (half..SCHEDULES).step_by(2).for_each(|seed| Schedule::new(seed).play())
-            });
+        for seeds in [0..SCHEDULES / 2, SCHEDULES / 2..SCHEDULES] {
+            scope.spawn(|| seeds.for_each(|seed| Schedule::new(seed).play()));
         }
     });
 }

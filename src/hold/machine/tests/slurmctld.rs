@@ -242,7 +242,7 @@ impl Slurmctld {
             && self.now > node.last_response + self.slurmd_timeout;
         match slurmd {
             _ if node.is_invalid || node.reboot_issued_at.is_some() => {}
-            Some(slurmd) if node.booted_at.is_none() => self.register(slurmd),
+            Some(slurmd) if node.booted_at.is_none() || node.is_unknown => self.register(slurmd),
             _ if node.is_down && node.is_silent => {}
             Some(_) => {
                 (node.is_silent, node.last_response) = (false, self.now);

@@ -5,18 +5,21 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::slurmctld::{Node, Registration, SetState, Slurmctld};
-use crate::config::OnTimeout;
+use crate::config::{OnTimeout, WatchOptions};
 use crate::gate::Goal;
 use crate::hold::machine::{
-    Action, Controller, GateState, HoldHistory, Input, Machine, Mode, NodeSnapshot, PastHold,
-    Policy, Request, Settings, SlurmdState,
+    Action, Condition, Controller, GateState, HoldHistory, Input, Machine, Mode, NodeSnapshot,
+    PastHold, Policy, Request, Settings, SlurmdState,
 };
 use crate::hold::{Decision, RecoveryOutcome};
 use crate::report::{CheckReport, CheckSource, History, Outcome, Report, State};
 use crate::slurm::{Daemon, Detail, NewState, ScontrolError, Sizes, UnitState, Update};
 
+/// The checks that go on after the boot.
+pub(super) const WATCHED: [Fault; 3] = [RAIL, MOUNT, BROKEN];
+
 /// How long a call to a controller that does not serve takes to fail.
-const MESSAGE_TIMEOUT: u64 = 10;
+pub(super) const MESSAGE_TIMEOUT: u64 = 10;
 
 /// A check that does not pass: its kind, and where it comes from.
 pub(super) type Fault = (&'static str, CheckSource);
@@ -55,6 +58,7 @@ struct Process {
     /// With the time of its sending.
     call: Option<(Box<Request>, u64)>,
     answers: Vec<(Input, u64)>,
+    is_following: bool,
 }
 
 /// A change that nodegate made to the record.
@@ -83,6 +87,11 @@ pub(super) struct World {
     pub(super) policy: Policy,
     pub(super) files: Files,
     pub(super) mode: Mode,
+    pub(super) watch_options: WatchOptions,
+    /// With this, no watch runs, and slurmd starts one round so often.
+    pub(super) health_check_interval: Option<u64>,
+    /// What a check says while it does not pass.
+    pub(super) message: &'static str,
     pub(super) is_disabled: bool,
     pub(super) is_cancelled: bool,
     pub(super) can_write_status: bool,
@@ -136,6 +145,9 @@ impl World {
             },
             files: Files::Local,
             mode: Mode::Watch,
+            watch_options: WatchOptions::default(),
+            health_check_interval: None,
+            message: "down",
             is_disabled: false,
             is_cancelled: false,
             can_write_status: true,
@@ -220,6 +232,18 @@ impl World {
             && self.now > self.booted_at
     }
 
+    pub(super) fn condition(&self) -> Option<&Condition> {
+        self.status.as_ref()?.condition.as_ref()
+    }
+
+    pub(super) fn is_following(&self) -> bool {
+        self.watch.as_ref().is_some_and(|own| own.is_following)
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.watch.as_ref().is_some_and(|own| own.machine.is_at_rest())
+    }
+
     pub(super) fn has_slurmd(&self) -> bool {
         self.slurmd.is_some()
     }
@@ -288,7 +312,14 @@ impl World {
     }
 
     fn process(&self, machine: Machine) -> Process {
-        Process { machine, began: self.now, goal: None, call: None, answers: Vec::new() }
+        Process {
+            machine,
+            began: self.now,
+            goal: None,
+            call: None,
+            answers: Vec::new(),
+            is_following: false,
+        }
     }
 
     fn uptime(&self) -> Duration {
@@ -334,6 +365,10 @@ impl World {
         }
         if let Some(hold) = self.hold.take() {
             self.step_hold(hold);
+        }
+        if let Some(interval) = self.health_check_interval {
+            let is_due = self.now.is_multiple_of(interval) && self.has_slurmd();
+            self.restarts_watch_at = (is_due && self.watch.is_none()).then_some(self.now);
         }
         if self.restarts_watch_at.take_if(|at| *at <= self.now).is_some() {
             let machine = Machine::watching(self.mode, self.uptime(), self.rng.fork());
@@ -386,6 +421,7 @@ impl World {
             has_been_ready: decision == Some(Decision::Released),
             summary,
             history,
+            condition: None,
         });
         self.decision = decision;
         match decision {
@@ -404,8 +440,13 @@ impl World {
             on_timeout: self.policy.on_timeout,
             resume_reasons: self.policy.resume_reasons.clone(),
             is_disabled: self.is_disabled,
+            watch: self.watch_options,
+            is_one_round: self.health_check_interval.is_some(),
             hold: self.status.clone(),
         })));
+        if watch.is_following {
+            watch.answers.push((Input::Followed(self.followed_report()), self.now));
+        }
         while let Some(input) = input.take().or_else(|| self.answer(&mut watch)) {
             for action in watch.machine.step(input, self.uptime()) {
                 if let Action::EndWatch(outcome, summary) = action {
@@ -415,7 +456,19 @@ impl World {
                 self.carry_out(action, &mut watch);
             }
         }
-        self.watch = Some(watch);
+        let is_over = self.health_check_interval.is_some() && watch.machine.is_between_rounds();
+        self.watch = (!is_over).then_some(watch);
+    }
+
+    fn followed_report(&self) -> Report {
+        let check = |fault: Fault| {
+            let failing = self.check(fault, Duration::MAX);
+            let state = if self.faults.contains(&fault) { failing.state } else { State::Ready };
+            let history = History { age: Some(Duration::ZERO), ..History::default() };
+            CheckReport { state, history, ..failing }
+        };
+        let checks = WATCHED.map(check).to_vec();
+        Report::new(Outcome::of(&checks), Duration::ZERO, checks)
     }
 
     fn carry_out(&mut self, action: Action, process: &mut Process) {
@@ -436,6 +489,16 @@ impl World {
                 if let Some(status) = &mut self.status {
                     status.has_been_ready |= report.is_ready();
                     status.summary = report.summary;
+                }
+            }
+            Action::Follow => process.is_following = true,
+            Action::StopFollowing => {
+                process.is_following = false;
+                self.status.iter_mut().for_each(|status| status.condition = None);
+            }
+            Action::ShowCondition(shown) => {
+                if let Some(status) = &mut self.status {
+                    (status.condition, status.has_been_ready) = (Some(shown.0), true);
                 }
             }
             Action::ReloadSlurmd(_) => {
@@ -476,11 +539,20 @@ impl World {
             _ => ("controller", CheckSource::Slurm),
         };
         let faults = lacks_files.then_some(&outage).into_iter().chain(&self.faults);
-        let check = |&(kind, source): &Fault| CheckReport {
+        let checks: Vec<_> = faults.map(|fault| self.check(*fault, elapsed)).collect();
+        Report::new(
+            if checks.iter().any(CheckReport::holds) { Outcome::NotReady } else { Outcome::Ready },
+            elapsed,
+            checks,
+        )
+    }
+
+    fn check(&self, (kind, source): Fault, elapsed: Duration) -> CheckReport {
+        CheckReport {
             name: kind.to_owned(),
             kind: kind.to_owned(),
             state: if (kind, source) == BROKEN { State::Failed } else { State::Waiting },
-            message: "down".to_owned(),
+            message: self.message.to_owned(),
             ready_after: None,
             required: source != CheckSource::Guess || elapsed < self.policy.timeout,
             feature: None,
@@ -490,13 +562,7 @@ impl World {
                 first_run: Some(Duration::ZERO).filter(|_| (kind, source) != SLOW),
                 ..History::default()
             },
-        };
-        let checks: Vec<_> = faults.map(check).collect();
-        Report::new(
-            if checks.iter().any(CheckReport::holds) { Outcome::NotReady } else { Outcome::Ready },
-            elapsed,
-            checks,
-        )
+        }
     }
 
     fn controller_of(&mut self, name: &str) -> Result<&mut Slurmctld, ScontrolError> {

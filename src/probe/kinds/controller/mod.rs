@@ -11,7 +11,7 @@ use crate::dns::parse_srv_name;
 use crate::net::Endpoint;
 use crate::probe::{
     Automatic, Built, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory, Retry, Triggers,
-    Verdict,
+    Verdict, Watched,
 };
 use crate::report::{Fault, State};
 use crate::slurm::{ConfigSource, NO_SLURMD, Ping, SRV_NAME, Slurmd, cannot_fetch, parse_servers};
@@ -22,6 +22,7 @@ pub(crate) const KIND: Kind = Kind {
     automatic: &[Automatic::FromSlurm(|| Box::new(Controller::AsSlurmd(AsSlurmd::new(true))))],
     needed_to_start: NeededToStart::Yes,
     reruns_after_fetch: true,
+    watched: Watched::Never,
     ..Kind::new("controller", build)
 };
 

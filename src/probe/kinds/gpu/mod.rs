@@ -1,5 +1,6 @@
 //! `gpu`: enough GPUs answer and are healthy. Each vendor has a folder, listed in `vendor.rs`.
 
+mod after_boot;
 mod amd;
 mod describe;
 mod expectation;
@@ -19,7 +20,7 @@ use crate::config::raw::{Settings, value};
 use crate::probe::slurm_files::unchecked;
 use crate::probe::{
     Automatic, Built, CONF_POLL_INTERVAL, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory,
-    Retry, Triggers, Verdict, pcie,
+    Retry, Triggers, Verdict, Watched, pcie,
 };
 use crate::report::{Fault, State};
 use crate::slurm::{AutoDetect, CachedConf, NoConf, Printed, Slurmd};
@@ -39,6 +40,7 @@ pub(super) const KIND: Kind = Kind {
     describe: Some(describe::describe),
     needed_to_start: NeededToStart::IfSlurmCountsGpus,
     runs_before_gres: true,
+    watched: Watched::Seldom,
     ..Kind::new("gpu", build)
 };
 
@@ -62,6 +64,8 @@ struct Gpu {
     min_pcie_width: Option<u8>,
     fabric: Option<FabricPolicy>,
     needs_uvm: bool,
+    /// After the boot: the verdict on a node that has no GPU to watch.
+    skipped: Option<Verdict>,
 }
 
 /// What one look is to find.
@@ -102,6 +106,7 @@ fn build(settings: &Settings) -> Built {
         min_pcie_width: settings.get("min_pcie_width", pcie::parse_width)?,
         fabric,
         needs_uvm: settings.get("uvm", value::boolean)?.unwrap_or(false),
+        skipped: None,
     }))
 }
 
@@ -123,6 +128,9 @@ impl Probe for Gpu {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        if context.after_boot.is_some() {
+            return self.watch(context);
+        }
         match self.look(context) {
             // Files that were fetched while the driver was asked must count.
             (_, false) if context.read_without_fetch().is_some() => self.look(context).0,
@@ -134,10 +142,14 @@ impl Probe for Gpu {
 impl Gpu {
     /// Also says whether it had Slurm's files, or can do without.
     fn look(&self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
-        let Plan { vendors, is_detected, has_files } = match self.plan(context) {
-            Ok(plan) => plan,
-            Err(verdict) => return (verdict, true),
-        };
+        match self.plan(context) {
+            Ok(plan) => (self.ask_vendors(&plan, context), plan.has_files),
+            Err(verdict) => (verdict, true),
+        }
+    }
+
+    fn ask_vendors(&self, plan: &Plan, context: &mut ProbeContext<'_>) -> Verdict {
+        let &Plan { ref vendors, is_detected, .. } = plan;
         let began = Instant::now();
         let verdicts = vendors.iter().map(|(vendor, expected)| {
             let task = ListGpus::of(vendor, self.fabric.unwrap_or(FabricPolicy::Auto));
@@ -154,7 +166,7 @@ impl Gpu {
         let delay =
             if verdict.state == State::Ready { DELAY_WHILE_READY } else { DELAY_WHILE_WAITING };
         let verdict = Verdict { retry_delay: delay.max(began.elapsed()), needs_restart, ..verdict };
-        (verdict.based_on_slurm_files(), has_files)
+        verdict.based_on_slurm_files()
     }
 
     /// Of `expected`, only the last can be from Slurm's files.
@@ -186,7 +198,7 @@ impl Gpu {
             judge::judge(vendor, &Expectation { needs_uvm, ..own.clone() }, &inventory)
         });
         let worst = verdicts.min_by_key(|own| own.state.passes()).expect("something is expected");
-        Verdict { needs_restart, ..worst }
+        after_boot::noting_cards(Verdict { needs_restart, ..worst }, vendor, &inventory)
     }
 
     fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Verdict> {

@@ -13,6 +13,7 @@ use examine::ExamineMount;
 use crate::config::raw::{Settings, value};
 use crate::probe::{
     Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+    delegate_timing,
 };
 use crate::slurm::Slurmd;
 use crate::sys::mounts;
@@ -22,7 +23,10 @@ use crate::worker::{Handler, NoAnswer};
 pub(super) const KIND: Kind = Kind {
     keys: &["path", "type", "writable", "min_free"],
     needs_one_of: &["path"],
-    automatic: &[Automatic::Guessed(|_| guess())],
+    automatic: &[
+        Automatic::Guessed(|_| guess()),
+        Automatic::GuessedAfterBoot(|_| in_fstab(fstab::entries(), true)),
+    ],
     tasks: &[Handler::of::<ExamineMount>()],
     describe: Some(|toml, _, _| describe::describe(toml)),
     ..Kind::new("mount", build)
@@ -43,13 +47,38 @@ fn build(settings: &Settings) -> Built {
 }
 
 fn guess() -> Vec<Box<dyn Probe>> {
-    let (optional, expected): (Vec<_>, Vec<_>) =
-        fstab::entries().into_iter().partition(|own| own.is_optional);
+    let entries = fstab::entries();
+    let optional = entries.iter().filter(|own| own.is_optional);
+    let optional = Optional(optional.map(|own| own.point.clone()).collect());
+    let mut probes = in_fstab(entries, false);
+    probes.extend((!optional.0.is_empty()).then(|| Box::new(optional) as _));
+    probes
+}
+
+fn in_fstab(entries: Vec<fstab::Entry>, is_optional: bool) -> Vec<Box<dyn Probe>> {
     let examine = |path| ExamineMount { path, types: Vec::new(), writable: false, min_free: None };
-    let expected =
-        expected.into_iter().take(MAX_GUESSES).map(|own| Box::new(examine(own.point)) as _);
-    let optional = Optional(optional.into_iter().map(|own| own.point).collect());
-    expected.chain((!optional.0.is_empty()).then(|| Box::new(optional) as _)).collect()
+    let entries = entries.into_iter().filter(|own| own.is_optional == is_optional);
+    entries.take(MAX_GUESSES).map(|own| Box::new(InFstab(examine(own.point))) as _).collect()
+}
+
+struct InFstab(ExamineMount);
+
+impl Probe for InFstab {
+    delegate_timing!(0);
+
+    fn triggers(&self, slurmd: &Slurmd) -> Triggers {
+        self.0.triggers(slurmd)
+    }
+
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let path = &self.0.path;
+        if context.after_boot.is_some() && fstab::entries().iter().all(|own| own.point != *path) {
+            return Verdict::skipped(format!("{} is no longer in fstab", path.display()));
+        }
+        let key = format!("mount {}", path.display());
+        let verdict = self.0.run(context);
+        context.required_once_ready(key, verdict)
+    }
 }
 
 /// The mounts that fstab marks `nofail`. They hold nothing, so none is touched.
@@ -64,7 +93,11 @@ impl Probe for Optional {
         Triggers { mounts: true, ..Triggers::default() }
     }
 
-    fn run(&mut self, _: &mut ProbeContext<'_>) -> Verdict {
+    fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        // Each has a check of its own by then.
+        if context.after_boot.is_some() {
+            return Verdict::unlisted();
+        }
         let table = mounts::table().unwrap_or_default();
         // A path that is not local leads to a network mount, perhaps through a link.
         let is_absent = |path: &&PathBuf| {

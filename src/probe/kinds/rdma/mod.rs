@@ -1,5 +1,6 @@
 //! `rdma`: enough ports of a fabric can carry jobs. Each fabric has a folder, listed in `fabric.rs`.
 
+mod after_boot;
 mod degraded;
 mod describe;
 mod fabric;
@@ -10,24 +11,25 @@ mod verbs;
 mod watch;
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fabric::{Fabric, Guess, LAYERS, Layer, ReadPorts};
-use watch::AwaitChange;
+use watch::{AwaitChange, HasChanged};
 
 use crate::config::raw::{Settings, value};
+use crate::net::Interface;
 use crate::probe::{
     Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict, pcie,
 };
 use crate::slurm::Slurmd;
 use crate::sys::{pci, sysfs};
-use crate::worker::Handler;
+use crate::worker::{Handler, NoAnswer};
 use crate::{net, text};
 
 pub(super) const KIND: Kind = Kind {
     keys: &["ports", "device", "link_layer", "min_rate", "min_pcie_width", "pkey"],
     automatic: &[Automatic::Guessed(guess)],
-    tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>()],
+    tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>(), Handler::of::<HasChanged>()],
     describe: Some(describe::describe),
     ..Kind::new("rdma", build)
 };
@@ -71,6 +73,8 @@ struct Rdma {
     watched_ports: Vec<watch::WatchedPort>,
     /// Those of the last reading.
     devices: Vec<String>,
+    /// After the boot: the last reading, and its time.
+    reading: Option<(Fabric, Instant)>,
 }
 
 fn build(settings: &Settings) -> Built {
@@ -115,6 +119,9 @@ impl Probe for Rdma {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        if let Some(after_boot) = context.after_boot {
+            return self.watch(after_boot.interval, context);
+        }
         let verdict = self.examine(context).unwrap_or_else(|cause| match self.wanted.layer.guess {
             Guess::Nothing if self.request.is_guess => {
                 Verdict::skipped("not verified").with_warning(cause)
@@ -136,21 +143,19 @@ impl Probe for Rdma {
 impl Rdma {
     fn new(wanted: Wanted, is_guess: bool) -> Self {
         let request = ReadPorts { is_guess, ..ReadPorts::new("/".as_ref(), &wanted) };
-        Self { wanted, request, watched_ports: Vec::new(), devices: Vec::new() }
+        Self { wanted, request, watched_ports: Vec::new(), devices: Vec::new(), reading: None }
     }
 
     fn examine(&mut self, context: &mut ProbeContext<'_>) -> Result<Verdict, String> {
         let folder = self.request.devices_folder();
-        let stuck =
-            |no_answer| format!("{} {no_answer}; a card's firmware may be stuck", folder.display());
+        let stuck = |no_answer| stuck(&folder, &no_answer);
         let (watched_ports, remaining) =
             (std::mem::take(&mut self.watched_ports), context.limit.remaining());
         if !watched_ports.is_empty() && remaining > SHORT_LIMIT {
             let span = watch::MAX_SPAN.min(remaining / 4);
             let (folder, devices) = (folder.clone(), self.devices.clone());
-            context
-                .run_in_worker(&AwaitChange { watched_ports, folder, devices, span })
-                .map_err(stuck)?;
+            let change = HasChanged { ports: watched_ports, folder, devices };
+            context.run_in_worker(&AwaitChange { change, span }).map_err(stuck)?;
         }
         let fabric = context.run_in_worker(&self.request).map_err(stuck)?;
         self.request.memory.clone_from(&fabric.memory);
@@ -162,9 +167,17 @@ impl Rdma {
             self.watched_ports = if may_watch { watched_ports } else { Vec::new() };
             return Ok(verdict);
         }
-        Ok(degraded::warnings(&self.wanted, &fabric)
-            .into_iter()
-            .fold(verdict, Verdict::with_warning))
+        Ok(self.passed(verdict, &fabric, &[]))
+    }
+
+    /// Adds the warnings to a verdict that passes, and for a guess the ports that work.
+    fn passed(&self, verdict: Verdict, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {
+        let warnings = degraded::warnings(&self.wanted, fabric);
+        let verdict = warnings.into_iter().fold(verdict, Verdict::with_warning);
+        match self.request.is_guess {
+            true => verdict.having_worked(self.key(), self.working_ports(fabric, interfaces)),
+            false => verdict,
+        }
     }
 
     /// With the ports of which one must change before the verdict can.
@@ -172,16 +185,28 @@ impl Rdma {
         if self.request.is_guess {
             return Ok((guess::judge(&self.wanted, fabric), watch::for_guess(fabric)));
         }
-        let interfaces = match fabric.selected().any(|(_, status)| status.needs_address) {
-            true => net::interfaces()
-                .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?,
-            false => Vec::new(),
-        };
-        let verdict = match judge::judge(&self.wanted, fabric, &interfaces) {
+        let interfaces = interfaces_for(fabric)?;
+        let verdict = self.judge_as_stated(fabric, &interfaces);
+        Ok((verdict, watch::watched_ports(&self.wanted, fabric, &interfaces)))
+    }
+
+    fn judge_as_stated(&self, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {
+        match judge::judge(&self.wanted, fabric, interfaces) {
             Err(missing) if judge::needs_repair(&self.wanted, fabric) => Verdict::failed(missing),
             result => Verdict::ready_or_waiting(result),
-        };
-        Ok((verdict, watch::watched_ports(&self.wanted, fabric, &interfaces)))
+        }
+    }
+}
+
+fn stuck(folder: &Path, no_answer: &NoAnswer) -> String {
+    format!("{} {no_answer}; a card's firmware may be stuck", folder.display())
+}
+
+fn interfaces_for(fabric: &Fabric) -> Result<Vec<Interface>, String> {
+    match fabric.selected().any(|(_, status)| status.needs_address) {
+        true => net::interfaces()
+            .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error))),
+        false => Ok(Vec::new()),
     }
 }
 

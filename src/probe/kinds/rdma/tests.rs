@@ -252,12 +252,8 @@ fn a_watch_ends_when_a_port_changes_or_a_device_appears() {
         assert_eq!(watched_ports.len(), 1);
         sysfs.port(device, "InfiniBand", state);
         let (ended, end) = std::sync::mpsc::channel();
-        let watch = AwaitChange {
-            watched_ports,
-            folder,
-            devices: fabric.devices,
-            span: value::MAX_DURATION,
-        };
+        let change = HasChanged { ports: watched_ports, folder, devices: fabric.devices };
+        let watch = AwaitChange { change, span: value::MAX_DURATION };
         std::thread::spawn(move || {
             watch.run(&Default::default());
             ended.send(())

@@ -50,12 +50,34 @@ fn inactive(fabric: &Fabric) -> Vec<WatchedPort> {
     inactive.map(|(_, status)| status.state.clone()).collect()
 }
 
-/// Ends when a port changes, when a device comes or goes, or after `span`.
+/// Whether a port has changed, or a device has come or gone.
 #[derive(Serialize, Deserialize)]
-pub(super) struct AwaitChange {
-    pub(super) watched_ports: Vec<WatchedPort>,
+pub(super) struct HasChanged {
+    pub(super) ports: Vec<WatchedPort>,
     pub(super) folder: PathBuf,
     pub(super) devices: Vec<String>,
+}
+
+impl HasChanged {
+    fn now(&self) -> bool {
+        self.ports.iter().any(|(file, state)| sysfs::read(file) != *state)
+            || sysfs::entries(&self.folder).iter().map(|(name, _)| name).ne(&self.devices)
+    }
+}
+
+impl Task for HasChanged {
+    const NAME: &'static str = "has-rdma-changed";
+    type Output = bool;
+
+    fn run(self, _: &TaskContext<'_>) -> bool {
+        self.now()
+    }
+}
+
+/// Ends at such a change, or after `span`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct AwaitChange {
+    pub(super) change: HasChanged,
     pub(super) span: Duration,
 }
 
@@ -64,12 +86,11 @@ impl Task for AwaitChange {
     type Output = ();
 
     fn run(self, context: &TaskContext<'_>) {
-        let pause = MIN_PAUSE.max(PAUSE_PER_PORT * self.watched_ports.len() as u32);
+        let pause = MIN_PAUSE.max(PAUSE_PER_PORT * self.change.ports.len() as u32);
         let end = Instant::now() + self.span;
         while !context.is_abandoned_within(pause.min(self.span))
             && Instant::now() < end
-            && self.watched_ports.iter().all(|(file, state)| sysfs::read(file) == *state)
-            && sysfs::entries(&self.folder).iter().map(|(name, _)| name).eq(&self.devices)
+            && !self.change.now()
         {}
     }
 }

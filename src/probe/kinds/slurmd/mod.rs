@@ -16,7 +16,7 @@ use files::{Files, Unmet};
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
     Automatic, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe, ProbeContext,
-    ProbeFactory, Retry, Triggers, Verdict,
+    ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
 use crate::slurm::{Loss, Need, Needed, ParsedConf, Slurmd};
 use crate::sys::mounts;
@@ -28,6 +28,7 @@ pub(super) const KIND: Kind = Kind {
     needed_to_start: NeededToStart::Yes,
     yields_name: true,
     reruns_after_fetch: true,
+    watched: Watched::Never,
     ..Kind::new("slurmd", |_| Ok(ProbeFactory::new(|| Needs::new(SlurmFiles::AsSlurmd))))
 };
 

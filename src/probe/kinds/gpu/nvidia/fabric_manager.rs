@@ -86,9 +86,8 @@ impl Probe for AskFabricManager {
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let answer = context.run_in_worker(self);
-        Verdict::ready_or_waiting(
-            answer.unwrap_or_else(|no_answer| Err(format!("Fabric Manager {no_answer}"))),
-        )
+        let answer = answer.unwrap_or_else(|no_answer| Err(format!("Fabric Manager {no_answer}")));
+        context.required_once_ready("fabric-manager".to_owned(), Verdict::ready_or_waiting(answer))
     }
 }
 

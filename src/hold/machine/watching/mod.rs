@@ -2,9 +2,18 @@
 //!
 //! It goes in rounds: it asks slurmd whether it runs, and then runs the checks if they matter.
 //! The controller is called on its own schedule, so a slow check delays no call.
+//!
+//! If the configuration asks for it, `following` takes over the checks once the boot is done. The
+//! phase then rests, and does not end, whenever nothing is left to do.
+
+mod after_boot;
+mod inputs;
 
 use std::time::Duration;
 
+pub(crate) use inputs::{Mode, PastHold, Settings, SlurmdState};
+
+use super::following::Following;
 use super::history::HoldHistory;
 use super::request::{Answer, Health, KeepOut, Reply, Started, Target};
 use super::schedule::{Cause, MAX_PAUSE};
@@ -14,7 +23,7 @@ use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::hold::{Decision, RecoveryOutcome};
 use crate::report::Report;
-use crate::slurm::{Daemon, NewState, UnitState};
+use crate::slurm::{Daemon, Flag, NewState, UnitState};
 
 const MAX_WATCH_PAUSE: Duration = Duration::from_secs(30);
 /// How long the first checks are waited for, before the hold's verdict is acted on.
@@ -25,42 +34,10 @@ const SAVE_TIME: Duration = Duration::from_secs(6);
 const RELOAD_TIME: Duration = Duration::from_secs(5);
 /// The least time between two reloads, for a reason that the site has listed.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(30);
+/// The same for our own. A fault between two rounds may have spoilt the last try.
+const OWN_RELOAD_INTERVAL: Duration = Duration::from_secs(300);
 const FIRST_START_PAUSE: Duration = Duration::from_secs(2);
 const MAX_START_PAUSE: Duration = Duration::from_secs(300);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// Only takes back what is ours, once the node is ready.
-    Recover,
-    /// Also keeps the node out of service and its cause true until then.
-    Watch,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Settings {
-    pub(crate) on_timeout: OnTimeout,
-    pub(crate) resume_reasons: Vec<String>,
-    pub(crate) is_disabled: bool,
-    /// `None` if the status file has no hold of this boot.
-    pub(crate) hold: Option<PastHold>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct PastHold {
-    pub(crate) decision: Option<Decision>,
-    pub(crate) is_running: bool,
-    /// Whether it ran its checks, which a bad configuration or an exemption prevents.
-    pub(crate) has_verdict: bool,
-    pub(crate) has_been_ready: bool,
-    pub(crate) summary: String,
-    pub(crate) history: HoldHistory,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum SlurmdState {
-    Running(Daemon),
-    Absent { cause: String, unit: UnitState },
-}
 
 /// What the last call showed.
 enum Record {
@@ -97,6 +74,7 @@ pub(super) struct Watching {
     /// When slurmd was last started, and how long to wait before the next try.
     last_start: Option<(Duration, Duration)>,
     pub(super) logged_wait: Option<String>,
+    following: Option<Following>,
 }
 
 impl Watching {
@@ -116,21 +94,29 @@ impl Watching {
             reloaded_at: None,
             last_start: None,
             logged_wait: None,
+            following: None,
         }
     }
 
     pub(super) fn take_settings(&mut self, settings: Settings, shared: &mut Shared) {
         let stage = |hold: &PastHold| (hold.decision, hold.is_running, hold.history.clone());
-        if settings.hold.as_ref().map(stage) != self.hold().map(stage) {
+        // A watch that follows a node without a hold writes a status of its own.
+        let is_own = self.following.is_some()
+            && settings.hold.as_ref().is_none_or(|hold| hold.condition.is_some());
+        if !is_own && settings.hold.as_ref().map(stage) != self.hold().map(stage) {
+            self.stop_following(shared);
             let history = settings.hold.as_ref().map(|hold| hold.history.clone());
             shared.history = history.unwrap_or_else(HoldHistory::none);
-            self.was_marked |= shared.history.told_controller;
+            self.was_marked |= shared.history.told_controller && !settings.is_one_round;
             (self.slurmd, self.report, self.record) = (None, None, Record::Unread);
             (self.since, self.has_been_ready, self.has_taken_over) = (shared.now, false, false);
             self.begin_round_soon(shared);
         }
         self.has_been_ready |= settings.hold.as_ref().is_some_and(|hold| hold.has_been_ready);
         self.settings = Some(settings);
+        if !self.is_to_follow() {
+            self.stop_following(shared);
+        }
     }
 
     pub(super) fn take_slurmd(&mut self, slurmd: SlurmdState, shared: &mut Shared) {
@@ -163,28 +149,32 @@ impl Watching {
         self.end_round(shared);
     }
 
-    pub(super) fn take_reply(&mut self, reply: &Reply, shared: &mut Shared) {
+    pub(super) fn take_reply(&mut self, target: &Target, reply: &Reply, shared: &mut Shared) {
         let problem = match reply {
             Ok(Some(answer)) => match &answer.written {
-                Ok(()) => return self.take_answer(answer, shared),
+                Ok(()) => return self.take_answer(target, answer, shared),
                 Err(error) => format!("cannot change the node's record: {error}"),
             },
             Ok(None) => "the controller has no record of this node".to_owned(),
             Err(error) => format!("cannot reach the controller: {error}"),
         };
+        if self.is_in_outage() {
+            shared.warn(problem.clone());
+        }
         self.record = Record::Unreadable(problem);
     }
 
-    fn take_answer(&mut self, answer: &Answer, shared: &mut Shared) {
+    fn take_answer(&mut self, target: &Target, answer: &Answer, shared: &mut Shared) {
         let (now, change, record) = (shared.now, &answer.change, &answer.node.record);
         let (effect, reason) = (change.effect, record.reason.text.clone());
         let is_clear = matches!(effect, Effect::InService | Effect::LeftOut)
             || (effect == Effect::Crashed && self.mode == Mode::Recover);
         self.was_marked |= !change.is_empty() || !(is_clear || effect == Effect::NotRegistered);
+        let has_drained = change.update.state == Some(NewState::Drain) && !record.is(Flag::Drain);
         match effect {
             Effect::Drained | Effect::OutOfService | Effect::CannotDrain(_) => {
                 self.has_taken_over = true;
-                if change.update.state == Some(NewState::Drain) && !record.is_out_of_service() {
+                if has_drained && !record.is_out_of_service() && self.following.is_none() {
                     shared.log(Level::Warning, "drained the node, which has not been ready yet");
                 }
             }
@@ -195,6 +185,17 @@ impl Watching {
             }
             Effect::Waits(Wait::ValidRegistration) => self.reload_slurmd(&reason, shared),
             _ => {}
+        }
+        if let Some(following) = &mut self.following {
+            following.condition.node = Some(record.name.clone());
+            if following.take_effect(effect, has_drained, shared) {
+                return self.compare_anew(shared);
+            }
+            // The node may have changed during the call.
+            if self.is_in_outage() || self.target(now).is_none_or(|(own, _)| own != *target) {
+                self.record = Record::Unread;
+                return;
+            }
         }
         let earlier = match self.record {
             Record::Read { clear_since, .. } => clear_since.filter(|_| change.is_empty()),
@@ -218,6 +219,11 @@ impl Watching {
     }
 
     fn end(&mut self, shared: &mut Shared) {
+        if self.is_to_follow() {
+            self.following.iter_mut().for_each(|own| own.condition.is_record_clear = true);
+            (self.was_marked, self.resumed_from) = (false, None);
+            return;
+        }
         let (outcome, summary) = match (&self.resumed_from, &self.record) {
             (Some(reason), _) => (
                 RecoveryOutcome::Resumed,
@@ -233,11 +239,12 @@ impl Watching {
         self.settings = None;
     }
 
-    /// The controller refuses to resume a node until slurmd has registered validly. One more try
-    /// shows whether the cure of our own cause was enough.
+    /// The controller refuses to resume a node until slurmd has registered validly.
     fn reload_slurmd(&mut self, reason: &str, shared: &mut Shared) {
         let listed = self.settings.as_ref().map_or(&[][..], |own| &own.resume_reasons);
-        let is_due = |at| reason::is_listed(reason, listed) && shared.now >= at + RELOAD_INTERVAL;
+        let is_listed = reason::is_listed(reason, listed);
+        let is_due =
+            |at| shared.now >= at + if is_listed { RELOAD_INTERVAL } else { OWN_RELOAD_INTERVAL };
         if let Some(daemon) = self.daemon().filter(|_| self.reloaded_at.is_none_or(is_due)) {
             self.reloaded_at = Some(shared.now);
             shared.actions.push(Action::ReloadSlurmd(daemon.pid));
@@ -268,33 +275,59 @@ impl Watching {
 
     /// Begins a round if one is due, and says what the record should be.
     pub(super) fn step(&mut self, shared: &mut Shared) -> Option<Wanted> {
-        let resume_reasons = self.settings.as_ref()?.resume_reasons.clone();
-        if self.next_round.take_if(|at| *at <= shared.now).is_some() {
+        let options = self.settings.as_ref()?.watch;
+        self.follow_if_due(shared);
+        if let Some(following) = &mut self.following {
+            let has_news = following.judge(&options, shared);
+            following.show(shared);
+            if has_news {
+                self.compare_anew(shared);
+            }
+        }
+        if self.is_at_rest() {
+            return None;
+        }
+        if !self.is_in_outage() && self.next_round.take_if(|at| *at <= shared.now).is_some() {
             shared.actions.push(Action::AskSlurmd);
         }
         if let Some(wait) = self.wait().filter(|wait| Some(wait) != self.logged_wait.as_ref()) {
             shared.log(Level::Info, format!("waiting to recover: {wait}"));
             self.logged_wait = Some(wait);
         }
-        let (health, cause) = self.health(shared.now).filter(|_| self.is_active())?;
+        let (target, cause) = self.target(shared.now)?;
         // slurmd keeps the name that it started with, whatever the host is called later.
         let marked = shared.history.marked_node.as_ref().filter(|_| self.was_drained());
-        Some(Wanted {
-            node: marked.map(|node| node.name.clone()),
-            cause,
-            ..Wanted::of(Target::Started(Started { health, daemon: self.daemon(), resume_reasons }))
-        })
+        let followed = self.following.as_ref().and_then(|own| own.condition.node.clone());
+        let node = followed.or(marked.map(|node| node.name.clone()));
+        Some(Wanted { node, cause, ..Wanted::of(target) })
+    }
+
+    fn target(&self, now: Duration) -> Option<(Target, Cause)> {
+        let (health, cause) = match &self.following {
+            Some(following) => self.followed_health(following, now),
+            None => self.health(now).filter(|_| self.is_active()),
+        }?;
+        let started = Started {
+            health,
+            daemon: self.daemon(),
+            resume_reasons: self.settings.as_ref()?.resume_reasons.clone(),
+            features: self.following.as_ref().map(Following::features).unwrap_or_default(),
+        };
+        Some((Target::Started(started), cause))
+    }
+
+    fn ready(&self, now: Duration) -> Health {
+        Health::Ready { was_reloaded: self.reloaded_at.is_some_and(|at| now >= at + RELOAD_TIME) }
     }
 
     /// `None` while there is nothing to compare the record with.
     fn health(&self, now: Duration) -> Option<(Health, Cause)> {
         let said = |text: &str| Cause { text: text.to_owned(), checks: Vec::new() };
         let keep_out = self.keep_out();
-        let is_clear = matches!(self.record, Record::Read { clear_since: Some(_), .. });
+        let is_clear = self.is_record_clear();
         Some(match &self.report {
             Some(report) if report.is_ready() && self.daemon().is_some() => {
-                let was_reloaded = self.reloaded_at.is_some_and(|at| now >= at + RELOAD_TIME);
-                (Health::Ready { was_reloaded }, Cause::default())
+                (self.ready(now), Cause::default())
             }
             _ if self.mode == Mode::Recover => (Health::Unknown, Cause::default()),
             Some(report) if report.is_ready() => {
@@ -310,6 +343,10 @@ impl Watching {
             }
             None => return None,
         })
+    }
+
+    fn is_record_clear(&self) -> bool {
+        matches!(self.record, Record::Read { clear_since: Some(_), .. })
     }
 
     fn keep_out(&self) -> KeepOut {
@@ -361,6 +398,9 @@ impl Watching {
                 || (self.mode == Mode::Watch && effect == Effect::Crashed)
         };
         match self.record {
+            _ if self.following.is_some() || (self.is_to_follow() && self.daemon().is_some()) => {
+                false
+            }
             _ if self.must_become_ready() || self.must_start_slurmd() => true,
             Record::Read { effect, .. } if effect != Effect::NotRegistered => is_ours(effect),
             // Nothing new is known, so it goes on as it was.

@@ -1,5 +1,7 @@
 //! `gres`: gres.conf is complete for this node, its devices exist, and it has stopped changing.
 
+mod after_boot;
+
 use std::cell::RefCell;
 use std::time::Duration;
 
@@ -71,6 +73,9 @@ impl Probe for Gres {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        if context.after_boot.is_some() {
+            return self.watch_devices(context);
+        }
         let cached = match self.files.read(context) {
             Ok(cached) => cached,
             Err(verdict) => return verdict,
@@ -81,6 +86,9 @@ impl Probe for Gres {
                 "gres.conf has GPUs for this node, but slurmd -Z would register none; \
                  add them to its options, as in --conf Gres=gpu:8",
             );
+        }
+        if let (true, Some(devices)) = (verdict.state.passes(), after_boot::devices(&cached)) {
+            verdict = verdict.having_worked(self.key(), devices.to_vec());
         }
         verdict.needs_restart |= cached.changed_since_start;
         Verdict { steady_for: Some(cached.steady_for), ..verdict.based_on_slurm_files() }

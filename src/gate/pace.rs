@@ -1,0 +1,70 @@
+//! When a check runs after the boot. Pure.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::config::WatchOptions;
+use crate::probe::Watched;
+
+/// With the default grace, it leaves a second for the drain within 15 s of a fault.
+const OFTEN: Duration = Duration::from_secs(4);
+const LEAST_IN_GRACE: Duration = Duration::from_secs(1);
+/// Makes sure that the run which is to confirm a fault comes after the grace.
+const MARGIN: Duration = Duration::from_millis(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pace {
+    interval: Duration,
+    grace: Duration,
+}
+
+impl Pace {
+    /// Each node has a slightly different one, so that they do not call a server together.
+    pub(crate) fn new(options: &WatchOptions, rng: &mut Rng) -> Self {
+        Self { interval: options.interval.mul_f64(1.0 - rng.f64() / 10.0), grace: options.grace }
+    }
+
+    /// A fault is looked at again soon, so that two brief ones are not taken for one long one.
+    pub(super) fn next_run(
+        self,
+        watched: Watched,
+        last_ended: Duration,
+        failing_since: Option<Duration>,
+    ) -> Duration {
+        let (usual, in_grace) = match watched {
+            Watched::Often => (OFTEN, LEAST_IN_GRACE),
+            Watched::Seldom | Watched::Never => (self.interval, LEAST_IN_GRACE.max(self.grace / 3)),
+        };
+        let routine = last_ended + usual.min(self.interval);
+        match failing_since.map(|since| since + self.grace + MARGIN) {
+            Some(end) if last_ended < end => routine.min(last_ended + in_grace).min(end),
+            // On a busy node, that run may still have counted as within the grace.
+            Some(end) if last_ended < end + LEAST_IN_GRACE => {
+                routine.min(last_ended + LEAST_IN_GRACE)
+            }
+            Some(_) | None => routine,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_confirmed_as_its_grace_ends() {
+        let pace = Pace { interval: Duration::from_secs(30), grace: Duration::from_secs(9) };
+        let runs = |watched, failing_since| {
+            let next = |last: &Duration| Some(pace.next_run(watched, *last, failing_since));
+            let runs = std::iter::successors(Some(Duration::ZERO), next);
+            runs.skip(1).take(6).map(|at| at.as_millis()).collect::<Vec<_>>()
+        };
+        assert_eq!(runs(Watched::Often, None), [4000, 8000, 12_000, 16_000, 20_000, 24_000]);
+        assert_eq!(runs(Watched::Seldom, None)[..2], [30_000, 60_000]);
+        assert_eq!(
+            runs(Watched::Seldom, Some(Duration::ZERO)),
+            [3000, 6000, 9000, 9010, 10_010, 40_010]
+        );
+    }
+}
