@@ -129,3 +129,42 @@ controller_outage() {
     start_slurmctld
     all_are_in_service "$1" "$EPOCHREALTIME"
 }
+
+# nodes_are COUNT PATTERN: so many have a state and a reason that match.
+nodes_are() { (($(on_head sinfo --noheader --Node --Format='StateComplete:0 ,Reason:0' | grep -Ec "$2") == $1)); }
+
+jobs_are() { (($(on_head squeue --noheader --states="$2" | wc -l) == $1)); }
+
+# shared_filesystem COUNT [CONFIG_LINES...]: every node has a job, and as many more are queued.
+shared_filesystem() {
+    echo "$1 busy nodes; their shared filesystem hangs, and comes back"
+    printf '%s\n' 'watch = "drain"' "${@:2}" '[mount]' 'path = "/shared"' >/etc/nodegate/nodegate.toml
+    fuse_mount server /shared answer
+    start_fleet "$1"
+    start_dns
+    boot_fleet "$1" 0.2
+    eventually nodes_are "$1" '^idle '
+    # A job that polled would take the cores from the nodes.
+    mkfifo /tmp/finish
+    exec 9<>/tmp/finish
+    on_head sbatch --quiet --array="1-$((2 * $1))" --output=/dev/null --wrap 'read -r _ </tmp/finish' 9<&-
+    eventually jobs_are "$1" RUNNING
+
+    local began=$SECONDS
+    kill -STOP "${pids[server]}"
+    eventually nodes_are "$1" 'drain.* nodegate: mount: /shared is hung'
+    note 'all drained after %d s' $((SECONDS - began))
+    seq "$1" >&9
+    eventually jobs_are "$1" COMPLETED
+    jobs_are 0 RUNNING
+
+    began=$SECONDS
+    kill -CONT "${pids[server]}"
+    PATIENCE=240 eventually nodes_are 0 drain
+    note 'all returned after %d s' $((SECONDS - began))
+    seq "$1" >&9
+    eventually jobs_are $((2 * $1)) COMPLETED
+    note '%d writes, and all %d jobs completed' "$(calls_so_far REQUEST_UPDATE_NODE)" $((2 * $1))
+    (($(calls_so_far REQUEST_UPDATE_NODE) == 2 * $1)) || fail 'not two writes a node'
+    not grep -i requeue "$CONTROLLER_LOG"
+}

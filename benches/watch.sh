@@ -1,0 +1,81 @@
+# What the watch costs beside jobs, on 8 ports, an interface and a mount.
+# shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
+
+# shellcheck source=benches/storm.sh
+source /src/benches/storm.sh
+
+# node_in_service [CONFIG_LINES...]
+node_in_service() {
+    local rail
+    for rail in {0..7}; do rdma_port "mlx5_$rail" ACTIVE; done
+    fuse_mount server /scratch answer
+    printf '%s\n' 'watch = "drain"' "$@" '[rdma]' 'ports = 8' '[network]' 'interface = "eth0"' \
+        '[mount]' 'path = "/scratch"' >/etc/nodegate/nodegate.toml
+    start_cluster
+    start_gated_slurmd
+    eventually node_is IDLE
+}
+
+is_at_rest() { grep -qs '"is_record_clear":true' /run/nodegate/status.json; }
+
+# The settle time is not what is measured, and would double with each fault.
+bench_watch_lag() {
+    node_in_service 'watch_settle = 0'
+    start watch nodegate watch
+    local began
+    for _ in {1..10}; do
+        eventually is_at_rest
+        sleep "$((RANDOM % 4)).$((RANDOM % 10))"
+        rdma_port mlx5_7 DOWN
+        began=$EPOCHREALTIME
+        eventually node_has DRAIN
+        calculate "$EPOCHREALTIME - $began"
+        rdma_port mlx5_7 ACTIVE
+        eventually node_is IDLE
+    done >lags
+    echo 'The watch'
+    note 'from a port going down to the drain: %.1f s in the median, %.1f s at most, of 10' \
+        "$(percentile 50 1 lags)" "$(percentile 100 1 lags)"
+}
+
+calls() { echo $(($(calls_so_far REQUEST_NODE_INFO_SINGLE) + $(calls_so_far REQUEST_UPDATE_NODE))); }
+
+# megabytes Rss|Pss PID...
+megabytes() {
+    local pid
+    for pid in "${@:2}"; do cat "/proc/$pid/smaps_rollup"; done |
+        awk -v key="$1:" '$1 == key { sum += $2 } END { print sum * 1024 / 1e6 }'
+}
+
+# The difference between a long watch and a short one, which leaves out the start.
+bench_watch_cost() {
+    node_in_service
+    compile benches/cost.c -O2
+    local short before watch workers
+    short=$(./cost 0 nodegate watch --timeout 5 2>/var/log/lab/cost | cut -d ' ' -f 2)
+    ./cost 0 nodegate watch --timeout 305 >long 2>/var/log/lab/cost &
+    sleep 5
+    before=$(calls)
+    sleep 285
+    watch=$(pgrep -f '^nodegate watch')
+    mapfile -t workers < <(pgrep -f -- --nodegate-worker)
+    note '%.1f MB resident; with %d worker, %.1f MB in proportion (PSS)' "$(megabytes Rss "$watch")" \
+        ${#workers[@]} "$(megabytes Pss "$watch" "${workers[@]}")"
+    wait $!
+    note '%.2f s of CPU an hour, workers included, and %d calls to the controller, from five minutes' \
+        "$(calculate "($(cut -d ' ' -f 2 long) - $short) * 12 / 1000")" $(($(calls) - before))
+}
+
+# The mount is the slowest of the checks, and its server logs a line for each request.
+bench_watch_memory() {
+    node_in_service 'watch_interval = "1ms"'
+    : >/var/log/lab/server
+    expect 0 . nodegate check --only mount
+    local each looks
+    each=$(wc -l </var/log/lab/server)
+    start watch nodegate watch
+    for looks in 1000 10000 100000; do
+        until (($(wc -l </var/log/lab/server) >= each * looks)); do sleep 1; done
+        note '%.2f MB resident after %d looks at each check' "$(megabytes Rss "${pids[watch]}")" $looks
+    done
+}
