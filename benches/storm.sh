@@ -83,7 +83,10 @@ ready_nodes() {
 # calls_so_far RPC
 calls_so_far() { on_head sdiag | sed -n "s/.*$1 .* count:\([0-9]*\).*/\1/p" | grep . || echo 0; }
 
-are_all_marked() { (($(on_head sinfo --noheader --Node --Format=Comment:20 | grep -c '^nodegate: rdma') == $1)); }
+# has_lines COUNT PATTERN
+has_lines() { (($(grep -Ec "$2" || true) == $1)); }
+
+are_all_marked() { on_head sinfo --noheader --Node --Format=Comment:20 | has_lines "$1" '^nodegate: rdma'; }
 
 # held_nodes_only_read COUNT SECONDS
 held_nodes_only_read() {
@@ -131,7 +134,7 @@ controller_outage() {
 }
 
 # nodes_are COUNT PATTERN: so many have a state and a reason that match.
-nodes_are() { (($(on_head sinfo --noheader --Node --Format='StateComplete:0 ,Reason:0' | grep -Ec "$2") == $1)); }
+nodes_are() { on_head sinfo --noheader --Node --Format='StateComplete:0 ,Reason:0' | has_lines "$@"; }
 
 jobs_are() { (($(on_head squeue --noheader --states="$2" | wc -l) == $1)); }
 

@@ -51,9 +51,10 @@ megabytes() {
 bench_watch_cost() {
     node_in_service
     compile benches/cost.c -O2
-    local short before watch workers
+    local short before measurer watch workers
     short=$(./cost 0 nodegate watch --timeout 5 2>/var/log/lab/cost | cut -d ' ' -f 2)
     ./cost 0 nodegate watch --timeout 305 >long 2>/var/log/lab/cost &
+    measurer=$!
     sleep 5
     before=$(calls)
     sleep 285
@@ -61,7 +62,7 @@ bench_watch_cost() {
     mapfile -t workers < <(pgrep -f -- --nodegate-worker)
     note '%.1f MB resident; with %d worker, %.1f MB in proportion (PSS)' "$(megabytes Rss "$watch")" \
         ${#workers[@]} "$(megabytes Pss "$watch" "${workers[@]}")"
-    wait $!
+    wait "$measurer"
     note '%.2f s of CPU an hour, workers included, and %d calls to the controller, from five minutes' \
         "$(calculate "($(cut -d ' ' -f 2 long) - $short) * 12 / 1000")" $(($(calls) - before))
 }
