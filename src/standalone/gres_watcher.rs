@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
 use crate::probe::kinds::gres;
-use crate::report::{CheckReport, Outcome, Report, State};
+use crate::report::{Outcome, Report};
 use crate::slurm::Slurmd;
 use crate::sys::{self, Waker};
 
@@ -96,19 +96,11 @@ fn watch(plan: Plan, shared: &Latest, stop: CancelToken) -> Result<(), Error> {
     let mut control = Control::new().cancel_with(stop).on_progress(|report| {
         if report.checks != told {
             told.clone_from(&report.checks);
-            let judged = Report::new(outcome(&told), report.elapsed, told.clone());
+            let judged = Report::new(Outcome::of(&told), report.elapsed, told.clone());
             shared.publish(Ok(Report { warnings: report.warnings.clone(), ..judged }));
         }
     });
     session.run(&mut control).map(drop)
-}
-
-fn outcome(checks: &[CheckReport]) -> Outcome {
-    match checks.iter().any(CheckReport::holds) {
-        false => Outcome::Ready,
-        true if checks.iter().any(|check| check.state == State::Failed) => Outcome::Failed,
-        true => Outcome::NotReady,
-    }
 }
 
 impl AsFd for GresWatcher {
