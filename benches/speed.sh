@@ -269,3 +269,26 @@ bench_conf() {
     awk '{ print $6 * 1024 / 1e6, $9 * 1024 / 1e6 }' costs >sizes
     row '  memory' MB sizes
 }
+
+# Nearly half of the nodes show a cause, for one of three checks. As cloud nodes, they are not pinged.
+bench_head() {
+    local check
+    SLURM_CONF_LINES=$(seq -f 'NodeName=r%.0fn[01-40] State=CLOUD' 250)$'\nPrivateData=cloud'
+    start_controller
+    for check in 1:rails 2:scratch 3:gpu; do
+        on_head scontrol update "NodeName=r[$((${check%:*} * 40))-$((${check%:*} * 40 + 39))]n[01-40]" \
+            "Comment=nodegate: ${check#*:}: 7 of 8 ports active; mlx5_7/1 has no link (since 2026-01-01T00:00:00Z) | rack 4"
+    done
+    export SLURM_CONF=/etc/head/slurm.conf
+    expect_json '.total >= 10000 and (.groups | map(.count)) == [1600, 1600, 1600]' nodegate fleet --json
+    for _ in {1..20}; do
+        cost 0 nodegate fleet
+        cost 0 scontrol --all show node
+    done | paste -d ' ' - - | cut -d ' ' -f 1,4 >spans
+    row 'fleet of 10,000, against scontrol' ms spans
+    for check in {1..64}; do
+        printf '[[rdma]]\nnodes = "*%dn?0"\n[[clock]]\nnodes = "r[%d-250]n[01-40]"\n' "$check" "$check"
+    done >/etc/nodegate/nodegate.toml
+    for _ in {1..20}; do cost 0 nodegate validate --node r250n40; done >spans
+    note 'validate of 128 checks with lists, against 10,000 nodes: %.0f ms' "$(percentile 50 1 spans)"
+}

@@ -171,3 +171,41 @@ shared_filesystem() {
     (($(calls_so_far REQUEST_UPDATE_NODE) == 2 * $1)) || fail 'not two writes a node'
     not grep -i requeue "$CONTROLLER_LOG"
 }
+
+# fleet_has JQ_FILTER
+fleet_has() { [[ $(on_head nodegate fleet --json | jq "$1") == true ]]; }
+
+# power_cut COUNT: of every ten nodes, four lack a filesystem, two the fabric and one its provisioning.
+power_cut() {
+    echo "$1 nodes after a power cut, with three faults"
+    printf '%s\n' 'timeout = "1h"' '[rdma]' 'name = "fabric"' '[mount]' 'name = "scratch"' 'path = "/run/scratch"' \
+        '[file]' 'name = "puppet"' 'path = "/run/puppet-done"' >/etc/nodegate/nodegate.toml
+    local tenth=$(($1 / 10)) node
+    local groups=("n[1-$((4 * tenth))]" "n[$((4 * tenth + 1))-$((6 * tenth))]" "n[$((6 * tenth + 1))-$((7 * tenth))]")
+    start_fleet "$1"
+    start_dns
+    fabric "$1" ACTIVE
+    for ((node = 1; node <= $1; node++)); do
+        mkdir "/fleet/n$node/run/scratch"
+        ((node <= 4 * tenth)) || mount -t tmpfs tmpfs "/fleet/n$node/run/scratch"
+        ((node <= 4 * tenth || node > 6 * tenth)) || echo '2: INIT' >"/fleet/n$node/class/infiniband/mlx5_0/ports/1/state"
+        ((node > 6 * tenth && node <= 7 * tenth)) || touch "/fleet/n$node/run/puppet-done"
+        on_head scontrol update "NodeName=n$node" "Comment=rack $((node / tenth))"
+    done
+    comments() { on_head sinfo --noheader --Node --Format='NodeList:0 ,Comment:0' | sed 's/nodegate:[^|]*| //'; }
+    comments >before
+    boot_fleet "$1"
+
+    local outline='[.groups[] | [.check, .nodes]]' others="[\"fabric\", \"${groups[1]}\"], [\"puppet\", \"${groups[2]}\"]"
+    eventually have_registered $((3 * tenth))
+    eventually fleet_has "$outline == [[\"scratch\", \"${groups[0]}\"], $others]"
+    export SLURM_CONF=/etc/head/slurm.conf
+    as_documented docs/recipes.md power-cut
+    local began=$EPOCHREALTIME
+    as_documented docs/recipes.md release
+    unset SLURM_CONF
+    eventually nodes_are $((7 * tenth)) '^idle '
+    note 'all %d released nodes were in service after %.1f s' $((4 * tenth)) "$(calculate "$EPOCHREALTIME - $began")"
+    fleet_has "$outline == [$others] and .held == $((3 * tenth))"
+    comments | diff before -
+}

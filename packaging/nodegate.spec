@@ -40,7 +40,7 @@ The SPANK and node_features plugins. Slurm loads them only in its own version.
 cd '%{source_tree}'
 make -s install DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir} UNITDIR=%{unit_folder}
 strip --strip-unneeded '%{buildroot}%{_bindir}/nodegate' '%{buildroot}%{_libdir}/libnodegate.so.1'
-install -d '%{buildroot}/etc/nodegate' '%{buildroot}%{_datadir}/licenses/nodegate'
+install -d '%{buildroot}/etc/nodegate/conf.d' '%{buildroot}%{_datadir}/licenses/nodegate'
 scripts/list-licences >'%{buildroot}%{_datadir}/licenses/nodegate/LICENSES'
 install -d '%{buildroot}%{_docdir}/nodegate'
 cp -r README.md docs c-examples examples include slurm '%{buildroot}%{_docdir}/nodegate/'
@@ -62,6 +62,7 @@ install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 
 %files
 %dir /etc/nodegate
+%dir /etc/nodegate/conf.d
 %{_bindir}/nodegate*
 %{_libdir}/libnodegate.so.1
 %dir %{_libdir}/nodegate

@@ -1,6 +1,6 @@
 /*
  * Holds slurmd's registration until the node is ready, and reports the feature of each ready check.
- * See docs/ways-in.md.
+ * See docs/install.md.
  *
  * Slurm installs no header for this kind of plugin. The functions below serve every release from
  * 22.05 on: an argument that a later one added is ignored, and so is a function that one dropped.

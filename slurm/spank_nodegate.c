@@ -1,5 +1,5 @@
 /*
- * Holds slurmd's registration until the node is ready. See docs/ways-in.md.
+ * Holds slurmd's registration until the node is ready. See docs/install.md.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 OR GPL-2.0-or-later
  */

@@ -46,6 +46,9 @@ fn slurm_files(input: &[u8]) {
 }
 
 fn host_list(text: &str) {
+    for item in slurm::Item::parse_list(text).unwrap_or_default() {
+        item.matches("gpu012");
+    }
     let Ok(list) = HostList::parse_bounded(text) else {
         return;
     };
@@ -58,6 +61,7 @@ fn host_list(text: &str) {
 fn records(text: &str) {
     NodeRecord::parse(text.as_bytes(), Some(text.replace("\n   ", " ").as_bytes()));
     NodeRecord::parse_brief(text.as_bytes());
+    crate::Fleet::of(&NodeRecord::parse_all(text.as_bytes()), Duration::ZERO);
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);
     slurm::fuzz_text(text);

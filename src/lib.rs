@@ -37,6 +37,7 @@ mod dns;
 mod error;
 #[cfg(feature = "capi")]
 mod ffi;
+mod fleet;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod gate;
@@ -56,6 +57,9 @@ pub use config::raw::ConfigError;
 pub use control::{CancelToken, Control, Level};
 pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
+pub use fleet::{
+    ConfigEntry, Fleet, FleetGroup, NodeCheck, ReleaseReport, Validation, Validator, release,
+};
 pub use gate::Gate;
 pub use hold::{
     Decision, Hold, HoldReport, HoldStatus, NodeFeature, Recovery, RecoveryOutcome, RecoveryReport,

@@ -51,6 +51,13 @@ pub(crate) fn duration(duration: Duration) -> String {
     }
 }
 
+/// Unix time, as RFC 3339 in UTC.
+pub(crate) fn time(since_epoch: Duration) -> String {
+    /// The last second that it can write.
+    const LAST: Duration = Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_epoch.min(LAST)).to_string()
+}
+
 /// An I/O error without Rust's "(os error N)".
 pub(crate) fn cause(error: &io::Error) -> String {
     match error.raw_os_error() {

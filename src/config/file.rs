@@ -5,9 +5,9 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::raw::{ConfigError, Origin, Setting, Value};
-use super::schema;
+use super::raw::{ConfigError, Origin, Setting, Settings, Value};
 use super::tables::{Table, Tables};
+use super::{overrides, schema};
 
 /// More keys than any table takes. The limit keeps a huge file from being slow to refuse.
 const MAX_KEYS_READ: usize = 64;
@@ -26,7 +26,7 @@ pub(super) fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Tables, ConfigError
     source.config(table.get_ref())
 }
 
-/// These keys of the gate, whatever is wrong with the rest of the file.
+/// These keys of the gate alone, whatever is wrong with the rest of the file.
 pub(super) fn parse_only(
     keys: &[&str],
     file: &Arc<str>,
@@ -72,11 +72,17 @@ impl Source<'_> {
         tables.sort_by_key(|(offset, ..)| *offset);
         for (offset, kind, table) in tables {
             let origin = self.origin(offset);
-            let mut check = Table::new(schema::kind_named(kind.get_ref(), &origin)?, origin);
+            let is_override = kind.get_ref() == overrides::HEADING;
+            let kind =
+                (!is_override).then(|| schema::kind_named(kind.get_ref(), &origin)).transpose()?;
+            let mut settings = Settings::default();
             for (key, value) in table.iter().take(MAX_KEYS_READ) {
-                check.settings.insert(self.setting(key, value.get_ref())?);
+                settings.insert(self.setting(key, value.get_ref())?);
             }
-            config.add_check(check)?;
+            match kind {
+                Some(kind) => config.add_check(Table { kind, settings, origin })?,
+                None => config.add_override(settings, origin)?,
+            }
         }
         Ok(config)
     }

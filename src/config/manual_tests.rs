@@ -69,3 +69,26 @@ fn every_key_is_in_the_man_page_and_the_manual() {
         }
     }
 }
+
+#[test]
+fn every_link_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+    };
+    let pages = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.chain(["README.md".into()]) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let path = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = fs::read_to_string(path).unwrap_or_else(|_| panic!("{page:?}: {link}"));
+            let mut headings = target.lines().filter(|line| line.starts_with('#'));
+            assert!(
+                wanted.is_empty() || headings.any(|own| anchor(own) == wanted),
+                "{page:?}: {link}"
+            );
+        }
+    }
+}

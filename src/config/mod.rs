@@ -4,8 +4,11 @@ mod argument;
 mod file;
 #[cfg(all(test, feature = "nvml"))]
 mod manual_tests;
+mod overrides;
 pub(crate) mod raw;
 mod schema;
+mod selection;
+mod sources;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -14,17 +17,17 @@ mod watch;
 use std::path::Path;
 
 pub(crate) use argument::split_assignment;
-pub(crate) use schema::{CheckOptions, GateOptions, OnTimeout};
-use serde::{Deserialize, Serialize};
+use overrides::Override;
+pub(crate) use schema::{CheckOptions, GATE_DEFAULTS, GateOptions, OnTimeout};
+pub(crate) use selection::Selection;
+pub(crate) use sources::Source;
+use sources::{MAIN_FILE, MAX_FILE_MIB, Reader, Sources};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
 pub(crate) use watch::{WatchOptions, WatchPolicy};
 
-use crate::config::raw::{ConfigError, Origin, Setting};
+use crate::config::raw::{ConfigError, Origin, Settings};
 use crate::probe::{Kind, ProbeFactory};
-use crate::worker::{self, ReadFile};
-
-const MAX_FILE_MIB: u64 = 1;
 
 /// A gate's settings and checks. The default has no checks but the automatic ones.
 ///
@@ -44,14 +47,13 @@ pub struct Config {
     tables: Tables,
     /// The files that it was read from.
     pub(crate) sources: Vec<Source>,
+    /// The keys of the gate that are in force, as they were written.
+    pub(crate) gate: Settings,
     pub(crate) options: GateOptions,
     pub(crate) checks: Vec<CheckConfig>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Source {
-    name: String,
-    bytes: Vec<u8>,
+    pub(crate) overrides: Vec<Override>,
+    /// About the folders that it was read from.
+    source_warnings: Vec<String>,
 }
 
 /// One check's table, read.
@@ -59,79 +61,82 @@ pub(crate) struct Source {
 pub(crate) struct CheckConfig {
     pub(crate) name: String,
     pub(crate) kind: &'static Kind,
+    pub(crate) origin: Origin,
+    pub(crate) settings: Settings,
     pub(crate) options: CheckOptions,
     /// An error while the table lacks a key that it needs.
     pub(crate) probe: Result<ProbeFactory, ConfigError>,
 }
 
 impl Config {
-    /// The file that [`load_default`](Self::load_default) reads: `/etc/nodegate/nodegate.toml`,
+    /// The first file that [`load_default`](Self::load_default) reads: `/etc/nodegate/nodegate.toml`,
     /// unless `NODEGATE_SYSCONFDIR` named another folder than `/etc` at build time.
     pub fn default_path() -> std::path::PathBuf {
-        Self::folder().join("nodegate.toml")
+        Self::folder().join(MAIN_FILE)
     }
 
     pub(crate) fn folder() -> std::path::PathBuf {
         Path::new(option_env!("NODEGATE_SYSCONFDIR").unwrap_or("/etc")).join("nodegate")
     }
 
-    /// Reads the default file, if there is one.
+    /// Reads the default file, and then `conf.d/*.toml` beside it in order of name, as far as they
+    /// exist.
     pub fn load_default() -> Result<Self, ConfigError> {
-        let path = Self::default_path();
-        // A link to nowhere is a fault, not an absent file.
-        match worker::has_entry(&path) {
-            Ok(false) => Ok(Self::default()),
-            Ok(true) => Self::load(path),
-            Err(no_answer) => Err(ConfigError::new(
-                &Origin::File(path.display().to_string().into()),
-                format!("cannot read the file: it {no_answer}"),
-            )),
-        }
+        Self::load_from(None)
     }
 
-    /// Reads a TOML file of at most 1 MiB.
+    /// Reads a TOML file of at most 1 MiB, or a folder. That may be laid out as the default one, or
+    /// have only `*.toml` files.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Self::load_with(path.as_ref(), |source| Self::from_sources(vec![source]))
+        Self::load_from(Some(path.as_ref()))
     }
 
-    /// The keys of `nodegate-health` alone, from a file that has a fault elsewhere.
-    pub(crate) fn load_health_keys(path: &Path) -> Result<Self, ConfigError> {
-        Self::load_with(path, |Source { name, bytes }| {
-            let keys = ["health_program", "health_timeout"];
-            Self::read(file::parse_only(&keys, &name.into(), &bytes)?)
-        })
+    pub(crate) fn load_from(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let Sources { files, warnings } = read_sources(path)?;
+        Ok(Self { source_warnings: warnings, ..Self::from_sources(files)? })
     }
 
-    fn load_with(
-        path: &Path,
-        parse: impl FnOnce(Source) -> Result<Self, ConfigError>,
-    ) -> Result<Self, ConfigError> {
-        let name = path.display().to_string();
-        let read =
-            worker::run_once(ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB }, path);
-        let content =
-            read.unwrap_or_else(|no_answer| Err(format!("it {no_answer}"))).map_err(|cause| {
-                let origin = Origin::File(name.as_str().into());
-                ConfigError::new(&origin, format!("cannot read the file: {cause}"))
-            })?;
-        let config = parse(Source { name, bytes: content.bytes })?;
-        match config.first_program().zip(content.distrust) {
-            Some((program, reason)) => Err(program.error(format!(
-                "refusing to run a program as root from this file: {reason}; let only root write to it"
-            ))),
-            None => Ok(config),
+    /// For a caller that runs no program. Gives apart the fault of a file that root must not trust.
+    pub(crate) fn load_untrusted(
+        path: Option<&Path>,
+    ) -> Result<(Self, Option<ConfigError>), ConfigError> {
+        let Sources { mut files, warnings } = read_sources(path)?;
+        let fault = Self::from_sources(files.clone()).err();
+        files.iter_mut().for_each(|file| file.distrust = None);
+        Ok((Self { source_warnings: warnings, ..Self::from_sources(files)? }, fault))
+    }
+
+    /// The keys of `nodegate-health` alone, from files that have a fault elsewhere.
+    pub(crate) fn load_health_keys(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let mut tables = Tables::default();
+        for source in read_sources(path)?.files {
+            let (keys, name) = (["health_program", "health_timeout"], source.name.as_str().into());
+            let whole = file::parse(&name, &source.bytes)
+                .ok()
+                .filter(|own| Self::read(own.clone()).is_ok());
+            let own = whole.map_or_else(|| file::parse_only(&keys, &name, &source.bytes), Ok)?;
+            tables.append(trusted(Tables { checks: Vec::new(), ..own }, &source)?)?;
         }
+        Self::read(tables)
     }
 
-    /// For files that have been read, and may name programs.
     pub(crate) fn from_sources(sources: Vec<Source>) -> Result<Self, ConfigError> {
-        let tables = sources.first().map(|own| file::parse(&own.name.as_str().into(), &own.bytes));
-        Ok(Self { sources, ..Self::read(tables.transpose()?.unwrap_or_default())? })
+        let mut tables = Tables::default();
+        for source in &sources {
+            let own = file::parse(&source.name.as_str().into(), &source.bytes)?;
+            // A later file must not hide a fault.
+            GateOptions::read(&own.gate)?;
+            tables.append(trusted(own, source)?)?;
+        }
+        Ok(Self { sources, ..Self::read(tables)? })
     }
 
-    /// For a file that had settings a moment ago.
-    pub(crate) fn refuse_if_blank(&self) -> Result<(), ConfigError> {
-        match self.sources.first().filter(|own| own.bytes.trim_ascii().is_empty()) {
+    /// For files that had settings a moment ago.
+    pub(crate) fn refuse_if_emptied(&self, before: &Self) -> Result<(), ConfigError> {
+        let is_blank = |own: &Source| own.bytes.trim_ascii().is_empty();
+        let had_text =
+            |own: &&Source| before.sources.iter().any(|old| old.name == own.name && !is_blank(old));
+        match self.sources.iter().filter(had_text).find(|own| is_blank(own)) {
             Some(Source { name, .. }) => Err(ConfigError::new(
                 &Origin::File(name.as_str().into()),
                 "the file has become empty; if that is meant, remove it",
@@ -140,10 +145,17 @@ impl Config {
         }
     }
 
-    fn first_program(&self) -> Option<&Setting> {
-        let Tables { gate, checks } = &self.tables;
-        let mut commands = checks.iter().filter_map(|check| check.settings.find("run"));
-        gate.find("health_program").or(gate.find("slurmd_path")).or(commands.next())
+    pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
+        let of_checks = self.checks.iter().filter_map(|check| check.options.selection.as_ref());
+        of_checks.chain(self.overrides.iter().map(|own| &own.selection))
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.source_warnings
+            .iter()
+            .cloned()
+            .chain(self.selections().flat_map(Selection::warnings))
+            .collect()
     }
 
     /// Reads TOML text of at most 1 MiB.
@@ -173,12 +185,13 @@ impl Config {
         let mut tables = self.tables.clone();
         argument::apply(&mut tables, assignments)?;
         let read = Self::read(tables)?;
-        *self = Self { sources: std::mem::take(&mut self.sources), ..read };
+        let Self { sources, source_warnings, .. } = std::mem::take(self);
+        *self = Self { sources, source_warnings, ..read };
         Ok(())
     }
 
     pub(crate) fn sets_timeout(&self) -> bool {
-        self.tables.gate.find("timeout").is_some()
+        self.gate.find("timeout").is_some()
     }
 
     /// Finds every fault but a missing key, which a later assignment may still supply.
@@ -188,13 +201,24 @@ impl Config {
         for (name, table) in tables.named_checks() {
             let check = CheckConfig::read(name, table)?;
             if let Some(setting) = table.settings.find("name")
-                && checks.iter().any(|other| other.name == check.name)
+                && let Some(other) = checks.iter().find(|other| other.name == check.name)
             {
-                return Err(setting.error("another check has this name; give each its own"));
+                let place = &other.origin;
+                return Err(setting
+                    .error(format!("another check has this name, at {place}; give each its own")));
             }
             checks.push(check);
         }
-        Ok(Self { tables, sources: Vec::new(), options, checks })
+        let overrides = tables.overrides.iter().map(|(keys, origin)| Override::read(keys, origin));
+        let overrides = overrides.collect::<Result<_, _>>()?;
+        Ok(Self {
+            gate: tables.gate.clone(),
+            tables,
+            options,
+            checks,
+            overrides,
+            ..Self::default()
+        })
     }
 
     /// The same with only the checks of one kind, all required, and at least one of them.
@@ -211,6 +235,20 @@ impl Config {
     }
 }
 
+fn read_sources(path: Option<&Path>) -> Result<Sources, ConfigError> {
+    let reader = Reader::new();
+    path.map_or_else(|| reader.default(&Config::folder()), |path| reader.named(path))
+}
+
+fn trusted(tables: Tables, source: &Source) -> Result<Tables, ConfigError> {
+    match tables.first_program().zip(source.distrust.as_ref()) {
+        Some((program, reason)) => Err(program.error(format!(
+            "refusing to run a program as root from this file: {reason}; let only root write to it"
+        ))),
+        None => Ok(tables),
+    }
+}
+
 impl CheckConfig {
     fn read(name: String, table: &Table) -> Result<Self, ConfigError> {
         let Table { kind, settings, origin } = table;
@@ -221,6 +259,6 @@ impl CheckConfig {
             let keys = needed.join(" or ");
             ConfigError::new(origin, format!("{} has nothing to check; add {keys}", kind.name))
         });
-        Ok(Self { name, kind, options, probe })
+        Ok(Self { name, kind, origin: origin.clone(), settings: settings.clone(), options, probe })
     }
 }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::raw::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
+use super::selection::Selection;
 use super::tables::Table;
 use super::watch::WatchOptions;
 use crate::probe::{KINDS, Kind};
-use crate::slurm::HostList;
 
 pub(super) const GATE_KEYS: &[&str] = &[
     "timeout",
@@ -26,7 +26,20 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "watch_settle",
 ];
 pub(super) const CHECK_KEYS: &[&str] =
-    &["name", "nodes", "settle", "timeout", "required", "feature", "watch"];
+    &["name", "nodes", "partition", "settle", "timeout", "required", "feature", "watch"];
+
+/// How the defaults would be written, for the keys that have one.
+pub(crate) const GATE_DEFAULTS: [(&str, &str); 9] = [
+    ("timeout", "5m"),
+    ("on_timeout", "drain"),
+    ("auto", "true"),
+    ("guess_timeout", "2m"),
+    ("health_timeout", "50s"),
+    ("watch", "boot"),
+    ("watch_interval", "30s"),
+    ("watch_grace", "10s"),
+    ("watch_settle", "60s"),
+];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
@@ -111,8 +124,7 @@ impl GateOptions {
 
 #[derive(Debug, Clone)]
 pub(crate) struct CheckOptions {
-    /// The host list, and the text that it was read from.
-    pub(crate) nodes: Option<(HostList, String)>,
+    pub(crate) selection: Option<Selection>,
     pub(crate) settle: Option<Duration>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) required: bool,
@@ -129,9 +141,8 @@ impl CheckOptions {
             return Err(ConfigError::new(&stray.origin, problem));
         }
         settings.get("name", name)?;
-        let nodes = |text: &str| Ok((HostList::parse(text)?, text.to_owned()));
         Ok(Self {
-            nodes: settings.get("nodes", nodes)?,
+            selection: Selection::read(settings)?,
             settle: settings.get("settle", value::duration)?,
             timeout: settings.get("timeout", time_for_one_look)?,
             required: settings.get("required", value::boolean)?.unwrap_or(true),
@@ -169,7 +180,7 @@ fn time_for_one_look(text: &str) -> Result<Duration, String> {
 
 pub(super) fn kind_named(name: &str, origin: &Origin) -> Result<&'static Kind, ConfigError> {
     Kind::named(name).ok_or_else(|| {
-        let hint = did_you_mean(name, &Kind::names());
+        let hint = did_you_mean(name, &[Kind::names(), vec![super::overrides::HEADING]].concat());
         ConfigError::new(origin, format!("unknown kind of check {name:?}; {hint}"))
     })
 }

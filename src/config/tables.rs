@@ -1,15 +1,17 @@
 //! A configuration as it was written, before its values are read.
 
-use super::raw::{ConfigError, Origin, Settings};
+use super::raw::{ConfigError, Origin, Setting, Settings};
 use super::schema;
 use crate::probe::Kind;
 
 pub(super) const MAX_CHECKS: usize = 128;
+const MAX_OVERRIDES: usize = 128;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Tables {
     pub(super) gate: Settings,
     pub(super) checks: Vec<Table>,
+    pub(super) overrides: Vec<(Settings, Origin)>,
 }
 
 /// One check's table.
@@ -33,6 +35,36 @@ impl Tables {
             })
         };
         self.checks.iter().map(name).zip(&self.checks).collect()
+    }
+
+    /// Takes a later file, whose keys of the gate outrank ours.
+    pub(super) fn append(&mut self, later: Self) -> Result<(), ConfigError> {
+        later.gate.iter().for_each(|setting| self.gate.insert(setting.clone()));
+        later
+            .overrides
+            .into_iter()
+            .try_for_each(|(keys, origin)| self.add_override(keys, origin))?;
+        later.checks.into_iter().try_for_each(|check| self.add_check(check))
+    }
+
+    pub(super) fn first_program(&self) -> Option<&Setting> {
+        let gates = [&self.gate].into_iter().chain(self.overrides.iter().map(|(keys, _)| keys));
+        let mut named =
+            gates.filter_map(|own| own.find("health_program").or(own.find("slurmd_path")));
+        named.next().or_else(|| self.checks.iter().find_map(|check| check.settings.find("run")))
+    }
+
+    pub(super) fn add_override(
+        &mut self,
+        keys: Settings,
+        origin: Origin,
+    ) -> Result<(), ConfigError> {
+        if self.overrides.len() == MAX_OVERRIDES {
+            let problem = format!("there are more overrides than the limit of {MAX_OVERRIDES}");
+            return Err(ConfigError::new(&origin, problem));
+        }
+        self.overrides.push((keys, origin));
+        Ok(())
     }
 
     pub(super) fn add_check(&mut self, check: Table) -> Result<(), ConfigError> {

@@ -150,3 +150,62 @@ proptest! {
         }
     }
 }
+
+/// Writes files below a new folder.
+fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("conf.d")).unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    folder
+}
+
+#[test]
+fn conf_d_follows_the_main_file_in_order_of_name() {
+    let folder = folder(&[
+        ("conf.d/20.toml", "timeout = 20\n[clock]"),
+        ("conf.d/10.toml", "timeout = 10\nauto = false\n[rdma]"),
+        ("nodegate.toml", "timeout = 1\n[rdma]"),
+        ("conf.d/10.toml~", "["),
+        ("conf.d/.10.toml", "["),
+        ("conf.d/30.conf", "["),
+    ]);
+    let outline = |path: &str| {
+        let config = Config::load(folder.path().join(path)).unwrap();
+        let names: Vec<_> = config.checks.iter().map(|check| check.name.as_str()).collect();
+        (names.join(" "), config.options.timeout.as_secs(), config.warnings().len())
+    };
+    assert_eq!(outline(""), ("rdma rdma-2 clock".into(), 20, 1));
+    assert_eq!(outline("conf.d"), ("rdma clock".into(), 20, 1));
+    assert_eq!(outline("nodegate.toml"), ("rdma".into(), 1, 0));
+}
+
+#[test]
+fn a_fault_in_conf_d_names_its_file() {
+    for (text, problem) in [
+        ("timeout = 'x'", "a.toml:1:1: timeout: found"),
+        ("[clock]\nname = 'x'", "a.toml:2:1: name: another check has this name, at"),
+        ("[[override]]\ntimeout = 1", "a.toml:1:1: an override needs nodes or partition"),
+        ("[override]\nnodes = 'a'\nports = 8", "a.toml:3:1: ports is a key of a check"),
+        ("[[overide]]", "did you mean \"override\"?"),
+    ] {
+        let others = [("nodegate.toml", "[rdma]\nname = 'x'"), ("conf.d/b.toml", "timeout = 5")];
+        let folder = folder(&[others[0], others[1], ("conf.d/a.toml", text)]);
+        let error = Config::load(folder.path()).unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+}
+
+#[test]
+fn a_later_override_outranks_an_earlier_and_an_argument_outranks_all() {
+    let text = "timeout = 1\n[[override]]\nnodes = 'g*'\ntimeout = 2\nguess_timeout = 2\n\
+                [[override]]\nnodes = ['g2', 'g3']\ntimeout = 3";
+    let mut config = Config::from_toml(text).unwrap();
+    let timeouts = |config: &Config, name: &str| {
+        let node = crate::slurm::NodeIdentity { names: vec![name.into()], record: None };
+        let options = config.on_node(&node).options;
+        [options.timeout.as_secs(), options.guess_timeout.as_secs()]
+    };
+    assert_eq!(["c1", "g1", "g2"].map(|name| timeouts(&config, name)), [[1, 120], [2, 2], [3, 2]]);
+    config.set("timeout=4").unwrap();
+    assert_eq!(timeouts(&config, "g2"), [4, 2]);
+}

@@ -121,6 +121,10 @@ impl CheckState {
         self.verdict.as_ref().map(|verdict| verdict.state)
     }
 
+    pub(super) fn lacked_files(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.lacked_files)
+    }
+
     pub(super) fn is_unlisted(&self) -> bool {
         self.verdict.as_ref().is_some_and(|verdict| verdict.is_unlisted)
     }

@@ -220,7 +220,11 @@ impl Machine {
     fn confirmation_due(&self, check: &CheckState) -> Option<Duration> {
         let all_passed_at = self.all_passed_at().filter(|_| check.spec.required)?;
         let settled_at = check.settled_at()?;
-        let together = all_passed_at.saturating_sub(TOGETHER);
+        let together = all_passed_at.saturating_sub(if check.lacked_files() {
+            Duration::ZERO
+        } else {
+            TOGETHER
+        });
         let confirmed = if check.settle().is_zero() {
             settled_at == all_passed_at || check.seen_since(together)
         } else {

@@ -85,7 +85,7 @@ impl Gate {
     }
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
-        let plan = Plan::new(&self.config)?;
+        let plan = Plan::new(&self.config.clone().on_this_node(self.observe_slurmd))?;
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let is_trial = plan.options.auto && matches!(goal(timeout), Goal::Once(_));

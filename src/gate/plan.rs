@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use crate::config::raw::{ConfigError, did_you_mean};
-use crate::config::{self, CheckConfig, Config, GateOptions};
+use crate::config::{self, CheckConfig, Config, GateOptions, Selection};
 use crate::probe::{
     self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched, WithSlurmd,
 };
 use crate::report::{CheckSource, Worked};
-use crate::slurm::HostList;
+use crate::slurm::{NodeIdentity, Selector};
 use crate::sys::pci;
 
 const REMOTE_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +34,24 @@ pub(crate) struct CheckSpec {
     /// For a guess, when it stops being required.
     pub(crate) holds_until: Option<Duration>,
     pub(crate) watched: Watched,
+    pub(crate) scope: Scope,
+}
+
+/// The nodes that a check is for.
+#[derive(Debug, Clone)]
+pub(crate) enum Scope {
+    Only(Selector),
+    /// An automatic check gives way to the tables of its kind.
+    Except(Vec<Selector>),
+}
+
+impl Scope {
+    pub(crate) fn has(&self, node: &NodeIdentity) -> bool {
+        match self {
+            Self::Only(selector) => selector.matches(node),
+            Self::Except(selectors) => !selectors.iter().any(|own| own.matches(node)),
+        }
+    }
 }
 
 impl CheckSpec {
@@ -54,6 +72,7 @@ impl CheckSpec {
             after: None,
             source: CheckSource::Config,
             holds_until: None,
+            scope: Scope::Except(Vec::new()),
             watched: match kind.watched {
                 Watched::Often if retry == Retry::Backoff => Watched::Seldom,
                 watched => watched,
@@ -90,6 +109,11 @@ pub(crate) struct Plan {
 impl Plan {
     /// Finds the faults that [`new`](Self::new) would.
     pub(crate) fn validate(config: &Config) -> Result<(), ConfigError> {
+        let with_each = config.overrides.iter().map(|own| config.with_overrides([own]));
+        with_each.chain([config.clone()]).try_for_each(|own| Self::validate_one(&own))
+    }
+
+    fn validate_one(config: &Config) -> Result<(), ConfigError> {
         match config.options.only {
             // It may name a guess, and only a plan has those.
             Some(_) => Self::new(config).map(drop),
@@ -127,7 +151,7 @@ impl Plan {
             checks.push(planned(check)?);
         }
         let mut plan =
-            Self { options: config.options.clone(), checks, warnings: Vec::new(), worked };
+            Self { options: config.options.clone(), checks, warnings: config.warnings(), worked };
         plan.keep_selected()?;
         plan.order_after_controller();
         for CheckConfig { name, options, kind, .. } in &config.checks {
@@ -148,6 +172,11 @@ impl Plan {
             }
         }
         Ok(plan)
+    }
+
+    /// Makes the checks with these names optional.
+    pub(crate) fn excuse(&mut self, names: &[String]) {
+        self.checks.iter_mut().for_each(|own| own.spec.required &= !names.contains(&own.spec.name));
     }
 
     pub(crate) fn retain(&mut self, is_wanted: impl Fn(&CheckSpec) -> bool) {
@@ -206,8 +235,8 @@ fn automatic(
     let options = &config.options;
     let (tables, others): (Vec<_>, Vec<_>) =
         config.checks.iter().partition(|check| check.kind.name == kind.name);
-    let lists = tables.iter().map(|check| Some(check.options.nodes.clone()?.0));
-    let Some(lists) = lists.collect::<Option<Vec<HostList>>>() else {
+    let lists = tables.iter().map(|check| Some(check.options.selection.clone()?.selector));
+    let Some(lists) = lists.collect::<Option<Vec<Selector>>>() else {
         return Vec::new();
     };
     let probes = kind.automatic.iter().flat_map(|automatic| match automatic {
@@ -230,20 +259,24 @@ fn automatic(
         if !lists.is_empty() {
             probe = Box::new(Fallback::new(lists.clone(), probe));
         }
-        Planned { spec: CheckSpec { source, holds_until, ..usual }, probe }
+        Planned {
+            spec: CheckSpec { source, holds_until, scope: Scope::Except(lists.clone()), ..usual },
+            probe,
+        }
     };
     probes.map(plan).collect()
 }
 
 fn planned(check: &CheckConfig) -> Result<Planned, ConfigError> {
-    let CheckConfig { name, kind, options, probe } = check.clone();
+    let CheckConfig { name, kind, options, probe, .. } = check.clone();
     let mut probe = probe?.make();
-    let usual = CheckSpec::usual(kind, name, &*probe);
+    let mut usual = CheckSpec::usual(kind, name, &*probe);
     if let [Automatic::FromSlurm(_), ..] = kind.automatic {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }
-    if let Some((nodes, listed)) = options.nodes {
-        probe = Box::new(OnNodes::new(nodes, listed, probe));
+    if let Some(Selection { selector, .. }) = options.selection {
+        usual.scope = Scope::Only(selector.clone());
+        probe = Box::new(OnNodes::new(selector, probe));
     }
     let spec = CheckSpec {
         required: options.required,

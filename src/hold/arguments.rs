@@ -35,8 +35,7 @@ pub(super) fn for_config(arguments: &[String]) -> impl Iterator<Item = &String> 
 /// The named file, or else the default one, with the arguments applied.
 pub(super) fn config(file: Option<&Path>, arguments: &[String]) -> Result<Config, ConfigError> {
     fails_on_error(arguments)?;
-    let mut config =
-        config_file(file, arguments).map_or_else(Config::load_default, Config::load)?;
+    let mut config = Config::load_from(config_file(file, arguments))?;
     config.set_all(for_config(arguments))?;
     Ok(config)
 }

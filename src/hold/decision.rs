@@ -7,6 +7,7 @@ use crate::report::{CheckReport, Outcome, Report, State};
 use crate::text;
 
 pub(super) const LIVE_JOB: &str = "a job holds the node, and may still be alive";
+pub(super) const DISABLED: &str = "the file `disable` exists";
 
 /// What a hold decided.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub enum Decision {
     /// The node is not ready, and the controller will give it no job. slurmd starts.
     Drained,
     /// The node is not ready or the hold had a fault, and the policy is `proceed`. Or it may have a
-    /// job, and could not be drained. slurmd starts.
+    /// job, and could not be drained. Or an administrator has released it. slurmd starts.
     Proceeded,
     /// The node is not ready or the hold had a fault, and the policy is `fail`.
     Refused,

@@ -5,6 +5,7 @@ mod decision;
 mod exempt;
 mod features;
 mod machine;
+pub(crate) mod marks;
 mod recovery;
 mod runner;
 mod scontrol_thread;
@@ -18,7 +19,7 @@ use std::time::Duration;
 pub use decision::{Decision, HoldReport};
 pub use features::NodeFeature;
 pub use recovery::{Recovery, RecoveryOutcome, RecoveryReport};
-use runner::HoldRunner;
+use runner::{Ending, HoldRunner};
 use stage::Stage;
 use status::HoldArguments;
 pub use status::HoldStatus;
@@ -26,11 +27,12 @@ use status::marker::{self, ReleasedStage};
 use status::writer::StatusWriter;
 pub use stop::mark_stopped;
 
+use crate::config::Config;
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
-use crate::slurm::Slurmd;
+use crate::slurm::{NodeIdentity, SlurmState, Slurmd};
 use crate::{sys, text};
 
 /// Keeps slurmd from registering until the node is ready.
@@ -61,6 +63,15 @@ impl Hold {
     /// For a slurmd that is about to be started with these options.
     pub fn before_start(slurmd_options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self::at(Stage::BeforeStart(owned(slurmd_options).collect()))
+    }
+
+    /// For mounts that need the fabric, and that slurmd comes after. It runs only the `rdma` checks,
+    /// shows their cause as any hold does, and never drains. The time that it takes counts towards
+    /// the timeout of slurmd's own hold.
+    ///
+    /// [`HoldReport::starts_slurmd`] is false if the fabric did not come.
+    pub fn before_mounts() -> Self {
+        Self::at(Stage::BeforeMounts)
     }
 
     /// For the slurmd that calls this before it finds or fetches its configuration.
@@ -117,8 +128,7 @@ impl Hold {
     pub fn features(&self, control: &mut Control<'_>) -> Result<Vec<NodeFeature>, Error> {
         const LIMIT: Duration = Duration::from_secs(5);
         let slurmd = self.stage.slurmd();
-        let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
-        let mut plan = Plan::new(&config)?;
+        let mut plan = Plan::new(&self.config()?.on_this_node(|| self.stage.slurmd()))?;
         plan.retain(|check| check.feature.is_some());
         let mut session = Session::new(plan, slurmd, Goal::Once(LIMIT))?;
         Ok(features::of(&session.run(control)?.checks))
@@ -156,26 +166,35 @@ impl Hold {
 
     fn try_run(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
         let slurmd = self.stage.slurmd();
-        if let Some(summary) = self.exemption_of(&slurmd) {
+        let is_before_mounts = self.stage == Stage::BeforeMounts;
+        let exemption = self.exemption_of(&slurmd);
+        let is_held = || HoldStatus::read().is_ok_and(|own| own.is_some_and(|own| own.is_running));
+        if is_before_mounts
+            && (exemption.is_some() || is_held())
+            && exempt::disabling_file().is_none()
+        {
+            return self
+                .only_wait(slurmd, control)
+                .unwrap_or_else(|own| self.faulted(own, control));
+        }
+        if let Some(summary) = exemption {
             control.log(Level::Info, format_args!("not holding: {summary}"));
             let held = HoldReport::exempt(&summary);
-            if !slurmd.options.prints_and_exits {
+            if !slurmd.options.prints_and_exits && !is_before_mounts {
                 self.show_exemption(&held, &slurmd, control);
             }
             return held;
         }
         let in_slurmd = slurmd.is_this_process();
-        let mut writer = StatusWriter::new(self.invocation(&slurmd));
+        let mut writer = StatusWriter::new(self.invocation(&slurmd), is_before_mounts);
         let result = Error::catching(|| {
             fault.map_or(Ok(()), Err)?;
-            let plan = self.plan()?;
-            writer.metrics_file.clone_from(&plan.options.metrics_file);
-            HoldRunner::new(plan, slurmd, &mut writer)?.run(control)
+            self.hold(slurmd, &mut writer, control)
         });
         let (held, gres_is_stale) =
             result.unwrap_or_else(|error| (self.faulted(error, control), false));
         writer.close(&held, control);
-        if held.starts_slurmd() && held.error.is_none() {
+        if held.starts_slurmd() && held.error.is_none() && !is_before_mounts {
             let is_ready = held.decision == Decision::Released;
             let marked =
                 marker::write(if is_ready { self.stage.release() } else { ReleasedStage::Final });
@@ -190,6 +209,54 @@ impl Hold {
         held
     }
 
+    /// Gives the decision, and whether what slurmd has read changed meanwhile.
+    ///
+    /// A node may get its name and its slurm.conf only during the hold. If other overrides then turn
+    /// out to be for it, the hold starts over with those, on the same clock.
+    fn hold(
+        &self,
+        mut slurmd: Slurmd,
+        writer: &mut StatusWriter,
+        control: &mut Control<'_>,
+    ) -> Result<(HoldReport, bool), Error> {
+        let config = self.config()?;
+        let (mut node, mut spent) = (config.identify(|| self.stage.slurmd()), writer.fabric_wait);
+        loop {
+            let own = node.as_ref().map_or_else(|| config.clone(), |node| config.on_node(node));
+            let mut plan = self.plan(&own)?;
+            plan.excuse(writer.history().excused());
+            writer.metrics_file.clone_from(&plan.options.metrics_file);
+            let needs_other_plan = |slurm: &SlurmState| {
+                let old = node.as_mut()?;
+                let mut new = NodeIdentity::of(&slurm.slurmd, slurm.last_parsed().as_deref());
+                new.record = new.record.or(old.record.clone().filter(|_| new.names == old.names));
+                let has_changed = std::mem::replace(old, new.clone()) != new;
+                (has_changed && config.on_node(&new).gate != own.gate).then_some(new)
+            };
+            let runner =
+                HoldRunner::new(plan, slurmd, self.stage == Stage::BeforeMounts, spent, writer)?;
+            match runner.run(needs_other_plan, control)? {
+                Ending::Decided(held, is_stale) => return Ok((*held, is_stale)),
+                Ending::Identified(new, elapsed) => (node, spent) = (Some(*new), elapsed),
+            }
+            control.log(Level::Info, "the node is known now; taking the overrides that are for it");
+            slurmd = self.stage.slurmd();
+        }
+    }
+
+    /// For a wait before the mounts that comes too late to touch the record or the status.
+    fn only_wait(&self, slurmd: Slurmd, control: &mut Control<'_>) -> Result<HoldReport, Error> {
+        let plan = self.plan(&self.config()?.on_this_node(|| self.stage.slurmd()))?;
+        let goal = Goal::ReadyBy(plan.options.timeout);
+        let report = Session::new(plan, slurmd, goal)?.run(control)?;
+        let decision = if report.is_ready() { Decision::Released } else { Decision::Refused };
+        Ok(HoldReport::checked(decision, report))
+    }
+
+    fn config(&self) -> Result<Config, Error> {
+        Ok(arguments::config(self.config_file.as_deref(), &self.arguments)?)
+    }
+
     /// Keeps the status and the metrics from saying that slurmd is held, or was refused.
     fn show_exemption(&self, held: &HoldReport, slurmd: &Slurmd, control: &mut Control<'_>) {
         let stands =
@@ -198,15 +265,14 @@ impl Hold {
         if HoldStatus::read().ok().flatten().map_or_else(|| marker::read().is_some(), stands) {
             return;
         }
-        let mut writer = StatusWriter::new(self.invocation(slurmd));
-        let config = arguments::config(self.config_file.as_deref(), &self.arguments);
+        let mut writer = StatusWriter::new(self.invocation(slurmd), false);
+        let config = self.config().map(|config| config.on_this_node(|| self.stage.slurmd()));
         writer.metrics_file = config.ok().and_then(|config| config.options.metrics_file);
         writer.close(held, control);
     }
 
-    fn plan(&self) -> Result<Plan, Error> {
-        let config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
-        let mut plan = Plan::new(&config)?;
+    fn plan(&self, config: &Config) -> Result<Plan, Error> {
+        let mut plan = Plan::new(config)?;
         plan.retain(|check| self.stage.runs(check));
         if !nix::unistd::geteuid().is_root() {
             let line = "a hold needs root or SlurmUser to drain the node, and may never end \

@@ -1,23 +1,26 @@
 //! Drives the machine through one hold: feeds it the checks, and carries out its actions.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::decision::LIVE_JOB;
+use super::decision::{DISABLED, LIVE_JOB};
 use super::machine::{Action, GateState, Input, Machine, Policy, Request, StartCause};
 use super::scontrol_thread::{Job, ScontrolThread};
 use super::status::writer::StatusWriter;
-use super::{Decision, HoldReport};
+use super::{Decision, HoldReport, exempt};
 use crate::control::Control;
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Progress, Session};
 use crate::report::Report;
-use crate::slurm::{ScontrolError, SlurmState, Slurmd, timeouts};
+use crate::slurm::{NodeIdentity, ScontrolError, SlurmState, Slurmd, timeouts};
 use crate::{jitter, sys};
 
 /// How often a reply is looked for while a call is under way.
 const REPLY_POLL: Duration = Duration::from_millis(20);
+/// How often the file `disable` is looked for.
+const SWITCH_POLL: Duration = Duration::from_secs(1);
+const MAX_LAST_CHANCE: Duration = Duration::from_secs(30);
 
 /// No thread or worker outlives it.
 pub(super) struct HoldRunner<'a> {
@@ -32,40 +35,66 @@ pub(super) struct HoldRunner<'a> {
     failure: Option<Error>,
     writer: &'a mut StatusWriter,
     timeout: Duration,
+    next_switch_check: Instant,
+    is_disabled: bool,
+}
+
+pub(super) enum Ending {
+    /// With whether what slurmd has read changed meanwhile.
+    Decided(Box<HoldReport>, bool),
+    /// The node has turned out to be one that other overrides are for.
+    Identified(Box<NodeIdentity>, Duration),
 }
 
 impl<'a> HoldRunner<'a> {
+    /// `spent` is how much of the timeout has passed already.
     pub(super) fn new(
         plan: Plan,
         slurmd: Slurmd,
+        is_before_mounts: bool,
+        spent: Duration,
         writer: &'a mut StatusWriter,
     ) -> Result<Self, Error> {
-        let (policy, history) = (Policy::new(&plan), writer.history().clone());
+        let (policy, history) = (Policy::new(&plan, is_before_mounts), writer.history().clone());
         let slurm = Arc::new(SlurmState::new(slurmd.at(plan.options.slurmd_path.clone())));
         let timeout = plan.options.timeout;
+        // However little is left, a node that is ready must have time to show it.
+        let deadline = timeout.max(spent + (timeout / 4).min(MAX_LAST_CHANCE));
+        let mut session = Session::sharing(plan, slurm.clone(), Goal::ReadyBy(deadline))?;
+        session.begun_earlier(spent);
         Ok(Self {
             machine: Machine::holding(policy, history, sys::uptime(), jitter::generator()),
-            session: Session::sharing(plan, slurm.clone(), Goal::ReadyBy(timeout))?,
+            session,
             is_checking: true,
             slurm,
             scontrol: None,
             failure: None,
             writer,
             timeout,
+            next_switch_check: Instant::now() + SWITCH_POLL,
+            is_disabled: false,
         })
     }
 
-    /// Gives the decision, and whether what slurmd has read changed meanwhile.
-    pub(super) fn run(mut self, control: &mut Control<'_>) -> Result<(HoldReport, bool), Error> {
+    /// `needs_other_plan` is asked whenever the node may have got its name or its slurm.conf.
+    pub(super) fn run(
+        mut self,
+        mut needs_other_plan: impl FnMut(&SlurmState) -> Option<NodeIdentity>,
+        control: &mut Control<'_>,
+    ) -> Result<Ending, Error> {
         let mut gate = self.advance_checks(control)?;
         let mut input = Input::Gate(Box::new(gate.clone()));
         let decision = loop {
+            if let Some(node) = needs_other_plan(&self.slurm) {
+                return Ok(Ending::Identified(Box::new(node), gate.report.elapsed));
+            }
             if let Some(decision) = self.step(input, &gate.report, control)? {
                 break decision;
             }
             let timeout = if self.is_checking { Duration::ZERO } else { REPLY_POLL };
             input = match self.reply(timeout) {
                 Some(reply) => reply,
+                None if self.has_been_disabled() => Input::Disabled,
                 None if self.is_checking => {
                     gate = self.advance_checks(control)?;
                     Input::Gate(Box::new(gate.clone()))
@@ -74,10 +103,22 @@ impl<'a> HoldRunner<'a> {
             };
         };
         let held = match decision {
-            Decision::Exempt => HoldReport::exempt(LIVE_JOB),
+            Decision::Exempt => {
+                HoldReport::exempt(if self.is_disabled { DISABLED } else { LIVE_JOB })
+            }
             _ => HoldReport::checked(decision, gate.report),
         };
-        Ok((held, self.session.needs_restart()))
+        Ok(Ending::Decided(Box::new(held), self.session.needs_restart()))
+    }
+
+    /// True once at most.
+    fn has_been_disabled(&mut self) -> bool {
+        if self.is_disabled || Instant::now() < self.next_switch_check {
+            return false;
+        }
+        self.is_disabled = exempt::disabling_file().is_some();
+        self.next_switch_check = Instant::now() + SWITCH_POLL;
+        self.is_disabled
     }
 
     fn advance_checks(&mut self, control: &mut Control<'_>) -> Result<GateState, Error> {

@@ -2,10 +2,13 @@
 
 use super::status::marker::ReleasedStage;
 use crate::gate::plan::CheckSpec;
+use crate::probe::kinds::rdma;
 use crate::slurm::Slurmd;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Stage {
+    /// Only the fabric is waited for, by the mounts that slurmd comes after.
+    BeforeMounts,
     /// With slurmd's options.
     BeforeStart(Vec<String>),
     BeforeFetch,
@@ -16,6 +19,7 @@ pub(super) enum Stage {
 impl Stage {
     pub(super) fn slurmd(&self) -> Slurmd {
         match self {
+            Self::BeforeMounts => Slurmd::observed(),
             Self::BeforeStart(options) => Slurmd::to_be_started(options),
             Self::BeforeFetch => Slurmd::about_to_fetch(),
             Self::BeforeGres => Slurmd::about_to_read_gres(),
@@ -26,7 +30,9 @@ impl Stage {
     /// What the marker says once this stage has found the node ready.
     pub(super) fn release(&self) -> ReleasedStage {
         match self {
-            Self::BeforeStart(_) | Self::BeforeFetch => ReleasedStage::BeforeStart,
+            Self::BeforeMounts | Self::BeforeStart(_) | Self::BeforeFetch => {
+                ReleasedStage::BeforeStart
+            }
             Self::BeforeGres => ReleasedStage::BeforeGres,
             Self::InPlugin => ReleasedStage::Final,
         }
@@ -43,6 +49,10 @@ impl Stage {
 
     /// Before GRES is read, only the files that slurmd has just loaded are new.
     pub(super) fn runs(&self, check: &CheckSpec) -> bool {
-        *self != Self::BeforeGres || (check.kind.runs_before_gres && check.holds_until.is_none())
+        match self {
+            Self::BeforeMounts => check.kind.name == rdma::KIND.name,
+            Self::BeforeGres => check.kind.runs_before_gres && check.holds_until.is_none(),
+            Self::BeforeStart(_) | Self::BeforeFetch | Self::InPlugin => true,
+        }
     }
 }

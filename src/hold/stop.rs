@@ -30,14 +30,15 @@ pub fn mark_stopped(
     control: &mut Control<'_>,
 ) -> Result<(), Error> {
     let held = HoldStatus::read().ok().flatten().map(|own| own.invocation).unwrap_or_default();
-    let config =
-        arguments::config(held.config_file.as_deref(), &held.arguments).unwrap_or_default();
+    let given: Vec<_> = owned(slurmd_options).collect();
+    let running = || Slurmd::running(if given.is_empty() { &held.slurmd_options } else { &given });
+    let config = arguments::config(held.config_file.as_deref(), &held.arguments);
+    let config = config.unwrap_or_default().on_this_node(running);
     // If the stop has ended a hold, the metrics must not go on saying that it lasts.
     if let Err(problem) = HoldStatus::amend(config.options.metrics_file.as_deref(), |_| {}) {
         control.log(Level::Warning, problem);
     }
-    let given: Vec<_> = owned(slurmd_options).collect();
-    let slurmd = Slurmd::running(if given.is_empty() { &held.slurmd_options } else { &given });
+    let slurmd = running();
     if exempt::disabling_file().is_some() || slurmd.options.takes_any_record() {
         return Ok(());
     }

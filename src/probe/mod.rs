@@ -114,6 +114,8 @@ pub(crate) struct Verdict {
     pub(crate) is_optional: bool,
     /// After the boot: whether it says nothing about the node, so that the last state stands.
     pub(crate) is_unknown: bool,
+    /// Whether Slurm's files, which another check may be fetching, could make it another.
+    pub(crate) lacked_files: bool,
 }
 
 impl From<Fault> for Verdict {
@@ -137,6 +139,7 @@ impl Verdict {
             worked: Worked::new(),
             is_optional: false,
             is_unknown: false,
+            lacked_files: false,
         }
     }
 

@@ -1,34 +1,32 @@
-//! The `nodes` key: a check for some nodes only.
+//! The keys `nodes` and `partition`: a check for some nodes only.
 
 use super::{Probe, ProbeContext, Triggers, Verdict, delegate_timing};
-use crate::slurm::{HostList, Slurmd};
+use crate::slurm::{NodeIdentity, Selector, Slurmd};
 
 /// What a machine is called before it has been given its name.
 const PLACEHOLDER_NAMES: [&str; 3] = ["localhost", "(none)", ""];
 
-/// A table that has the key.
+/// A table that has one of the keys.
 pub(crate) struct OnNodes {
-    lists: Lists,
-    /// The list as it was written.
-    listed: String,
+    selectors: Selectors,
     probe: Box<dyn Probe>,
 }
 
 /// An automatic check, on the nodes that none of the tables of its kind is for.
 pub(crate) struct Fallback {
-    lists: Lists,
+    selectors: Selectors,
     probe: Box<dyn Probe>,
 }
 
 impl OnNodes {
-    pub(crate) fn new(nodes: HostList, listed: String, probe: Box<dyn Probe>) -> Self {
-        Self { lists: Lists { lists: vec![nodes], known: None }, listed, probe }
+    pub(crate) fn new(selector: Selector, probe: Box<dyn Probe>) -> Self {
+        Self { selectors: Selectors { all: vec![selector], known: None }, probe }
     }
 }
 
 impl Fallback {
-    pub(crate) fn new(lists: Vec<HostList>, probe: Box<dyn Probe>) -> Self {
-        Self { lists: Lists { lists, known: None }, probe }
+    pub(crate) fn new(all: Vec<Selector>, probe: Box<dyn Probe>) -> Self {
+        Self { selectors: Selectors { all, known: None }, probe }
     }
 }
 
@@ -40,19 +38,36 @@ impl Probe for OnNodes {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        match self.lists.membership(context) {
-            Membership::Listed => self.probe.run(context),
-            Membership::Unnamed(name) if context.after_boot.is_some() => {
-                Verdict::skipped(format!("{name} is not among {}", self.listed))
+        let Some(NodeIdentity { names, record }) = self.selectors.unselected(context) else {
+            return self.probe.run(context);
+        };
+        let selector = &self.selectors.all[0];
+        let verdict = match record {
+            Some(record) => {
+                return Verdict::skipped(format!("{} is not among {selector}", record.name));
             }
-            Membership::Unnamed(name) => Verdict::waiting(format!(
-                "the host name is still {name:?}, so it is not known whether this is one of {}",
-                self.listed
-            )),
-            Membership::NotListed(names) => {
-                Verdict::skipped(format!("{} is not among {}", names.join(" or "), self.listed))
+            None if PLACEHOLDER_NAMES.contains(&&*names[0]) && context.after_boot.is_none() => {
+                Verdict::waiting(format!(
+                    "the host name is still {:?}, so it is not known whether this is one of {selector}",
+                    names[0]
+                ))
             }
-        }
+            None if selector.partitions.is_some() => Verdict::skipped(
+                "the node's partitions are not known without its record in slurm.conf",
+            )
+            .with_warning("not checked, since slurm.conf is not at hand"),
+            None => {
+                let verdict =
+                    Verdict::skipped(format!("{} is not among {selector}", names.join(" or ")));
+                match selector.may_name_node_set() && !context.slurmd.may_fetch() {
+                    true => verdict.with_warning(
+                        "a NodeSet in nodes would be missed, since slurm.conf is not at hand",
+                    ),
+                    false => verdict,
+                }
+            }
+        };
+        Verdict { lacked_files: true, ..verdict }
     }
 }
 
@@ -64,49 +79,31 @@ impl Probe for Fallback {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        match self.lists.membership(context) {
-            Membership::Listed => Verdict::unlisted(),
-            Membership::Unnamed(_) | Membership::NotListed(_) => self.probe.run(context),
+        match self.selectors.unselected(context) {
+            None => Verdict::unlisted(),
+            Some(_) => self.probe.run(context),
         }
     }
 }
 
-struct Lists {
-    lists: Vec<HostList>,
+struct Selectors {
+    all: Vec<Selector>,
     /// After the boot slurmd keeps its name, whatever becomes of the host name or of slurm.conf.
-    known: Option<Membership>,
+    known: Option<NodeIdentity>,
 }
 
-impl Lists {
-    fn membership(&mut self, context: &ProbeContext<'_>) -> Membership {
-        let found = self.known.clone().unwrap_or_else(|| membership(&self.lists, context));
-        self.known = context.after_boot.map(|_| found.clone());
-        found
-    }
-}
-
-#[derive(Clone)]
-enum Membership {
-    Listed,
-    /// With the names that were tried.
-    NotListed(Vec<String>),
-    /// With the host name, which is a placeholder.
-    Unnamed(String),
-}
-
-fn membership(lists: &[HostList], context: &ProbeContext<'_>) -> Membership {
-    let is_listed = |name: &String| lists.iter().any(|list| list.contains(name));
-    let mut names = context.slurmd.node_names();
-    if names.iter().any(is_listed) {
-        return Membership::Listed;
-    }
-    // With NodeHostname, only slurm.conf knows what the node is called.
-    match context.configured_node_name() {
-        Some(name) if is_listed(&name) => Membership::Listed,
-        Some(name) => Membership::NotListed(vec![name]),
-        None if PLACEHOLDER_NAMES.contains(&names[0].as_str()) => {
-            Membership::Unnamed(names.swap_remove(0))
-        }
-        None => Membership::NotListed(names),
+impl Selectors {
+    /// What the node goes by, if none of them matches it.
+    fn unselected(&mut self, context: &ProbeContext<'_>) -> Option<NodeIdentity> {
+        let is_selected = |node: &NodeIdentity| self.all.iter().any(|own| own.matches(node));
+        let by_name = || Some(NodeIdentity::of(context.slurmd, None)).filter(is_selected);
+        let node = self.known.clone().or_else(by_name).unwrap_or_else(|| {
+            let files = context.read_without_fetch();
+            NodeIdentity::of(context.slurmd, files.as_ref().map(|own| &*own.parsed))
+        });
+        let is_selected = is_selected(&node);
+        let is_final = context.after_boot.is_some() && (is_selected || node.record.is_some());
+        self.known = is_final.then(|| node.clone());
+        (!is_selected).then_some(node)
     }
 }

@@ -1,6 +1,6 @@
 //! Slurm's host lists, such as `gpu[001-128],rack[1-4]n[1,3]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Slurm's own limit on one range.
 const MAX_RANGE: u64 = 65_536;
@@ -15,6 +15,10 @@ pub(crate) struct HostList(Vec<Vec<Part>>);
 enum Part {
     Text(String),
     Numbers(Vec<Range>),
+    /// `*`, in a pattern.
+    AnyText,
+    /// `?`, in a pattern.
+    AnyCharacter,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,13 +31,27 @@ struct Range {
 
 impl HostList {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let mut in_brackets = false;
-        let is_separator = |c| {
-            in_brackets = (in_brackets || c == '[') && c != ']';
-            !in_brackets && matches!(c, ',' | ' ' | '\t' | '\n')
-        };
-        let items = text.split(is_separator).filter(|item| !item.is_empty());
-        items.map(parse_item).collect::<Result<_, _>>().map(Self)
+        items(text).map(parse_item).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// One item, in which `*` and `?` stand for any text and any character. With those, only
+    /// [`contains`](Self::contains) means anything.
+    pub(super) fn pattern(item: &str) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        for part in parse_item(item)? {
+            let Part::Text(text) = part else {
+                parts.push(part);
+                continue;
+            };
+            for piece in text.split_inclusive(['*', '?']) {
+                let plain = piece.trim_end_matches(['*', '?']);
+                parts.push(Part::Text(plain.to_owned()));
+                parts.extend(piece.ends_with('*').then_some(Part::AnyText));
+                parts.extend(piece.ends_with('?').then_some(Part::AnyCharacter));
+            }
+            parts.extend(text.is_empty().then_some(Part::Text(text)));
+        }
+        Ok(Self(vec![parts]))
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
@@ -79,6 +97,55 @@ impl HostList {
     }
 }
 
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+    let mut in_brackets = false;
+    let is_separator = move |c| {
+        in_brackets = (in_brackets || c == '[') && c != ']';
+        !in_brackets && matches!(c, ',' | ' ' | '\t' | '\n')
+    };
+    text.split(is_separator).filter(|item| !item.is_empty())
+}
+
+/// The names as a host list, in order, with runs of final numbers as ranges.
+pub(crate) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut groups: BTreeMap<&str, BTreeSet<(usize, u64)>> = BTreeMap::new();
+    let mut items = BTreeSet::new();
+    for name in names {
+        let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        match name[prefix.len()..].parse::<u32>() {
+            Ok(number) => {
+                groups.entry(prefix).or_default().insert((name.len() - prefix.len(), number.into()))
+            }
+            Err(_) => items.insert(name.to_owned()),
+        };
+    }
+    for (prefix, numbers) in groups {
+        let mut ranges: Vec<Range> = Vec::new();
+        for &(width, number) in &numbers {
+            let goes_on = |last: &&mut Range| {
+                number == last.high + 1
+                    && last.spell(number).len() == width
+                    && last.len() < MAX_RANGE
+            };
+            match ranges.last_mut().filter(goes_on) {
+                Some(last) => last.high = number,
+                None => ranges.push(Range { low: number, high: number, width }),
+            }
+        }
+        let spelt = ranges.iter().map(|own| match own.len() {
+            1 => own.spell(own.low),
+            _ => format!("{}-{}", own.spell(own.low), own.spell(own.high)),
+        });
+        let spelt = spelt.collect::<Vec<_>>().join(",");
+        items.insert(if numbers.len() == 1 {
+            format!("{prefix}{spelt}")
+        } else {
+            format!("{prefix}[{spelt}]")
+        });
+    }
+    Vec::from_iter(items).join(",")
+}
+
 fn count(parts: &[Part]) -> u64 {
     parts.iter().map(Part::len).fold(1, u64::saturating_mul)
 }
@@ -102,7 +169,7 @@ fn spell(parts: &[Part], mut index: u64) -> String {
 impl Part {
     fn len(&self) -> u64 {
         match self {
-            Self::Text(_) => 1,
+            Self::Text(_) | Self::AnyText | Self::AnyCharacter => 1,
             Self::Numbers(ranges) => ranges.iter().map(Range::len).sum(),
         }
     }
@@ -111,6 +178,13 @@ impl Part {
     fn starts_of<'a>(&self, text: &'a str) -> Vec<(u64, &'a str)> {
         let ranges = match self {
             Self::Text(own) => return Vec::from_iter(text.strip_prefix(own).map(|rest| (0, rest))),
+            Self::AnyText => {
+                let rests = (0..=text.len()).filter_map(|at| text.get(at..));
+                return rests.map(|rest| (0, rest)).collect();
+            }
+            Self::AnyCharacter => {
+                return Vec::from_iter(text.strip_prefix(|_: char| true).map(|rest| (0, rest)));
+            }
             Self::Numbers(ranges) => ranges,
         };
         let index_of = |digits: &str| {
@@ -129,6 +203,7 @@ impl Part {
     fn nth(&self, mut index: u64) -> String {
         let ranges = match self {
             Self::Text(text) => return text.clone(),
+            Self::AnyText | Self::AnyCharacter => return String::new(),
             Self::Numbers(ranges) => ranges,
         };
         for range in ranges {
@@ -281,5 +356,15 @@ mod tests {
         let list = HostList::parse(&"[0-65535]".repeat(40)).unwrap();
         assert!(list.contains(&"1".repeat(100)));
         assert!(!list.contains(&("1".repeat(100) + "x")));
+    }
+
+    #[test]
+    fn compressed_names_expand_to_the_same() {
+        let names = ["n10", "n9", "n8", "n01", "n02", "login", "gpu099", "gpu100", "r1n3", "n12"];
+        let list = compress(names);
+        assert_eq!(list, "gpu[099-100],login,n[8-9,01-02,10,12],r1n3");
+        let expanded: BTreeSet<_> = HostList::parse(&list).unwrap().names().collect();
+        assert_eq!(expanded, names.map(String::from).into());
+        assert_eq!(compress(["n10", "n9", "n11"]), "n[9-11]");
     }
 }

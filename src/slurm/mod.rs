@@ -2,7 +2,10 @@
 
 mod files;
 mod hostlist;
+mod plugins;
+pub(crate) mod plugstack;
 mod scontrol;
+mod selector;
 mod slurmd;
 pub(crate) mod timeouts;
 
@@ -14,15 +17,18 @@ pub(crate) use files::gres::{AutoDetect, Gres, PrintGres, Printed};
 pub(crate) use files::listing_cache::{missing_among, no_listing_in_time};
 pub(crate) use files::needs::{ControlGroups, Loss, Need, Needed};
 pub(crate) use files::node::{Hardware, Node};
+pub(crate) use files::outline::{Outline, ReadOutline};
 pub(crate) use files::parsed::ParsedConf;
 #[cfg(any(test, fuzzing))]
 pub(crate) use files::parsed::parse_folder;
 pub(crate) use files::state::SlurmState;
-pub(crate) use hostlist::HostList;
+pub(crate) use hostlist::{HostList, compress};
+pub(crate) use plugins::{FindPlugins, Plugin};
 pub(crate) use scontrol::{
     Daemon, Detail, Features, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes,
     Update,
 };
+pub(crate) use selector::{Item, NodeIdentity, Selector};
 use slurmd::Role;
 pub(crate) use slurmd::Slurmd;
 pub(crate) use slurmd::fetch::Fetch;
@@ -39,7 +45,9 @@ use crate::worker::Handler;
 pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<AskVersion>(),
     Handler::of::<Fetch>(),
+    Handler::of::<FindPlugins>(),
     Handler::of::<PrintGres>(),
+    Handler::of::<ReadOutline>(),
     Handler::of::<files::parsed::ParseConf>(),
     Handler::of::<scontrol::CallController>(),
     Handler::of::<slurmd::library::FindLibrary>(),

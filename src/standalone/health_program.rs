@@ -51,12 +51,13 @@ impl HealthCheck {
     /// Returns by `health_timeout`. A fault in the file is returned only after all that can run
     /// without its broken part has run, and what that found is logged.
     pub fn run(&self, control: &mut Control<'_>) -> Result<Report, Error> {
-        let loaded = self.config_file.as_ref().map_or_else(Config::load_default, Config::load);
-        let mut fault = loaded.as_ref().err().cloned();
-        let path = self.config_file.clone().unwrap_or_else(Config::default_path);
-        let mut config = loaded.or_else(|_| Config::load_health_keys(&path)).unwrap_or_default();
+        let path = self.config_file.as_deref();
+        let loaded = Config::load_from(path);
+        let fault = loaded.as_ref().err().cloned();
+        let mut config = loaded.or_else(|_| Config::load_health_keys(path)).unwrap_or_default();
         config.set_all(&self.arguments)?;
-        fault = fault.or(Plan::validate(&config).err());
+        let config = config.on_this_node(Slurmd::observed);
+        let fault = fault.or(Plan::validate(&config).err());
         let result = self.run_both(&config, control);
         let Some(fault) = fault else {
             return result;

@@ -98,3 +98,18 @@ impl Library {
         }
     }
 }
+
+/// The Slurm that a plugin was built for. Only a worker may load one.
+pub(crate) fn plugin_version(path: &Path) -> Result<[u8; 3], String> {
+    let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the path is a C string. Lazily, the plugin needs none of Slurm's functions.
+    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+    if handle.is_null() {
+        // SAFETY: after a failure, dlerror gives a C string that lasts until this thread's next call.
+        return Err(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into_owned());
+    }
+    let number = Library(handle).symbol(c"plugin_version").ok_or("it is no plugin of Slurm's")?;
+    // SAFETY: every plugin of Slurm's defines it as a `uint32_t`.
+    let [_, major, minor, micro] = unsafe { *number.cast::<u32>() }.to_be_bytes();
+    Ok([major, minor, micro])
+}

@@ -1,6 +1,8 @@
 //! Looking at files that may be on a mount which never answers.
 
-use std::io::ErrorKind;
+use std::collections::BTreeSet;
+use std::fs::DirEntry;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -131,33 +133,59 @@ pub(crate) fn inspect_once(path: &Path) -> Result<Option<FileFacts>, NoAnswer> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct FindEntry(PathBuf);
+pub(crate) struct ListFolder(pub(crate) PathBuf);
 
-impl Task for FindEntry {
-    const NAME: &'static str = "find-entry";
-    /// `None` if the folder cannot be searched.
-    type Output = Option<bool>;
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Entries {
+    /// Not even a link to nowhere has this name.
+    Absent,
+    /// In order.
+    Names(Vec<String>),
+    /// With the cause.
+    NoFolder(String),
+}
+
+impl Task for ListFolder {
+    const NAME: &'static str = "list-folder";
+    type Output = Entries;
 
     fn subject(&self) -> Option<String> {
         Some(self.0.display().to_string())
     }
 
-    fn run(self, _: &TaskContext<'_>) -> Option<bool> {
-        match self.0.symlink_metadata() {
-            Ok(_) => Some(true),
-            Err(error) => (error.kind() == ErrorKind::NotFound).then_some(false),
+    fn run(self, _: &TaskContext<'_>) -> Entries {
+        if self.0.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Entries::Absent;
         }
+        let name = |entry: DirEntry| entry.file_name().to_string_lossy().into_owned();
+        let list =
+            || self.0.read_dir()?.map(|entry| entry.map(name)).collect::<io::Result<BTreeSet<_>>>();
+        list().map_or_else(
+            |error| Entries::NoFolder(text::cause(&error)),
+            |all| Entries::Names(Vec::from_iter(all)),
+        )
     }
 }
 
-/// Whether the name may be taken, be it by a link to nowhere.
-pub(crate) fn has_entry(path: &Path) -> Result<bool, NoAnswer> {
-    Ok(run_once(FindEntry(path.to_owned()), path)? != Some(false))
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FindEntry(PathBuf);
+
+impl Task for FindEntry {
+    const NAME: &'static str = "find-entry";
+    type Output = bool;
+
+    fn subject(&self) -> Option<String> {
+        Some(self.0.display().to_string())
+    }
+
+    fn run(self, _: &TaskContext<'_>) -> bool {
+        self.0.symlink_metadata().is_ok()
+    }
 }
 
-/// Whether the name is surely taken.
+/// Whether the name is surely taken, be it by a link to nowhere.
 pub(crate) fn is_present(path: &Path) -> bool {
-    run_once(FindEntry(path.to_owned()), path) == Ok(Some(true))
+    run_once(FindEntry(path.to_owned()), path) == Ok(true)
 }
 
 /// The first of `paths` that is a file, and its real path. One that does not answer is passed over,

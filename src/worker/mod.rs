@@ -20,7 +20,7 @@ use std::time::Duration;
 pub(crate) use client::{NoAnswer, Worker, keep_open};
 pub(crate) use context::TaskContext;
 pub(crate) use files::{
-    Inspect, OneOffRunner, ReadFile, first_file, has_entry, inspect_once, is_present, run_once,
+    Entries, Inspect, ListFolder, OneOffRunner, ReadFile, first_file, inspect_once, is_present,
 };
 use once_cell::sync::OnceCell;
 use serde::de::DeserializeOwned;
@@ -64,6 +64,7 @@ pub(crate) type FindHandler = fn(&str) -> Option<Handler>;
 pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<files::FindEntry>(),
     Handler::of::<Inspect>(),
+    Handler::of::<ListFolder>(),
     Handler::of::<ReadFile>(),
     Handler::of::<program::RunProgram>(),
 ];

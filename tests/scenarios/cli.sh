@@ -143,6 +143,6 @@ completes() {
 test_the_shell_completes_commands_and_flags() {
     # shellcheck source=/dev/null
     source /opt/nodegate/share/bash-completion/completions/nodegate
-    expect 0 '^recover resolve$' completes re
+    expect 0 '^recover release resolve$' completes re
     expect 0 '^--timeout$' completes wait --ti
 }

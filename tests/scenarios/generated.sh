@@ -73,7 +73,7 @@ releases() {
     ((status == 0))
 }
 
-# Where Slurm refuses a node that nodegate releases, as docs/gres.md lists.
+# Where Slurm refuses a node that nodegate releases, as docs/slurm.md lists.
 is_listed_difference() {
     [[ ${options[0]-} == -Z ]] && grep -q 'core specification' errors
 }

@@ -3,7 +3,7 @@
 
 test_the_trial_roll_out() {
     start_cluster
-    expect 0 'The gate is on' as_documented docs/roll-out.md trial
+    expect 0 'The gate is on' as_documented docs/install.md trial
     echo '[rdma]' >>/etc/nodegate/nodegate.toml
     sed -i '1i timeout = 1' /etc/nodegate/nodegate.toml
     boot_systemd slurmd.service
@@ -28,7 +28,7 @@ test_the_way_out_at_night() {
 test_a_container_entry_point() {
     start_cluster
     printf 'timeout = 1\n[rdma]\n' >/etc/nodegate/nodegate.toml
-    fenced docs/containers.md entry-point >start.sh
+    fenced docs/recipes.md entry-point >start.sh
     start slurmd sh start.sh --conf-server head
     eventually node_is 'IDLE\+DRAIN'
     rdma_port mlx5_0 ACTIVE
@@ -37,7 +37,7 @@ test_a_container_entry_point() {
 
 test_an_init_container() {
     start_controller
-    fenced docs/containers.md init-container >start.sh
+    fenced docs/recipes.md init-container >start.sh
     start init sh start.sh
     eventually logged init 'no SRV record'
     start_dns
@@ -65,9 +65,13 @@ test_the_man_pages_example() {
 test_the_man_page_has_every_command_and_flag() {
     local word
     for word in $(nodegate --help | sed -n 's/^  \([a-z]*\)  .*/\1/p' | grep -vx help) \
-        $(nodegate hold --help | grep -Eo '^ +(-., )?--[a-z]+' | grep -Eo '[a-z]{2,}'); do
+        $(nodegate hold --help | grep -Eo '^ +(-., )?--[a-z]+' | grep -Eo '[a-z]{2,}' | grep -vx before); do
         expect 0 . grep -E "^\.B[IR]? (\\\\-\\\\-)?$word\b" /opt/nodegate/share/man/man1/nodegate.1
         expect 0 . grep -E "^\| \`(nodegate |--)$word\b" /src/docs/command-line.md
     done
     [[ $word == help ]]
+    for word in before-mounts node; do
+        expect 0 . grep -F -e "\-\-$word" /opt/nodegate/share/man/man1/nodegate.1
+        expect 0 . grep -F -e "--$word" /src/docs/command-line.md
+    done
 }

@@ -151,10 +151,10 @@ test_a_c_program_builds_against_the_development_package() {
     expect 0 . apt-get install /opt/packages/{nodegate,libnodegate-dev}_*.deb
     cp /src/c-examples/check_node.c .
     runs_a_gate() { expect 0 'network: eth0 has' ./check_node auto=false network.interface=eth0; }
-    as_documented docs/c-api.md shared
+    as_documented docs/library.md shared
     says libnodegate ldd check_node
     runs_a_gate
-    as_documented docs/c-api.md static
+    as_documented docs/library.md static
     not says libnodegate ldd check_node
     runs_a_gate
     read -ra flags < <(pkg-config --static --cflags --libs nodegate)

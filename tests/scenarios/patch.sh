@@ -15,7 +15,7 @@ build_patched_slurmd() {
 
 patched_slurmd() {
     export PKG_CONFIG_PATH=/opt/nodegate/lib/pkgconfig
-    eval "$(fenced docs/ways-in.md patch-variables)"
+    eval "$(fenced docs/install.md patch-variables)"
     # The tree was configured without them.
     build_patched_slurmd CPPFLAGS="$CPPFLAGS"
 }

@@ -14,3 +14,6 @@ test_ready_nodes_neither_write_nor_read_all_records() {
 }
 
 test_a_shared_filesystem_that_hangs() { shared_filesystem 8 watch_{interval,grace,settle}=2; }
+
+# It runs docs/recipes.md power-cut, and docs/recipes.md release.
+test_a_power_cut_with_three_faults() { power_cut 20; }

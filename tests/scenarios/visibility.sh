@@ -85,7 +85,7 @@ test_a_programs_output_stays_one_line_of_text() {
     eventually logged systemd listening
     NOTIFY_SOCKET=@notify start_gated_slurmd --set command.run=/usr/local/bin/noisy --timeout 2
     local text='nodegate: command: *a\\u{1b}\[2J / State=IDLE / "; State=DOWN ? / READY=1"'
-    eventually comment_is "$text"
+    eventually comment_is "$text (since *)"
     eventually reason_is "$text"
     eventually node_is 'IDLE\+DRAIN'
     logged systemd '^STATUS=nodegate: command: .*READY=1"$'

@@ -26,7 +26,7 @@ pub(crate) struct HealthCli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Look at each check once
+    /// Run each check once
     Check(Flags),
     /// Wait until the node is ready, a check fails or the time is up
     Wait(Flags),
@@ -34,6 +34,9 @@ pub(crate) enum Command {
     Hold {
         #[command(flatten)]
         flags: Flags,
+        /// Wait only for the fabric, ahead of the mounts that need it; exit status 0 means "it is up"
+        #[arg(long, conflicts_with = "slurmd_options")]
+        before_mounts: bool,
         /// The options that slurmd will be given, such as --conf-server or -N
         #[arg(last = true)]
         slurmd_options: Vec<OsString>,
@@ -62,6 +65,29 @@ pub(crate) enum Command {
     },
     /// Show this boot's hold, and what the watch has seen since
     Status(Flags),
+    /// Find the faults of a config, and compare it with slurm.conf; runs no check
+    Validate {
+        #[command(flatten)]
+        flags: Flags,
+        /// List what this node would check, and its keys of the gate
+        #[arg(long, value_name = "NAME", value_hint = ValueHint::Hostname)]
+        node: Option<String>,
+    },
+    /// Show the cluster's nodes that are held, drained or warned of, by check
+    Fleet {
+        /// Print the result as JSON on stdout
+        #[arg(long)]
+        json: bool,
+    },
+    /// As an administrator of Slurm: make nodes stop holding slurmd, and lift nodegate's drain
+    Release {
+        /// A Slurm host list, such as 'gpu[001-032]'
+        #[arg(required = true, value_name = "HOSTLIST", value_hint = ValueHint::Hostname)]
+        nodes: Vec<String>,
+        /// Print the result as JSON on stdout
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a commented config that describes this healthy node
     Init(Flags),
     /// Show which slurmd and scontrol a hold would use
@@ -84,8 +110,8 @@ pub(crate) struct Flags {
     #[arg(
         long,
         value_name = "FILE",
-        value_hint = ValueHint::FilePath,
-        help = format!("Read this file in place of {}", nodegate::Config::default_path().display())
+        value_hint = ValueHint::AnyPath,
+        help = format!("Read this file or folder in place of {} and conf.d", nodegate::Config::default_path().display())
     )]
     pub(crate) config: Option<OsString>,
     /// Set a key, such as on_timeout=fail or rdma.ports=2; may be repeated

@@ -1,6 +1,7 @@
 //! The `nodegate` command.
 
 mod args;
+mod head;
 mod line_writer;
 mod live;
 mod render;
@@ -65,7 +66,16 @@ fn main() -> ExitCode {
     let result = match &command {
         Command::Check(flags) => check(flags, &reporter),
         Command::Wait(flags) => wait(flags, &reporter),
-        Command::Hold { flags, slurmd_options } => Ok(hold(flags, slurmd_options, &reporter)),
+        Command::Hold { flags, before_mounts: true, .. } => {
+            Ok(hold(Hold::before_mounts(), flags, &reporter))
+        }
+        Command::Hold { flags, slurmd_options, .. } => {
+            let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
+            Ok(hold(Hold::before_start(slurmd_options), flags, &reporter))
+        }
+        Command::Validate { flags, node } => head::validate(flags, node.as_deref(), &reporter),
+        Command::Fleet { json } => head::fleet(*json, &reporter),
+        Command::Release { nodes, json } => head::release(&nodes.join(","), *json, &reporter),
         Command::Recover { flags, slurmd_options } => {
             recover(Recovery::run, flags, slurmd_options, &reporter)
         }
@@ -144,9 +154,8 @@ fn wait(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     Ok(report.outcome.into())
 }
 
-fn hold(flags: &Flags, slurmd_options: &[OsString], reporter: &Reporter) -> Exit {
-    let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
-    let mut hold = Hold::before_start(slurmd_options).arguments(flags.assignments());
+fn hold(hold: Hold, flags: &Flags, reporter: &Reporter) -> Exit {
+    let mut hold = hold.arguments(flags.assignments());
     if let Some(file) = &flags.config {
         hold = hold.config_file(file);
     }

@@ -116,6 +116,11 @@ impl Session {
         })
     }
 
+    /// Makes its clock start at `spent`. To be called before its first step.
+    pub(crate) fn begun_earlier(&mut self, spent: Duration) {
+        self.began = self.began.checked_sub(spent).unwrap_or(self.began);
+    }
+
     /// Makes the next [`run`](Self::run) go on towards another goal.
     pub(crate) fn set_goal(&mut self, goal: Goal) {
         self.machine.set_goal(goal);

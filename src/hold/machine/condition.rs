@@ -25,11 +25,13 @@ pub(crate) struct Condition {
     #[serde(rename = "returns_ms", with = "optional_millis")]
     pub(crate) returns_at: Option<Duration>,
     pub(super) cause: ShownCause,
+    /// The checks that an administrator's release excuses, until they have passed once.
+    pub(crate) excused: Vec<String>,
     pub(super) features: BTreeMap<String, Feature>,
     /// slurmd keeps the name that it started with, whatever the host is called later.
     pub(super) node: Option<String>,
     /// Whether the record is known to be as it should, with nothing of ours.
-    pub(super) is_record_clear: bool,
+    pub(crate) is_record_clear: bool,
     /// Whether our drain stands.
     pub(crate) is_drained: bool,
     pub(crate) drains: u64,

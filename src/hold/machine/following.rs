@@ -104,7 +104,14 @@ impl Following {
         let Some(report) = &self.report else {
             return false;
         };
-        self.finding = self.worst(report.checks.iter().filter(|own| own.required), options.grace);
+        let mut excused = std::mem::take(&mut self.condition.excused);
+        excused.retain(|name| {
+            let is_listed = report.checks.iter().any(|own| own.name == *name);
+            is_listed && self.finding_of(name, options.grace) != Finding::Passing
+        });
+        self.condition.excused = excused;
+        self.finding =
+            self.worst(report.checks.iter().filter(|own| self.counts(own)), options.grace);
         self.condition.policy = options.policy;
         let transition = self.condition.outage.step(self.finding, options.settle, shared.now);
         self.condition.returns_at = self.condition.outage.ends_at(options.settle);
@@ -121,9 +128,24 @@ impl Following {
         has_news
     }
 
+    fn counts(&self, check: &CheckReport) -> bool {
+        check.required && !self.condition.excused.contains(&check.name)
+    }
+
+    /// Gives the checks that it excuses.
+    pub(super) fn take_release(&mut self, by: &str, shared: &mut Shared) -> Vec<String> {
+        let failing = self.condition.checks.iter().filter(|own| own.holds());
+        self.condition.excused = failing.map(|own| own.name.clone()).collect();
+        if self.condition.outage.is_open {
+            self.condition.outage.end(shared.now);
+        }
+        self.note(Level::Warning, format!("{by} has released the node"), shared);
+        self.condition.excused.clone()
+    }
+
     fn update_cause(&mut self, grace: Duration, now: Duration) {
         let is_faulty = |own: &&CheckReport| {
-            own.required && self.finding_of(&own.name, grace) == Finding::Faulty
+            self.counts(own) && self.finding_of(&own.name, grace) == Finding::Faulty
         };
         let faulty: Vec<_> = self.condition.checks.iter().filter(is_faulty).collect();
         let (text, shown) = (report::causes(faulty.clone()), &mut self.condition.cause);

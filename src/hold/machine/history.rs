@@ -35,6 +35,16 @@ pub(crate) struct MarkedNode {
     pub(super) cause: String,
 }
 
+/// An administrator's `nodegate release`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Release {
+    pub(crate) by: String,
+    /// Those that did not pass then.
+    pub(super) checks: Vec<String>,
+    /// Whether it stands for a ready node. It does not for a later hold, or a later fault.
+    pub(crate) is_in_force: bool,
+}
+
 /// Times are kept as spans since the boot, which a step of the clock leaves true.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct HoldHistory {
@@ -57,11 +67,26 @@ pub(crate) struct HoldHistory {
     /// A record that was taken for this node's under a wrong host name, until it is cleaned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) wrong_node: Option<MarkedNode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) release: Option<Release>,
 }
 
 impl HoldHistory {
     pub(crate) fn beginning_at(began: Duration) -> Self {
         Self { began, ..Self::default() }
+    }
+
+    /// The checks that a release excuses.
+    pub(crate) fn excused(&self) -> &[String] {
+        self.release.as_ref().map_or(&[], |own| &own.checks)
+    }
+
+    pub(super) fn is_released(&self) -> bool {
+        self.release.as_ref().is_some_and(|own| own.is_in_force)
+    }
+
+    pub(crate) fn end_release(&mut self) {
+        self.release.iter_mut().for_each(|own| own.is_in_force = false);
     }
 
     /// For a boot with no hold on record, in which no span of time is ours.

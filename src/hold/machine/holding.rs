@@ -11,7 +11,7 @@ use crate::config::OnTimeout;
 use crate::control::Level;
 use crate::gate::Goal;
 use crate::hold::Decision;
-use crate::hold::decision::LIVE_JOB;
+use crate::hold::decision::{DISABLED, LIVE_JOB};
 use crate::report::{CheckReport, Outcome, Report};
 use crate::slurm::timeouts;
 
@@ -96,10 +96,26 @@ impl Holding {
             let left = timeouts::least_left(&rules, shared.history.began, now);
             shared.actions.push(Action::EndGuessesBy(left.map(|left| report.elapsed + left)));
         }
-        if gate.is_done {
+        if gate.is_done && matches!(self.stage, Stage::Waiting | Stage::Rechecking) {
             self.apply_policy(&gate, shared);
         }
         self.gate = Some(gate);
+    }
+
+    pub(super) fn take_disabled(&mut self, shared: &mut Shared) {
+        if self.is_open() {
+            shared.log(Level::Warning, format!("not holding any longer: {DISABLED}"));
+            self.begin_ending(Decision::Exempt, shared);
+        }
+    }
+
+    /// Whether slurmd may yet be let start for a new reason.
+    fn is_open(&self) -> bool {
+        match self.stage {
+            Stage::Ending { decision, .. } => decision == Decision::Refused,
+            Stage::Waiting | Stage::Rechecking => true,
+            Stage::Ended => false,
+        }
     }
 
     fn apply_policy(&mut self, gate: &GateState, shared: &mut Shared) {
@@ -117,7 +133,14 @@ impl Holding {
         let mut log = |level, effect: &str| shared.log(level, format!("{effect}; {report}"));
         let goal = match (report.outcome, self.policy.on_timeout, later) {
             (Outcome::Ready, ..) => {
-                log(Level::Info, "releasing slurmd");
+                log(
+                    Level::Info,
+                    if self.policy.is_before_mounts {
+                        "the mounts may begin"
+                    } else {
+                        "releasing slurmd"
+                    },
+                );
                 return self.begin_ending(Released, shared);
             }
             (Outcome::Cancelled, ..) => {
@@ -158,7 +181,11 @@ impl Holding {
 
     fn end(&mut self, decision: Decision, shared: &mut Shared) {
         if let (Decision::Refused, Some(GateState { report, .. })) = (decision, &self.gate) {
-            shared.log(Level::Error, format!("slurmd must not start (on_timeout=fail); {report}"));
+            let effect = match self.policy.is_before_mounts {
+                true => "the mounts are tried without the fabric",
+                false => "slurmd must not start (on_timeout=fail)",
+            };
+            shared.log(Level::Error, format!("{effect}; {report}"));
         }
         self.stage = Stage::Ended;
         shared.actions.push(Action::EndHold(decision));
@@ -201,19 +228,15 @@ impl Holding {
         let must_start_by = update::is_rebooting_drained(node, &shared.history)
             .then(|| now + left.unwrap_or_default());
         self.record = Some(RecordFacts { has_gpus: node.record.has_gpus, must_start_by });
-        shared.actions.push(Action::EndGuessesBy(left.map(|left| now - self.began + left)));
+        let elapsed = self.gate.as_ref().map_or(Duration::ZERO, |gate| gate.report.elapsed);
+        shared.actions.push(Action::EndGuessesBy(left.map(|left| elapsed + left)));
         // The host name has changed, so the next read is the first of this record.
         if shared.history.start_cause.is_none() {
             self.record = None;
         }
-        let is_open = match self.stage {
-            Stage::Ending { decision, .. } => decision == Decision::Refused,
-            Stage::Waiting | Stage::Rechecking => true,
-            Stage::Ended => false,
-        };
         let may_start = has_job || (drain == Drain::AndStart && self.drain(now) == Drain::AndStart);
         let why = match (answer.change.effect, answer.written.is_ok()) {
-            _ if !is_open => return,
+            _ if !self.is_open() => return,
             (Effect::Drained, true) if may_start => "drained the node",
             (Effect::OutOfService, _) if may_start => "the node is out of service already",
             (Effect::Drained | Effect::CannotDrain(_), _) if has_job => {
@@ -243,6 +266,15 @@ impl Holding {
     pub(super) fn step(&mut self, shared: &mut Shared) -> Option<Wanted> {
         let gate = self.gate.as_ref()?;
         let (report, lacks_configuration) = (&gate.report, self.policy.lacks_configuration(gate));
+        if let Some(release) =
+            shared.history.release.as_mut().filter(|own| own.is_in_force && self.is_open())
+        {
+            release.checks.extend(holding(report).map(|check| check.name.clone()));
+            let line = format!("not holding any longer: {} has released the node", release.by);
+            shared.log(Level::Warning, line);
+            self.end(Decision::Proceeded, shared);
+            return None;
+        }
         let (decision, until, is_told) = match self.stage {
             Stage::Ended => return None,
             Stage::Waiting | Stage::Rechecking => {
@@ -274,6 +306,7 @@ impl Holding {
     fn held(&self, drain: Drain, report: &Report) -> Wanted {
         let is_blameless = !policy::blames_node(report);
         let on_job = match is_blameless || self.policy.on_timeout == OnTimeout::Proceed {
+            _ if self.policy.is_before_mounts => OnJob::Ignore,
             true => OnJob::Start,
             false => OnJob::StartDrained,
         };

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 pub(super) use condition::Condition;
 use fastrand::Rng;
-pub(super) use history::{HoldHistory, StartCause};
+pub(super) use history::{HoldHistory, Release, StartCause};
 use holding::Holding;
 pub(super) use policy::Policy;
 pub(super) use request::{Controller, Reply, Request};
@@ -47,6 +47,8 @@ pub(super) enum Input {
     Gate(Box<GateState>),
     /// The answer to [`Action::Call`].
     Reply(Reply),
+    /// The file `disable` has appeared during a hold.
+    Disabled,
     /// After the hold: the configuration and the status file, each time that they are read.
     Settings(Box<Settings>),
     /// The answer to [`Action::AskSlurmd`].
@@ -93,6 +95,7 @@ pub(super) enum Action {
     /// Makes the status and the metrics show what the checks have found.
     ShowChecks(Report),
     ShowResumed,
+    ShowRelease(Release),
     /// Starts the checks of a node in service, which go on until [`Action::StopFollowing`].
     Follow,
     /// Makes the status and the metrics show this, with the report's warnings and what has worked.
@@ -187,6 +190,7 @@ impl Machine {
         match (input, &mut self.phase) {
             (Input::Reply(reply), _) => self.take_reply(&reply),
             (Input::Gate(gate), Phase::Holding(own)) => own.take_gate(*gate, shared),
+            (Input::Disabled, Phase::Holding(own)) => own.take_disabled(shared),
             (Input::Settings(new), Phase::Watching(own)) => own.take_settings(*new, shared),
             (Input::Slurmd(state), Phase::Watching(own)) => own.take_slurmd(state, shared),
             (Input::Checked(report), Phase::Watching(own)) => own.take_report(report, shared),

@@ -21,15 +21,19 @@ pub(crate) struct Policy {
     pub(super) resume_reasons: Vec<String>,
     /// The configured checks that cannot pass without Slurm's files.
     pub(super) need_files: Vec<String>,
+    /// Whether it is the mounts that wait, and not slurmd.
+    pub(super) is_before_mounts: bool,
 }
 
 impl Policy {
-    pub(crate) fn new(plan: &Plan) -> Self {
+    pub(crate) fn new(plan: &Plan, is_before_mounts: bool) -> Self {
         let configured = plan.checks.iter().filter(|own| own.spec.source == CheckSource::Config);
         let need_files = configured.filter(|check| check.probe.needs_slurm_files());
         Self {
             timeout: plan.options.timeout,
-            on_timeout: plan.options.on_timeout,
+            // The policy is for the hold of slurmd to apply.
+            on_timeout: if is_before_mounts { OnTimeout::Fail } else { plan.options.on_timeout },
+            is_before_mounts,
             resume_reasons: plan.options.resume_reasons.clone(),
             need_files: need_files.map(|check| check.spec.name.clone()).collect(),
         }

@@ -1,14 +1,9 @@
-//! The words that nodegate leaves on the controller, and whose a node's reason is.
+//! Whose a node's reason is, and whether it may be cleared.
 
 use super::history::{HoldHistory, StartCause};
 use super::snapshot::NodeSnapshot;
+use crate::hold::marks::{AFTER_CRASH, PREFIX, UNEXPECTED_REBOOT, ours};
 use crate::slurm::Flag;
-
-const PREFIX: &str = "nodegate:";
-const SITE_SEPARATOR: &[u8] = b" | ";
-const AFTER_CRASH: &str = "; unexpectedly rebooted";
-/// Every `sinfo` on the cluster receives it, for each held node.
-const MAX_CAUSE_BYTES: usize = 200;
 
 pub(super) const NOT_RESPONDING: &str = "Not responding";
 /// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
@@ -18,7 +13,6 @@ pub(super) const REBOOT_REQUESTED: &str = "reboot requested";
 const REBOOT_ISSUED: &str = " : reboot issued";
 /// Slurm adds it where the operator asked for the node to stay down.
 const REBOOT_COMPLETE: &str = " : reboot complete";
-pub(super) const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
 
 /// A reason without what Slurm has appended to it.
 pub(super) fn stem(reason: &str) -> &str {
@@ -34,28 +28,6 @@ pub(super) fn is_default(reason: &str) -> bool {
 /// Whether it starts with what Slurm appends to the reason of a reboot.
 pub(super) fn is_only_appended(reason: &str) -> bool {
     [REBOOT_ISSUED, REBOOT_TIMED_OUT].iter().any(|tail| reason.starts_with(&tail[" : ".len()..]))
-}
-
-fn ours(cause: &str) -> String {
-    // The first separator must be the one before the site's comment.
-    let cause = cause.replace('|', "/");
-    let end = (0..=MAX_CAUSE_BYTES).rfind(|end| cause.is_char_boundary(*end)).unwrap_or(0);
-    format!("{PREFIX} {}{}", &cause[..end], if end < cause.len() { "..." } else { "" })
-}
-
-pub(super) fn site_comment(comment: &[u8]) -> &[u8] {
-    if !comment.starts_with(PREFIX.as_bytes()) {
-        return comment;
-    }
-    let mut tails = (0..comment.len()).map(|at| &comment[at..]);
-    tails.find_map(|tail| tail.strip_prefix(SITE_SEPARATOR)).unwrap_or_default()
-}
-
-pub(super) fn comment(cause: &str, current: &[u8]) -> Vec<u8> {
-    match site_comment(current) {
-        b"" => ours(cause).into_bytes(),
-        site => [ours(cause).as_bytes(), SITE_SEPARATOR, site].concat(),
-    }
 }
 
 /// A drain and a resume would hide a crash, so the reason keeps it on record.
@@ -110,8 +82,10 @@ pub(super) fn may_clear(node: &NodeSnapshot, history: &HoldHistory, listed: &[St
     let hides_crash = names_crash(node)
         || (reason == NOT_RESPONDING && history.start_cause == Some(StartCause::UnplannedReboot));
     let forgives_crash = is_listed(UNEXPECTED_REBOOT, listed)
+        || history.release.is_some()
         || node.rules.is_some_and(|rules| rules.returns_any_node);
     node.record.is_out_of_service()
         && (is_listed(reason, listed)
+            || (history.release.is_some() && reason == UNEXPECTED_REBOOT)
             || (is_ours(node, history) && (!hides_crash || forgives_crash)))
 }

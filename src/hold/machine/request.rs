@@ -70,6 +70,8 @@ pub(super) enum KeepOut {
 pub(super) enum OnJob {
     Start,
     StartDrained,
+    /// Before the mounts, no job can be alive.
+    Ignore,
 }
 
 /// Marks a hold's first reading of the record.
@@ -83,7 +85,9 @@ pub(super) struct FirstRead {
 
 impl FirstRead {
     pub(super) fn finds_job(&self, node: &NodeSnapshot) -> bool {
-        node.may_have_live_job() && !(self.needs_evidence && node.has_rebooted().is_none())
+        self.on_job != OnJob::Ignore
+            && node.may_have_live_job()
+            && !(self.needs_evidence && node.has_rebooted().is_none())
     }
 }
 

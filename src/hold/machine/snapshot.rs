@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::reason::{
-    self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_REQUESTED, UNEXPECTED_REBOOT,
-};
+use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_REQUESTED};
+use crate::hold::marks::{self, UNEXPECTED_REBOOT};
 use crate::slurm::{Flag, NodeRecord, ServiceRules};
 
 /// Slurm's times are whole seconds, and a reply takes a moment.
 pub(super) const CLOCK_SLACK: Duration = Duration::from_secs(2);
+
+/// How far the clock where `nodegate release` runs may be from the controller's.
+const HEAD_CLOCK_SLACK: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub(crate) struct NodeSnapshot {
@@ -45,6 +47,16 @@ impl NodeSnapshot {
         };
         self.record.reason.text = meant.to_owned();
         self
+    }
+
+    /// Who has asked for the node to be released. A request that nothing answered at the time must
+    /// not release a later boot, or excuse a later fault.
+    pub(super) fn released_by(&self) -> Option<String> {
+        let (cause, _) = marks::in_comment(&self.record.comment)?;
+        let (user, at) = marks::release_in(&cause)?;
+        let is_current = at + HEAD_CLOCK_SLACK >= self.booted_at
+            && at + marks::RELEASE_LIFETIME >= self.booted_at + self.uptime;
+        is_current.then(|| crate::text::one_line(user))
     }
 
     /// Whether slurmd last registered in an earlier boot. `None` if the controller does not know,

@@ -1,15 +1,18 @@
 //! The difference between a record and what it should say.
 
 use std::fmt;
+use std::time::Duration;
 
-use super::history::{HoldHistory, MarkedNode, StartCause};
+use super::history::{HoldHistory, MarkedNode, Release, StartCause};
 use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
 use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
 use super::snapshot::NodeSnapshot;
-use crate::hold::NodeFeature;
+use crate::hold::{NodeFeature, marks};
 use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
 
 const READY_BUT_CRASHED: &str = "ready, and left for an operator to resume";
+/// The start of a hold, by the controller's clock, comes out a little different at each read.
+const SINCE_SLACK: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub(super) struct Change {
@@ -19,6 +22,8 @@ pub(super) struct Change {
     pub(super) history: HoldHistory,
     /// Whether slurmd must start, since it may have a job to look after.
     pub(super) has_job: bool,
+    /// Whether the record had an administrator's release, which the update takes out.
+    pub(super) is_release: bool,
 }
 
 impl Change {
@@ -82,6 +87,19 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     if let Some(first) = request.first_read {
         history.note_record(node, first.hold_began);
     }
+    let listens = matches!(request.target, Target::Held(_) | Target::Started(_));
+    if let Some(by) = node.released_by().filter(|_| listens) {
+        history.release =
+            Some(Release { by, checks: history.excused().to_vec(), is_in_force: true });
+        let (update, effect) = released(&[], node, &history);
+        return Change {
+            update: keeping_reason(update, node),
+            effect,
+            history,
+            has_job: false,
+            is_release: true,
+        };
+    }
     let on_job = request.first_read.filter(|own| own.finds_job(node)).map(|own| own.on_job);
     let (update, effect) = match &request.target {
         Target::Held(drain) => {
@@ -101,7 +119,13 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         }
         Target::WrongNode => (wrong_node(cause, node), Effect::None),
     };
-    Change { update: keeping_reason(update, node), effect, history, has_job: on_job.is_some() }
+    Change {
+        update: keeping_reason(update, node),
+        effect,
+        history,
+        has_job: on_job.is_some(),
+        is_release: false,
+    }
 }
 
 /// What a drain would come to: `Drained`, `OutOfService` or `CannotDrain`.
@@ -148,7 +172,11 @@ fn held(
     node: &NodeSnapshot,
     history: &HoldHistory,
 ) -> (Update, Effect) {
-    let marks = Update { state: no_response(node), ..our_comment(cause, node) };
+    let began = node.booted_at.saturating_add(history.began);
+    let shown = marks::in_comment(&node.record.comment).and_then(|(_, since)| since);
+    let since = shown.filter(|at| at.abs_diff(began) <= SINCE_SLACK).unwrap_or(began);
+    let comment = with_comment(marks::comment(cause, Some(since), &node.record.comment), node);
+    let marks = Update { state: no_response(node), ..comment };
     let has_crashed = history.start_cause == Some(StartCause::UnplannedReboot);
     let drained = |comment| with_drain(cause, has_crashed, node, comment);
     match (on_job, drain, effect_of_drain(node, history)) {
@@ -167,6 +195,7 @@ fn released(listed: &[String], node: &NodeSnapshot, history: &HoldHistory) -> (U
         && !record.awaits_reboot()
         && !record.is(Flag::InvalidRegistration)
         && !record.is(Flag::PowerCycle)
+        && !record.is(Flag::PowerDownRequested)
         // `slurmd -b` would be taken for a crash once the node is back in service.
         && !node.has_reboot_flag;
     if lifts { resumed(node) } else { (site_comment(node), Effect::None) }
@@ -280,7 +309,8 @@ fn refusal(configured: Sizes, found: Sizes) -> String {
 /// A state is changed back only where our own words show that we changed it.
 fn wrong_node(cause: &str, node: &NodeSnapshot) -> Update {
     let record = &node.record;
-    let has_our_comment = record.comment == reason::comment(cause, &record.comment);
+    let shown = |comment: &[u8]| marks::in_comment(comment).map(|(cause, _)| cause);
+    let has_our_comment = shown(&record.comment) == shown(&marks::comment(cause, None, b""));
     let has_our_reason = record.reason.text.starts_with(&reason::for_drain(cause, false));
     // Nothing clears the flag but an answer, and UNDRAIN makes the controller ping at once.
     let is_flagged =
@@ -329,11 +359,11 @@ fn with_features(wanted: &[NodeFeature], node: &NodeSnapshot) -> Option<Features
 }
 
 fn our_comment(cause: &str, node: &NodeSnapshot) -> Update {
-    with_comment(reason::comment(cause, &node.record.comment), node)
+    with_comment(marks::comment(cause, None, &node.record.comment), node)
 }
 
 fn site_comment(node: &NodeSnapshot) -> Update {
-    with_comment(reason::site_comment(&node.record.comment).to_vec(), node)
+    with_comment(marks::site_comment(&node.record.comment).to_vec(), node)
 }
 
 fn with_comment(comment: Vec<u8>, node: &NodeSnapshot) -> Update {

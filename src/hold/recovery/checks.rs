@@ -40,6 +40,9 @@ impl Round {
         may_fetch: bool,
     ) -> Result<Self, Error> {
         let mut plan = Plan::new(setup.config)?;
+        if let Ok(Some(status)) = HoldStatus::read() {
+            plan.excuse(status.history.excused());
+        }
         plan.retain(|check| check.required && check.holds_until.is_none());
         if setup.mode == Mode::Watch {
             // It would blame the node for an outage, and the calls show one anyway.

@@ -1,6 +1,8 @@
 //! The configuration that a watch goes by: the one on disk, or else the last good one.
 
+use std::cell::Cell;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::folder;
@@ -9,6 +11,7 @@ use crate::config::{Config, WatchPolicy};
 use crate::gate::plan::Plan;
 use crate::hold::arguments;
 use crate::hold::status::HoldArguments;
+use crate::slurm::{NodeIdentity, Slurmd};
 use crate::text;
 
 /// How long a changed file must stay as it is.
@@ -20,6 +23,8 @@ pub(super) struct CurrentConfig {
     pub(super) config: Option<Config>,
     /// The hold's, which were applied to it.
     arguments: Vec<String>,
+    /// For the overrides.
+    node: Rc<Cell<Option<NodeIdentity>>>,
     /// What is wrong with the one on disk, or with keeping it.
     pub(super) fault: Option<String>,
 }
@@ -33,8 +38,16 @@ impl CurrentConfig {
         is_watch: bool,
     ) -> Result<bool, ConfigError> {
         let file = own.config_file.as_deref().or(held.config_file.as_deref());
+        let options = if own.slurmd_options.is_empty() { held } else { own };
+        let node = self.node.clone();
         let complete = |mut config: Config| {
             config.set_all(arguments::for_config(&own.arguments))?;
+            // Once slurm.conf has been read, an edit of it changes nothing here.
+            let known = node.take().filter(|own| own.record.is_some());
+            let found =
+                known.or_else(|| config.identify(|| Slurmd::running(&options.slurmd_options)));
+            let config = found.as_ref().map(|own| config.on_node(own)).unwrap_or(config);
+            node.set(found);
             Plan::validate(&config).map(|()| config)
         };
         let read = || arguments::config(file, &held.arguments).and_then(complete);
@@ -80,17 +93,20 @@ impl CurrentConfig {
         let is_at_stake = |old: &Config| {
             old.options.watch.policy != WatchPolicy::Boot && old.sources != new.sources
         };
-        if !self.config.as_ref().is_some_and(is_at_stake) {
+        let Some(old) = self.config.as_ref().filter(|old| is_at_stake(old)) else {
             return Ok(Some(new));
-        }
-        new.refuse_if_blank()?;
+        };
+        new.refuse_if_emptied(old)?;
         std::thread::sleep(WRITE_TIME);
         Ok((read()?.sources == new.sources).then_some(new))
     }
 
     fn take(&mut self, config: Config, held: &HoldArguments) -> bool {
-        let is_same =
-            |old: &Config| old.sources == config.sources && self.arguments == held.arguments;
+        let is_same = |old: &Config| {
+            old.sources == config.sources
+                && old.gate == config.gate
+                && self.arguments == held.arguments
+        };
         let is_new = !self.config.as_ref().is_some_and(is_same);
         (self.config, self.arguments) = (Some(config), held.arguments.clone());
         is_new

@@ -224,7 +224,7 @@ impl<'a> RecoveryRunner<'a> {
             self.follow()?;
         }
         self.take_lock(control)?;
-        let hold = status.as_ref().map(HoldStatus::as_past_hold);
+        let hold = status.as_ref().and_then(HoldStatus::as_past_hold);
         self.was_followed = hold.as_ref().is_some_and(|own| own.condition.is_some());
         // Health checks go on until the node is back, which only that status tells them.
         if self.options().is_some() && !self.is_asked_to_follow() && !self.is_one_round {
@@ -311,6 +311,9 @@ impl<'a> RecoveryRunner<'a> {
             }
             Action::ShowResumed => {
                 result = HoldStatus::amend(metrics_file, |own| own.recovered = Some(sys::uptime()));
+            }
+            Action::ShowRelease(release) => {
+                result = HoldStatus::amend(metrics_file, |own| own.history.release = Some(release));
             }
             Action::Follow => self.follow()?,
             Action::ShowCondition(shown) => {

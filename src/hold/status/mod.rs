@@ -81,6 +81,9 @@ pub struct HoldStatus {
     /// When `watch` or `recover` returned the node to service, as a span since the boot.
     #[serde(rename = "recovered_ms", with = "optional_millis")]
     pub(super) recovered: Option<Duration>,
+    /// Whether this is the wait for the fabric, which the hold of slurmd will take up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_before_mounts: bool,
     #[serde(default, skip_serializing_if = "Worked::is_empty")]
     pub(super) worked: Worked,
     /// While a watch follows the node, `state`, `summary`, `checks` and `warnings` are its own.
@@ -108,6 +111,7 @@ impl HoldStatus {
             updated: sys::uptime(),
             first_ready: None,
             recovered: None,
+            is_before_mounts: false,
             worked: Worked::new(),
             watch: None,
             history,
@@ -149,6 +153,11 @@ impl HoldStatus {
         self.state == State::Ready || (self.recovered.is_some() && self.watch.is_none())
     }
 
+    /// Who has run `nodegate release` for this node in this boot, by their own account.
+    pub fn released_by(&self) -> Option<&str> {
+        Some(&self.history.release.as_ref()?.by)
+    }
+
     /// One line of JSON, as `nodegate status --json` prints it.
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]
@@ -161,8 +170,15 @@ impl HoldStatus {
         serde_json::to_string(&Json { status: self, slowest }).expect("its paths are UTF-8")
     }
 
-    pub(super) fn as_past_hold(&self) -> PastHold {
-        PastHold {
+    /// `None` for the wait before the mounts.
+    pub(super) fn as_past_hold(&self) -> Option<PastHold> {
+        (!self.is_before_mounts).then(|| PastHold {
+            failing: self
+                .checks
+                .iter()
+                .filter(|own| own.holds())
+                .map(|own| own.name.clone())
+                .collect(),
             decision: self.decision,
             is_running: self.is_running,
             has_verdict: !self.checks.is_empty(),
@@ -170,7 +186,7 @@ impl HoldStatus {
             condition: self.condition(),
             summary: self.summary.clone(),
             history: self.history.clone(),
-        }
+        })
     }
 
     /// Takes what the checks have found since the hold. The times stay those of the hold.

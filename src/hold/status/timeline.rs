@@ -39,6 +39,14 @@ impl HoldStatus {
     fn headline(&self) -> String {
         let after = text::duration(self.elapsed);
         match self.decision {
+            None if self.is_before_mounts && self.is_running => {
+                format!("The mounts and slurmd are waiting for the fabric, for {after} so far.")
+            }
+            None if self.is_before_mounts => {
+                format!(
+                    "The wait for the fabric ended after {after}. The hold of slurmd has not begun."
+                )
+            }
             None if self.is_running => format!("slurmd is being held, for {after} so far."),
             None => format!("The hold was killed, after {after} or more."),
             Some(Decision::Released) => format!("slurmd was released after {after}."),
@@ -123,6 +131,7 @@ impl fmt::Display for HoldStatus {
             self.first_ready
                 .map(|at| format!("The node became ready {} after the boot.", text::duration(at))),
         );
+        opening.extend(self.released_by().map(|user| format!("The node was released by {user}.")));
         opening.extend(self.recovered.map(|at| {
             format!("The node was returned to service {} after the boot.", text::duration(at))
         }));

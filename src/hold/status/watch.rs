@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::config::WatchPolicy;
 use crate::hold::Decision;
 use crate::hold::machine::{Condition, HoldHistory};
 use crate::report::{CheckReport, Outcome, Report, State, millis};
-use crate::sys;
+use crate::{sys, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct WatchStatus {
@@ -61,7 +61,11 @@ impl HoldStatus {
         report: Report,
     ) -> Result<(), String> {
         let now = sys::uptime();
-        let mut status = Self::read().ok().flatten().unwrap_or_else(|| Self::without_hold(now));
+        let mut status = Self::read()
+            .ok()
+            .flatten()
+            .filter(|own| own.is_running || !own.is_before_mounts)
+            .unwrap_or_else(|| Self::without_hold(now));
         if status.is_running {
             return Ok(());
         }
@@ -89,6 +93,9 @@ impl HoldStatus {
         booted_at: Duration,
     ) {
         let Self { state, summary, checks, .. } = self.of_boot().into_owned();
+        if condition.is_record_clear {
+            self.history.end_release();
+        }
         let present = std::mem::take(&mut condition.checks);
         let present = Report::new(Outcome::of(&present), Duration::ZERO, present);
         (self.state, self.summary, self.checks) = (present.state, present.summary, present.checks);
@@ -117,6 +124,9 @@ impl WatchStatus {
             WatchPolicy::Drain => format!("Drains since the boot: {drains}. Relapses: {relapses}."),
             _ => format!("The watch only reports. Relapses since the boot: {relapses}."),
         });
+        opening.extend(self.condition.excused.first().map(|_| {
+            format!("Released, and so not drained for: {}.", self.condition.excused.join(", "))
+        }));
         let width = status.checks.iter().map(|own| own.name.chars().count()).max().unwrap_or(0);
         let row = |own: &CheckReport| {
             let since = self.time(own.history.since.unwrap_or_default());
@@ -133,9 +143,6 @@ impl WatchStatus {
     }
 
     fn time(&self, since_boot: Duration) -> String {
-        /// The last second that RFC 3339 can write.
-        const LAST: Duration = Duration::from_secs(253_402_300_799);
-        let time = self.booted_at.saturating_add(since_boot).min(LAST);
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + time).to_string()
+        text::time(self.booted_at.saturating_add(since_boot))
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct StatusWriter {
     pub(crate) metrics_file: Option<PathBuf>,
     notifier: Option<Notifier>,
     is_later_stage: bool,
+    /// How long the wait for the fabric took, if that came just before.
+    pub(crate) fabric_wait: Duration,
     next_write: Duration,
     /// `None` before the first try.
     is_written: Option<bool>,
@@ -34,7 +36,7 @@ pub(crate) struct StatusWriter {
 
 impl StatusWriter {
     /// Takes up the history of an earlier hold, unless slurmd has been running since.
-    pub(crate) fn new(invocation: HoldArguments) -> Self {
+    pub(crate) fn new(invocation: HoldArguments, is_before_mounts: bool) -> Self {
         let is_later_stage = marker::read().is_some_and(|release| release < ReleasedStage::Final);
         let was_cut_short =
             |earlier: &HoldStatus| !earlier.decision.is_some_and(Decision::starts_slurmd);
@@ -44,17 +46,21 @@ impl StatusWriter {
         };
         let watched = worked(|own| own.watch.is_some()).unwrap_or_default();
         let worked = worked(|_| true).filter(|_| is_later_stage).unwrap_or_else(|| watched.clone());
+        let fabric_wait = earlier.as_ref().filter(|own| own.is_before_mounts && !is_before_mounts);
+        let fabric_wait = fabric_wait.map(|own| own.elapsed).unwrap_or_default();
         let mut history = match earlier.filter(|own| is_later_stage || was_cut_short(own)) {
             Some(earlier) => earlier.history,
             None => HoldHistory::beginning_at(sys::uptime()),
         };
         history.ended = None;
+        history.end_release();
         Self {
-            status: HoldStatus { worked, ..HoldStatus::new(history, invocation) },
+            status: HoldStatus { worked, is_before_mounts, ..HoldStatus::new(history, invocation) },
             watched,
             metrics_file: None,
             notifier: Notifier::open(),
             is_later_stage,
+            fabric_wait,
             next_write: if is_later_stage { LATER_STAGE_DELAY } else { WRITE_INTERVAL },
             is_written: None,
             has_warned_of_metrics: false,
@@ -107,6 +113,9 @@ impl StatusWriter {
         }
         (self.status.decision, self.status.is_running) = (Some(held.decision), false);
         self.status.history.ended = Some(sys::uptime());
+        if self.status.is_before_mounts {
+            (self.status.decision, self.status.state) = (None, State::Waiting);
+        }
         if !self.is_later_stage || self.is_written.is_some() || held.decision != Decision::Released
         {
             self.write(control);

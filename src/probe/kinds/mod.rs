@@ -14,7 +14,7 @@ mod network;
 mod node;
 #[cfg(feature = "panic-injection")]
 mod panic;
-mod rdma;
+pub(crate) mod rdma;
 mod slurmd;
 
 use super::Kind;

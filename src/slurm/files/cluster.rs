@@ -2,10 +2,10 @@
 //! lines that make no sense: a file that the site's controller runs on is never refused.
 
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::conf::{Line, Pairs};
+use super::groups::Groups;
 use super::node::{Node, NodeKeys, has_config_overrides};
 use crate::net::Endpoint;
 use crate::slurm::HostList;
@@ -23,22 +23,7 @@ pub(super) struct Cluster {
     defaults: NodeKeys,
     records: Vec<Record>,
     node_count: u64,
-    partition_defaults: Partition,
-    /// Those that have a `ResumeTimeout` of their own.
-    partitions: Vec<Partition>,
-    node_sets: HashMap<String, NodeSet>,
-}
-
-#[derive(Debug, Clone, Default)]
-struct Partition {
-    nodes: Option<Rc<str>>,
-    resume_timeout: Option<Rc<str>>,
-}
-
-#[derive(Debug)]
-struct NodeSet {
-    nodes: String,
-    feature: Option<String>,
+    pub(super) groups: Groups,
 }
 
 const SCALARS: [&str; 36] = [
@@ -158,13 +143,8 @@ impl Cluster {
             self.gres_types = types.split(',').filter(|t| !t.is_empty()).map(Into::into).collect();
         } else if let Some(hosts) = pairs.leading("SlurmctldHost") {
             self.controller_hosts.extend(hosts.split(',').map(address_of_controller));
-        } else if let Some(name) = pairs.leading("PartitionName") {
-            self.take_partition(name, &pairs);
-        } else if let Some(name) = pairs.leading("NodeSet") {
-            let [nodes, feature] = ["Nodes", "Feature"].map(|key| pairs.get(key).map(String::from));
-            self.node_sets
-                .insert(name.into(), NodeSet { nodes: nodes.unwrap_or_default(), feature });
         }
+        self.groups.take(&pairs);
         for (key, list) in [("Prolog", &mut self.prologs), ("Epilog", &mut self.epilogs)] {
             list.extend(pairs.leading(key).map(Into::into));
         }
@@ -189,19 +169,6 @@ impl Cluster {
         self.node_count = self.node_count.saturating_add(count);
         self.records.push(Record { names, hostnames, keys });
         Ok(())
-    }
-
-    fn take_partition(&mut self, name: &str, pairs: &Pairs<'_>) {
-        let Partition { nodes, resume_timeout } = self.partition_defaults.clone();
-        let partition = Partition {
-            nodes: pairs.get("Nodes").map(Into::into).or(nodes),
-            resume_timeout: pairs.get("ResumeTimeout").map(Into::into).or(resume_timeout),
-        };
-        if name.eq_ignore_ascii_case("DEFAULT") {
-            self.partition_defaults = partition;
-        } else if partition.resume_timeout.is_some() {
-            self.partitions.push(partition);
-        }
     }
 
     pub(super) fn name(&self) -> Option<String> {
@@ -230,26 +197,14 @@ impl Cluster {
 
     /// The `ResumeTimeout` of each of the node's partitions that has its own.
     fn partition_timeouts(&self, node: Option<&Node>) -> Vec<&str> {
-        let is_listed = |nodes: &str| {
-            nodes.eq_ignore_ascii_case("ALL")
-                || node.is_some_and(|own| list(nodes).contains(&own.name))
+        let own = match node {
+            Some(node) => {
+                let names: HashSet<_> = node.partitions.iter().collect();
+                self.groups.partitions().iter().filter(|own| names.contains(&own.name)).collect()
+            }
+            None => self.groups.of(|_| false, |_| false).partitions,
         };
-        let has_feature = |wanted: &String| node.is_some_and(|own| own.features.contains(wanted));
-        let own_sets: HashSet<&str> = (self.node_sets.iter())
-            .filter(|(_, set)| {
-                is_listed(&set.nodes) || set.feature.as_ref().is_some_and(has_feature)
-            })
-            .map(|(name, _)| name.as_str())
-            .collect();
-        // Many partitions may share one long default list.
-        let mut known = HashMap::new();
-        let mut has_node = |nodes: &Rc<str>| {
-            let is_in_set = || nodes.split(',').any(|item| own_sets.contains(item));
-            *known.entry(Rc::as_ptr(nodes)).or_insert_with(|| is_listed(nodes) || is_in_set())
-        };
-        let own =
-            self.partitions.iter().filter(|own| own.nodes.as_ref().is_some_and(&mut has_node));
-        own.filter_map(|partition| partition.resume_timeout.as_deref()).collect()
+        own.into_iter().filter_map(|partition| partition.resume_timeout.as_deref()).collect()
     }
 
     pub(super) fn service_rules(&self, node: Option<&Node>) -> ServiceRules {
@@ -327,7 +282,27 @@ impl Cluster {
             .split(',')
             .find_map(|parameter| parameter.strip_prefix("node_reg_mem_percent=")?.parse().ok())
             .filter(|percent: &f64| percent.is_finite());
-        keys.node(name, is_trusted, memory_percent)
+        let groups = self.groups.of(|list| list.contains(&name), |own| keys.has_feature(own));
+        let partitions = groups.partitions.iter().map(|own| own.name.clone()).collect();
+        Node {
+            partitions,
+            node_sets: groups.node_sets,
+            ..keys.node(name, is_trusted, memory_percent)
+        }
+    }
+
+    /// Each record's names, with its host names if it has any.
+    pub(super) fn lists_of_names(&self) -> impl Iterator<Item = HostList> {
+        let texts = self.records.iter().flat_map(|own| own.hostnames.iter().chain([&own.names]));
+        texts.map(|text| list(text))
+    }
+
+    pub(super) fn has_feature(&self, wanted: &str) -> bool {
+        self.records.iter().any(|record| record.keys.has_feature(wanted))
+    }
+
+    pub(super) fn allows_dynamic_nodes(&self) -> bool {
+        self.service_rules(None).node_count > self.node_count
     }
 }
 

@@ -10,11 +10,12 @@ use super::conf::Pairs;
 pub(crate) struct Node {
     pub(crate) name: String,
     /// Its `NodeHostname`.
-    pub(super) hostname: String,
+    pub(crate) hostname: String,
     /// Its `Gres=`, as written.
     pub(crate) gres: String,
     pub(super) is_cloud: bool,
-    pub(super) features: Vec<String>,
+    pub(crate) node_sets: Vec<String>,
+    pub(crate) partitions: Vec<String>,
     /// `None` for a dynamic node, which reports whatever it has.
     pub(crate) hardware: Option<Hardware>,
 }
@@ -75,6 +76,10 @@ impl NodeKeys {
         }
     }
 
+    pub(super) fn has_feature(&self, wanted: &str) -> bool {
+        self.features.iter().flat_map(|list| list.split(',')).any(|own| own == wanted)
+    }
+
     pub(super) fn node(&self, name: String, is_trusted: bool, memory_percent: Option<f64>) -> Node {
         let [boards, cores, threads] =
             [self.boards, self.cores, self.threads].map(|count| u64::from(count.unwrap_or(1)));
@@ -98,14 +103,13 @@ impl NodeKeys {
             claims_cpus: self.claims_cpus,
         };
         let gres = self.gres.as_deref().unwrap_or_default().to_owned();
-        let features =
-            self.features.iter().flat_map(|list| list.split(',')).map(Into::into).collect();
         Node {
             hostname: name.clone(),
             name,
             gres,
             is_cloud: self.is_cloud,
-            features,
+            node_sets: Vec::new(),
+            partitions: Vec::new(),
             hardware: Some(hardware),
         }
     }

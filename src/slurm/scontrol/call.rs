@@ -57,6 +57,17 @@ pub(crate) enum ScontrolError {
     Failed(String),
 }
 
+/// A character for each byte. As a list of numbers, the records of a large cluster would take
+/// seconds to come from the worker.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Printed(String);
+
+impl Printed {
+    pub(super) fn into_bytes(self) -> Vec<u8> {
+        self.0.chars().map(|own| own as u8).collect()
+    }
+}
+
 /// It may change the worker's mounts and environment, so each call needs a new worker.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CallController {
@@ -68,8 +79,7 @@ pub(crate) struct CallController {
 
 impl Task for CallController {
     const NAME: &'static str = "call-controller";
-    /// What it printed.
-    type Output = Result<Vec<u8>, ScontrolError>;
+    type Output = Result<Printed, ScontrolError>;
 
     fn subject(&self) -> Option<String> {
         let (Client::Command { program: path, .. } | Client::Library { path, .. }) = &self.client;
@@ -102,14 +112,15 @@ impl Task for CallController {
         let unset = inherited.filter(|key| MISLEADING.iter().any(|own| key.starts_with(own)));
         let set = environment.into_iter().map(|(key, value)| (key.to_owned(), Some(value)));
         let changes: Vec<_> = unset.map(|key| (key, None)).chain(set).collect();
-        match self.client {
+        let output = match self.client {
             Client::Command { program, arguments } => run(&program, &arguments, &changes, context),
             Client::Library { path, node } => (context.is_own_process())
                 .then(|| Library::open(&path)?.show_node(&node, &changes))
                 .flatten()
                 .ok_or_else(|| ScontrolError::NotMade(format!("cannot use {}", path.display())))?
                 .map_err(ScontrolError::Failed),
-        }
+        };
+        output.map(|bytes| Printed(bytes.into_iter().map(char::from).collect()))
     }
 }
 

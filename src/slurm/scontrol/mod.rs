@@ -140,11 +140,12 @@ impl Scontrol<'_> {
         let task = CallController { client, conf, node_name, sack };
         let answer = self.worker.run(&task, self.limit);
         self.worker.restart();
-        answer.map_err(|no_answer| match no_answer {
+        let printed = answer.map_err(|no_answer| match no_answer {
             NoAnswer::Crashed | NoAnswer::Broken(_) => {
                 ScontrolError::NotMade(format!("the call {no_answer}"))
             }
             _ => ScontrolError::Failed(format!("the controller {no_answer}")),
-        })?
+        })?;
+        printed.map(call::Printed::into_bytes)
     }
 }

@@ -95,6 +95,21 @@ impl Scontrol<'_> {
         Ok(record.map(|record| (record, heading.as_deref().and_then(record::time_of_heading))))
     }
 
+    /// In one read. A comment of several lines may have later fields at its end.
+    pub(crate) fn show_all_nodes(&mut self) -> Result<Vec<NodeRecord>, ScontrolError> {
+        let output = self
+            .run("scontrol", ["--all", "show", "node"])
+            .map_err(|error| self.explained(error))?;
+        Ok(NodeRecord::parse_all(&output))
+    }
+
+    /// Whole comments, for a host list.
+    pub(crate) fn show_nodes(&mut self, list: &str) -> Result<Vec<NodeRecord>, ScontrolError> {
+        let output = self.run("scontrol", ["--all", "show", "node", list])?;
+        let one_liners = self.run("scontrol", ["--all", "--oneliner", "show", "node", list])?;
+        Ok(NodeRecord::parse_all_exactly(&output, &one_liners))
+    }
+
     pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
         let state = update.state.map(|state| match state {
             NewState::NotResponding => "NoResp",

@@ -1,5 +1,6 @@
 //! A node as `scontrol show node` prints it. Times are Unix times.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 /// For sinfo. A width of 0 is no limit, and the free text comes last.
@@ -22,6 +23,8 @@ pub(crate) enum Flag {
     Maintenance,
     /// Off, or on its way up or down, under Slurm's power saving.
     PowerCycle,
+    /// Off, or on its way down.
+    PoweredDown,
     /// To be powered down once its jobs have ended.
     PowerDownRequested,
     RebootRequested,
@@ -113,6 +116,21 @@ impl NodeRecord {
         })
     }
 
+    pub(crate) fn parse_all(output: &[u8]) -> Vec<Self> {
+        records(output, b"\n\n").filter_map(|own| Self::parse(own, None)).collect()
+    }
+
+    /// `one_liners` are the same records as `--oneliner` prints them. One that is not there is left out.
+    pub(super) fn parse_all_exactly(output: &[u8], one_liners: &[u8]) -> Vec<Self> {
+        fn name(record: &[u8]) -> Option<&[u8]> {
+            record.split(u8::is_ascii_whitespace).next()
+        }
+        let lines: HashMap<_, _> = records(one_liners, b"\n").map(|own| (name(own), own)).collect();
+        records(output, b"\n\n")
+            .filter_map(|own| Self::parse(own, Some(lines.get(&name(own))?)))
+            .collect()
+    }
+
     /// Whether [`parse`](Self::parse) needs the one-liner to tell where the comment ends.
     pub(super) fn is_ambiguous(output: &[u8]) -> bool {
         split_at_comment(output).1.contains(&b'\n')
@@ -164,6 +182,18 @@ pub(super) fn time_of_heading(heading: &[u8]) -> Option<Duration> {
     time(heading.split_once(" as of ")?.1.split([',', '\n']).next()?)
 }
 
+/// Each with its ending.
+fn records<'a>(output: &'a [u8], ending: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let is_start = move |at: &usize| {
+        output[*at] == b'N'
+            && output[*at..].starts_with(b"NodeName=")
+            && output[..*at].ends_with(ending)
+    };
+    let mut start = 0;
+    let ends = (0..output.len()).filter(is_start).chain([output.len()]);
+    ends.map(move |end| &output[std::mem::replace(&mut start, end)..end])
+}
+
 fn has_gpus(gres: &str) -> bool {
     gres.split(',').any(|item| item.starts_with("gpu"))
 }
@@ -177,7 +207,8 @@ fn flags(state: &str) -> Vec<Flag> {
         "NOT_RESPONDING" => &[Flag::NotResponding],
         "INVALID_REG" => &[Flag::InvalidRegistration],
         "MAINTENANCE" => &[Flag::Maintenance],
-        "POWERING_UP" | "POWERING_DOWN" | "POWERED_DOWN" => &[Flag::PowerCycle],
+        "POWERING_UP" => &[Flag::PowerCycle],
+        "POWERING_DOWN" | "POWERED_DOWN" => &[Flag::PowerCycle, Flag::PoweredDown],
         "POWER_DOWN" => &[Flag::PowerDownRequested],
         "REBOOT_REQUESTED" => &[Flag::RebootRequested],
         "REBOOT_ISSUED" => &[Flag::RebootIssued],

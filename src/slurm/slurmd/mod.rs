@@ -13,7 +13,8 @@ pub(super) mod version;
 use std::collections::BTreeMap;
 use std::env;
 use std::path::{self, Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
 
@@ -21,7 +22,10 @@ use self::fetch::Fetch;
 use self::install::{ASK_TIMEOUT, Search};
 use self::launch::SlurmdCommand;
 use self::unit::Unit;
-use super::{AskVersion, ConfigSource, Installation, Options, PrintGres, SlurmVersion};
+use super::{
+    AskVersion, ConfCache, ConfigSource, Installation, NodeIdentity, Options, ParsedConf,
+    PrintGres, SlurmVersion,
+};
 use crate::report::Fault;
 use crate::sys::{self, TimeLimit};
 use crate::worker::{self, OneOffRunner, Worker};
@@ -290,6 +294,20 @@ impl Slurmd {
     /// From `-N`, or from the variable that slurmd sets for its health check.
     pub(crate) fn given_node_name(&self) -> Option<String> {
         self.options.node_name.clone().or(env::var("SLURMD_NODENAME").ok())
+    }
+
+    /// By the files that are on the node now.
+    pub(crate) fn identify(&self) -> NodeIdentity {
+        NodeIdentity::of(self, self.read_files_once().as_deref())
+    }
+
+    /// `None` unless Slurm's files are on the node, and answer promptly.
+    pub(crate) fn read_files_once(&self) -> Option<Arc<ParsedConf>> {
+        let interrupt = &sys::Waker::new().ok()?;
+        let limit = TimeLimit { deadline: Instant::now() + ASK_TIMEOUT, interrupt };
+        // Where slurm.conf is depends on where slurmd is.
+        let _ = self.installation(limit);
+        Some(ConfCache::passive().read(self, limit).ok()?.parsed)
     }
 
     /// The names that this node may go by, the likeliest first.

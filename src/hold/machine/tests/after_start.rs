@@ -1,4 +1,4 @@
-//! What `watch` and `recover` clear, as docs/drain.md lists it, and what their calls cost.
+//! What `watch` and `recover` clear, as docs/boot.md lists it, and what their calls cost.
 
 use std::time::Duration;
 
@@ -213,7 +213,7 @@ fn a_check_that_has_yet_to_answer_is_named_only_if_no_other_waits() {
         let mut world = World::new(0);
         world.restart_with(faults);
         world.run(2);
-        assert_eq!(world.controller.node.comment, format!("nodegate: {comment}: down").as_bytes());
+        assert_eq!(world.comment(), format!("nodegate: {comment}: down").as_bytes());
     }
 }
 

@@ -1,4 +1,4 @@
-//! The `drain` policy and the table of its exceptions in docs/drain.md. The row for power saving is
+//! The `drain` policy and the table of its exceptions in docs/boot.md. The row for power saving is
 //! in `records`, since the model has none.
 
 use super::slurmctld::{NextState, SetState, VERSIONS};

@@ -66,7 +66,7 @@ fn a_call_follows_at_once_on_a_change_that_may_have_made_it_possible() {
     world.set_service(Service::Serves);
     world.faults = vec![RAIL];
     world.run(1);
-    assert_eq!(world.controller.node.comment, b"nodegate: rdma: down");
+    assert_eq!(world.comment(), b"nodegate: rdma: down");
 }
 
 #[test]
@@ -295,7 +295,7 @@ fn a_comment_that_an_operator_writes_during_the_hold_is_kept_byte_for_byte() {
     world.run(5);
     world.controller.update(None, None, Some(b"caf\xe9\n   Owner=x"));
     world.run(11);
-    assert_eq!(world.controller.node.comment, b"nodegate: rdma: down | caf\xe9\n   Owner=x");
+    assert_eq!(world.comment(), b"nodegate: rdma: down | caf\xe9\n   Owner=x");
     world.cure();
     assert_eq!(world.controller.node.comment, b"caf\xe9\n   Owner=x");
 }

@@ -4,6 +4,7 @@ mod after_start;
 mod deadline;
 mod faults;
 mod following;
+mod overruled;
 mod random;
 mod records;
 mod slurmctld;

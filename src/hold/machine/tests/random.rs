@@ -9,8 +9,8 @@ use super::world::{
     BROKEN, Files, GRES, GUESS, MESSAGE_TIMEOUT, MOUNT, RAIL, Service, WATCHED, World, Write,
 };
 use crate::config::{OnTimeout, WatchOptions, WatchPolicy};
-use crate::hold::Decision;
 use crate::hold::machine::reason;
+use crate::hold::{Decision, marks};
 
 /// Of these, a quarter each have `watch` set to `drain` and to `report`.
 const SCHEDULES: u64 = 200_000;
@@ -221,7 +221,7 @@ impl Schedule {
         let is_exposed = ((!self.has_been_ready && !is_let_start) || has_gone_bad)
             && world.service == Service::Serves
             && world.controller.is_schedulable()
-            // The limit that docs/drain.md gives for a pending reboot.
+            // The limit that docs/boot.md gives for a pending reboot.
             && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason));
         self.exposed_since = is_exposed.then(|| self.exposed_since.unwrap_or(world.now));
         // The interval starts again with a write that fails.
@@ -256,7 +256,7 @@ impl Schedule {
 
     fn judge(&self, Write { before, after }: &Write) {
         self.expect("a write changes something", before != after);
-        let [old, new] = [before, after].map(|node| reason::site_comment(&node.comment));
+        let [old, new] = [before, after].map(|node| marks::site_comment(&node.comment));
         self.expect("the site's comment survives", old == new);
         let would_have_returned =
             before.reason.ends_with("reboot timed out") && before.reboot_returns;
@@ -327,7 +327,7 @@ impl Schedule {
             return;
         }
         self.expect("slurmd runs", world.has_slurmd());
-        self.expect("our comment is gone", reason::site_comment(&node.comment) == node.comment);
+        self.expect("our comment is gone", marks::site_comment(&node.comment) == node.comment);
         let history = &world.status.as_ref().unwrap().history;
         let [began, ended] = [history.began, history.ended.unwrap()];
         let held = world.booted_at + began.as_secs()..=world.booted_at + ended.as_secs();

@@ -6,6 +6,7 @@ use crate::hold::machine::history::{HoldHistory, StartCause};
 use crate::hold::machine::request::{Drain, Request, Target};
 use crate::hold::machine::update::{self, Effect};
 use crate::hold::machine::{NodeSnapshot, reason};
+use crate::hold::marks;
 use crate::slurm::{NewState, NodeRecord, ServiceRules, Update};
 
 const LAST_BOOT: u64 = 500;
@@ -203,9 +204,9 @@ fn a_release_does_no_more_than_it_must_and_cancels_no_reboot() {
 fn the_sites_comment_survives_any_cause() {
     for site in [&b""[..], b"rack 4", b"a | b", b" \"quoted\"\nand more ", b"caf\xe9\n   Owner=x"] {
         for cause in ["x", "a | b |", &"é".repeat(900)] {
-            let twice = reason::comment("again", &reason::comment(cause, site));
-            assert_eq!(reason::site_comment(&twice), site);
-            assert!(reason::comment(cause, b"").len() < 220);
+            let twice = marks::comment("again", None, &marks::comment(cause, None, site));
+            assert_eq!(marks::site_comment(&twice), site);
+            assert!(marks::comment(cause, None, b"").len() < 220);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::hold::machine::{
     Action, Condition, Controller, GateState, HoldHistory, Input, Machine, Mode, NodeSnapshot,
     PastHold, Policy, Request, Settings, SlurmdState,
 };
-use crate::hold::{Decision, RecoveryOutcome};
+use crate::hold::{Decision, RecoveryOutcome, marks};
 use crate::report::{CheckReport, CheckSource, History, Outcome, Report, State};
 use crate::slurm::{Daemon, Detail, NewState, ScontrolError, Sizes, UnitState, Update};
 
@@ -142,6 +142,7 @@ impl World {
                 on_timeout: OnTimeout::Drain,
                 resume_reasons: Vec::new(),
                 need_files: vec!["gres".to_owned()],
+                is_before_mounts: false,
             },
             files: Files::Local,
             mode: Mode::Watch,
@@ -211,10 +212,28 @@ impl World {
         self.controller.update(Some(state), reason, None);
     }
 
+    /// As `nodegate release` does.
+    pub(super) fn release(&mut self) {
+        let request = marks::release("ada", Duration::from_secs(self.now));
+        let comment = marks::comment(&request, None, &self.controller.node.comment);
+        let node = &self.controller.node;
+        let reason = (node.is_reboot_requested && !node.is_drained).then(|| node.reason.clone());
+        self.controller.update(None, reason.as_deref(), Some(&comment));
+    }
+
     /// The state, the reason and the comment.
     pub(super) fn record(&self) -> String {
         let node = &self.controller.node;
-        format!("{} | {} | {}", self.controller.state(), node.reason, node.comment.escape_ascii())
+        format!("{} | {} | {}", self.controller.state(), node.reason, self.comment().escape_ascii())
+    }
+
+    /// Without the time at which a hold began, which has a test of its own.
+    pub(super) fn comment(&self) -> Vec<u8> {
+        let comment = &self.controller.node.comment;
+        match marks::in_comment(comment) {
+            Some((cause, Some(_))) => marks::comment(&cause, None, comment),
+            _ => comment.clone(),
+        }
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -275,6 +294,7 @@ impl World {
         let mut history =
             earlier.map_or(HoldHistory::beginning_at(self.uptime()), |own| own.history);
         history.ended = None;
+        history.end_release();
         let machine =
             Machine::holding(self.policy.clone(), history, self.uptime(), self.rng.fork());
         self.hold = Some(Process {
@@ -400,6 +420,9 @@ impl World {
         };
         let mut input = Some(hold.goal.map_or(Input::Time, |_| Input::Gate(Box::new(gate))));
         hold.goal.take_if(|_| is_done);
+        if self.is_disabled {
+            hold.answers.push((Input::Disabled, self.now));
+        }
         let mut decision = None;
         while decision.is_none()
             && let Some(input) = input.take().or_else(|| self.answer(&mut hold))
@@ -422,6 +445,7 @@ impl World {
             summary,
             history,
             condition: None,
+            failing: self.faults.iter().map(|(kind, _)| (*kind).to_owned()).collect(),
         });
         self.decision = decision;
         match decision {
@@ -491,6 +515,9 @@ impl World {
                     status.summary = report.summary;
                 }
             }
+            Action::ShowRelease(release) => {
+                self.status.iter_mut().for_each(|own| own.history.release = Some(release.clone()));
+            }
             Action::Follow => process.is_following = true,
             Action::StopFollowing => {
                 process.is_following = false;
@@ -498,6 +525,9 @@ impl World {
             }
             Action::ShowCondition(shown) => {
                 if let Some(status) = &mut self.status {
+                    if shown.0.is_record_clear {
+                        status.history.end_release();
+                    }
                     (status.condition, status.has_been_ready) = (Some(shown.0), true);
                 }
             }

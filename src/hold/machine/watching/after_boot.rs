@@ -31,8 +31,9 @@ impl Watching {
             return;
         }
         let earlier = self.hold().and_then(|hold| hold.condition.clone());
-        if let Some(mut condition) = earlier.or_else(|| self.daemon().map(|_| Condition::default()))
-        {
+        let excused = shared.history.excused().to_vec();
+        let new = || self.daemon().map(|_| Condition { excused, ..Condition::default() });
+        if let Some(mut condition) = earlier.or_else(new) {
             // A watch starts with slurmd, whose registration may have changed the record.
             condition.is_record_clear &= self.is_one_round();
             (self.report, self.has_been_ready) = (None, true);

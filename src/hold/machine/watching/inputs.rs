@@ -33,6 +33,8 @@ pub(crate) struct PastHold {
     pub(crate) has_verdict: bool,
     pub(crate) has_been_ready: bool,
     pub(crate) summary: String,
+    /// The names of the checks that held the node.
+    pub(crate) failing: Vec<String>,
     pub(crate) history: HoldHistory,
     /// If a watch has followed the node since.
     pub(crate) condition: Option<Condition>,

@@ -8,6 +8,7 @@
 
 mod after_boot;
 mod inputs;
+mod overruled;
 
 use std::time::Duration;
 
@@ -75,6 +76,9 @@ pub(super) struct Watching {
     last_start: Option<(Duration, Duration)>,
     pub(super) logged_wait: Option<String>,
     following: Option<Following>,
+    is_released: bool,
+    /// Once the watch is disabled: until when it tries to take its comment back.
+    withdraws_until: Option<Duration>,
 }
 
 impl Watching {
@@ -95,6 +99,8 @@ impl Watching {
             last_start: None,
             logged_wait: None,
             following: None,
+            is_released: false,
+            withdraws_until: None,
         }
     }
 
@@ -112,6 +118,8 @@ impl Watching {
             (self.since, self.has_been_ready, self.has_taken_over) = (shared.now, false, false);
             self.begin_round_soon(shared);
         }
+        self.is_released =
+            settings.hold.as_ref().map_or(&shared.history, |own| &own.history).is_released();
         self.has_been_ready |= settings.hold.as_ref().is_some_and(|hold| hold.has_been_ready);
         self.settings = Some(settings);
         if !self.is_to_follow() {
@@ -124,6 +132,9 @@ impl Watching {
         let was_cut_short = self.hold().is_none_or(|own| own.decision.is_none() && !own.is_running);
         if self.unit() == Some(UnitState::Killed) && was_cut_short {
             self.start_slurmd("the hold was killed", shared);
+        }
+        if self.is_released && self.following.is_none() && self.must_start_slurmd() {
+            self.start_slurmd("the node has been released, and slurmd has failed", shared);
         }
         if self.is_active() && self.needs_checks() {
             shared.actions.push(Action::RunChecks { may_fetch: self.has_slurmd_failed() });
@@ -150,7 +161,14 @@ impl Watching {
     }
 
     pub(super) fn take_reply(&mut self, target: &Target, reply: &Reply, shared: &mut Shared) {
+        if *target == Target::Withdrawn {
+            self.withdraws_until = Some(shared.now);
+            return;
+        }
         let problem = match reply {
+            Ok(Some(answer)) if answer.change.is_release => {
+                return self.take_release(answer, shared);
+            }
             Ok(Some(answer)) => match &answer.written {
                 Ok(()) => return self.take_answer(target, answer, shared),
                 Err(error) => format!("cannot change the node's record: {error}"),
@@ -180,7 +198,8 @@ impl Watching {
             }
             Effect::Resumed => {
                 self.resumed_from = Some(reason.clone());
-                shared.actions.push(Action::ShowResumed);
+                // The status takes that for a node that was found ready.
+                shared.actions.extend((!self.is_released).then_some(Action::ShowResumed));
                 shared.schedule.forget();
             }
             Effect::Waits(Wait::ValidRegistration) => self.reload_slurmd(&reason, shared),
@@ -275,7 +294,10 @@ impl Watching {
 
     /// Begins a round if one is due, and says what the record should be.
     pub(super) fn step(&mut self, shared: &mut Shared) -> Option<Wanted> {
-        let options = self.settings.as_ref()?.watch;
+        let &Settings { watch: options, is_disabled, .. } = self.settings.as_ref()?;
+        if is_disabled && self.mode == Mode::Watch {
+            return self.step_disabled(shared);
+        }
         self.follow_if_due(shared);
         if let Some(following) = &mut self.following {
             let has_news = following.judge(&options, shared);
@@ -326,6 +348,7 @@ impl Watching {
         let keep_out = self.keep_out();
         let is_clear = self.is_record_clear();
         Some(match &self.report {
+            _ if self.is_released => (self.daemon().map(|_| self.ready(now))?, Cause::default()),
             Some(report) if report.is_ready() && self.daemon().is_some() => {
                 (self.ready(now), Cause::default())
             }
@@ -398,7 +421,10 @@ impl Watching {
                 || (self.mode == Mode::Watch && effect == Effect::Crashed)
         };
         match self.record {
-            _ if self.following.is_some() || (self.is_to_follow() && self.daemon().is_some()) => {
+            _ if self.following.is_some()
+                || self.is_released
+                || (self.is_to_follow() && self.daemon().is_some()) =>
+            {
                 false
             }
             _ if self.must_become_ready() || self.must_start_slurmd() => true,
@@ -412,7 +438,7 @@ impl Watching {
         let was_judged = |hold: &PastHold| hold.has_verdict || hold.decision.is_none();
         self.mode == Mode::Watch
             && !self.has_been_ready
-            && self.settings.as_ref().is_some_and(|own| !own.is_disabled)
+            && !self.is_released
             && self.hold().is_none_or(was_judged)
     }
 

@@ -26,7 +26,7 @@ use crate::sys::{pci, sysfs};
 use crate::worker::{Handler, NoAnswer};
 use crate::{net, text};
 
-pub(super) const KIND: Kind = Kind {
+pub(crate) const KIND: Kind = Kind {
     keys: &["ports", "device", "link_layer", "min_rate", "min_pcie_width", "pkey"],
     automatic: &[Automatic::Guessed(guess)],
     tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>(), Handler::of::<HasChanged>()],

@@ -3,26 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::files::{Files, Unmet};
+use crate::slurm::plugstack::{Entry, MAX_FILES, entry};
 use crate::sys;
-
-/// Also ends a file that includes itself.
-const MAX_FILES: usize = 256;
-
-#[derive(Debug, PartialEq, Eq)]
-enum Entry<'a> {
-    Required(&'a str),
-    Include(&'a str),
-}
-
-/// Unlike slurm.conf, the file knows no quotes, escapes or other case.
-fn entry(line: &str) -> Option<Entry<'_>> {
-    let mut words = line.split('#').next()?.split([' ', '\t']).filter(|word| !word.is_empty());
-    match words.next()? {
-        "required" => words.next().map(Entry::Required),
-        "include" => words.next().map(Entry::Include),
-        _ => None,
-    }
-}
 
 pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
     let (mut unread, mut result) = (vec![stack.to_owned()], Ok(()));
@@ -40,6 +22,7 @@ pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> R
                 Entry::Include(pattern) => {
                     unread.extend(files.glob(&file.with_file_name("").join(pattern))?)
                 }
+                Entry::Optional(_) => {}
                 Entry::Required(name) => match plugin(name, folders, files) {
                     doubt @ Err(Unmet::Unverified(_)) => result = doubt,
                     found => found?,
@@ -71,16 +54,6 @@ mod tests {
     use std::fs;
 
     use super::*;
-
-    #[test]
-    fn lines_as_slurm_reads_them() {
-        assert_eq!(entry(" required\t/a.so x=1 # why"), Some(Entry::Required("/a.so")));
-        assert_eq!(entry("include d/*#x"), Some(Entry::Include("d/*")));
-        assert_eq!(
-            ["optional /a.so", "Required /a.so", "#required /a.so", "required"].map(entry),
-            [const { None }; 4]
-        );
-    }
 
     #[test]
     fn includes_are_followed_and_a_loop_holds_nothing() {

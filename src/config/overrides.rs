@@ -1,0 +1,65 @@
+//! `[[override]]`: keys of the gate for some nodes only.
+
+use super::Config;
+use super::raw::{ConfigError, Origin, Settings};
+use super::schema::GateOptions;
+use super::selection::{SELECTOR_KEYS, Selection};
+use crate::slurm::{NodeIdentity, Slurmd};
+
+pub(super) const HEADING: &str = "override";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Override {
+    pub(crate) selection: Selection,
+    keys: Settings,
+}
+
+impl Override {
+    pub(super) fn read(table: &Settings, origin: &Origin) -> Result<Self, ConfigError> {
+        let selection = Selection::read(table)?.ok_or_else(|| {
+            ConfigError::new(
+                origin,
+                "an override needs nodes or partition, to say where it applies",
+            )
+        })?;
+        let mut keys = Settings::default();
+        let own = table.iter().filter(|own| !SELECTOR_KEYS.contains(&&*own.key));
+        own.for_each(|setting| keys.insert(setting.clone()));
+        GateOptions::read(&keys)?;
+        Ok(Self { selection, keys })
+    }
+}
+
+impl Config {
+    /// With the overrides for this node. A later one outranks an earlier, and an argument outranks all.
+    pub(crate) fn on_node(&self, node: &NodeIdentity) -> Self {
+        self.with_overrides(
+            self.overrides.iter().filter(|own| own.selection.selector.matches(node)),
+        )
+    }
+
+    pub(crate) fn with_overrides<'a>(
+        &self,
+        overrides: impl IntoIterator<Item = &'a Override>,
+    ) -> Self {
+        let mut gate = self.tables.gate.clone();
+        for setting in overrides.into_iter().flat_map(|own| own.keys.iter()) {
+            if !gate.find(&setting.key).is_some_and(|own| matches!(own.origin, Origin::Argument(_)))
+            {
+                gate.insert(setting.clone());
+            }
+        }
+        let options = GateOptions::read(&gate).expect("each key has been read on its own");
+        Self { gate, options, ..self.clone() }
+    }
+
+    /// What the node goes by now, if any override asks. It fetches nothing.
+    pub(crate) fn identify(&self, slurmd: impl FnOnce() -> Slurmd) -> Option<NodeIdentity> {
+        let path = self.options.slurmd_path.clone();
+        self.overrides.first().map(|_| slurmd().at(path).identify())
+    }
+
+    pub(crate) fn on_this_node(self, slurmd: impl FnOnce() -> Slurmd) -> Self {
+        self.identify(slurmd).map(|node| self.on_node(&node)).unwrap_or(self)
+    }
+}

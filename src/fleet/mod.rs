@@ -1,0 +1,40 @@
+//! What an administrator does for all nodes at once, from any machine that has Slurm's commands.
+
+mod groups;
+mod release;
+mod standing;
+mod validation;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+pub use groups::{Fleet, FleetGroup};
+pub use release::{ReleaseReport, release};
+pub use validation::{ConfigEntry, NodeCheck, Validation, Validator};
+
+use crate::config::Config;
+use crate::error::Error;
+use crate::probe::find_task;
+use crate::slurm::{Scontrol, ScontrolError, Slurmd};
+use crate::sys::{TimeLimit, Waker};
+use crate::worker::Worker;
+
+/// For all calls of one command.
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Calls the controller as this user. `action` names the task in an error.
+fn with_scontrol<T>(
+    action: &'static str,
+    calls: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError>,
+) -> Result<T, Error> {
+    // A broken configuration is no reason to leave an administrator without these commands.
+    let slurmd =
+        Slurmd::observed().at(Config::load_default().ok().and_then(|own| own.options.slurmd_path));
+    let interrupt = &Waker::new().map_err(Error::system(action))?;
+    let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+    let parsed = slurmd.read_files_once().filter(|own| own.controllers.is_ok());
+    let result = calls(&mut Scontrol::new(&slurmd, parsed, &mut Worker::new(find_task), limit));
+    result.map_err(|error| {
+        Error::system(action)(io::Error::other(crate::text::one_line(&error.to_string())))
+    })
+}

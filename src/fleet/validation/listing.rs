@@ -1,0 +1,141 @@
+//! What one node would check, and where each part of that is written. Pure.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Validation;
+use crate::config::raw::{Origin, Setting, Value};
+use crate::config::{CheckConfig, Config, GATE_DEFAULTS};
+use crate::gate::plan::{CheckSpec, Plan};
+use crate::probe::{Automatic, KINDS, Kind};
+use crate::report::CheckSource;
+use crate::slurm::NodeIdentity;
+use crate::text;
+
+/// A check that a node would run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct NodeCheck {
+    /// Its name in reports.
+    pub name: String,
+    /// The kind of check, such as `rdma`.
+    pub kind: String,
+    /// Why it is run.
+    pub source: CheckSource,
+    /// Whether it can hold the node.
+    pub required: bool,
+    /// The keys of its table, as they were written.
+    pub keys: BTreeMap<String, String>,
+    /// Where its table is. `None` for an automatic check, or one from an argument.
+    pub file: Option<String>,
+    /// Counted from 1.
+    pub line: Option<usize>,
+}
+
+/// A key of the gate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ConfigEntry {
+    /// Such as `timeout`.
+    pub key: String,
+    /// As it was written.
+    pub value: String,
+    /// Whether nothing sets it.
+    pub is_default: bool,
+    /// Where it is set. `None` for a default, or an argument.
+    pub file: Option<String>,
+    /// Counted from 1.
+    pub line: Option<usize>,
+}
+
+pub(super) fn fill_in(
+    found: &mut Validation,
+    config: &Config,
+    plan: &Plan,
+    node: Option<&NodeIdentity>,
+) {
+    let is_shown = |spec: &&CheckSpec| match node {
+        Some(node) => spec.source != CheckSource::Guess && spec.scope.has(node),
+        None => spec.source == CheckSource::Config,
+    };
+    let specs = plan.checks.iter().map(|own| &own.spec).filter(is_shown);
+    found.checks = specs.map(|spec| check(spec, config)).collect();
+    found.guesses = node.map(|node| guesses(config, node)).unwrap_or_default();
+
+    let unset = GATE_DEFAULTS.iter().filter(|(key, _)| config.gate.find(key).is_none());
+    let unset = unset.map(|&(key, value)| ConfigEntry {
+        key: key.to_owned(),
+        value: value.to_owned(),
+        is_default: true,
+        file: None,
+        line: None,
+    });
+    let set = config.gate.iter().map(|own| {
+        let (file, line) = place(&own.origin);
+        ConfigEntry { key: own.key.clone(), value: written(own), is_default: false, file, line }
+    });
+    found.gate = set.chain(unset).collect();
+}
+
+fn check(spec: &CheckSpec, config: &Config) -> NodeCheck {
+    let table = config
+        .checks
+        .iter()
+        .find(|own| spec.source == CheckSource::Config && own.name == spec.name);
+    let (file, line) = table.map(|own| place(&own.origin)).unwrap_or_default();
+    let settings = table.into_iter().flat_map(|own| own.settings.iter());
+    NodeCheck {
+        name: spec.name.clone(),
+        kind: spec.kind.name.to_owned(),
+        source: spec.source,
+        required: spec.required,
+        keys: settings.map(|own| (own.key.clone(), written(own))).collect(),
+        file,
+        line,
+    }
+}
+
+fn guesses(config: &Config, node: &NodeIdentity) -> Vec<String> {
+    let applies = |own: &CheckConfig| {
+        own.options.selection.as_ref().is_none_or(|own| own.selector.matches(node))
+    };
+    let is_guessed = |kind: &&Kind| {
+        config.options.auto
+            && kind.automatic.iter().any(|own| matches!(own, Automatic::Guessed(_)))
+            && config
+                .options
+                .only
+                .as_ref()
+                .is_none_or(|(words, _)| words.iter().any(|own| own == kind.name))
+            && !config.checks.iter().any(|own| own.kind.name == kind.name && applies(own))
+    };
+    KINDS.iter().filter(is_guessed).map(|kind| kind.name.to_owned()).collect()
+}
+
+fn place(origin: &Origin) -> (Option<String>, Option<usize>) {
+    match origin {
+        Origin::Line { file, line, .. } => (Some(text::one_line(file)), Some(*line)),
+        Origin::File(_) | Origin::Argument(_) => (None, None),
+    }
+}
+
+fn written(setting: &Setting) -> String {
+    text::one_line(&match &setting.value {
+        Value::Text(text) => text.clone(),
+        Value::List(items) => format!("{items:?}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_defaults_that_are_shown_are_the_real_ones() {
+        let mut config = Config::default();
+        let usual = format!("{:?}", config.options);
+        config.set_all(GATE_DEFAULTS.map(|(key, value)| format!("{key}={value}"))).unwrap();
+        assert_eq!(format!("{:?}", config.options), usual);
+    }
+}

@@ -1,0 +1,197 @@
+//! `nodegate validate`: tries a configuration against slurm.conf, without running a check.
+
+mod listing;
+mod plugins;
+mod selectors;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use listing::{ConfigEntry, NodeCheck};
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::config::raw::ConfigError;
+use crate::error::Error;
+use crate::gate::plan::Plan;
+use crate::probe::find_task;
+use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd};
+use crate::sys::{TimeLimit, Waker};
+use crate::text;
+use crate::worker::Worker;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Finds the faults of a configuration before it reaches the nodes. It runs none of its programs,
+/// calls no controller, and needs no root.
+///
+/// ```no_run
+/// let found = nodegate::Validator::new().node("gpu001").run()?;
+/// found.errors.iter().for_each(|line| eprintln!("{line}"));
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Validator {
+    config_file: Option<PathBuf>,
+    arguments: Vec<String>,
+    node: Option<String>,
+}
+
+/// What a [`Validator`] found.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Validation {
+    /// Whether there is no error.
+    #[serde(rename = "valid")]
+    pub is_valid: bool,
+    /// One line each, with the place of the fault.
+    pub errors: Vec<String>,
+    /// What could not be verified, or may be a slip. One line each.
+    pub warnings: Vec<String>,
+    /// The files that were read, in order.
+    pub files: Vec<String>,
+    /// The slurm.conf that they were compared with.
+    pub slurm_conf: Option<String>,
+    /// The node that was asked about.
+    pub node: Option<String>,
+    /// The checks that this node would run, but for guesses. Without a node, all tables.
+    pub checks: Vec<NodeCheck>,
+    /// The kinds of which the node would guess checks, from its hardware and its fstab.
+    pub guesses: Vec<String>,
+    /// The keys of the gate on this node. Without a node, those that no override has changed.
+    pub gate: Vec<ConfigEntry>,
+}
+
+impl Validation {
+    /// One line of JSON, as `nodegate validate --json` prints it.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("it has only string keys")
+    }
+
+    fn report(&mut self, is_error: bool, line: impl ToString) {
+        let line = text::one_line(&line.to_string());
+        let lines = if is_error { &mut self.errors } else { &mut self.warnings };
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+}
+
+impl Validator {
+    /// For the default configuration.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads this file or folder in place of the default one.
+    #[must_use]
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config_file = Some(path.into());
+        self
+    }
+
+    /// Adds whatever [`Config::set`] takes.
+    #[must_use]
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(|word| word.as_ref().to_owned()));
+        self
+    }
+
+    /// Lists what this node would check.
+    #[must_use]
+    pub fn node(mut self, name: impl Into<String>) -> Self {
+        self.node = Some(name.into());
+        self
+    }
+
+    /// A fault in the configuration is part of the result, and no error of the call.
+    pub fn run(&self) -> Result<Validation, Error> {
+        let interrupt = &Waker::new().map_err(Error::system("make a descriptor"))?;
+        let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+        let mut found =
+            Validation { node: self.node.as_deref().map(text::one_line), ..Validation::default() };
+        if let Err(fault) = self.examine(&mut found, limit) {
+            found.report(true, fault);
+        }
+        found.is_valid = found.errors.is_empty();
+        Ok(found)
+    }
+
+    fn examine(&self, found: &mut Validation, limit: TimeLimit<'_>) -> Result<(), ConfigError> {
+        let (mut config, distrust) = Config::load_untrusted(self.config_file.as_deref())?;
+        found.files = config.sources.iter().map(|own| text::one_line(&own.name)).collect();
+        config.set_all(&self.arguments)?;
+        Plan::validate(&config)?;
+        let slurmd = Slurmd::observed().at(config
+            .options
+            .slurmd_path
+            .clone()
+            .filter(|_| distrust.is_none()));
+        if let Some(fault) = distrust {
+            // A tool such as Ansible hands over a copy that belongs to its own user.
+            let is_copy = self
+                .config_file
+                .as_ref()
+                .is_some_and(|own| found.files == [own.display().to_string()]);
+            found.report(!is_copy, fault);
+        }
+        let outline = self.read_slurm_conf(&slurmd, found, limit);
+        if let Some(outline) = &outline {
+            selectors::examine(&config, outline, found);
+            plugins::examine(outline, &slurmd, found, limit);
+        } else if config.selections().next().is_some() {
+            found.report(
+                false,
+                "nodes and partition are not verified, since there is no slurm.conf",
+            );
+        }
+        let node = self.node.as_ref().map(|name| identity(name, outline, &slurmd, found));
+        let config = node.as_ref().map(|node| config.on_node(node)).unwrap_or(config);
+        let plan = Plan::new(&config)?;
+        plan.warnings.iter().for_each(|line| found.report(false, line));
+        listing::fill_in(found, &config, &plan, node.as_ref());
+        Ok(())
+    }
+
+    fn read_slurm_conf(
+        &self,
+        slurmd: &Slurmd,
+        found: &mut Validation,
+        limit: TimeLimit<'_>,
+    ) -> Option<Outline> {
+        let slurm_conf = slurmd.read_files_once()?.slurm_conf.clone();
+        let shown = text::one_line(&slurm_conf.display().to_string());
+        let read =
+            Worker::new(find_task).run(&ReadOutline { slurm_conf, node: self.node.clone() }, limit);
+        match read.unwrap_or_else(|no_answer| Err(format!("{shown} {no_answer}"))) {
+            Ok(outline) => {
+                found.slurm_conf = Some(shown);
+                Some(outline)
+            }
+            Err(problem) => {
+                found.report(false, problem);
+                None
+            }
+        }
+    }
+}
+
+fn identity(
+    name: &str,
+    outline: Option<Outline>,
+    slurmd: &Slurmd,
+    found: &mut Validation,
+) -> NodeIdentity {
+    if let Some(Outline { node: None, allows_dynamic_nodes, .. }) = outline {
+        found.report(
+            !allows_dynamic_nodes,
+            format!("--node: slurm.conf has no node named {name:?}"),
+        );
+    }
+    let record = outline.and_then(|own| own.node);
+    let mut names = vec![record.as_ref().map_or(name, |own| &own.hostname).to_owned()];
+    names.extend(names[0].split_once('.').map(|(short, _)| short.to_owned()));
+    // Only the node itself knows its full host name.
+    names.extend(Some(slurmd.node_names()).filter(|own| own[0] == names[0]).into_iter().flatten());
+    NodeIdentity { names, record }
+}

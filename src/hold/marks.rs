@@ -1,0 +1,103 @@
+//! The words that nodegate leaves in a node's comment and reason, and how to read them back. Pure.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::text;
+
+pub(crate) const PREFIX: &str = "nodegate:";
+pub(crate) const AFTER_CRASH: &str = "; unexpectedly rebooted";
+/// How a cause begins if all checks pass, and the node is out of service all the same.
+pub(crate) const READY: &str = "ready, ";
+pub(crate) const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
+/// How long a release waits to be read. It is longer than the longest time between two reads.
+pub(crate) const RELEASE_LIFETIME: Duration = Duration::from_secs(30 * 60);
+const SITE_SEPARATOR: &[u8] = b" | ";
+const SINCE: &str = " (since ";
+const RELEASED_BY: &str = "released by ";
+/// Every `sinfo` on the cluster receives it, for each held node.
+const MAX_CAUSE_BYTES: usize = 200;
+
+pub(crate) fn ours(cause: &str) -> String {
+    // The first separator must be the one before the site's comment.
+    let cause = cause.replace('|', "/");
+    let end = (0..=MAX_CAUSE_BYTES).rfind(|end| cause.is_char_boundary(*end)).unwrap_or(0);
+    format!("{PREFIX} {}{}", &cause[..end], if end < cause.len() { "..." } else { "" })
+}
+
+/// Our part, if there is one, and the site's.
+fn split(comment: &[u8]) -> (Option<&[u8]>, &[u8]) {
+    let Some(rest) = comment.strip_prefix(PREFIX.as_bytes()) else {
+        return (None, comment);
+    };
+    match rest.windows(SITE_SEPARATOR.len()).position(|own| own == SITE_SEPARATOR) {
+        Some(at) => (Some(&rest[..at]), &rest[at + SITE_SEPARATOR.len()..]),
+        None => (Some(rest), b""),
+    }
+}
+
+pub(crate) fn site_comment(comment: &[u8]) -> &[u8] {
+    split(comment).1
+}
+
+/// `since` is Unix time. Slurm keeps no time for a comment.
+pub(crate) fn comment(cause: &str, since: Option<Duration>, current: &[u8]) -> Vec<u8> {
+    let since = since.map_or(String::new(), |at| format!("{SINCE}{})", text::time(at)));
+    let own = ours(cause) + &since;
+    match site_comment(current) {
+        b"" => own.into_bytes(),
+        site => [own.as_bytes(), SITE_SEPARATOR, site].concat(),
+    }
+}
+
+/// The cause in a comment, and since when the node has been held if it says so.
+pub(crate) fn in_comment(comment: &[u8]) -> Option<(String, Option<Duration>)> {
+    let own = String::from_utf8_lossy(split(comment).0?);
+    let own = own.lines().next().unwrap_or_default().trim();
+    let stamped = || {
+        let (cause, at) = own.strip_suffix(')')?.rsplit_once(SINCE)?;
+        Some((cause.to_owned(), Some(time(at)?)))
+    };
+    stamped().or_else(|| Some((own.to_owned(), None)))
+}
+
+/// What `nodegate release` writes in place of a cause.
+pub(crate) fn release(user: &str, at: Duration) -> String {
+    format!("{RELEASED_BY}{user} at {}", text::time(at))
+}
+
+/// Who has released the node, and when.
+pub(crate) fn release_in(cause: &str) -> Option<(&str, Duration)> {
+    let (user, at) = cause.strip_prefix(RELEASED_BY)?.rsplit_once(" at ")?;
+    // A check's own words come after its name and a colon.
+    Some((user, time(at)?)).filter(|_| !user.contains(": "))
+}
+
+fn time(text: &str) -> Option<Duration> {
+    humantime::parse_rfc3339(text).ok()?.duration_since(UNIX_EPOCH).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_reads_back_and_keeps_the_sites() {
+        let at = Duration::from_secs(86_400);
+        let written = comment("a: b|c", Some(at), b"nodegate: old | rack | 4");
+        assert_eq!(written, b"nodegate: a: b/c (since 1970-01-02T00:00:00Z) | rack | 4");
+        assert_eq!(in_comment(&written), Some(("a: b/c".to_owned(), Some(at))));
+        assert_eq!(
+            in_comment(b"nodegate: a: (since noon)"),
+            Some(("a: (since noon)".to_owned(), None))
+        );
+        assert_eq!(in_comment(b"rack | nodegate: a"), None);
+    }
+
+    #[test]
+    fn no_check_can_pass_for_a_release() {
+        let words = release("ada", Duration::ZERO);
+        assert_eq!(release_in(&words), Some(("ada", Duration::ZERO)));
+        assert_eq!(release_in(&format!("command: {words}")), None);
+        assert_eq!(release_in(&format!("released by x: {words}")), None);
+    }
+}

@@ -1,0 +1,63 @@
+//! slurm.conf as `nodegate validate` needs it: all of the cluster, from no node's point of view.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::cluster::Cluster;
+use super::conf::Reader;
+use super::node::Node;
+use crate::slurm::HostList;
+use crate::worker::{Task, TaskContext};
+
+/// Far above any cluster.
+const MAX_NAMES: usize = 1 << 21;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outline {
+    /// Every `NodeName` and `NodeHostname`.
+    pub(crate) names: Vec<String>,
+    /// Those that have a node.
+    pub(crate) node_sets: Vec<String>,
+    /// Those that have a node.
+    pub(crate) partitions: Vec<String>,
+    pub(crate) allows_dynamic_nodes: bool,
+    /// The one that was asked for.
+    pub(crate) node: Option<Node>,
+    pub(crate) plug_stack: PathBuf,
+    pub(crate) plugin_folders: Vec<PathBuf>,
+    pub(crate) has_our_features: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReadOutline {
+    pub(crate) slurm_conf: PathBuf,
+    pub(crate) node: Option<String>,
+}
+
+impl Task for ReadOutline {
+    const NAME: &'static str = "read-outline";
+    type Output = Result<Outline, String>;
+
+    fn run(self, _: &TaskContext<'_>) -> Self::Output {
+        let mut cluster = Cluster::new();
+        let mut reader = Reader::beside(&self.slurm_conf, &|| None);
+        reader.read(&self.slurm_conf, &mut |line| cluster.take(line)).map_err(|own| own.message)?;
+        let lists: Vec<_> = cluster.lists_of_names().collect();
+        let names = lists.iter().flat_map(HostList::names).take(MAX_NAMES).collect();
+        // Slurm refuses a list with a name that has no record.
+        let groups = cluster.groups.of(|list| list.len() > 0, |own| cluster.has_feature(own));
+        let folders = cluster.scalar("PluginDir").into_iter().flat_map(|own| own.split(':'));
+        let stack = cluster.scalar("PlugStackConfig").unwrap_or("plugstack.conf");
+        Ok(Outline {
+            names,
+            partitions: groups.partitions.iter().map(|own| own.name.clone()).collect(),
+            node_sets: groups.node_sets,
+            allows_dynamic_nodes: cluster.allows_dynamic_nodes(),
+            node: self.node.and_then(|own| cluster.node_named(&own).or(cluster.node_on_host(&own))),
+            plug_stack: self.slurm_conf.with_file_name("").join(stack),
+            plugin_folders: folders.map(Into::into).collect(),
+            has_our_features: cluster.service_rules(None).has_our_features,
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! nodegate's plugins that Slurm's files name, and the Slurm that each was built for.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::plugstack::{self, Entry};
+use crate::sys::{self, libslurm};
+use crate::worker::{Task, TaskContext};
+
+const FEATURES_PLUGIN: &str = "node_features_nodegate.so";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Plugin {
+    pub(crate) path: PathBuf,
+    /// If not, it is the node_features plugin.
+    pub(crate) is_spank: bool,
+    /// Such as `[24, 11, 5]`, or why that is not known.
+    pub(crate) built_for: Result<[u8; 3], String>,
+}
+
+/// It loads each plugin, as Slurm does to read its version.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FindPlugins {
+    pub(crate) stack: PathBuf,
+    /// Those of `PluginDir`.
+    pub(crate) folders: Vec<PathBuf>,
+    pub(crate) has_features: bool,
+}
+
+impl Task for FindPlugins {
+    const NAME: &'static str = "find-plugins";
+    type Output = Vec<Plugin>;
+
+    fn run(self, context: &TaskContext<'_>) -> Vec<Plugin> {
+        let spank = self.in_stack().into_iter().map(|name| (name, true));
+        let names = spank.chain(self.has_features.then(|| (FEATURES_PLUGIN.into(), false)));
+        let examine = |(name, is_spank): (PathBuf, bool)| {
+            let mut candidates = self.folders.iter().map(|folder| folder.join(&name));
+            let path = candidates.find(|path| path.exists()).unwrap_or(name);
+            let built_for = match sys::reason_to_distrust(&path) {
+                _ if !path.is_absolute() || !path.exists() => {
+                    Err("it is not on this machine".to_owned())
+                }
+                _ if !context.is_own_process() => Err("there is no worker to load it".to_owned()),
+                Some(reason) => Err(reason),
+                None => libslurm::plugin_version(&path),
+            };
+            Plugin { path, is_spank, built_for }
+        };
+        names.map(examine).collect()
+    }
+}
+
+impl FindPlugins {
+    fn in_stack(&self) -> Vec<PathBuf> {
+        let is_ours =
+            |name: &str| name.rsplit('/').next().is_some_and(|own| own.contains("nodegate"));
+        let (mut unread, mut names) = (vec![self.stack.clone()], Vec::new());
+        for _ in 0..plugstack::MAX_FILES {
+            let Some(file) = unread.pop() else { break };
+            let bytes = sys::read_bounded(&file, 1).unwrap_or_default();
+            for entry in String::from_utf8_lossy(&bytes).split('\n').filter_map(plugstack::entry) {
+                match entry {
+                    Entry::Include(pattern) => {
+                        unread.extend(sys::glob::glob(&file.with_file_name("").join(pattern)))
+                    }
+                    Entry::Required(name) | Entry::Optional(name) => {
+                        names.extend(is_ours(name).then(|| name.into()));
+                    }
+                }
+            }
+        }
+        names
+    }
+}

@@ -1,0 +1,113 @@
+//! Which nodes the keys `nodes` and `partition` stand for. Pure.
+
+use super::hostlist::{self, HostList};
+use super::{Node, ParsedConf, Slurmd};
+
+/// What a node goes by.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NodeIdentity {
+    /// From slurmd's options or the host name, the likeliest first.
+    pub(crate) names: Vec<String>,
+    /// `None` until slurm.conf is at hand, and has a record for the node.
+    pub(crate) record: Option<Node>,
+}
+
+impl NodeIdentity {
+    pub(crate) fn of(slurmd: &Slurmd, parsed: Option<&ParsedConf>) -> Self {
+        let record = parsed.and_then(|own| Some(own.node.as_ref().ok()?.as_ref()?.0.clone()));
+        Self { names: slurmd.node_names(), record }
+    }
+}
+
+/// One item of a list, such as `gpu[1-4]*`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Item {
+    pub(crate) text: String,
+    pub(crate) list: HostList,
+}
+
+impl Item {
+    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>, String> {
+        let item = |text: &str| Ok(Self { text: text.to_owned(), list: HostList::pattern(text)? });
+        hostlist::items(text).map(item).collect()
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.text.contains(['*', '?']) || self.text.eq_ignore_ascii_case("ALL")
+    }
+
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        self.text.eq_ignore_ascii_case("ALL") || self.list.contains(name)
+    }
+}
+
+/// A node must fit both lists, where both are given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Selector {
+    pub(crate) nodes: Option<Vec<Item>>,
+    pub(crate) partitions: Option<Vec<Item>>,
+}
+
+impl Selector {
+    pub(crate) fn may_name_node_set(&self) -> bool {
+        self.nodes.iter().flatten().any(|item| !item.is_open() && !item.text.contains(['[', '.']))
+    }
+
+    pub(crate) fn matches(&self, NodeIdentity { names, record }: &NodeIdentity) -> bool {
+        let is_named = |item: &Item| {
+            names.iter().chain(record.iter().map(|own| &own.name)).any(|name| item.matches(name))
+                || record.as_ref().is_some_and(|own| own.node_sets.contains(&item.text))
+        };
+        let is_member = |item: &Item| {
+            record.iter().flat_map(|own| &own.partitions).any(|name| item.matches(name))
+        };
+        self.nodes.as_ref().is_none_or(|items| items.iter().any(is_named))
+            && self.partitions.as_ref().is_none_or(|items| items.iter().any(is_member))
+    }
+}
+
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let text = |items: &Vec<Item>| Vec::from_iter(items.iter().map(|own| &*own.text)).join(",");
+        match (self.nodes.as_ref().map(text), self.partitions.as_ref().map(text)) {
+            (Some(nodes), Some(partitions)) => write!(f, "{nodes} in partition {partitions}"),
+            (None, Some(partitions)) => write!(f, "the nodes of partition {partitions}"),
+            (nodes, None) => f.write_str(&nodes.unwrap_or_default()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_item_selects() {
+        let folder = tempfile::tempdir().unwrap();
+        let conf = "NodeName=n[1-2] Feature=ib\nNodeName=m1\nNodeSet=fast Feature=ib\n\
+                    NodeSet=slow Nodes=m1\nPartitionName=batch Nodes=fast\nPartitionName=debug Nodes=slow";
+        std::fs::write(folder.path().join("slurm.conf"), conf).unwrap();
+        let parsed = crate::slurm::parse_folder(folder.path(), None);
+        let record = Some(parsed.node.unwrap().unwrap().0);
+        let node = NodeIdentity { names: vec!["gpu012".into()], record };
+        let selects = |nodes: Option<&str>, partitions: Option<&str>| {
+            let [nodes, partitions] =
+                [nodes, partitions].map(|own| own.map(|own| Item::parse_list(own).unwrap()));
+            Selector { nodes, partitions }.matches(&node)
+        };
+        for nodes in
+            ["gpu*", "*", "g??012", "gpu[00-01]?", "*[10-12]", "x, n1", "ALL", "all", "fast"]
+        {
+            assert!(selects(Some(nodes), None), "{nodes}");
+        }
+        for nodes in ["gpu", "gpu?", "gpu012?", "*3", "n2", "slow", "fas*", "batch", "GPU012"] {
+            assert!(!selects(Some(nodes), None), "{nodes}");
+        }
+        let partitions = ["batch", "debug,b*", "ALL", "debug", "fast"];
+        assert_eq!(
+            partitions.map(|own| selects(None, Some(own))),
+            [true, true, true, false, false]
+        );
+        assert!(selects(Some("gpu*"), Some("batch")) && !selects(Some("m1"), Some("batch")));
+    }
+}
