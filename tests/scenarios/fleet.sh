@@ -11,8 +11,9 @@ test_validate_agrees_with_check_for_each_kind_of_selector() {
     mkdir /etc/nodegate/conf.d
     local count=0 selector
     for selector in nodes={'gpu[01-08]',n1,'gpu*','g??07',ALL,fast,cpu1,'c*',slow} partition={batch,'b*',ALL,debug}; do
+        count=$((count + 1))
         printf '[[file]]\nname = "%s"\npath = "/"\n%s = "%s"\n' "$selector" "${selector%=*}" "${selector#*=}" \
-            >"/etc/nodegate/conf.d/$((++count)).toml"
+            >"/etc/nodegate/conf.d/$count.toml"
     done
     printf '%s\n' '[gres]' 'nodes = "slow"' '[munge]' 'nodes = "fast"' 'required = false' \
         '[[override]]' 'partition = "batch"' 'only = "file,gres,munge,node"' >$CONFIG

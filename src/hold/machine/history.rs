@@ -81,7 +81,7 @@ impl HoldHistory {
         self.release.as_ref().map_or(&[], |own| &own.checks)
     }
 
-    pub(super) fn is_released(&self) -> bool {
+    pub(crate) fn is_released(&self) -> bool {
         self.release.as_ref().is_some_and(|own| own.is_in_force)
     }
 

@@ -191,6 +191,10 @@ impl HoldStatus {
 
     /// Takes what the checks have found since the hold. The times stay those of the hold.
     pub(super) fn follow(&mut self, report: &Report) {
+        // A round that began as the node was released has left out the checks that fail.
+        if self.history.is_released() {
+            return;
+        }
         let is_same = |a: &CheckReport, b: &CheckReport| a.name == b.name && a.source == b.source;
         let is_gone =
             |old: &CheckReport| old.holds() && !report.checks.iter().any(|new| is_same(old, new));

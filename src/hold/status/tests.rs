@@ -21,6 +21,18 @@ fn the_first_format_opens_whole() {
 }
 
 #[test]
+fn a_released_node_is_not_shown_ready_for_want_of_its_excused_checks() {
+    for is_in_force in [true, false] {
+        let mut status = HoldStatus { recovered: None, ..drained() };
+        let release = serde_json::json!({ "by": "ada", "checks": [], "is_in_force": is_in_force });
+        status.history.release = serde_json::from_value(release).unwrap();
+        let passing = status.checks[..2].to_vec();
+        status.follow(&Report::new(crate::report::Outcome::of(&passing), Duration::ZERO, passing));
+        assert_eq!(status.is_ready(), !is_in_force);
+    }
+}
+
+#[test]
 fn every_kind_of_arrival_opens() {
     for kind in ["restart", "unplanned_reboot", "power_up", "reboot", "reboot_into_down"] {
         let stored = FORMAT_1.replace(r#""reboot""#, &format!("{kind:?}"));
