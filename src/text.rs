@@ -51,6 +51,12 @@ pub(crate) fn duration(duration: Duration) -> String {
     }
 }
 
+pub(crate) fn owned(
+    words: impl IntoIterator<Item = impl AsRef<str>>,
+) -> impl Iterator<Item = String> {
+    words.into_iter().map(|word| word.as_ref().to_owned())
+}
+
 /// Unix time, as RFC 3339 in UTC.
 pub(crate) fn time(since_epoch: Duration) -> String {
     /// The last second that it can write.

@@ -109,8 +109,10 @@ pub(crate) struct Plan {
 impl Plan {
     /// Finds the faults that [`new`](Self::new) would.
     pub(crate) fn validate(config: &Config) -> Result<(), ConfigError> {
-        let with_each = config.overrides.iter().map(|own| config.with_overrides([own]));
-        with_each.chain([config.clone()]).try_for_each(|own| Self::validate_one(&own))
+        for own in &config.overrides {
+            Self::validate_one(&config.with_overrides([own]))?;
+        }
+        Self::validate_one(config)
     }
 
     fn validate_one(config: &Config) -> Result<(), ConfigError> {

@@ -62,7 +62,7 @@ pub struct Hold {
 impl Hold {
     /// For a slurmd that is about to be started with these options.
     pub fn before_start(slurmd_options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self::at(Stage::BeforeStart(owned(slurmd_options).collect()))
+        Self::at(Stage::BeforeStart(text::owned(slurmd_options).collect()))
     }
 
     /// For mounts that need the fabric, and that slurmd comes after. It runs only the `rdma` checks,
@@ -108,7 +108,7 @@ impl Hold {
     /// Adds `config=FILE`, `on_error=fail`, or whatever [`Config::set`](crate::Config::set) takes.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.arguments.extend(owned(arguments));
+        self.arguments.extend(text::owned(arguments));
         self
     }
 
@@ -281,10 +281,6 @@ impl Hold {
         }
         Ok(plan)
     }
-}
-
-fn owned(words: impl IntoIterator<Item = impl AsRef<str>>) -> impl Iterator<Item = String> {
-    words.into_iter().map(|word| word.as_ref().to_owned())
 }
 
 /// slurmd reads its files before it calls us, and registers what it read. Only a new start makes

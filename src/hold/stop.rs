@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::machine::{Input, Request};
 use super::scontrol_thread::{Job, ScontrolThread};
 use super::status::HoldStatus;
-use super::{arguments, exempt, owned};
+use super::{arguments, exempt};
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::slurm::{ScontrolError, SlurmState, Slurmd};
+use crate::text;
 
 /// A shutdown waits for this.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,7 +31,7 @@ pub fn mark_stopped(
     control: &mut Control<'_>,
 ) -> Result<(), Error> {
     let held = HoldStatus::read().ok().flatten().map(|own| own.invocation).unwrap_or_default();
-    let given: Vec<_> = owned(slurmd_options).collect();
+    let given: Vec<_> = text::owned(slurmd_options).collect();
     let running = || Slurmd::running(if given.is_empty() { &held.slurmd_options } else { &given });
     let config = arguments::config(held.config_file.as_deref(), &held.arguments);
     let config = config.unwrap_or_default().on_this_node(running);

@@ -11,6 +11,7 @@ use crate::hold::Recovery;
 use crate::probe::kinds::command;
 use crate::report::{Outcome, Report};
 use crate::slurm::Slurmd;
+use crate::text;
 
 /// What `nodegate-health` does: it runs `health_program`, and beside it one round of the watch, if
 /// the configuration has `watch = "report"` or `"drain"` and no watch is running.
@@ -44,7 +45,7 @@ impl HealthCheck {
     /// Adds whatever [`Config::set`] takes.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(|word| word.as_ref().to_owned()));
+        self.arguments.extend(text::owned(arguments));
         self
     }
 

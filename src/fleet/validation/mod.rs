@@ -93,7 +93,7 @@ impl Validator {
     /// Adds whatever [`Config::set`] takes.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.arguments.extend(arguments.into_iter().map(|word| word.as_ref().to_owned()));
+        self.arguments.extend(text::owned(arguments));
         self
     }
 

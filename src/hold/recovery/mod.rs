@@ -12,7 +12,6 @@ use serde::Serialize;
 
 use self::runner::RecoveryRunner;
 use super::machine::Mode;
-use super::owned;
 use super::status::HoldArguments;
 use crate::control::Control;
 use crate::error::Error;
@@ -87,14 +86,14 @@ impl Recovery {
     /// Adds whatever [`Config::set`](crate::Config::set) takes, to be applied after the hold's arguments.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.invocation.arguments.extend(owned(arguments));
+        self.invocation.arguments.extend(text::owned(arguments));
         self
     }
 
     /// Gives slurmd's options, which are otherwise the hold's.
     #[must_use]
     pub fn slurmd_options(mut self, options: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.invocation.slurmd_options.extend(owned(options));
+        self.invocation.slurmd_options.extend(text::owned(options));
         self
     }
 
