@@ -3,7 +3,7 @@
 # make deb, rpm  build packages into target/packages
 # make demo      boots a lab node without and with nodegate
 # make test      runs every test; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
-# make test-full also runs the lab on every Slurm release that Debian has, and a real kernel
+# make test-full adds every Slurm release that Debian has, a real kernel, an upgrade and a patched Slurm
 # make bench     measures speed and a boot storm; ONLY picks rows
 # make soak      plays random boots; SEEDS picks them
 # make compare   plays generated options and files on real Slurm; CASES picks them
@@ -54,7 +54,8 @@ $(error Cannot get glibc 2.28; PORTABLE=no links against this machine's)
 endif
 endif
 
-.PHONY: all install deb rpm demo test test-full scenarios vm bench soak compare fuzz lint setup lab FORCE
+.PHONY: all install deb rpm demo test test-full scenarios vm upgrade patched-package \
+	bench soak compare fuzz lint setup lab staged FORCE
 .DELETE_ON_ERROR:
 
 PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/node_features_nodegate.so
@@ -166,22 +167,46 @@ demo: lab
 	done
 
 test: lab
-	$(CARGO) test --locked
-	@$(MAKE) -s scenarios
+	$(if $(ONLY),,$(CARGO) test --locked)
+	@$(MAKE) -s -o lab scenarios
 
 test-full: test
 	@for suite in $(filter-out $(SUITE),bookworm trixie forky); do \
 		$(MAKE) -s scenarios SUITE=$$suite || exit; \
 	done
-	@$(MAKE) -s vm
+	@$(MAKE) -s vm upgrade patched-package
 
-scenarios: lab
+scenarios: staged
+	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
+
+# What some scenarios need besides. With folders among the inputs, a removed file counts too.
+STAGED := $(LAB)/stage/opt/staged-$(PROFILE)
+STAGED_INPUTS := $(RUST_INPUTS) Makefile README.md tests/custom.rs tests/lab/build-consumers \
+	$(shell find src c-examples docs examples include packaging scripts slurm)
+
+staged: lab
+	@$(MAKE) -s $(STAGED)
+
+$(STAGED): $(STAGED_INPUTS) $(LAB)/root/.contents
+	@rm -rf $(addprefix '$(LAB)'/stage/opt/,staged-* packages glibc-2.28)
 	@$(MAKE) -s $(LAB_INSTALL) PREFIX=/opt/nodegate-panic PROFILE=dev FEATURES=panic-injection
-	@rm -rf '$(LAB)/stage/opt/packages' '$(LAB)/stage/opt/glibc-2.28'
 	@$(MAKE) -s deb rpm $(FOR_LAB) PACKAGES='$(LAB)/stage/opt/packages'
 	@[ ! -d '$(SYSROOT)' ] || cp -al '$(SYSROOT)' '$(LAB)/stage/opt/'
 	@tests/lab/build-consumers '$(abspath $(CARGO_TARGET_DIR))' '$(LAB)/stage/opt'
-	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
+	@touch $@
+
+upgrade: staged
+	@tests/lab/build-first-release '$(LAB)'
+	@for way in drop_in plugin; do \
+		$(SUDO) tests/lab/boot '$(LAB)' tests/upgrade.sh with_$$way || exit; \
+	done
+
+BUILDER_LAB := $(dir $(LAB))builder
+
+patched-package: staged
+	@$(SUDO) tests/lab/make-builder '$(LAB)/root' '$(BUILDER_LAB)/root'
+	@$(SUDO) ln -sfn '$(LAB)/stage' '$(BUILDER_LAB)/stage'
+	@$(SUDO) tests/lab/boot '$(BUILDER_LAB)' tests/patched-package.sh build_and_run
 
 VM_LAB := $(dir $(LAB))vm
 VM_PACKAGES := linux-image-amd64,initramfs-tools,qemu-system-x86,nfs-kernel-server,autofs
@@ -217,11 +242,12 @@ fuzz: lab
 	@printf '%s\n' $(FUZZ_TARGETS) | xargs -P "$$(nproc)" -I TARGET \
 		$(SUDO) tests/lab/boot '$(LAB)' fuzz/fuzz.sh fuzz TARGET $(FUZZ_SECONDS)
 
-C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c benches/*.c fuzz/*.c)
+C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c tests/frozen/*/*.c \
+	benches/*.c fuzz/*.c)
 # The lab compiles it, since it needs the header that the lab has.
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run benches/run fuzz/build $(wildcard scripts/* */*.sh tests/*/*.sh) \
-	$(addprefix tests/lab/,boot build-consumers build-slurmd make-root run) \
+	$(addprefix tests/lab/,boot build-consumers build-first-release build-slurmd make-builder make-root run) \
 	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/postinst deb/prerm)
 
 lint: setup

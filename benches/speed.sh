@@ -154,12 +154,6 @@ bench_dns_load() {
     done
 }
 
-gpu_node() {
-    printf 'GresTypes=gpu\nNodeName=n1 Gres=gpu:8\n' >/etc/slurm/slurm.conf
-    echo 'Name=gpu File=/dev/nvidia[0-7]' >/etc/slurm/gres.conf
-    devices /dev/nvidia{0..7}
-}
-
 bench_check_with_no_config() {
     gpu_cluster gpu:8
     devices /dev/nvidia{0..7}
@@ -176,17 +170,14 @@ bench_check_with_no_config() {
 # shellcheck disable=SC2016 # The script expands them.
 bench_check() {
     rails ACTIVE
-    gpu_node
+    touch /run/marker
     fuse_mount server /scratch answer
     printf '%s\n' 'auto = false' '[rdma]' 'ports = 8' '[network]' 'interface = "eth0"' \
-        '[mount]' 'path = "/scratch"' '[gres]' >/etc/nodegate/nodegate.toml
+        '[mount]' 'path = "/scratch"' '[file]' 'path = "/run/marker"' >/etc/nodegate/nodegate.toml
     script /tmp/check.sh 'set -e' \
         '[ "$(grep -l ACTIVE /sys/class/infiniband/*/ports/*/state | wc -l)" = 8 ]' \
         'ip -4 address show dev eth0 up | grep -q inet' \
-        'mountpoint -q /scratch' 'timeout 10 stat -f /scratch' \
-        'wanted=$(grep -o "Gres=gpu:[0-9]*" /etc/slurm/slurm.conf | cut -d : -f 2)' \
-        'grep -q "^Name=gpu File=" /etc/slurm/gres.conf' \
-        '[ "$(ls /dev/nvidia[0-9]* | wc -l)" = "$wanted" ]'
+        'mountpoint -q /scratch' 'timeout 10 stat -f /scratch' 'test -e /run/marker'
     for _ in {1..300}; do
         cost 0 nodegate check
         cost 0 /tmp/check.sh
@@ -196,6 +187,25 @@ bench_check() {
     note '%.1f MB resident in its largest process' "$(calculate "$(percentile 50 3 costs) * 1024 / 1e6")"
 }
 
+# ready_hold TITLE: the hold, beside the stock start of slurmd that follows it.
+ready_hold() {
+    # So that gres.conf has settled.
+    sleep 2
+    for _ in {1..100}; do
+        rm -rf /run/nodegate/{released,status.json}
+        cost 0 nodegate hold
+        cost 0 slurmd -G
+    done | paste -d ' ' - - | cut -d ' ' -f 1,4 >spans
+    row "$1" ms spans
+}
+
+bench_ready_hold() {
+    start_cluster
+    ready_hold 'hold, configless; against slurmd -G'
+    copy_config_to_node
+    ready_hold '  with its own slurm.conf'
+}
+
 bench_srv() {
     quiet_dns "$HEAD_IP"
     write_resolv_conf
@@ -203,7 +213,7 @@ bench_srv() {
         -lnodegate -lresolv
     ./srv 2000 >spans
     row 'SRV lookup, against res_nsearch' ms spans
-    for _ in {1..100}; do ./srv 1; done >spans
+    for _ in {1..100}; do ./srv nodegate && ./srv glibc; done | paste - - >spans
     row "  a process's first" ms spans
 }
 
@@ -242,14 +252,33 @@ bench_cpu() {
     fuse_mount server /scratch answer
     rails INIT
     sleep 2
+    local awaited=rdma.ports=8
     cpu_ms() {
-        cost 1 nodegate hold --set on_timeout=fail --timeout "$1" --set rdma.ports=8 \
+        cost 1 nodegate hold --set on_timeout=fail --timeout "$1" --set "$awaited" \
             --set network.interface=eth0 --set mount.path=/scratch | cut -d ' ' -f 2
     }
-    local long short
-    long=$(cpu_ms 63)
-    short=$(cpu_ms 3)
-    printf '%-34s %-3s %9.3f\n' 'CPU while a hold waits' % "$(calculate "($long - $short) / 600")"
+    cpu_row() { printf '%-34s %-3s %9.3f\n' "$1" % "$(calculate "($(cpu_ms 63) - $(cpu_ms 3)) / 600")"; }
+    cpu_row 'CPU while a hold waits'
+
+    local number
+    for ((number = 0; number < 500; number++)); do
+        echo "link add a$number up type veth peer name b$number"
+    done | ip -batch -
+    python3 -c 'if True:
+        import ctypes, os
+        for number in range(5000):
+            os.makedirs(path := b"/mnt/%d" % number)
+            assert not ctypes.CDLL(None).mount(b"tmpfs", path, b"tmpfs", 0, None)'
+    cpu_row '  5,000 mounts and 1,000 links'
+    rails ACTIVE
+    awaited=file.path=/run/marker cpu_row '    for a file, and not for ports'
+    rails INIT
+
+    # About a thousand changes a second.
+    while sleep 0.01; do
+        printf 'route %s 203.0.113.0/24 dev eth0\n' add del add del add del add del add del
+    done | ip -batch - &
+    cpu_row '  and routes that keep changing'
 }
 
 bench_conf() {

@@ -1,11 +1,13 @@
 /*
  * Looks the controller up through nodegate and through glibc in turn, and prints each pair of times
- * in ms. Usage: srv COUNT
+ * in ms. With "nodegate" or "glibc", it makes one lookup, so that each is the first of its process.
+ * Usage: srv COUNT|nodegate|glibc
  */
 #include <err.h>
 #include <nodegate.h>
 #include <resolv.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "clock.h"
 
@@ -36,7 +38,13 @@ static double with_glibc(void)
 
 int main(int argc, char **argv)
 {
-	for (int count = argc > 1 ? atoi(argv[1]) : 1; count > 0; count--) {
+	if (argc != 2)
+		errx(2, "usage: srv COUNT|nodegate|glibc");
+	if (!strcmp(argv[1], "nodegate"))
+		printf("%.4f\n", with_nodegate());
+	if (!strcmp(argv[1], "glibc"))
+		printf("%.4f\n", with_glibc());
+	for (int count = atoi(argv[1]); count > 0; count--) {
 		double ours = with_nodegate();
 
 		printf("%.4f %.4f\n", ours, with_glibc());

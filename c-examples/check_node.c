@@ -13,8 +13,10 @@ int main(int argc, char **argv)
 	const nodegate_check *check;
 	nodegate_error *error;
 	nodegate_gate *gate;
-	int result = nodegate_gate_from_file(NULL, &gate, &error);
+	int result;
 
+	nodegate_serve_if_worker(argc, argv);
+	result = nodegate_gate_from_file(NULL, &gate, &error);
 	for (int i = 1; i < argc && result == NODEGATE_OK; i++)
 		result = nodegate_gate_set(gate, argv[i], &error);
 	if (result == NODEGATE_OK)

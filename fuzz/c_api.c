@@ -48,6 +48,13 @@ static void read_lookup(const nodegate_srv *srv, size_t index)
 	is_one_line(nodegate_record_target(record));
 }
 
+static int say(void *text, nodegate_attempt *attempt)
+{
+	nodegate_attempt_set_message(attempt, text);
+	nodegate_attempt_warn(attempt, text);
+	return *(const char *) text & 7;
+}
+
 static void call(nodegate_gate **gate, char letter, int nulls, int number, const char *text)
 {
 	/* Last, so that they prevail: nothing may wait, or run a program. */
@@ -55,6 +62,8 @@ static void call(nodegate_gate **gate, char letter, int nulls, int number, const
 			       "timeout=0", "on_timeout=proceed", "--", text };
 	nodegate_context *own = nodegate_context_new(log_line, NULL), *context = UNLESS(0, own);
 	int64_t timeout = number < 0 ? number : number > 100 ? INT64_MAX - number : 0;
+	nodegate_custom_checks *checks = nodegate_custom_checks_new();
+	nodegate_validation *validation = NULL;
 	nodegate_gres_watcher *watcher = NULL;
 	nodegate_report *report = NULL;
 	nodegate_error *error = NULL;
@@ -100,6 +109,26 @@ static void call(nodegate_gate **gate, char letter, int nulls, int number, const
 		result = nodegate_hold(context, number & 7, number < 0 ? number : 7, UNLESS(3, argv),
 				       UNLESS(4, &start_slurmd), UNLESS(2, &report), &error);
 		break;
+	case 'o':
+		nodegate_custom_checks_add(checks, "own", say, strdup(text), free, NULL);
+		nodegate_custom_checks_add(UNLESS(5, checks), UNLESS(6, text), say, strdup(text), free, NULL);
+		nodegate_custom_checks_set(checks, "own", UNLESS(6, text), NULL);
+		nodegate_custom_checks_set(checks, "own", "settle=0", NULL);
+		unlink("/run/nodegate/released");
+		result = nodegate_hold_with(context, number & 7, 5, (const char *[]) { argv[0], "auto=false",
+					    "only=clock", "timeout=0", "on_timeout=proceed" }, checks,
+					    UNLESS(4, &start_slurmd), UNLESS(2, &report), &error);
+		break;
+	case 'u':
+		result = nodegate_status(UNLESS(2, &report), &error);
+		break;
+	case 'v':
+		result = nodegate_validate(number < 0 ? number : 1, UNLESS(3, argv), UNLESS(4, text),
+					   UNLESS(2, &validation), &error);
+		is_one_line(nodegate_validation_json(validation));
+		is_one_line(nodegate_validation_error(validation, number & 1));
+		is_one_line(nodegate_validation_warning(validation, number & 1));
+		break;
 	case 'l':
 		list = malloc(number & 15);
 		result = nodegate_node_features(context, UNLESS(1, list), number & 15, &error);
@@ -121,6 +150,8 @@ static void call(nodegate_gate **gate, char letter, int nulls, int number, const
 		nodegate_gate_free(*gate);
 		*gate = made;
 	}
+	nodegate_custom_checks_free(checks);
+	nodegate_validation_free(validation);
 	nodegate_gres_watcher_free(watcher);
 	nodegate_report_free(report);
 	nodegate_error_free(error);

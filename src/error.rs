@@ -36,6 +36,18 @@ impl Error {
         move |source| Self::System { action, source }
     }
 
+    /// For an error that is given out more than once. `io::Error` has no `clone`.
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Config(own) => Self::Config(own.clone()),
+            Self::InvalidArgument(own) => Self::InvalidArgument(own.clone()),
+            Self::System { action, source } => {
+                Self::System { action, source: io::Error::new(source.kind(), text::cause(source)) }
+            }
+            Self::Internal(own) => Self::Internal(own.clone()),
+        }
+    }
+
     /// Runs `work`, turning a panic into [`Error::Internal`].
     pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T, Self>) -> Result<T, Self> {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
@@ -43,7 +55,7 @@ impl Error {
     }
 }
 
-fn panic_text(payload: &(dyn Any + Send)) -> &str {
+pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     formatted.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("panic")
 }

@@ -5,6 +5,7 @@ use std::{env, fs, process};
 
 use crate::gate::plan::Plan;
 use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
+use crate::worker::{Task, TaskContext};
 use crate::{Config, HoldStatus, dns, net, probe, sys};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
@@ -25,6 +26,7 @@ fn config(text: &str) {
     let plan = Config::from_toml(parts.next().unwrap_or_default()).and_then(|mut config| {
         config.set_all(parts)?;
         config.set("auto=false")?;
+        Plan::validate(&config)?;
         Plan::new(&config)
     });
     assert!(!plan.is_err_and(|error| error.to_string().contains(char::is_control)));
@@ -42,6 +44,9 @@ fn slurm_files(input: &[u8]) {
     // It has to survive the way from the worker.
     let sent = serde_json::to_string(&parsed).expect("it can be sent");
     serde_json::from_str::<slurm::ParsedConf>(&sent).expect("it can be received");
+    let outline =
+        slurm::ReadOutline { slurm_conf: folder.join("slurm.conf"), node: Some("n1".into()) };
+    let _ = outline.run(&TaskContext::default());
     fs::remove_dir_all(folder).expect("it is ours");
 }
 
@@ -60,6 +65,7 @@ fn host_list(text: &str) {
 /// What Slurm's commands print, slurmd's options and unit, and the status file.
 fn records(text: &str) {
     NodeRecord::parse(text.as_bytes(), Some(text.replace("\n   ", " ").as_bytes()));
+    NodeRecord::parse_all_exactly(text.as_bytes(), text.replace("\n   ", " ").as_bytes());
     NodeRecord::parse_brief(text.as_bytes());
     crate::Fleet::of(&NodeRecord::parse_all(text.as_bytes()), Duration::ZERO);
     Options::parse(text.split(' '));
@@ -72,10 +78,10 @@ fn records(text: &str) {
     }
 }
 
-/// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message.
+/// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message, what a driver publishes.
 fn system(input: &[u8], text: &str) {
     dns::fuzz(text);
-    probe::kinds::mount::fstab::network_mounts(text);
+    probe::kinds::fuzz(text);
     sys::mounts::parse_mount(input);
     net::fuzz(input);
 }

@@ -5,12 +5,15 @@
 //! handler, prints nothing, and keeps no thread or descriptor between calls.
 //!
 //! - [`Config`] names the checks, and [`Gate`] runs them and gives a [`Report`].
+//! - [`CustomCheck`] adds a check of the program's own.
+//! - [`RunningGate`] is a wait for a program that has its own event loop.
 //! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
 //! - [`HoldStatus`] tells how this boot's hold stands, or how it went.
 //! - [`Recovery`] keeps a node that a hold drained out of service, and returns it once it is ready.
 //! - [`mark_stopped`] keeps jobs off an idle node whose slurmd has stopped.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
-//! - [`GresWatcher`] follows gres.conf for a program that has its own event loop.
+//! - [`GresWatcher`] follows gres.conf in the same way, without end.
+//! - [`Validator`], [`Fleet`] and [`release`] are for the head node.
 //! - [`Control`] lets a caller watch or cancel any of these.
 //!
 //! ```
@@ -33,6 +36,7 @@
 
 mod config;
 mod control;
+mod custom;
 mod dns;
 mod error;
 #[cfg(feature = "capi")]
@@ -55,12 +59,13 @@ mod worker;
 pub use config::Config;
 pub use config::raw::ConfigError;
 pub use control::{CancelToken, Control, Level};
+pub use custom::{Attempt, CustomCheck, Finding};
 pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use fleet::{
     ConfigEntry, Fleet, FleetGroup, NodeCheck, ReleaseReport, Validation, Validator, release,
 };
-pub use gate::Gate;
+pub use gate::{Gate, RunningGate};
 pub use hold::{
     Decision, Hold, HoldReport, HoldStatus, NodeFeature, Recovery, RecoveryOutcome, RecoveryReport,
     mark_stopped,
@@ -76,7 +81,7 @@ pub use standalone::{
 /// where this function serves them and never returns. Without it they run on a thread, which is
 /// left behind if it gets stuck.
 pub fn serve_if_worker() {
-    worker::serve_if_asked(probe::find_task);
+    worker::serve_if_asked(std::env::args_os().nth(1).as_deref(), probe::find_task);
 }
 
 /// Reads a duration as the configuration does: seconds, or text such as `90s` or `1m30s`, up to

@@ -183,6 +183,10 @@ impl CheckReport {
         self.required && !self.state.passes()
     }
 
+    pub(crate) fn named_warnings(&self) -> impl Iterator<Item = String> {
+        self.warnings.iter().map(|line| format!("{}: {line}", self.name))
+    }
+
     /// Whether it keeps the gate shut until a person acts.
     pub(crate) fn has_failed(&self) -> bool {
         self.required && self.state == State::Failed
@@ -239,9 +243,7 @@ impl Report {
         checks: Vec<CheckReport>,
         mut warnings: Vec<String>,
     ) -> Self {
-        for check in &checks {
-            warnings.extend(check.warnings.iter().map(|line| format!("{}: {line}", check.name)));
-        }
+        warnings.extend(checks.iter().flat_map(CheckReport::named_warnings));
         let is_idle = checks.iter().all(|check| check.state == State::Skipped);
         if outcome == Outcome::Ready && is_idle && warnings.is_empty() {
             warnings.push("no check applies to this node, so nothing was verified".to_owned());

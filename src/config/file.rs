@@ -80,7 +80,7 @@ impl Source<'_> {
                 settings.insert(self.setting(key, value.get_ref())?);
             }
             match kind {
-                Some(kind) => config.add_check(Table { kind, settings, origin })?,
+                Some(kind) => config.add_check(Table { settings, ..Table::new(kind, origin) })?,
                 None => config.add_override(settings, origin)?,
             }
         }

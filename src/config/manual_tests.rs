@@ -38,7 +38,8 @@ fn every_sample_configuration_makes_a_gate() {
 
 #[test]
 fn every_block_of_commands_is_run_by_a_scenario() {
-    let scenarios = all_in("tests/scenarios");
+    let scenarios =
+        all_in("tests/scenarios") + &fs::read_to_string("tests/patched-package.sh").unwrap();
     for (kind, text) in blocks(&manual()).filter(|(kind, _)| kind.starts_with("sh")) {
         let is_run = match kind.split_once(" test=") {
             Some((_, name)) => scenarios.contains(&format!(".md {name}")),

@@ -27,6 +27,7 @@ use tables::{Table, Tables};
 pub(crate) use watch::{WatchOptions, WatchPolicy};
 
 use crate::config::raw::{ConfigError, Origin, Settings};
+use crate::custom::{self, CustomCheck};
 use crate::probe::{Kind, ProbeFactory};
 
 /// A gate's settings and checks. The default has no checks but the automatic ones.
@@ -184,6 +185,28 @@ impl Config {
     ) -> Result<(), ConfigError> {
         let mut tables = self.tables.clone();
         argument::apply(&mut tables, assignments)?;
+        self.replace_tables(tables)
+    }
+
+    /// Adds a check of the program's own. After an error, nothing has changed.
+    pub fn add_check(&mut self, check: CustomCheck) -> Result<(), ConfigError> {
+        let CustomCheck { settings, callback } = check;
+        let origin = Origin::File("<custom check>".into());
+        let mut tables = self.tables.clone();
+        tables.add_check(Table {
+            kind: &custom::KIND,
+            settings,
+            origin,
+            callback: Some(callback),
+        })?;
+        self.replace_tables(tables)
+    }
+
+    pub(crate) fn add_checks(&mut self, checks: &[CustomCheck]) -> Result<(), ConfigError> {
+        checks.iter().try_for_each(|check| self.add_check(check.clone()))
+    }
+
+    fn replace_tables(&mut self, tables: Tables) -> Result<(), ConfigError> {
         let read = Self::read(tables)?;
         let Self { sources, source_warnings, .. } = std::mem::take(self);
         *self = Self { sources, source_warnings, ..read };
@@ -251,8 +274,12 @@ fn trusted(tables: Tables, source: &Source) -> Result<Tables, ConfigError> {
 
 impl CheckConfig {
     fn read(name: String, table: &Table) -> Result<Self, ConfigError> {
-        let Table { kind, settings, origin } = table;
-        let (options, probe) = (CheckOptions::read(table)?, (kind.build)(settings)?);
+        let Table { kind, settings, origin, callback } = table;
+        let options = CheckOptions::read(table)?;
+        let probe = match callback {
+            Some(callback) => callback.build(settings)?,
+            None => (kind.build)(settings)?,
+        };
         let needed = kind.needs_one_of;
         let is_whole = needed.is_empty() || needed.iter().any(|key| settings.find(key).is_some());
         let probe = is_whole.then_some(probe).ok_or_else(|| {

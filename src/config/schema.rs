@@ -108,7 +108,7 @@ impl GateOptions {
                 .get("guess_timeout", value::duration)?
                 .unwrap_or(DEFAULT_GUESS_TIMEOUT),
             health_timeout: settings
-                .get("health_timeout", time_for_one_look)?
+                .get("health_timeout", time_for_one_run)?
                 .unwrap_or(DEFAULT_HEALTH_TIMEOUT),
             metrics_file: settings.get("metrics_file", metrics_file)?,
             slurmd_path: settings.get("slurmd_path", value::absolute_path)?,
@@ -144,7 +144,7 @@ impl CheckOptions {
         Ok(Self {
             selection: Selection::read(settings)?,
             settle: settings.get("settle", value::duration)?,
-            timeout: settings.get("timeout", time_for_one_look)?,
+            timeout: settings.get("timeout", time_for_one_run)?,
             required: settings.get("required", value::boolean)?.unwrap_or(true),
             feature: settings.get("feature", feature)?,
             watch: settings.get("watch", super::watch::of_check)?,
@@ -173,9 +173,9 @@ fn metrics_file(text: &str) -> Result<PathBuf, String> {
     path.ok_or_else(|| "expected a file that ends in .prom, as node_exporter does".to_owned())
 }
 
-fn time_for_one_look(text: &str) -> Result<Duration, String> {
+fn time_for_one_run(text: &str) -> Result<Duration, String> {
     let duration = Some(value::duration(text)?).filter(|duration| !duration.is_zero());
-    duration.ok_or_else(|| "expected more than zero, or no look could ever pass".to_owned())
+    duration.ok_or_else(|| "expected more than zero, or the check could never pass".to_owned())
 }
 
 pub(super) fn kind_named(name: &str, origin: &Origin) -> Result<&'static Kind, ConfigError> {

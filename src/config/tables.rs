@@ -2,6 +2,7 @@
 
 use super::raw::{ConfigError, Origin, Setting, Settings};
 use super::schema;
+use crate::custom::Callback;
 use crate::probe::Kind;
 
 pub(super) const MAX_CHECKS: usize = 128;
@@ -20,6 +21,8 @@ pub(super) struct Table {
     pub(super) kind: &'static Kind,
     pub(super) settings: Settings,
     pub(super) origin: Origin,
+    /// Only a custom check has one.
+    pub(super) callback: Option<Callback>,
 }
 
 impl Tables {
@@ -79,7 +82,7 @@ impl Tables {
 
 impl Table {
     pub(super) fn new(kind: &'static Kind, origin: Origin) -> Self {
-        Self { kind, settings: Settings::default(), origin }
+        Self { kind, settings: Settings::default(), origin, callback: None }
     }
 
     pub(super) fn given_name(&self) -> Option<String> {

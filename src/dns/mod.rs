@@ -28,6 +28,17 @@ pub(crate) fn lookup_srv(name: &str, conf: &ResolvConf, limit: TimeLimit<'_>) ->
     search::search(name, conf, &mut |query| transport.ask(query))
 }
 
+/// The same, for a slurmd whose release is not known yet.
+pub(crate) fn lookup_srv_as_slurmd(
+    name: &str,
+    conf: &ResolvConf,
+    forced_ndots: impl FnOnce() -> Option<usize>,
+    limit: TimeLimit<'_>,
+) -> SrvLookup {
+    let mut transport = transport::Transport::new(limit);
+    search::search_as_slurmd(name, conf, forced_ndots, &mut |query| transport.ask(query))
+}
+
 /// Takes a name such as `_slurmctld._tcp`, and refuses what could never resolve.
 pub(crate) fn parse_srv_name(text: &str) -> Result<String, String> {
     let name = crate::net::parse_host(text).ok().filter(|name| !name.contains(':'));

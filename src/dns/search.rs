@@ -55,6 +55,40 @@ pub(super) fn search(name: &str, conf: &ResolvConf, ask: Ask<'_>) -> SrvLookup {
     lookup
 }
 
+/// For a slurmd whose release may force an `ndots` that puts the name as it is last, and not first.
+/// If that name does not exist, either order finds the same. So `forced_ndots`, which starts slurmd,
+/// is asked only if no server says so at once.
+pub(super) fn search_as_slurmd(
+    name: &str,
+    conf: &ResolvConf,
+    forced_ndots: impl FnOnce() -> Option<usize>,
+    ask: Ask<'_>,
+) -> SrvLookup {
+    const PROMPT: Duration = Duration::from_millis(50);
+    let is_first_as_it_is = name.matches('.').count() >= conf.ndots && conf.has_search_list();
+    let (mut unasked, mut forced) = (is_first_as_it_is.then_some(forced_ndots), None);
+    let lookup = search(name, conf, &mut |query| {
+        let Some(forced_ndots) = unasked.take() else {
+            return ask(query);
+        };
+        let answer = ask(&Query { timeout: PROMPT, ..*query })?;
+        if !matches!(answer.reply, DnsReply::NxDomain | DnsReply::NoData) {
+            forced = forced_ndots();
+        }
+        match answer.reply {
+            _ if forced.is_some() => Err(Stopped),
+            DnsReply::Silent => ask(query),
+            _ => Ok(answer),
+        }
+    });
+    let Some(ndots) = forced else {
+        return lookup;
+    };
+    let mut conf = conf.clone();
+    conf.ndots = ndots;
+    search(name, &conf, ask)
+}
+
 struct Search<'a, 'b> {
     conf: &'a ResolvConf,
     ask: Ask<'b>,
@@ -206,6 +240,30 @@ mod tests {
         ];
         for (reply, expected) in cases {
             assert_eq!(names(&run(conf, |_| Ok(reply.clone()))), expected, "{reply}");
+        }
+    }
+
+    #[test]
+    fn the_release_is_asked_only_where_it_could_change_the_answer() {
+        let conf = ResolvConf::parse("search a", &Environment::default());
+        let cases: [(DnsReply, Option<usize>, bool, &[&str]); 5] = [
+            (DnsReply::NxDomain, Some(2), false, &["_s._tcp", "_s._tcp.a"]),
+            (DnsReply::Records, None, true, &["_s._tcp"]),
+            (DnsReply::Records, Some(2), true, &["_s._tcp.a"]),
+            (DnsReply::Silent, Some(2), true, &["_s._tcp.a"]),
+            (DnsReply::Refused, None, true, &["_s._tcp", "_s._tcp", "_s._tcp.a"]),
+        ];
+        for (as_it_is, forced, is_asked, expected) in cases {
+            let mut was_asked = false;
+            let forced_ndots = || {
+                was_asked = true;
+                forced
+            };
+            let lookup = search_as_slurmd("_s._tcp", &conf, forced_ndots, &mut |query| {
+                Ok(if query.name.num_labels() == 2 { as_it_is.clone() } else { DnsReply::Records }
+                    .into())
+            });
+            assert_eq!((was_asked, &*names(&lookup)), (is_asked, expected), "{as_it_is}");
         }
     }
 

@@ -65,6 +65,10 @@ pub(super) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
+pub(super) fn c_strings(lines: &[String]) -> Vec<CString> {
+    lines.iter().map(|line| c_string(line)).collect()
+}
+
 pub(super) fn borrowed(text: Option<&CString>) -> *const c_char {
     text.map_or(c"".as_ptr(), |text| text.as_ptr())
 }

@@ -5,9 +5,9 @@ use std::ffi::{CString, c_char, c_int};
 use super::convert;
 use crate::{ConfigError, Error};
 
-/// The call did its work, and what it looked at is ready.
+/// The call did its work, and what it checked is ready.
 pub const NODEGATE_OK: c_int = 0;
-/// Not ready after one look, or at the deadline.
+/// Not ready after one run, or at the deadline.
 pub const NODEGATE_NOT_READY: c_int = 1;
 /// The configuration is wrong. The message gives the place and the fix.
 pub const NODEGATE_BAD_CONFIG: c_int = 2;

@@ -11,7 +11,7 @@ use super::guard::guard;
 use super::report::{conclude, nodegate_report};
 use crate::{Config, Gate};
 
-/// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
+/// A set of checks, to be run once or waited for. It changes nothing in Slurm.
 pub struct nodegate_gate(pub(super) Config);
 
 /// Makes a gate with no checks but the automatic ones. Reads no file.
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn nodegate_gate_set(
     })
 }
 
-/// Looks at each check once. There is a report with NODEGATE_OK, NODEGATE_NOT_READY,
+/// Runs each check once. There is a report with NODEGATE_OK, NODEGATE_NOT_READY,
 /// NODEGATE_FAILED and NODEGATE_CANCELLED.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_gate_check(
@@ -112,5 +112,8 @@ pub extern "C" fn nodegate_gate_wait(
 /// Frees a gate that no call is using.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_gate_free(gate: Option<Box<nodegate_gate>>) {
-    drop(gate);
+    guard(None, || {
+        drop(gate);
+        Ok(())
+    });
 }

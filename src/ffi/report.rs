@@ -2,17 +2,18 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
-use super::convert::{self, Output, borrowed, c_string, required};
+use super::convert::{self, Output, borrowed, c_string, c_strings, required};
 use super::error::{NODEGATE_CANCELLED, NODEGATE_FAILED, NODEGATE_NOT_READY, nodegate_error};
 use super::guard::guard;
-use crate::{CheckReport, Outcome, Report, State};
+use crate::{CheckReport, Decision, Outcome, Report, State};
 
-/// The condition holds.
+/// The condition is met.
 pub const NODEGATE_STATE_READY: c_int = 0;
-/// The condition does not hold yet, but may come to hold unaided.
+/// The condition is not met yet, but may come to be without help.
 pub const NODEGATE_STATE_WAITING: c_int = 1;
-/// The condition will not hold until a person acts.
+/// The condition will not be met until a person acts.
 pub const NODEGATE_STATE_FAILED: c_int = 2;
 /// The check does not apply to this node.
 pub const NODEGATE_STATE_SKIPPED: c_int = 3;
@@ -25,6 +26,9 @@ pub struct nodegate_report {
     elapsed_ms: i64,
     checks: Vec<nodegate_check>,
     warnings: Vec<CString>,
+    pub(super) decision: Option<Decision>,
+    pub(super) is_running: bool,
+    pub(super) has_resumed: bool,
 }
 
 /// What one check last found. It belongs to its report.
@@ -40,31 +44,52 @@ pub struct nodegate_check {
     warnings: Vec<CString>,
 }
 
+impl nodegate_report {
+    pub(super) fn new(state: State, summary: &str, json: &str, checks: &[CheckReport]) -> Self {
+        let check = |check: &CheckReport| nodegate_check {
+            name: c_string(&check.name),
+            kind: c_string(&check.kind),
+            state: check.state,
+            message: c_string(&check.message),
+            ready_after_ms: check.ready_after.map(convert::millis),
+            required: check.required,
+            source: c_string(&check.source.to_string()),
+            feature: c_string(check.feature.as_deref().unwrap_or_default()),
+            warnings: c_strings(&check.warnings),
+        };
+        Self {
+            state,
+            summary: c_string(summary),
+            json: c_string(json),
+            elapsed_ms: 0,
+            checks: checks.iter().map(check).collect(),
+            warnings: Vec::new(),
+            decision: None,
+            is_running: false,
+            has_resumed: false,
+        }
+    }
+
+    pub(super) fn of(report: &Report, json: &str) -> Self {
+        Self::new(report.state, &report.summary, json, &report.checks)
+            .with(report.elapsed, &report.warnings)
+    }
+
+    pub(super) fn with(self, elapsed: Duration, warnings: &[String]) -> Self {
+        Self { elapsed_ms: convert::millis(elapsed), warnings: c_strings(warnings), ..self }
+    }
+}
+
 /// Hands over the report, and gives the call's result.
 pub(super) fn conclude(
     report: &Report,
     output: Output<'_, nodegate_report>,
 ) -> Result<(), nodegate_error> {
-    let lines = |lines: &[String]| lines.iter().map(|line| c_string(line)).collect();
-    let check = |check: &CheckReport| nodegate_check {
-        name: c_string(&check.name),
-        kind: c_string(&check.kind),
-        state: check.state,
-        message: c_string(&check.message),
-        ready_after_ms: check.ready_after.map(convert::millis),
-        required: check.required,
-        source: c_string(&check.source.to_string()),
-        feature: c_string(check.feature.as_deref().unwrap_or_default()),
-        warnings: lines(&check.warnings),
-    };
-    output.give(nodegate_report {
-        state: report.state,
-        summary: c_string(&report.summary),
-        json: c_string(&report.to_json()),
-        elapsed_ms: convert::millis(report.elapsed),
-        checks: report.checks.iter().map(check).collect(),
-        warnings: lines(&report.warnings),
-    });
+    output.give(nodegate_report::of(report, &report.to_json()));
+    result_of(report)
+}
+
+pub(super) fn result_of(report: &Report) -> Result<(), nodegate_error> {
     let code = match report.outcome {
         Outcome::Ready => return Ok(()),
         Outcome::NotReady | Outcome::TimedOut => NODEGATE_NOT_READY,
@@ -95,7 +120,7 @@ pub extern "C" fn nodegate_report_summary(report: Option<&nodegate_report>) -> *
     borrowed(report.map(|report| &report.summary))
 }
 
-/// The whole report, as `nodegate --json` prints it.
+/// The whole report, as the command for the same call prints it with --json.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_report_json(report: Option<&nodegate_report>) -> *const c_char {
     borrowed(report.map(|report| &report.json))

@@ -7,6 +7,7 @@ mod machine;
 mod pace;
 pub(crate) mod plan;
 mod runner;
+mod running;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub(crate) use machine::Goal;
 pub(crate) use pace::Pace;
 pub(crate) use runner::{Progress, Session};
+pub use running::RunningGate;
 
 use crate::config::Config;
 use crate::control::Control;
@@ -23,7 +25,7 @@ use crate::gate::plan::Plan;
 use crate::report::Report;
 use crate::slurm::Slurmd;
 
-/// A set of checks, to be looked at once or waited for. It changes nothing in Slurm.
+/// A set of checks, to be run once or waited for. It changes nothing in Slurm.
 ///
 /// A gate holds no thread and no descriptor between calls, and may be used from several threads
 /// at once.
@@ -64,7 +66,7 @@ impl Gate {
         Ok(Self { observe_slurmd: Slurmd::default, ..Self::new(config)? })
     }
 
-    /// Looks at each check once. `settle` does not apply.
+    /// Runs each check once. `settle` does not apply.
     pub fn check(&self) -> Result<Report, Error> {
         self.check_with(&mut Control::new())
     }
@@ -82,6 +84,12 @@ impl Gate {
     /// [`wait`](Self::wait), with callbacks and cancellation.
     pub fn wait_with(&self, control: &mut Control<'_>) -> Result<Report, Error> {
         self.run(Goal::ReadyBy, control)
+    }
+
+    /// Starts a [`wait`](Self::wait) on a thread of its own, and returns at once.
+    pub fn start(&self) -> Result<RunningGate, Error> {
+        let gate = self.clone();
+        RunningGate::start(move |control| gate.wait_with(control))
     }
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {

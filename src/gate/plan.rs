@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::config::raw::{ConfigError, did_you_mean};
 use crate::config::{self, CheckConfig, Config, GateOptions, Selection};
+use crate::custom;
 use crate::probe::{
     self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched, WithSlurmd,
 };
@@ -163,7 +164,7 @@ impl Plan {
             let own = options.timeout;
             if own.is_some_and(|own| own > plan.options.timeout) && !config.sets_timeout() {
                 plan.warnings.push(format!(
-                    "{name}: timeout limits one look here; for the whole wait, move it above the \
+                    "{name}: timeout limits one run here; for the whole wait, move it above the \
                      first [heading]"
                 ));
             }
@@ -203,13 +204,21 @@ impl Plan {
         };
         let own = self.checks.iter().filter(|check| check.spec.source == CheckSource::Config);
         let taken: Vec<String> = own.map(|check| check.spec.name.clone()).collect();
+        // A watch in another process reads the same `only`, and lacks these checks.
+        let is_custom = |check: &Planned| check.spec.kind.name == custom::KIND.name;
         let selects = |word: &String, Planned { spec, .. }: &Planned| {
             *word == spec.name
                 || (word == spec.kind.name && !(spec.kind.yields_name && taken.contains(word)))
         };
         for word in words {
-            if self.checks.iter().any(|check| selects(word, check)) {
-                continue;
+            match self.checks.iter().find(|check| selects(word, check)) {
+                Some(check) if is_custom(check) => {
+                    let problem =
+                        format!("{word:?} is the program's own, and always runs; leave it out");
+                    return Err(setting.error(problem));
+                }
+                Some(_) => continue,
+                None => {}
             }
             // One unit file may serve nodes with and without checks of a kind.
             if Kind::named(word).is_some() {
@@ -222,7 +231,8 @@ impl Plan {
             let hint = did_you_mean(word, &choices);
             return Err(setting.error(format!("{word:?} is no kind and no check's name; {hint}")));
         }
-        self.checks.retain(|check| words.iter().any(|word| selects(word, check)));
+        self.checks
+            .retain(|check| is_custom(check) || words.iter().any(|word| selects(word, check)));
         Ok(())
     }
 }
@@ -360,7 +370,7 @@ mod tests {
     #[test]
     fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
         let warnings = plan("[rdma]\ntimeout = '10m'").unwrap().warnings;
-        assert!(warnings.concat().starts_with("rdma: timeout limits one look"));
+        assert!(warnings.concat().starts_with("rdma: timeout limits one run"));
     }
 
     #[test]

@@ -67,6 +67,7 @@ impl HoldReport {
                 let outcome = if has_failed { Outcome::Failed } else { Outcome::TimedOut };
                 Report {
                     warnings: report.warnings,
+                    worked: report.worked,
                     ..Report::new(outcome, report.elapsed, report.checks)
                 }
             }
@@ -78,6 +79,11 @@ impl HoldReport {
     /// Whether slurmd is to start.
     pub fn starts_slurmd(&self) -> bool {
         self.decision.starts_slurmd()
+    }
+
+    /// The state that is shown if no check ran.
+    pub(crate) fn unchecked_state(&self) -> State {
+        if self.error.is_some() { State::Failed } else { State::Skipped }
     }
 
     /// One line of JSON, as `nodegate hold --json` prints it: a [`Report`] with a `decision`.
@@ -100,7 +106,7 @@ impl HoldReport {
             Some(report) => serde_json::to_string(&Json { report, decision }),
             None => {
                 let report = Unchecked {
-                    state: if self.error.is_some() { State::Failed } else { State::Skipped },
+                    state: self.unchecked_state(),
                     summary: &self.summary,
                     checks: [],
                     warnings: [],

@@ -16,8 +16,8 @@ pub(super) fn reason(slurmd: &Slurmd, settled_by: ReleasedStage) -> Option<Strin
     if slurmd.options.prints_and_exits {
         return Some("slurmd will only print and exit".to_owned());
     }
-    if let Some(switch) = disabling_file() {
-        return Some(format!("{} exists", switch.display()));
+    if let Some(file) = disabling_file() {
+        return Some(format!("{} exists", file.display()));
     }
     if marker::read() >= Some(settled_by) {
         return Some(format!("slurmd was already released in this boot (see {MARKER})"));

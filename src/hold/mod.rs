@@ -29,6 +29,7 @@ pub use stop::mark_stopped;
 
 use crate::config::Config;
 use crate::control::{Control, Level};
+use crate::custom::CustomCheck;
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
@@ -57,6 +58,7 @@ pub struct Hold {
     stage: Stage,
     config_file: Option<PathBuf>,
     arguments: Vec<String>,
+    checks: Vec<CustomCheck>,
 }
 
 impl Hold {
@@ -95,7 +97,7 @@ impl Hold {
     }
 
     fn at(stage: Stage) -> Self {
-        Self { stage, config_file: None, arguments: Vec::new() }
+        Self { stage, config_file: None, arguments: Vec::new(), checks: Vec::new() }
     }
 
     /// Reads this file in place of the default one.
@@ -112,6 +114,16 @@ impl Hold {
         self
     }
 
+    /// Adds a check of the program's own.
+    ///
+    /// `nodegate watch` cannot run it. So if it has not passed at the deadline, the `drain` policy
+    /// drains the node and goes on holding slurmd.
+    #[must_use]
+    pub fn check(mut self, check: CustomCheck) -> Self {
+        self.checks.push(check);
+        self
+    }
+
     /// Blocks until slurmd may start or must not. Every decision is logged through `control`.
     pub fn run(&self, control: &mut Control<'_>) -> HoldReport {
         self.run_unless(None, control)
@@ -123,7 +135,7 @@ impl Hold {
         result.unwrap_or_else(|error| self.faulted(error, control))
     }
 
-    /// Takes one look, of at most five seconds, at the checks that have a `feature`. The rules
+    /// Runs once, for at most five seconds, the checks that have a `feature`. The rules
     /// against holding do not apply.
     pub fn features(&self, control: &mut Control<'_>) -> Result<Vec<NodeFeature>, Error> {
         const LIMIT: Duration = Duration::from_secs(5);
@@ -151,8 +163,9 @@ impl Hold {
     }
 
     fn exemption_of(&self, slurmd: &Slurmd) -> Option<String> {
-        let has_arguments = !self.arguments.is_empty() || self.config_file.is_some();
-        exempt::reason(slurmd, self.stage.is_settled_by(has_arguments))
+        let has_arguments =
+            !(self.arguments.is_empty() && self.config_file.is_none() && self.checks.is_empty());
+        exempt::reason(slurmd, self.stage.settled_by(has_arguments))
     }
 
     fn invocation(&self, slurmd: &Slurmd) -> HoldArguments {
@@ -254,7 +267,9 @@ impl Hold {
     }
 
     fn config(&self) -> Result<Config, Error> {
-        Ok(arguments::config(self.config_file.as_deref(), &self.arguments)?)
+        let mut config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
+        config.add_checks(&self.checks)?;
+        Ok(config)
     }
 
     /// Keeps the status and the metrics from saying that slurmd is held, or was refused.
@@ -284,7 +299,7 @@ impl Hold {
 }
 
 /// slurmd reads its files before it calls us, and registers what it read. Only a new start makes
-/// it read again. That start is exempt from holding, so there is never a second.
+/// it read again. This stage is exempt in that start, so it does so once at most.
 fn start_slurmd_over(is_marked: bool, control: &mut Control<'_>) {
     control.log(Level::Info, "GRES or TmpFS changed after slurmd looked; starting slurmd over");
     let Err(error) = sys::launch::start_over((!is_marked).then(marker::as_variable));

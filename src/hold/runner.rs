@@ -19,7 +19,7 @@ use crate::{jitter, sys};
 /// How often a reply is looked for while a call is under way.
 const REPLY_POLL: Duration = Duration::from_millis(20);
 /// How often the file `disable` is looked for.
-const SWITCH_POLL: Duration = Duration::from_secs(1);
+const DISABLE_POLL: Duration = Duration::from_secs(1);
 const MAX_LAST_CHANCE: Duration = Duration::from_secs(30);
 
 /// No thread or worker outlives it.
@@ -35,7 +35,7 @@ pub(super) struct HoldRunner<'a> {
     failure: Option<Error>,
     writer: &'a mut StatusWriter,
     timeout: Duration,
-    next_switch_check: Instant,
+    next_disable_check: Instant,
     is_disabled: bool,
 }
 
@@ -71,7 +71,7 @@ impl<'a> HoldRunner<'a> {
             failure: None,
             writer,
             timeout,
-            next_switch_check: Instant::now() + SWITCH_POLL,
+            next_disable_check: Instant::now() + DISABLE_POLL,
             is_disabled: false,
         })
     }
@@ -82,6 +82,8 @@ impl<'a> HoldRunner<'a> {
         mut needs_other_plan: impl FnMut(&SlurmState) -> Option<NodeIdentity>,
         control: &mut Control<'_>,
     ) -> Result<Ending, Error> {
+        // For the file `disable`, which is looked for every second.
+        let _mounts = sys::locality::ThreadCache::enable();
         let mut gate = self.advance_checks(control)?;
         let mut input = Input::Gate(Box::new(gate.clone()));
         let decision = loop {
@@ -113,11 +115,11 @@ impl<'a> HoldRunner<'a> {
 
     /// True once at most.
     fn has_been_disabled(&mut self) -> bool {
-        if self.is_disabled || Instant::now() < self.next_switch_check {
+        if self.is_disabled || Instant::now() < self.next_disable_check {
             return false;
         }
         self.is_disabled = exempt::disabling_file().is_some();
-        self.next_switch_check = Instant::now() + SWITCH_POLL;
+        self.next_disable_check = Instant::now() + DISABLE_POLL;
         self.is_disabled
     }
 

@@ -40,7 +40,7 @@ impl Stage {
 
     /// The least release that leaves this stage nothing to do. A plugin with no arguments of its
     /// own would only repeat the checks of an earlier stage.
-    pub(super) fn is_settled_by(&self, has_arguments: bool) -> ReleasedStage {
+    pub(super) fn settled_by(&self, has_arguments: bool) -> ReleasedStage {
         match self {
             Self::InPlugin if !has_arguments => ReleasedStage::BeforeStart,
             _ => self.release(),

@@ -10,17 +10,14 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// Reads `host:port` or `[IPv6]:port`. The port may be left out where there is a default.
-    pub(crate) fn parse(text: &str, default_port: Option<u16>) -> Result<Self, String> {
+    /// Reads `host:port` or `[IPv6]:port`.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         const EXPECTED: &str = "expected host:port, or [address]:port for IPv6";
         let (host, port) = match text.strip_prefix('[') {
             Some(rest) => rest.split_once(']').ok_or(EXPECTED)?,
             None => text.split_at(text.find(':').unwrap_or(text.len())),
         };
-        let port = match port.strip_prefix(':') {
-            Some(digits) => digits.parse().ok().filter(|port| *port != 0),
-            None => default_port.filter(|_| port.is_empty()),
-        };
+        let port = port.strip_prefix(':').and_then(|own| own.parse().ok()).filter(|own| *own != 0);
         Ok(Self { port: port.ok_or(EXPECTED)?, host: parse_host(host)? })
     }
 }
@@ -62,15 +59,16 @@ mod tests {
     #[test]
     fn endpoints_read_back_as_written() {
         for text in ["ctl.example.:6817", "192.0.2.1:22", "[2001:db8::1]:53", "[fe80::1%eth0]:1"] {
-            assert_eq!(Endpoint::parse(text, None).unwrap().to_string(), text);
+            assert_eq!(Endpoint::parse(text).unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn malformed_endpoints_are_refused() {
-        for text in ["a", "a:", "a:0", "a:65536", ":1", "a b:1", "::1", "[::1", "tcp://a:1"] {
-            assert!(Endpoint::parse(text, None).is_err(), "{text}");
+        for text in
+            ["a", "a:", "a:0", "a:65536", ":1", "a b:1", "::1", "[::1", "[::1]x", "tcp://a:1"]
+        {
+            assert!(Endpoint::parse(text).is_err(), "{text}");
         }
-        assert!(Endpoint::parse("[::1]x", Some(1)).is_err());
     }
 }

@@ -1,6 +1,7 @@
 //! Interfaces, addresses and routes, from the kernel. `getifaddrs` would not do: it cannot tell a
 //! tentative IPv6 address from a usable one.
 
+use std::collections::HashMap;
 use std::ffi::CStr;
 use std::io;
 use std::net::IpAddr;
@@ -55,9 +56,10 @@ pub(crate) fn interfaces() -> io::Result<Vec<Interface>> {
     let links = netlink.request(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_LEN])?;
     let addresses = netlink.request(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_LEN])?;
     let mut interfaces: Vec<_> = links.iter().filter_map(|body| parse_link(body)).collect();
+    let places: HashMap<u32, usize> = interfaces.iter().map(|own| own.index).zip(0..).collect();
     for (index, address) in addresses.iter().filter_map(|body| parse_address(body)) {
-        if let Some(interface) = interfaces.iter_mut().find(|i| i.index == index) {
-            interface.addresses.push(address);
+        if let Some(place) = places.get(&index) {
+            interfaces[*place].addresses.push(address);
         }
     }
     Ok(interfaces)

@@ -64,7 +64,7 @@ impl ProbeContext<'_> {
 
     /// The node's name in slurm.conf, if that is at hand.
     pub(super) fn configured_node_name(&self) -> Option<String> {
-        Some(self.read_without_fetch()?.parsed.node.as_ref().ok()?.as_ref()?.0.name.clone())
+        Some(self.read_without_fetch()?.parsed.record()?.0.name.clone())
     }
 
     pub(super) fn likely_node_name(&self) -> String {
@@ -108,14 +108,26 @@ impl ProbeContext<'_> {
     }
 
     pub(crate) fn lookup_srv(&mut self, name: &str) -> SrvLookup {
-        let mut conf = ResolvConf::load();
-        if name == SRV_NAME
-            && conf.has_search_list()
-            && let Some(ndots) = self.slurm_version().and_then(SlurmVersion::forced_ndots)
-        {
-            conf.ndots = ndots;
+        let known = self.slurmd.known_version();
+        self.lookup_srv_with(name, known, Self::slurm_version)
+    }
+
+    /// `find_version` is called only if the version is not `known`, and the answer depends on it.
+    pub(crate) fn lookup_srv_with(
+        &mut self,
+        name: &str,
+        known: Option<SlurmVersion>,
+        find_version: impl FnOnce(&mut Self) -> Option<SlurmVersion>,
+    ) -> SrvLookup {
+        let (mut conf, limit) = (ResolvConf::load(), self.limit);
+        if name == SRV_NAME {
+            let Some(version) = known else {
+                let forced_ndots = || find_version(self)?.forced_ndots();
+                return crate::dns::lookup_srv_as_slurmd(name, &conf, forced_ndots, limit);
+            };
+            conf.ndots = version.forced_ndots().unwrap_or(conf.ndots);
         }
-        crate::dns::lookup_srv(name, &conf, self.limit)
+        crate::dns::lookup_srv(name, &conf, limit)
     }
 
     /// Connects to the first of `addresses` that answers, or says what each of them did.

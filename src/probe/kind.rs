@@ -70,7 +70,7 @@ pub(crate) enum NeededToStart {
 
 impl Kind {
     /// A kind that takes no keys, runs only where it is configured, and means nothing to slurmd.
-    pub(super) const fn new(name: &'static str, build: fn(&Settings) -> Built) -> Self {
+    pub(crate) const fn new(name: &'static str, build: fn(&Settings) -> Built) -> Self {
         Self {
             name,
             build,
@@ -114,7 +114,7 @@ impl ProbeFactory {
         Self(Arc::new(move || Box::new(make())))
     }
 
-    pub(super) fn cloning(probe: impl Probe + Clone + Sync + RefUnwindSafe + 'static) -> Self {
+    pub(crate) fn cloning(probe: impl Probe + Clone + Sync + RefUnwindSafe + 'static) -> Self {
         Self::new(move || probe.clone())
     }
 

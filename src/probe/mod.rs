@@ -63,7 +63,7 @@ pub(crate) trait Probe: Send {
 /// How often a probe may look when nothing triggers it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Retry {
-    /// At this interval, even while the check is ready. For a probe that is cheap and local.
+    /// At this interval until the check has settled, and then once a second. For a probe that is cheap and local.
     Poll(Duration),
     /// Ever less often. For a probe that calls a server which thousands of nodes share.
     Backoff,

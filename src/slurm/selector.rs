@@ -14,7 +14,7 @@ pub(crate) struct NodeIdentity {
 
 impl NodeIdentity {
     pub(crate) fn of(slurmd: &Slurmd, parsed: Option<&ParsedConf>) -> Self {
-        let record = parsed.and_then(|own| Some(own.node.as_ref().ok()?.as_ref()?.0.clone()));
+        let record = parsed.and_then(|own| Some(own.record()?.0.clone()));
         Self { names: slurmd.node_names(), record }
     }
 }

@@ -1,6 +1,7 @@
 //! The periodic health check of a running node.
 
 use std::path::PathBuf;
+use std::sync::mpsc;
 
 use crate::config::Config;
 use crate::control::{Control, Level};
@@ -11,7 +12,7 @@ use crate::hold::Recovery;
 use crate::probe::kinds::command;
 use crate::report::{Outcome, Report};
 use crate::slurm::Slurmd;
-use crate::text;
+use crate::{sys, text};
 
 /// What `nodegate-health` does: it runs `health_program`, and beside it one round of the watch, if
 /// the configuration has `watch = "report"` or `"drain"` and no watch is running.
@@ -75,17 +76,20 @@ impl HealthCheck {
         if let Some(file) = &self.config_file {
             watch = watch.config_file(file);
         }
-        let token = control.cancel_token();
-        let (round, program) = std::thread::scope(|scope| {
-            let run = || run_health_program(config, &mut Control::new().cancel_with(token));
-            let program =
-                config.options.health_program.as_ref().map(|_| {
-                    std::thread::Builder::new().spawn_scoped(scope, || Error::catching(run))
-                });
-            let round = watch.one_round(control);
-            let program = program.transpose().map_err(Error::system("start a thread"))?;
-            Ok::<_, Error>((round?, program.and_then(|own| own.join().ok()).transpose()?))
-        })?;
+        let (token, own, (sender, receiver)) =
+            (control.cancel_token(), config.clone(), mpsc::channel());
+        let run = move || {
+            let run = || run_health_program(&own, &mut Control::new().cancel_with(token));
+            // The receiver outlives this thread.
+            let _ = sender.send(Error::catching(run));
+        };
+        let thread = config.options.health_program.as_ref().map(|_| sys::thread::spawn(run));
+        let round = watch.one_round(control);
+        if let Some(thread) = thread {
+            // Its panics were caught and sent.
+            let _ = thread.map_err(Error::system("start a thread"))?.join();
+        }
+        let (round, program) = (round?, receiver.try_recv().ok().transpose()?);
         match (round, program) {
             (Some(round), Some(program)) => {
                 let checks = [program.checks, round.checks].concat();

@@ -14,12 +14,12 @@ use crate::gate::plan::{CheckSpec, Plan};
 use crate::gate::{Goal, Session};
 use crate::probe::kinds::dns;
 use crate::probe::{Probe, ProbeContext, Retry, Triggers, Verdict};
-use crate::slurm::{SRV_NAME, Slurmd};
+use crate::slurm::{SRV_NAME, SlurmVersion, Slurmd};
 use crate::text;
 
 /// Finds the SRV records that the installed slurmd would find.
 ///
-/// Each try reads resolv.conf anew and follows glibc's spec. Nothing is cached. Finding no record
+/// Each try reads resolv.conf anew and follows glibc's rules. Nothing is cached. Finding no record
 /// is not an error: the [`SrvLookup`] then says what each server replied.
 ///
 /// ```no_run
@@ -69,10 +69,11 @@ impl SrvResolver {
         let mut nothing = SrvLookup::default();
         nothing.name.clone_from(&self.name);
         let kept = Arc::new(Mutex::new(nothing));
-        let probe = Box::new(SrvProbe { name: self.name.clone(), kept: kept.clone() });
+        let probe =
+            Box::new(SrvProbe { name: self.name.clone(), kept: kept.clone(), slurmd: None });
         let spec = CheckSpec::plain(&dns::KIND, Retry::Backoff);
         let plan = Plan::single(spec, probe, GateOptions::default());
-        Session::new(plan, Slurmd::recently_observed(), goal)?.run(control)?;
+        Session::new(plan, Slurmd::default(), goal)?.run(control)?;
         Ok(kept.lock().clone())
     }
 }
@@ -80,6 +81,8 @@ impl SrvResolver {
 struct SrvProbe {
     name: String,
     kept: Arc<Mutex<SrvLookup>>,
+    /// Looked for only once its release matters.
+    slurmd: Option<Slurmd>,
 }
 
 impl Probe for SrvProbe {
@@ -92,7 +95,9 @@ impl Probe for SrvProbe {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let lookup = context.lookup_srv(&self.name);
+        let lookup = context.lookup_srv_with(&self.name, SlurmVersion::recalled(), |context| {
+            self.slurmd.get_or_insert_with(Slurmd::observed).version(context.worker, context.limit)
+        });
         let verdict = Verdict::of_lookup(&lookup);
         let mut kept = self.kept.lock();
         // A try that was cut short explains less than an earlier, whole one.

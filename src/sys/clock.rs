@@ -1,4 +1,4 @@
-//! The clocks that say what time it is. Deadlines use none of them.
+//! The wall clock and the uptime. A hold's deadlines go by the uptime, and none by the wall clock.
 
 use std::io;
 use std::time::{Duration, SystemTime};

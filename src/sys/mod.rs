@@ -6,6 +6,7 @@ mod clock;
 pub(crate) mod glob;
 pub(crate) mod launch;
 pub(crate) mod libslurm;
+pub(crate) mod locality;
 pub(crate) mod mounts;
 #[cfg(feature = "nvml")]
 pub(crate) mod nvml;

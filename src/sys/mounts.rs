@@ -1,6 +1,5 @@
-//! The kernel's table of mounts, which never blocks.
+//! The table of mounts, which never blocks; a call to a mount's server, which may; and private mounts.
 
-use std::collections::VecDeque;
 use std::ffi::{CStr, OsString};
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::mount::{MsFlags, mount};
@@ -23,7 +22,6 @@ const LOCAL_TYPES: [&str; 19] = [
     "btrfs", "cgroup", "cgroup2", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay",
     "proc", "ramfs", "rootfs", "squashfs", "sysfs", "tmpfs", "vfat", "xfs", "zfs",
 ];
-const MAX_LINKS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Mount {
@@ -132,43 +130,6 @@ const NONE: Option<&CStr> = None;
 fn keep_mounts_private() -> nix::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)
-}
-
-/// Whether a path can be used without asking a server. Finds out without touching any other mount.
-pub(crate) fn is_local(path: &Path) -> bool {
-    are_local([path])
-}
-
-pub(crate) fn are_local<'a>(paths: impl IntoIterator<Item = &'a Path>) -> bool {
-    table().is_ok_and(|table| paths.into_iter().all(|path| is_local_in(&table, path)))
-}
-
-pub(crate) fn is_local_in(table: &[Mount], path: &Path) -> bool {
-    let Ok(path) = std::path::absolute(path) else {
-        return false;
-    };
-    let steps = |path: &Path| -> VecDeque<OsString> {
-        path.components().map(|step| step.as_os_str().to_owned()).collect()
-    };
-    let (mut reached, mut ahead, mut links) = (PathBuf::from("/"), steps(&path), 0);
-    while let Some(step) = ahead.pop_front() {
-        if step == Component::ParentDir.as_os_str() {
-            reached.pop();
-            continue;
-        }
-        reached.push(step);
-        if table.iter().any(|mount| mount.point == reached && !mount.is_local())
-            || links > MAX_LINKS
-        {
-            return false;
-        }
-        if let Ok(target) = reached.read_link() {
-            reached.pop();
-            ahead = steps(&target).into_iter().chain(ahead).collect();
-            links += 1;
-        }
-    }
-    true
 }
 
 #[cfg(test)]

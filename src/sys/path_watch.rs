@@ -62,7 +62,9 @@ impl PathWatch {
         let changes = On::IN_CREATE | On::IN_DELETE | On::IN_MOVE | On::IN_MODIFY | On::IN_ATTRIB;
         self.points.clear();
         // Looking up any other could hang, and inotify misses what other machines write there.
-        for path in self.paths.iter().filter(|path| super::mounts::is_local(path)) {
+        let locality = super::locality::Locality::read();
+        let is_local = |path: &&PathBuf| locality.as_ref().is_ok_and(|own| own.is_local(path));
+        for path in self.paths.iter().filter(is_local) {
             // The file itself too: a write through a bind mount shows in none of our folders.
             let itself = (path.clone(), None);
             let links = std::iter::successors(Some(path.clone()), |link| follow(link));

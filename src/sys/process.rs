@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
+use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 
@@ -44,10 +45,17 @@ pub(crate) fn detach() -> io::Result<()> {
     unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }?;
     // SAFETY: the process has one thread, so the child inherits no lock held by another.
     if let ForkResult::Parent { .. } = unsafe { fork() }? {
-        std::process::exit(0);
+        exit_at_once(0);
     }
     setsid()?;
-    Ok(())
+    // It would otherwise be named after a link or a descriptor.
+    Ok(prctl::set_name(c"nodegate-worker")?)
+}
+
+/// Runs none of the exit handlers of the program that we are part of.
+pub(crate) fn exit_at_once(status: i32) -> ! {
+    // SAFETY: it takes any value, and does not return.
+    unsafe { libc::_exit(status) }
 }
 
 fn reset_signals() -> io::Result<()> {

@@ -104,16 +104,15 @@ impl TimeLimit<'_> {
     /// Sleeps until `fd` reports one of `events` or an error.
     pub(crate) fn wait_for(&self, fd: impl AsFd, events: PollFlags) -> Result<(), Stopped> {
         loop {
-            let mut fds = [
-                PollFd::new(fd.as_fd(), events),
-                PollFd::new(self.interrupt.as_fd(), PollFlags::POLLIN),
-            ];
             let remaining = self.remaining();
-            let _ = ppoll(&mut fds, Some(remaining.into()), None);
-            if fds[0].any().unwrap_or(true) {
+            let ready = poll(
+                [(fd.as_fd(), events), (self.interrupt.as_fd(), PollFlags::POLLIN)],
+                remaining,
+            );
+            if ready[0] {
                 return Ok(());
             }
-            if fds[1].any().unwrap_or(true) || remaining.is_zero() {
+            if ready[1] || remaining.is_zero() {
                 return Err(Stopped);
             }
         }

@@ -2,18 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::poll::PollFlags;
 
-use super::{
-    FindHandler, Handler, Request, Response, Task, WORKER_ARGUMENT, installed_program, server,
-};
+use super::{FindHandler, Handler, Request, Response, Task, launch, server};
 use crate::sys::{self, Stopped, TimeLimit};
 use crate::text;
 
@@ -28,7 +24,9 @@ const MAX_BUSY_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) enum NoAnswer {
     #[error("did not answer in time")]
     Late,
-    #[error("did not answer in time (a thread is left waiting: no worker program is installed)")]
+    #[error(
+        "did not answer in time (a thread is left waiting: no worker program is installed for this version)"
+    )]
     LateOnThread,
     #[error("did not answer an earlier call, which is still waiting")]
     Busy,
@@ -139,16 +137,17 @@ struct Server {
 
 impl Server {
     fn start(find_handler: FindHandler) -> io::Result<Self> {
-        let (socket, far_end) = UnixStream::pair()?;
-        socket.set_nonblocking(true)?;
-        let (program, hostname) = (installed_program(), sys::hostname());
-        let thread = match program.map(|program| start_process(&program, &far_end, Stdio::null())) {
-            Some(Ok(())) => None,
-            Some(Err(_)) | None => Some(sys::thread::spawn(move || {
+        let hostname = sys::hostname();
+        let (socket, thread) = match launch::start(Stdio::null()) {
+            Some(socket) => (socket, None),
+            None => {
+                let (socket, far_end) = UnixStream::pair()?;
                 // The client sees any failure as the end of the socket.
-                let _ = server::serve(&far_end, find_handler, false);
-            })?),
+                let serve = move || drop(server::serve(&far_end, find_handler, false));
+                (socket, Some(sys::thread::spawn(serve)?))
+            }
         };
+        socket.set_nonblocking(true)?;
         Ok(Self { socket, thread, is_stopped: false, hostname })
     }
 
@@ -225,28 +224,6 @@ impl Drop for Server {
             let deadline = std::time::Instant::now() + THREAD_EXIT_GRACE;
             let _ = self.await_exit(TimeLimit { deadline, interrupt });
         }
-    }
-}
-
-/// Has a worker keep a copy of a descriptor until the result is dropped, so that the last close,
-/// which may be slow, is not ours.
-pub(crate) fn keep_open(descriptor: BorrowedFd<'_>) -> Option<UnixStream> {
-    let (socket, far_end) = UnixStream::pair().ok()?;
-    let copy = descriptor.try_clone_to_owned().ok()?;
-    start_process(&installed_program()?, &far_end, copy.into()).ok().map(|()| socket)
-}
-
-fn start_process(program: &Path, socket: &UnixStream, kept: Stdio) -> io::Result<()> {
-    let mut launcher = Command::new(program)
-        .arg(WORKER_ARGUMENT)
-        .stdin(OwnedFd::from(socket.try_clone()?))
-        .stdout(kept)
-        .stderr(Stdio::null())
-        .spawn()?;
-    match launcher.wait() {
-        Ok(status) if !status.success() => Err(io::Error::other("the program is no worker")),
-        // An error means that the host ignores SIGCHLD or has reaped the launcher itself.
-        Ok(_) | Err(_) => Ok(()),
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{NoAnswer, Task, TaskContext, Worker};
-use crate::sys::mounts::Mount;
+use crate::sys::locality::Locality;
 use crate::sys::{self, TimeLimit, Waker};
 use crate::text;
 
@@ -36,7 +36,8 @@ impl Inspect {
         worker: &mut Worker,
         limit: TimeLimit<'_>,
     ) -> Result<<Self as Task>::Output, NoAnswer> {
-        let is_local = sys::mounts::are_local(self.0.iter().map(PathBuf::as_path));
+        let is_local =
+            Locality::read().is_ok_and(|own| self.0.iter().all(|path| own.is_local(path)));
         run_inline_if(is_local, self, |task| worker.run(task, limit))
     }
 }
@@ -103,11 +104,11 @@ impl Task for ReadFile {
 }
 
 /// Runs tasks about files outside any check: at once if the files are local, and else in a worker.
-pub(crate) struct OneOffRunner(Vec<Mount>);
+pub(crate) struct OneOffRunner(Locality);
 
 impl OneOffRunner {
     pub(crate) fn new() -> Self {
-        Self(sys::mounts::table().unwrap_or_default())
+        Self(Locality::read().unwrap_or_default())
     }
 
     pub(crate) fn run<'a, T: Task>(
@@ -115,7 +116,7 @@ impl OneOffRunner {
         task: T,
         paths: impl IntoIterator<Item = &'a Path>,
     ) -> Result<T::Output, NoAnswer> {
-        let is_local = paths.into_iter().all(|path| sys::mounts::is_local_in(&self.0, path));
+        let is_local = paths.into_iter().all(|path| self.0.is_local(path));
         run_inline_if(is_local, task, |task| {
             let (deadline, interrupt) = (Instant::now() + ONE_OFF_TIMEOUT, &Waker::new()?);
             Worker::only_for::<T>().run(task, TimeLimit { deadline, interrupt })
@@ -123,7 +124,7 @@ impl OneOffRunner {
     }
 }
 
-pub(crate) fn run_once<T: Task>(task: T, path: &Path) -> Result<T::Output, NoAnswer> {
+fn run_once<T: Task>(task: T, path: &Path) -> Result<T::Output, NoAnswer> {
     OneOffRunner::new().run(task, [path])
 }
 
@@ -194,12 +195,12 @@ pub(crate) fn first_file(
     paths: &[PathBuf],
     limit: TimeLimit<'_>,
 ) -> Result<Option<(PathBuf, PathBuf)>, (PathBuf, NoAnswer)> {
-    let mounts = sys::mounts::table().unwrap_or_default();
+    let locality = Locality::read().unwrap_or_default();
     let mut unanswered = None;
     for path in paths {
         let task = Inspect(vec![path.clone()]);
         // A worker for each, since one that is stuck can be asked nothing else.
-        let found = run_inline_if(sys::mounts::is_local_in(&mounts, path), task, |task| {
+        let found = run_inline_if(locality.is_local(path), task, |task| {
             Worker::only_for::<Inspect>().run(task, limit.at_most(ONE_OFF_TIMEOUT))
         });
         match found.map(|mut found| found.pop()) {

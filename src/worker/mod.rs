@@ -10,30 +10,22 @@
 mod client;
 mod context;
 mod files;
+mod launch;
 mod lock;
 pub(crate) mod program;
 mod server;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use client::{NoAnswer, Worker, keep_open};
+pub(crate) use client::{NoAnswer, Worker};
 pub(crate) use context::TaskContext;
 pub(crate) use files::{
     Entries, Inspect, ListFolder, OneOffRunner, ReadFile, first_file, inspect_once, is_present,
 };
-use once_cell::sync::OnceCell;
+pub(crate) use launch::{keep_open, serve_if_asked};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub(crate) use server::serve_if_asked;
-
-/// The argument that makes a program a worker. It carries the version because a package upgrade
-/// can replace the program under a running host.
-const WORKER_ARGUMENT: &str = concat!("--nodegate-worker=", env!("CARGO_PKG_VERSION"));
-
-/// Set once the running program has shown that it can be its own worker.
-static IS_OWN_WORKER: OnceCell<()> = OnceCell::new();
 
 /// A blocking call, with its arguments.
 pub(crate) trait Task: Serialize + DeserializeOwned {
@@ -96,19 +88,4 @@ enum Response<T> {
     Done(T),
     Busy,
     Broken(String),
-}
-
-/// The worker program: this one, or the link that `make install` puts beside the library.
-fn installed_program() -> Option<PathBuf> {
-    if IS_OWN_WORKER.get().is_some() {
-        // The link survives an upgrade that replaces the file; the path, which tools such as
-        // Valgrind report correctly, does not.
-        let path = std::env::current_exe().ok().filter(|path| path.exists());
-        return Some(path.unwrap_or_else(|| "/proc/self/exe".into()));
-    }
-    // For a program, the loader reports argv[0], which says nothing about what is installed.
-    let library = crate::sys::process::own_object()?;
-    let name = library.file_name()?.as_encoded_bytes();
-    let link = library.with_file_name("nodegate/worker");
-    (name.starts_with(b"libnodegate.so") && library.is_absolute()).then_some(link)
 }

@@ -10,24 +10,14 @@ use nix::unistd::getpgrp;
 
 use super::context::{self, TaskContext};
 use super::lock::{Busy, Lock};
-use super::{FindHandler, IS_OWN_WORKER, Request, Response, WORKER_ARGUMENT};
+use super::{FindHandler, Request, Response};
 use crate::error::Error;
 use crate::sys;
 
-/// Becomes a worker, never to return, if this program was started as one.
-pub(crate) fn serve_if_asked(find_handler: FindHandler) {
-    if std::env::args_os().nth(1).is_some_and(|arg| arg == WORKER_ARGUMENT) {
-        let served = serve_standard_input(find_handler);
-        std::process::exit(served.is_err().into());
-    }
-    IS_OWN_WORKER.get_or_init(|| ());
-}
-
-fn serve_standard_input(find_handler: FindHandler) -> io::Result<()> {
-    sys::process::detach()?;
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+/// For a worker process, whose standard input is the socket.
+pub(super) fn serve_as_process(socket: &UnixStream, find_handler: FindHandler) -> io::Result<()> {
     sys::thread::spawn(die_on_hang_up)?;
-    let served = serve(&socket, find_handler, true);
+    let served = serve(socket, find_handler, true);
     context::kill_children();
     served
 }

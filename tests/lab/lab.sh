@@ -21,6 +21,8 @@ source /src/tests/lab/boots.sh
 source /src/tests/lab/gres-incident.sh
 # shellcheck source=tests/lab/systemd.sh
 source /src/tests/lab/systemd.sh
+# shellcheck source=tests/lab/programs.sh
+source /src/tests/lab/programs.sh
 
 HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
 declare -A pids

@@ -36,7 +36,7 @@ boot_systemd() {
 
 # The control groups are the host's, and the kernel would not remove them with the lab.
 remove_systemd() {
-    in_systemd journalctl --no-pager --lines=60 >&2 || true
+    (($? == 0)) || in_systemd journalctl --no-pager --lines=60 >&2 || true
     halt systemd
     eventually grep -q 'populated 0' "$SYSTEMD_CGROUP/cgroup.events"
     find "$SYSTEMD_CGROUP" -depth -type d -delete

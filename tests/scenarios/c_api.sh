@@ -1,16 +1,6 @@
 # The installed library, and the C programs of ffi-tests/ and c-examples/ built against it.
 # shellcheck shell=bash
 
-PREFIX=/opt/nodegate
-VALGRIND=(valgrind --quiet --error-exitcode=99 --leak-check=full)
-
-# build SOURCE: as a user would, through pkg-config.
-build() {
-    local flags
-    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs nodegate)
-    compile "$1" -pthread "${flags[@]}"
-}
-
 # What the C tests count on: a DNS server, a port that stays INIT, one that is ACTIVE, and 4 GPUs.
 surroundings() {
     start_dns
@@ -37,6 +27,8 @@ test_many_threads() { passes threads; }
 test_hold() { passes hold; }
 test_programs_in_any_host() { passes programs; }
 test_the_gres_watcher() { passes watcher; }
+test_a_running_gate() { passes running; }
+test_custom_checks() { passes custom; }
 test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
 
 test_warnings() {
@@ -55,11 +47,9 @@ test_two_thousand_loads() {
 
 test_the_static_library_works_without_a_worker() {
     surroundings
-    local name flags
-    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --static --libs-only-l nodegate)
+    local name
     for name in results host_state; do
-        compile "ffi-tests/$name.c" "-I$PREFIX/include" "-L$PREFIX/lib" "${flags[@]/-lnodegate/-l:libnodegate.a}"
-        not says libnodegate ldd "$name"
+        build_static "ffi-tests/$name.c"
         expect 0 '^$' "./$name"
     done
 }
@@ -87,9 +77,10 @@ test_the_examples() {
 
 test_exports_are_the_header_and_are_versioned() {
     local library=$PREFIX/lib/libnodegate.so
-    gcc -E -P "$PREFIX/include/nodegate.h" | grep -o 'nodegate_[a-z_]*(' |
-        sed '/_warning/ s/($/@@NODEGATE_1.1/; s/($/@@NODEGATE_1.0/' | sort >declared
-    nm -D --defined-only "$library" | awk '$2 != "A" { print $3 }' | sort >exported
+    gcc -E -P "$PREFIX/include/nodegate.h" | grep -o 'nodegate_[a-z_]*(' | tr -d '(' | sort >declared
+    # The frozen clients show that each has the right version.
+    nm -D --defined-only "$library" | awk '$2 != "A" { print $3 }' |
+        sed 's/@@NODEGATE_1\.[0-9]*$//; t; s/$/ has no version/' | sort >exported
     expect 0 'nodegate_hold' cat declared
     expect 0 '^$' diff declared exported
     expect 0 'soname: \[libnodegate.so.1\].*NODELETE' readelf -d "$library"

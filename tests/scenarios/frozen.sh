@@ -1,23 +1,25 @@
-# What was written against the first release, in tests/frozen, against this one.
+# What was written against each release, in tests/frozen, against this one.
 # shellcheck shell=bash
 
-FROZEN=/src/tests/frozen PREFIX=/opt/nodegate
+FROZEN=/src/tests/frozen
 
 # keeps_the_abi HEADER_FOLDER: the compiler refuses a second declaration or value that differs.
 keeps_the_abi() {
-    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' $FROZEN/nodegate.h "$1/nodegate.h" |
+    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' "$FROZEN/nodegate.h" "$1/nodegate.h" |
         gcc -std=c11 -Werror -fsyntax-only -xc - &&
-        gcc -Wall -Werror -fsyntax-only "-I$1" $FROZEN/client.c &&
-        not grep -vxFf <(grep '^#define' "$1/nodegate.h") <(grep '^#define' $FROZEN/nodegate.h)
+        gcc -Wall -Werror -fsyntax-only "-I$1" "$FROZEN/client.c" &&
+        not grep -vxFf <(grep '^#define' "$1/nodegate.h") <(grep '^#define' "$FROZEN/nodegate.h")
 }
 
-test_the_header_is_compatible() { keeps_the_abi $PREFIX/include; }
+test_the_header_is_compatible() { keeps_the_abi "$PREFIX/include"; }
+
+test_the_header_is_compatible_with_0_2() { FROZEN=$FROZEN/0.2 keeps_the_abi "$PREFIX/include"; }
 
 test_each_kind_of_break_in_the_header_would_be_caught() {
     local change
     for change in 's/_NOT_READY 1/_NOT_READY 9/' '/define NODEGATE_STATE_FAILED/d' 's/int ports/long ports/' \
         '/^uint16_t nodegate_record_weight/d' 's/int level, const/long level, const/'; do
-        sed "$change" $PREFIX/include/nodegate.h >nodegate.h
+        sed "$change" "$PREFIX/include/nodegate.h" >nodegate.h
         not keeps_the_abi /tmp &>/dev/null
     done
 }
@@ -25,11 +27,19 @@ test_each_kind_of_break_in_the_header_would_be_caught() {
 test_the_client_runs_and_binds_every_symbol_to_its_first_version() {
     start_dns
     write_resolv_conf
-    compile tests/frozen/client.c -I$FROZEN $PREFIX/lib/libnodegate.so -Wl,-rpath,$PREFIX/lib
+    compile tests/frozen/client.c -I$FROZEN "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
     expect 0 '^$' ./client
     gcc -E -P $FROZEN/nodegate.h | grep -o 'nodegate_[a-z_]*(' | sed 's/($/@NODEGATE_1.0/' | sort >frozen
     nm -D --just-symbols client | grep ^nodegate_ | sort | diff frozen -
     expect 0 'library: \[libnodegate.so.1\]' readelf -d client
+}
+
+test_the_client_of_0_2_runs_and_binds_each_new_symbol_to_its_version() {
+    compile tests/frozen/0.2/client.c -I$FROZEN/0.2 "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
+    expect 0 '^$' ./client
+    declared() { gcc -E -P "$1/nodegate.h" | grep -o 'nodegate_[a-z_]*(' | sort; }
+    comm -13 <(declared $FROZEN) <(declared $FROZEN/0.2) | sed 's/($/@NODEGATE_1.1/' | sort >frozen
+    nm -D --just-symbols client | grep '^nodegate_.*@NODEGATE_1.1' | sort | diff frozen -
 }
 
 # outline COMMAND [FLAGS...]: its exit status, and the type of each field of its JSON.
@@ -40,6 +50,8 @@ outline() {
     jq -r --arg command "$1" 'paths as $path | (getpath($path) | type) as $type | select($type != "null")
         | "\($command) \($path | map(strings) | join(".")) \($type)"' output
 }
+
+metrics() { sed -n 's/="[^"]*"//g; s/^\(nodegate_[^ ]*\) .*/metric \1/p' /run/nodegate/nodegate.prom; }
 
 interface() {
     local flags=(--config /dev/null --set network.feature=online --set file.path=/tmp/marker
@@ -55,7 +67,7 @@ interface() {
     outline status
     start_slurmd
     outline recover --timeout 60 -- -N n1
-    sed -n 's/="[^"]*"//g; s/^\(nodegate_[^ ]*\) .*/metric \1/p' /run/nodegate/nodegate.prom
+    metrics
     halt slurmd
     rm /run/nodegate/released /tmp/marker
     nodegate hold --set file.path=/tmp/marker --timeout 0 2>/dev/null
@@ -70,4 +82,40 @@ interface() {
 test_flags_exit_statuses_json_and_metrics() {
     interface >current
     expect 0 '^$' comm -23 <(sort $FROZEN/interface.txt) <(sort -u current)
+}
+
+interface_of_0_2() {
+    start_cluster
+    copy_config_to_node
+    mkdir /etc/nodegate/conf.d
+    printf '%s\n' 'watch = "drain"' watch_{interval,grace,settle}=1 '[file]' 'path = "/tmp/marker"' 'nodes = "n*"' \
+        '[clock]' 'required = false' 'watch = true' 'settle = "1h"' >/etc/nodegate/conf.d/site.toml
+    outline which
+    outline validate --node n1
+    outline validate --set absent=1
+    outline check --set command.run=false
+    start_gated_slurmd
+    eventually comment_is 'nodegate: *'
+    outline fleet
+    outline release n1
+    eventually node_is IDLE
+    touch /tmp/marker
+    start watch nodegate watch -- -N n1
+    eventually grep -q '"watch"' /run/nodegate/status.json
+    rm /tmp/marker
+    eventually node_has DRAIN
+    eventually grep -q '"drains":1' /run/nodegate/status.json
+    outline status
+    metrics
+    halt watch
+    outline watch --timeout 3
+    halt slurmd
+    nodegate stopped -- -N n1 && echo 'stopped exits 0'
+    outline hold --before-mounts
+    find "$PREFIX/lib/systemd" "$PREFIX/share/nodegate" -type f -printf 'installs %f\n'
+}
+
+test_flags_exit_statuses_json_and_metrics_of_0_2() {
+    interface_of_0_2 >current
+    expect 0 '^$' comm -23 <(sort $FROZEN/0.2/interface.txt) <(sort -u current)
 }

@@ -114,7 +114,8 @@ test_our_own_folder_on_a_dead_mount() {
 test_a_slurm_command_that_blocks() {
     fuse_mount dead /dead hang
     script /usr/local/sbin/slurmd 'exec stat -f /dead'
-    start_dns
+    # With both names, the answer depends on slurmd's release.
+    start_dns "--srv-host=_slurmctld._tcp,ctl.$DOMAIN,6817"
     write_resolv_conf
     for _ in 1 2 3; do
         ends_cleanly 1 'timed out' \
@@ -171,4 +172,13 @@ test_files_by_pattern_and_count() {
     expect_end wait 0
     fuse_mount dead /dead hang
     ends_cleanly 1 '/dead/\* is hung' nodegate wait --only file --set 'file.pattern=/dead/*' --timeout 1
+}
+
+test_a_dead_mount_that_comes_over_a_local_file_goes_to_the_worker() {
+    mkdir /late
+    start wait nodegate wait --set auto=false --set file.path=/late/marker --set file.timeout=1
+    eventually logged wait 'cannot find /late/marker'
+    fuse_mount dead /late hang
+    # A stuck thread could not say so.
+    eventually logged wait '/late/marker is hung'
 }

@@ -2,7 +2,7 @@
 
 use super::Validation;
 use crate::probe::find_task;
-use crate::slurm::{FindPlugins, Outline, Plugin, Slurmd};
+use crate::slurm::{FindPlugins, Outline, Plugin, SlurmVersion, Slurmd};
 use crate::sys::TimeLimit;
 use crate::worker::Worker;
 use crate::worker::program::RunProgram;
@@ -39,8 +39,8 @@ fn installed_version(slurmd: &Slurmd, limit: TimeLimit<'_>) -> Option<[u8; 3]> {
     let task =
         RunProgram { argv, environment: Vec::new(), may_detach: false, timeout: limit.remaining() };
     let output = Worker::new(find_task).run(&task, limit).ok()?.output;
-    let mut numbers = output.rsplit(' ').next()?.split(['.', '-']).map(|own| own.parse().ok());
-    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+    let mut numbers = SlurmVersion::numbers(output.rsplit(' ').next()?);
+    Some([numbers.next()?, numbers.next()?, numbers.next()?])
 }
 
 /// Whether it is an error, and the problem.

@@ -4,11 +4,13 @@ use std::{fs, io};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-/// What a check keeps open between looks: its thread's interrupt, and its worker's socket.
-const PER_CHECK: u64 = 2;
+/// What a check keeps open between looks: its thread's interrupt, its worker's socket, and the
+/// table of mounts.
+const PER_CHECK: u64 = 3;
 /// The most that one look has open, as while it starts a worker.
 const PER_RUN: u64 = 8;
-/// For the host, and for the rest of a hold: the status file, and calls to the controller.
+/// For the host, and for the rest of a hold: the status file, the table of mounts, and calls to the
+/// controller.
 const RESERVE: u64 = 32;
 
 /// `None` if there are enough descriptors for all. Otherwise the checks must take turns, and keep no

@@ -7,11 +7,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 
 use super::threads::{Event, EventSender, Threads};
+use super::throttle::Throttle;
 use crate::gate::check_state::Hint;
 use crate::net::netlink::Netlink;
 use crate::probe::Triggers;
@@ -48,19 +49,27 @@ fn watch(triggers: &[Triggers], stop: &Waker, sender: &EventSender) {
     let wants_mounts = triggers.iter().any(|triggers| triggers.mounts);
     let mounts = wants_mounts.then(|| File::open(sys::mounts::TABLE)).and_then(Result::ok);
     _copy_in_worker = files.as_ref().and_then(|files| worker::keep_open(files.as_fd()));
+    let (began, mut throttles) = (Instant::now(), [Throttle::default(), Throttle::default()]);
     loop {
+        let pauses = throttles.each_ref().map(|own| own.pause_left(began.elapsed()));
         let idle = (stop.as_fd(), PollFlags::POLLIN);
+        let network_source = network.as_ref().filter(|_| pauses[0].is_none());
+        let mounts_source = mounts.as_ref().filter(|_| pauses[1].is_none());
         let sources = [
             idle,
-            network.as_ref().map_or(idle, |network| (network.as_fd(), PollFlags::POLLIN)),
-            mounts.as_ref().map_or(idle, |table| (table.as_fd(), PollFlags::POLLPRI)),
+            network_source.map_or(idle, |network| (network.as_fd(), PollFlags::POLLIN)),
+            mounts_source.map_or(idle, |table| (table.as_fd(), PollFlags::POLLPRI)),
             files.as_ref().map_or(idle, |files| (files.as_fd(), PollFlags::POLLIN)),
         ];
-        let [false, network_changed, mounts_changed, _] =
-            sys::poll(sources, Duration::from_secs(3600))[..]
-        else {
+        let timeout = pauses.into_iter().flatten().min().unwrap_or(Duration::from_secs(3600));
+        let [false, network_changed, mounts_changed, _] = sys::poll(sources, timeout)[..] else {
             return;
         };
+        for (throttle, has_changed) in throttles.iter_mut().zip([network_changed, mounts_changed]) {
+            if has_changed {
+                throttle.note_change(began.elapsed());
+            }
+        }
         if let Some(network) = network.as_ref().filter(|_| network_changed) {
             network.discard_notices();
         }

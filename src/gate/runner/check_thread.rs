@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::threads::{Event, Threads};
 use crate::probe::{AfterBoot, Probe, ProbeContext, Verdict, find_task};
 use crate::slurm::SlurmState;
-use crate::sys::{TimeLimit, Waker};
+use crate::sys::{self, TimeLimit, Waker};
 use crate::worker::Worker;
 
 /// Dropping it tells the thread to end.
@@ -65,6 +65,7 @@ impl CheckThread {
         let waker = interrupt.clone();
         threads.spawn(move |sender| {
             let mut worker = Worker::new(find_task);
+            let _mounts = runner.has_descriptors.then(sys::locality::ThreadCache::enable);
             if runner.has_descriptors && runner.probe.wants_worker_early() {
                 worker.start_early();
             }

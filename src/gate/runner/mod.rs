@@ -5,6 +5,7 @@ mod change_listener;
 mod check_thread;
 mod progress_log;
 mod threads;
+mod throttle;
 
 use std::io;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
 use crate::probe::{AfterBoot, Watched};
-use crate::report::{CheckReport, Outcome, Report, Worked};
+use crate::report::{Outcome, Report, Worked};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
 use crate::{jitter, text};
 
@@ -153,10 +154,6 @@ impl Session {
     /// Whether any probe has found that slurmd's GRES is no longer what slurmd read.
     pub(crate) fn needs_restart(&self) -> bool {
         self.needs_restart
-    }
-
-    pub(crate) fn checks(&self) -> Vec<CheckReport> {
-        self.machine.checks()
     }
 
     pub(crate) fn run(&mut self, control: &mut Control<'_>) -> Result<Report, Error> {

@@ -341,7 +341,10 @@ impl Holding {
             || self.drains_from.is_none_or(|from| now < from)
         {
             Drain::No
-        } else if policy::would_stop_slurmd(report, has_gpus) || !can_hand_over {
+        } else if policy::would_stop_slurmd(report, has_gpus)
+            || !can_hand_over
+            || policy::waits_for_custom_check(report)
+        {
             Drain::AndHold
         } else {
             Drain::AndStart

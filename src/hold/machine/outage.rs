@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::optional_millis;
 
-/// The longest settle time, and how long after a return a fault still counts as a relapse.
+/// The most that relapses lengthen the settle time to, and how long after a return a fault still counts as a relapse.
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// What the checks of a node, or of a feature, say together. The worst comes last.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::GateState;
 use crate::config::OnTimeout;
+use crate::custom;
 use crate::gate::plan::Plan;
 use crate::probe::kinds::controller;
 use crate::probe::{Kind, NeededToStart};
@@ -92,6 +93,11 @@ pub(super) fn holding(report: &Report) -> impl Iterator<Item = &CheckReport> {
 /// Whether anything is surely wrong with the node itself.
 pub(super) fn blames_node(report: &Report) -> bool {
     holding(report).any(|own| own.source != CheckSource::Guess && own.kind != controller::KIND.name)
+}
+
+/// Only this process can run such a check, so a watch would return the node too soon.
+pub(super) fn waits_for_custom_check(report: &Report) -> bool {
+    holding(report).any(|check| check.kind == custom::KIND.name)
 }
 
 /// Whether slurmd would die, or register as invalid.

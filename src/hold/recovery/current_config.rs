@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::folder;
+use super::{Recovery, folder};
 use crate::config::raw::ConfigError;
 use crate::config::{Config, WatchPolicy};
 use crate::gate::plan::Plan;
@@ -30,18 +30,20 @@ pub(super) struct CurrentConfig {
 }
 
 impl CurrentConfig {
-    /// Says whether another one is now in force. `own` is how the watch was called.
+    /// Says whether another one is now in force.
     pub(super) fn reread(
         &mut self,
-        own: &HoldArguments,
+        recovery: &Recovery,
         held: &HoldArguments,
         is_watch: bool,
     ) -> Result<bool, ConfigError> {
+        let own = &recovery.invocation;
         let file = own.config_file.as_deref().or(held.config_file.as_deref());
         let options = if own.slurmd_options.is_empty() { held } else { own };
         let node = self.node.clone();
         let complete = |mut config: Config| {
             config.set_all(arguments::for_config(&own.arguments))?;
+            config.add_checks(&recovery.checks)?;
             // Once slurm.conf has been read, an edit of it changes nothing here.
             let known = node.take().filter(|own| own.record.is_some());
             let found =

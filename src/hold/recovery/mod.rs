@@ -13,7 +13,9 @@ use serde::Serialize;
 use self::runner::RecoveryRunner;
 use super::machine::Mode;
 use super::status::HoldArguments;
+use crate::config::Config;
 use crate::control::Control;
+use crate::custom::CustomCheck;
 use crate::error::Error;
 use crate::report::{CheckReport, Report, State};
 use crate::text;
@@ -31,6 +33,7 @@ use crate::text;
 #[derive(Debug, Clone, Default)]
 pub struct Recovery {
     invocation: HoldArguments,
+    checks: Vec<CustomCheck>,
     timeout: Option<Duration>,
 }
 
@@ -97,6 +100,13 @@ impl Recovery {
         self
     }
 
+    /// Adds a check of the program's own. After the boot it runs every `watch_interval`.
+    #[must_use]
+    pub fn check(mut self, check: CustomCheck) -> Self {
+        self.checks.push(check);
+        self
+    }
+
     /// Gives up after this long.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
@@ -129,6 +139,8 @@ impl Recovery {
     }
 
     fn run_as(&self, mode: Mode, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
+        // A watch would wait for such a fault to be corrected in the file.
+        Config::default().add_checks(&self.checks)?;
         let mut runner = RecoveryRunner::new(self, mode, false);
         let (outcome, summary) = runner.run(control)?;
         let checks = runner.report.take().map(|report| report.checks).unwrap_or_default();

@@ -83,6 +83,8 @@ impl<'a> RecoveryRunner<'a> {
     }
 
     pub(super) fn run(&mut self, control: &mut Control<'_>) -> Result<Ending, Error> {
+        // For the file `disable`, which is looked for in every round.
+        let _mounts = sys::locality::ThreadCache::enable();
         let nothing_to_do = |why: &str| Ok((RecoveryOutcome::NothingToClear, why.to_owned()));
         loop {
             if let Some(outcome) = self.interruption(control) {
@@ -209,7 +211,7 @@ impl<'a> RecoveryRunner<'a> {
         };
         let held = status.as_ref().map(|own| own.invocation.clone()).unwrap_or_default();
         let (own, old_fault) = (&self.recovery.invocation, self.config.fault.clone());
-        let mut has_changed = self.config.reread(own, &held, self.mode == Mode::Watch)?;
+        let mut has_changed = self.config.reread(self.recovery, &held, self.mode == Mode::Watch)?;
         if let Some(fault) = self.config.fault.as_ref().filter(|_| self.config.fault != old_fault) {
             control.log(Level::Warning, fault);
         }

@@ -242,7 +242,7 @@ impl HoldStatus {
     }
 
     pub(super) fn write_metrics(&self, path: Option<&Path>) -> Result<(), String> {
-        if let Some(path) = path.filter(|path| !sys::mounts::is_local(path)) {
+        if let Some(path) = path.filter(|path| !sys::locality::is_local(path)) {
             let path = path.display();
             return Err(format!("not writing {path}, since a mount that is not local could hang"));
         }

@@ -10,6 +10,16 @@ fn drained() -> HoldStatus {
 }
 
 #[test]
+fn the_file_of_release_0_2_opens_whole() {
+    let stored = include_str!("../../../tests/frozen/0.2/status-1.json");
+    let opened = HoldStatus::parse(stored.as_bytes()).unwrap();
+    assert_eq!(
+        serde_json::to_value(opened).unwrap(),
+        serde_json::from_str::<Value>(stored).unwrap()
+    );
+}
+
+#[test]
 fn the_first_format_opens_whole() {
     let mut stored: Value = serde_json::from_str(FORMAT_1).unwrap();
     // The one field that has been added opens empty.

@@ -105,8 +105,7 @@ impl StatusWriter {
         match &held.report {
             Some(report) => self.take(report),
             None => {
-                self.status.state =
-                    if held.error.is_some() { State::Failed } else { State::Skipped };
+                self.status.state = held.unchecked_state();
                 self.status.summary.clone_from(&held.summary);
                 self.status.checks.clear();
             }

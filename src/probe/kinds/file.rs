@@ -74,7 +74,8 @@ impl Probe for Marker {
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let found =
-            context.run_in_worker(&Inspect(vec![self.path.clone()])).map(|mut facts| facts.pop());
+            Inspect(vec![self.path.clone()]).run_inline_if_local(context.worker, context.limit);
+        let found = found.map(|mut facts| facts.pop());
         let path = self.path.display();
         let written_at = match found {
             Ok(Some(Ok(file))) => file.written_at,

@@ -38,3 +38,12 @@ pub(crate) const KINDS: &[Kind] = &[
     #[cfg(feature = "panic-injection")]
     panic::KIND,
 ];
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(text: &str) {
+    #[cfg(feature = "nvml")]
+    gpu::fuzz(text);
+    mount::fstab::network_mounts(text);
+    rdma::fuzz(text);
+    slurmd::fuzz(text);
+}

@@ -22,6 +22,9 @@ const FABRIC_INTERFACES: [&str; 2] = ["ib", "hsn"];
 
 /// Only a fall-back: the kernel announces every change that matters here.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Listing an interface takes the kernel some microseconds, and a node may have thousands.
+const POLL_INTERVAL_PER_INTERFACE: Duration = Duration::from_millis(5);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 const FAMILIES: &[(&str, Family)] = &[
     ("any", Family::Any),
@@ -73,7 +76,7 @@ fn build(settings: &Settings) -> Built {
         }
     })?;
     let connect = settings.get("connect", |text| {
-        let endpoint = Endpoint::parse(text, None)?;
+        let endpoint = Endpoint::parse(text)?;
         of_family(&endpoint.host).map(|()| endpoint)
     })?;
     Ok(ProbeFactory::cloning(Network {
@@ -102,23 +105,39 @@ impl Probe for Network {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        Verdict::ready_or_waiting(self.examine(context))
+        let interfaces = match net::interfaces() {
+            Ok(interfaces) => interfaces,
+            Err(error) => {
+                return Verdict::waiting(format!(
+                    "cannot list interfaces: {}",
+                    text::cause(&error)
+                ));
+            }
+        };
+        let verdict = Verdict::ready_or_waiting(self.examine(&interfaces, context));
+        let delay = POLL_INTERVAL_PER_INTERFACE * interfaces.len() as u32;
+        match self.retry() {
+            Retry::Poll(_) => Verdict { retry_delay: delay.min(MAX_POLL_INTERVAL), ..verdict },
+            Retry::Backoff => verdict,
+        }
     }
 }
 
 impl Network {
     /// Stops at the first condition that is not met, since it explains those after it.
-    fn examine(&self, context: &mut ProbeContext<'_>) -> Result<String, String> {
-        let interfaces = net::interfaces()
-            .map_err(|error| format!("cannot list interfaces: {}", text::cause(&error)))?;
+    fn examine(
+        &self,
+        interfaces: &[Interface],
+        context: &mut ProbeContext<'_>,
+    ) -> Result<String, String> {
         let mut found = Vec::new();
         let is_bare = self.route_to.is_none() && self.connect.is_none();
         if self.interface.is_some() || self.count.is_some() || is_bare {
             let count = self.count.unwrap_or(1);
-            found.push(judge_interfaces(&interfaces, self.interface.as_ref(), count, self.family)?);
+            found.push(judge_interfaces(interfaces, self.interface.as_ref(), count, self.family)?);
         }
         if let Some(destination) = &self.route_to {
-            found.push(self.route(destination, &interfaces, context)?);
+            found.push(self.route(destination, interfaces, context)?);
         }
         if let Some(endpoint) = &self.connect {
             let addresses = self.resolve(&endpoint.host, endpoint.port, context)?;

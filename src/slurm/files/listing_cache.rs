@@ -36,7 +36,7 @@ impl ListingCache {
         limit: TimeLimit<'_>,
     ) -> Result<Option<Arc<Printed>>, Fault> {
         let parsed = &cached.parsed;
-        let node = parsed.node.as_ref().ok().and_then(Option::as_ref);
+        let node = parsed.record();
         let devices = node.map_or(&[][..], |(_, gres)| &gres.devices);
         let missing = missing_among(devices, &mut Worker::only_for::<Inspect>(), limit)?;
         let (about, began) = ((cached.fingerprint, sys::hostname(), missing), Instant::now());

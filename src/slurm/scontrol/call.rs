@@ -60,9 +60,9 @@ pub(crate) enum ScontrolError {
 /// A character for each byte. As a list of numbers, the records of a large cluster would take
 /// seconds to come from the worker.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Printed(String);
+pub(crate) struct RawOutput(String);
 
-impl Printed {
+impl RawOutput {
     pub(super) fn into_bytes(self) -> Vec<u8> {
         self.0.chars().map(|own| own as u8).collect()
     }
@@ -79,7 +79,7 @@ pub(crate) struct CallController {
 
 impl Task for CallController {
     const NAME: &'static str = "call-controller";
-    type Output = Result<Printed, ScontrolError>;
+    type Output = Result<RawOutput, ScontrolError>;
 
     fn subject(&self) -> Option<String> {
         let (Client::Command { program: path, .. } | Client::Library { path, .. }) = &self.client;
@@ -120,7 +120,7 @@ impl Task for CallController {
                 .ok_or_else(|| ScontrolError::NotMade(format!("cannot use {}", path.display())))?
                 .map_err(ScontrolError::Failed),
         };
-        output.map(|bytes| Printed(bytes.into_iter().map(char::from).collect()))
+        output.map(|bytes| RawOutput(bytes.into_iter().map(char::from).collect()))
     }
 }
 

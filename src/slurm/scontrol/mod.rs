@@ -71,7 +71,7 @@ impl Scontrol<'_> {
     /// `None` if slurm.conf has no record for this host.
     pub(crate) fn node_name(&self) -> Option<String> {
         self.slurmd.options.node_name.clone().or_else(|| match &self.parsed {
-            Some(parsed) => Some(parsed.node.as_ref().ok()?.as_ref()?.0.name.clone()),
+            Some(parsed) => Some(parsed.record()?.0.name.clone()),
             None => self.slurmd.node_names().into_iter().next(),
         })
     }
@@ -146,6 +146,6 @@ impl Scontrol<'_> {
             }
             _ => ScontrolError::Failed(format!("the controller {no_answer}")),
         })?;
-        printed.map(call::Printed::into_bytes)
+        printed.map(call::RawOutput::into_bytes)
     }
 }

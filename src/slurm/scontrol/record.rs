@@ -121,7 +121,7 @@ impl NodeRecord {
     }
 
     /// `one_liners` are the same records as `--oneliner` prints them. One that is not there is left out.
-    pub(super) fn parse_all_exactly(output: &[u8], one_liners: &[u8]) -> Vec<Self> {
+    pub(crate) fn parse_all_exactly(output: &[u8], one_liners: &[u8]) -> Vec<Self> {
         fn name(record: &[u8]) -> Option<&[u8]> {
             record.split(u8::is_ascii_whitespace).next()
         }

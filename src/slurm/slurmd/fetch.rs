@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::launch::{self, Event, SlurmdCommand, Watched};
+use super::launch::{self, Event, LoggedSlurmd, SlurmdCommand};
 use crate::slurm::files::conf::change_time;
 use crate::text;
 use crate::worker::{Task, TaskContext};
@@ -40,18 +40,19 @@ impl Task for Fetch {
     }
 
     fn run(self, context: &TaskContext<'_>) -> Self::Output {
-        let old_link = link_age();
+        let old_link = link_changed_at();
         let mut command = self.0.gres_listing();
         // Inside slurmd, SLURM_CONF names the old copy, and would prevent the fetch.
         command.env_remove("SLURM_CONF");
-        let mut slurmd = Watched::start(command, context).map_err(|error| text::cause(&error))?;
+        let mut slurmd =
+            LoggedSlurmd::start(command, context).map_err(|error| text::cause(&error))?;
         // The first error is the cause; those after it are consequences.
         let mut cause = None;
         // Only the caller's limit ends it: slurmd spends many seconds on each name that does not
         // resolve, and may succeed after that.
         while !context.is_abandoned_within(Duration::ZERO) {
             let event = slurmd.next();
-            if link_age().is_some_and(|age| Some(age) != old_link) {
+            if link_changed_at().is_some_and(|age| Some(age) != old_link) {
                 return Ok(Path::new(CACHE_LINK).read_link().ok());
             }
             match event {
@@ -71,6 +72,6 @@ impl Task for Fetch {
     }
 }
 
-fn link_age() -> Option<Duration> {
+fn link_changed_at() -> Option<Duration> {
     Path::new(CACHE_LINK).symlink_metadata().ok().as_ref().map(change_time)
 }

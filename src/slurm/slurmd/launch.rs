@@ -70,7 +70,7 @@ pub(super) fn output_of(command: &mut Command, context: &TaskContext<'_>) -> Opt
 }
 
 /// A slurmd whose log is being read. Dropping it ends that slurmd.
-pub(crate) struct Watched {
+pub(crate) struct LoggedSlurmd {
     slurmd: Child,
     log: io::Take<BufReader<UnixStream>>,
     partial: Vec<u8>,
@@ -84,7 +84,7 @@ pub(crate) enum Event {
     Exited { has_succeeded: bool },
 }
 
-impl Watched {
+impl LoggedSlurmd {
     pub(crate) fn start(mut command: Command, context: &TaskContext<'_>) -> io::Result<Self> {
         let (log, far_end) = UnixStream::pair()?;
         log.set_read_timeout(Some(POLL_INTERVAL))?;
@@ -117,7 +117,7 @@ impl Watched {
     }
 }
 
-impl Drop for Watched {
+impl Drop for LoggedSlurmd {
     fn drop(&mut self) {
         if self.ending.is_none() {
             let _ = self.slurmd.kill();

@@ -47,6 +47,11 @@ fn library_in(listing: &str) -> Option<PathBuf> {
     Some(line.split_once(" => ")?.1.rsplit_once(" (0x")?.0.into())
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    library_in(text);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -69,7 +69,7 @@ pub(crate) struct Slurmd {
     version: OnceCell<Option<SlurmVersion>>,
     /// When this process began, if it is slurmd.
     pub(super) began_at: Option<Duration>,
-    /// Whether the checks are run again and again, each time anew.
+    /// Whether this is a round of a watch, in which the munge check does not call the controller.
     pub(crate) is_watched: bool,
     /// Whether this process is a configless slurmd.
     pub(super) has_fetched: bool,
@@ -93,14 +93,6 @@ impl Slurmd {
             server_variable: variable("SLURM_CONF_SERVER"),
             search,
             ..Self::default()
-        }
-    }
-
-    /// For a caller that needs only the release, which it may have found out a moment ago.
-    pub(crate) fn recently_observed() -> Self {
-        match SlurmVersion::recalled() {
-            Some(version) => Self { version: Some(version).into(), ..Self::default() },
-            None => Self::observed(),
         }
     }
 
@@ -276,6 +268,10 @@ impl Slurmd {
             || self.server_variable.is_some()
     }
 
+    pub(crate) fn known_version(&self) -> Option<SlurmVersion> {
+        *self.version.get()?
+    }
+
     /// The installed release. `None` without Slurm, or while slurmd does not answer.
     pub(crate) fn version(
         &self,
@@ -323,9 +319,13 @@ impl Slurmd {
     }
 }
 
-/// Reads any text as slurmd's unit, its file of variables, and its list of GRES.
+/// Reads any text as slurmd's unit, its file of variables, a line of plugstack.conf, and what it prints.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn fuzz_text(text: &str) {
     Unit::parse([format!("[Service]\n{text}")], None, |_| text.to_owned());
+    launch::error_in(text);
+    library::fuzz(text);
+    version::fuzz(text);
+    super::plugstack::entry(text);
     super::Printed::read(text.lines().map(Into::into).collect(), text.len().is_multiple_of(2));
 }

@@ -46,14 +46,14 @@ pub(super) struct Unit {
 impl Unit {
     /// A file that cannot be read counts as empty. A command of the unit, `is_own`, has its
     /// environment from systemd, and need not work that out.
-    pub(super) fn load(early: &OneOffRunner, is_own: bool) -> Self {
+    pub(super) fn load(runner: &OneOffRunner, is_own: bool) -> Self {
         let places = FOLDERS.map(|folder| Path::new(folder).join(format!("{NAME}.d")));
         let read = |path: &Path| {
             let task = ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB };
-            let content = early.run(task, [path]).ok().and_then(Result::ok);
+            let content = runner.run(task, [path]).ok().and_then(Result::ok);
             content.map(|own| String::from_utf8_lossy(&own.bytes).into_owned()).unwrap_or_default()
         };
-        let files = early.run(ListUnit, places.iter().map(PathBuf::as_path)).unwrap_or_default();
+        let files = runner.run(ListUnit, places.iter().map(PathBuf::as_path)).unwrap_or_default();
         let text = |(key, value): (OsString, OsString)| {
             key.into_string().ok().zip(value.into_string().ok())
         };

@@ -25,8 +25,13 @@ pub(crate) type GetVersion<'a> = &'a dyn Fn() -> Option<SlurmVersion>;
 impl SlurmVersion {
     /// Reads `slurm 24.11.5` or `slurm-wlm 22.05.8`.
     fn parse(output: &str) -> Option<Self> {
-        let mut numbers = output.split_whitespace().nth(1)?.split('.');
-        Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+        let mut numbers = Self::numbers(output.split_whitespace().nth(1)?);
+        Some(Self(numbers.next()?, numbers.next()?))
+    }
+
+    /// Those that a version such as `26.05.0-0rc1` begins with.
+    pub(crate) fn numbers(version: &str) -> impl Iterator<Item = u8> {
+        version.split(['.', '-']).map_while(|own| own.parse().ok())
     }
 
     pub(super) fn remember(self) {
@@ -35,7 +40,7 @@ impl SlurmVersion {
         REMEMBERED.store(expiry << 16 | u64::from(version), Ordering::Relaxed);
     }
 
-    pub(super) fn recalled() -> Option<Self> {
+    pub(crate) fn recalled() -> Option<Self> {
         let remembered = REMEMBERED.load(Ordering::Relaxed);
         let [.., year, month] = remembered.to_be_bytes();
         (sys::uptime().as_secs() < remembered >> 16).then_some(Self(year, month))
@@ -127,6 +132,11 @@ impl Task for AskVersion {
     fn run(self, context: &TaskContext<'_>) -> Option<SlurmVersion> {
         SlurmVersion::parse(&launch::output_of(launch::slurmd(&self.program).arg("-V"), context)?)
     }
+}
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    SlurmVersion::parse(text);
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ pub(super) fn noting_cards(verdict: Verdict, vendor: &Vendor, inventory: &Invent
 /// `None` unless Slurm's files are sound. Half edited ones excuse nothing.
 fn wanted_by_files(context: &ProbeContext<'_>) -> Option<u64> {
     let files = context.read_without_fetch()?;
-    let (_, gres) = files.parsed.node.as_ref().ok()?.as_ref()?;
+    let (_, gres) = files.parsed.record()?;
     gres.fault.is_none().then(|| gres.gpus.total_wanted())
 }
 

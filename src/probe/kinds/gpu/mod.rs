@@ -302,3 +302,10 @@ impl Gpu {
         Ok(Ok(SlurmsGpus { gpus, used, is_vendor_stated: self.vendor.is_some() }))
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    amd::fuzz(text);
+    fabric_manager::fuzz(text);
+    neuron::fuzz(text);
+}

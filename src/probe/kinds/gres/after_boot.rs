@@ -8,7 +8,7 @@ use crate::text;
 
 /// `None` unless the files are sound.
 pub(super) fn devices(cached: &CachedConf) -> Option<&[String]> {
-    let (_, gres) = cached.parsed.node.as_ref().ok()?.as_ref()?;
+    let (_, gres) = cached.parsed.record()?;
     gres.fault.is_none().then_some(&gres.devices)
 }
 

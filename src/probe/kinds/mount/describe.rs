@@ -8,7 +8,7 @@ use crate::config::raw::TomlWriter;
 use crate::sys::mounts::{self, Mount};
 
 /// Jobs, logins and containers mount things here, and a fresh boot has none of them.
-const PASSING_PLACES: [&str; 8] = [
+const TRANSIENT_PLACES: [&str; 8] = [
     "/proc",
     "/run",
     "/tmp",
@@ -56,7 +56,7 @@ fn is_lasting_network_mount(mount: &Mount) -> bool {
     fstab::NETWORK_TYPES.contains(&mount.kind.as_str())
         && mount.kind != "fuse.sshfs"
         && mount.point != Path::new("/")
-        && !PASSING_PLACES.iter().any(|place| mount.point.starts_with(place))
+        && !TRANSIENT_PLACES.iter().any(|place| mount.point.starts_with(place))
 }
 
 fn write_table(toml: &mut TomlWriter, path: &str, mount: &Mount) {

@@ -16,6 +16,7 @@ use crate::probe::{
     delegate_timing,
 };
 use crate::slurm::Slurmd;
+use crate::sys::locality::Locality;
 use crate::sys::mounts;
 use crate::text;
 use crate::worker::{Handler, NoAnswer};
@@ -33,6 +34,7 @@ pub(super) const KIND: Kind = Kind {
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const OPTIONAL_INTERVAL: Duration = Duration::from_secs(5);
 /// Each is a thread and a process.
 const MAX_GUESSES: usize = 64;
 
@@ -86,7 +88,8 @@ struct Optional(Vec<PathBuf>);
 
 impl Probe for Optional {
     fn retry(&self) -> Retry {
-        Retry::Poll(Duration::from_secs(1))
+        // Only a fall-back, since the kernel announces each mount.
+        Retry::Poll(OPTIONAL_INTERVAL)
     }
 
     fn triggers(&self, _: &Slurmd) -> Triggers {
@@ -99,26 +102,26 @@ impl Probe for Optional {
             return Verdict::unlisted();
         }
         let table = mounts::table().unwrap_or_default();
+        let locality = Locality::of(&table);
         // A path that is not local leads to a network mount, perhaps through a link.
         let is_absent = |path: &&PathBuf| {
-            let real =
-                mounts::is_local_in(&table, path).then(|| path.canonicalize().unwrap_or_default());
+            let real = locality.is_local(path).then(|| path.canonicalize().unwrap_or_default());
             let is_below_another =
                 || table.iter().any(|own| !own.is_local() && path.starts_with(&own.point));
             table.iter().all(|own| own.point != **path && Some(&own.point) != real.as_ref())
                 && (real.is_some() || is_below_another())
         };
         let absent: Vec<_> = self.0.iter().filter(is_absent).map(|path| path.display()).collect();
-        if absent.is_empty() {
-            return Verdict::ready(format!(
-                "mounted: {}",
-                text::abridged(self.0.iter().map(|own| own.display()), ", ")
-            ));
-        }
-        Verdict::skipped("a mount with nofail is not waited for").with_warning(format_args!(
-            "in fstab with nofail, and not mounted: {}",
-            text::abridged(absent, ", ")
-        ))
+        let verdict = if absent.is_empty() {
+            let all = text::abridged(self.0.iter().map(|own| own.display()), ", ");
+            Verdict::ready(format!("mounted: {all}"))
+        } else {
+            Verdict::skipped("a mount with nofail is not waited for").with_warning(format_args!(
+                "in fstab with nofail, and not mounted: {}",
+                text::abridged(absent, ", ")
+            ))
+        };
+        Verdict { retry_delay: OPTIONAL_INTERVAL, ..verdict }
     }
 }
 

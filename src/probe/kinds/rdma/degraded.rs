@@ -10,7 +10,7 @@ use crate::text;
 pub(super) fn warnings(wanted: &Wanted, fabric: &Fabric) -> Vec<String> {
     let mut warnings = Vec::new();
     if !wanted.is_count_stated {
-        warnings.extend(dark_ports(fabric));
+        warnings.extend(ports_without_link(fabric));
     }
     for (port, status) in fabric.selected().filter(|(_, status)| status.link == Link::Active) {
         let slow = slowness(status, fabric).filter(|_| wanted.min_rate.is_none());
@@ -21,18 +21,18 @@ pub(super) fn warnings(wanted: &Wanted, fabric: &Fabric) -> Vec<String> {
 }
 
 /// A line for each model of which some ports are active and others have no link.
-pub(super) fn dark_ports(fabric: &Fabric) -> Vec<String> {
+pub(super) fn ports_without_link(fabric: &Fabric) -> Vec<String> {
     let mut models: BTreeMap<&str, Vec<(&Port, Link)>> = BTreeMap::new();
     for (port, status) in fabric.selected().filter(|(_, status)| status.link != Link::Disabled) {
         models.entry(&status.model).or_default().push((port, status.link));
     }
     let line = |ports: &Vec<(&Port, Link)>| {
-        let dark: Vec<_> =
+        let down: Vec<_> =
             ports.iter().filter(|(_, link)| *link == Link::Down).map(|(port, _)| port).collect();
         let has_active = ports.iter().any(|(_, link)| *link == Link::Active);
-        let (count, all) = (dark.len(), ports.len());
+        let (count, all) = (down.len(), ports.len());
         (has_active && count > 0).then(|| {
-            format!("no link on {count} of {all} like cards: {}", text::abridged(dark, ", "))
+            format!("no link on {count} of {all} like cards: {}", text::abridged(down, ", "))
         })
     };
     models.values().filter_map(line).collect()

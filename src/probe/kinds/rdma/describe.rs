@@ -31,7 +31,7 @@ pub(super) fn describe(
 fn write_layer(toml: &mut TomlWriter, any: &Wanted, fabric: &Fabric, links: &[Interface]) {
     let (word, is_incidental) = (any.layer.name(), any.layer.guess == Guess::Nothing);
     let (mut active, mut left_out, mut odd) =
-        (Vec::new(), Vec::new(), degraded::dark_ports(fabric));
+        (Vec::new(), Vec::new(), degraded::ports_without_link(fabric));
     for (port, status) in fabric.selected() {
         let shortfall = degraded::slowness(status, fabric).or(pcie::warning(status.pcie, None));
         match (judge::fault(any, status, links), shortfall) {

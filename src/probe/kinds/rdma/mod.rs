@@ -210,5 +210,11 @@ fn interfaces_for(fabric: &Fabric) -> Result<Vec<Interface>, String> {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    slingshot::fuzz(text);
+    let _ = verbs::pkey::parse(text);
+}
+
 #[cfg(test)]
 mod tests;

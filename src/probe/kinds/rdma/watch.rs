@@ -27,10 +27,11 @@ pub(super) type WatchedPort = (PathBuf, Option<String>);
 pub(super) fn watched_ports(
     wanted: &Wanted,
     fabric: &Fabric,
-    links: &[Interface],
+    interfaces: &[Interface],
 ) -> Vec<WatchedPort> {
-    let statuses = || fabric.ports.iter().filter_map(|port| port.status.as_ref());
-    let sound = statuses().filter(|status| judge::fault(wanted, status, links).is_none()).count();
+    let statuses = || fabric.selected().map(|(_, status)| status);
+    let sound =
+        statuses().filter(|status| judge::fault(wanted, status, interfaces).is_none()).count();
     let Some(spare) = statuses().count().checked_sub(wanted.ports).filter(|_| sound < wanted.ports)
     else {
         return Vec::new();

@@ -200,8 +200,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let table =
             [Mount { id: 0, point: "/remote".into(), kind: "nfs".into(), source: "s".into() }];
+        let locality = crate::sys::locality::Locality::of(&table);
         let at_once =
-            |name| examine(&Needed::Programs(folder.path().join(name)), &Files::Local(&table));
+            |name| examine(&Needed::Programs(folder.path().join(name)), &Files::Local(&locality));
         write(&folder.path().join("a"), 0o755);
         symlink("/remote/b", folder.path().join("b")).unwrap();
         assert_eq!(at_once("a*"), Ok(()));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::mounts::{self, Mount};
+use crate::sys::locality::Locality;
 use crate::{sys, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,8 +34,7 @@ impl Unmet {
 }
 
 pub(super) enum Files<'a> {
-    /// Only those that this table of mounts shows to be local.
-    Local(&'a [Mount]),
+    Local(&'a Locality),
     Any,
 }
 
@@ -47,7 +46,7 @@ impl Files<'_> {
 
     fn admit(&self, path: &Path) -> Result<(), Unmet> {
         match self {
-            Self::Local(table) if !mounts::is_local_in(table, path) => Err(Unmet::NeedsWorker),
+            Self::Local(locality) if !locality.is_local(path) => Err(Unmet::NeedsWorker),
             _ => Ok(()),
         }
     }

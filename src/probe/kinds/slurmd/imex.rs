@@ -28,6 +28,11 @@ fn judge(devices: &str, has_cards: impl FnOnce() -> bool) -> Result<(), Unmet> {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    let _ = judge(text, || true);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

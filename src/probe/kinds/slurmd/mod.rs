@@ -19,7 +19,7 @@ use crate::probe::{
     ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
 use crate::slurm::{Loss, Need, Needed, ParsedConf, Slurmd};
-use crate::sys::mounts;
+use crate::sys::locality::Locality;
 use crate::worker::{Handler, Worker};
 
 pub(super) const KIND: Kind = Kind {
@@ -87,12 +87,12 @@ impl Probe for Needs {
                 false => fault.clone().into(),
             };
         }
-        let table = mounts::table().unwrap_or_default();
+        let locality = Locality::read().unwrap_or_default();
         let mut needs = for_this_slurmd(parsed.needs.clone(), context);
         needs.sort_by_key(|need| need.loss == Loss::Nothing);
         let (mut findings, mut has_asked_server) = (Vec::new(), false);
         for need in needs {
-            let found = match examine::examine(&need.object, &Files::Local(&table)) {
+            let found = match examine::examine(&need.object, &Files::Local(&locality)) {
                 // The one that hangs is the cause, and says nothing about the others.
                 Err(Unmet::NeedsWorker) if has_asked_server && context.limit.has_ended() => break,
                 Err(Unmet::NeedsWorker) => {
@@ -148,4 +148,9 @@ fn for_this_slurmd(mut needs: Vec<Need>, context: &ProbeContext<'_>) -> Vec<Need
     let stepd = slurmd.options.stepd.clone().filter(|path| path.is_absolute());
     needs.extend(stepd.map(|path| Need::new("slurmd -d", Needed::Program(path), Loss::Slurmd)));
     needs
+}
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    imex::fuzz(text);
 }

@@ -30,6 +30,9 @@ pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> R
             }
         }
     }
+    if unread.is_empty() {
+        return result;
+    }
     Err(Unmet::Unverified(format!("it includes more than the limit of {MAX_FILES} files")))
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::listing::Printed;
 use crate::slurm::SlurmVersion;
 use crate::slurm::scontrol::key_variable;
-use crate::slurm::slurmd::launch::{self, Event, SlurmdCommand, Watched};
+use crate::slurm::slurmd::launch::{self, Event, LoggedSlurmd, SlurmdCommand};
 use crate::worker::{Task, TaskContext};
 use crate::{sys, text};
 
@@ -46,7 +46,7 @@ impl Task for PrintGres {
         let mut command = self.slurmd.gres_listing();
         command.arg("-f").arg(&self.conf);
         command.env("SLURM_CONF", &self.conf).envs(key_variable(&self.key_folders));
-        let mut slurmd = match Watched::start(command, context) {
+        let mut slurmd = match LoggedSlurmd::start(command, context) {
             Ok(slurmd) => slurmd,
             Err(error) => return Printed::Unknown(text::cause(&error)),
         };

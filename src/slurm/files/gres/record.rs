@@ -1,4 +1,4 @@
-//! The lines of gres.conf that apply to one node. Each error is one that would stop slurmd.
+//! The lines of gres.conf that apply to one node. Each error but our own limit would stop slurmd.
 
 use serde::{Deserialize, Serialize};
 

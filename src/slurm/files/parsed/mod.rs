@@ -46,6 +46,13 @@ pub(crate) struct ParsedConf {
     pub(crate) node: Result<Option<(Node, Gres)>, Fault>,
 }
 
+impl ParsedConf {
+    /// This node's, if the files could be read and have one.
+    pub(crate) fn record(&self) -> Option<&(Node, Gres)> {
+        self.node.as_ref().ok()?.as_ref()
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ParseConf {
     pub(super) query: ConfQuery,
@@ -56,7 +63,7 @@ pub(crate) struct ParseConf {
 }
 
 impl Task for ParseConf {
-    const NAME: &'static str = "take-survey";
+    const NAME: &'static str = "parse-conf";
     /// `None` if the last answer stands.
     type Output = Option<ParsedConf>;
 

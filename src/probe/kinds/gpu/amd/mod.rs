@@ -85,5 +85,10 @@ fn bad_pages(list: &str) -> Option<Fault> {
     (count > 0).then(|| Fault::failed(format!("{pages} cannot be retired; replace the GPU")))
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    topology::fuzz(text);
+}
+
 #[cfg(test)]
 mod tests;

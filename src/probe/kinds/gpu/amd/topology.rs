@@ -58,3 +58,8 @@ impl Node {
         (value("simd_count") > 0 && render_minor > 0).then_some(Self { address, render_minor })
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    Node::parse(text);
+}

@@ -48,3 +48,8 @@ fn list(Request { root, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
     let gpus: Vec<_> = devices.iter().filter_map(gpu).collect();
     if gpus.is_empty() { Err(NoDriver::NotInstalled) } else { Ok(gpus) }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    number(text);
+}

@@ -91,6 +91,11 @@ impl Probe for AskFabricManager {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(text: &str) {
+    let _ = endpoint(text);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

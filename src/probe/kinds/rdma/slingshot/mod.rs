@@ -86,3 +86,8 @@ fn rate(speed: &str) -> Option<f64> {
     let before_unit = speed.strip_suffix('G')?;
     before_unit.rsplit(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    rate(text);
+}
