@@ -115,13 +115,35 @@ test_a_late_gres_conf_starts_slurmd_over() {
     expect 0 '^0$' on_head srun --quiet --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES
 }
 
-# follows_with_the_watch PLUGINS FEATURES_WITHOUT FEATURES_WITH
-follows_with_the_watch() {
-    features_cluster "$1" 'required = false'
+start_slurmd_and_watch() {
     sed -i '1i watch = "report"\nwatch_interval = 1\nwatch_grace = 1\nwatch_settle = 1' /etc/nodegate/nodegate.toml
     start_slurmd
     start watch nodegate watch
     eventually node_is IDLE
+}
+
+# slurmd then registers again, with the features that it started with.
+restart_controller_once_the_watch_is_done() {
+    eventually says '"is_record_clear": ?true' cat /run/nodegate/status.json
+    restart_controller
+    eventually node_is IDLE
+}
+
+test_a_feature_that_the_watch_took_away_stays_away_after_a_new_registration() {
+    features_cluster nodegate 'required = false'
+    rdma_port mlx5_0 ACTIVE
+    start_slurmd_and_watch
+    eventually active_features_are ib_ready,rack4
+    rdma_port mlx5_0 DOWN
+    eventually active_features_are rack4
+    restart_controller_once_the_watch_is_done
+    eventually active_features_are rack4
+}
+
+# follows_with_the_watch PLUGINS FEATURES_WITHOUT FEATURES_WITH
+follows_with_the_watch() {
+    features_cluster "$1" 'required = false'
+    start_slurmd_and_watch
     local began
     began=$(on_head scontrol show node n1 | grep -o 'SlurmdStartTime=[^ ]*')
     rdma_port mlx5_0 ACTIVE
@@ -137,7 +159,7 @@ follows_with_the_watch() {
     eventually active_features_are "$3"
     expect 0 '^n1$' on_head srun --quiet -C ib_ready hostname
     expect 0 "$began" on_head scontrol show node n1
-    restart_controller
+    restart_controller_once_the_watch_is_done
     eventually active_features_are "$3"
 }
 

@@ -28,6 +28,9 @@ pub(crate) struct Condition {
     /// The checks that an administrator's release excuses, until they have passed once.
     pub(crate) excused: Vec<String>,
     pub(super) features: BTreeMap<String, Feature>,
+    /// Whether the record's features have had to be changed. slurmd repeats those that it started
+    /// with in each registration, so from then on the record must be read at an interval.
+    pub(super) has_changed_features: bool,
     /// slurmd keeps the name that it started with, whatever the host is called later.
     pub(super) node: Option<String>,
     /// Whether the record is known to be as it should, with nothing of ours.

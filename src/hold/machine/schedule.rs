@@ -104,7 +104,7 @@ impl Schedule {
                 MAX_PAUSE.max(2 * self.read_interval),
                 &mut self.rng,
             ),
-            _ => self.read_interval.mul_f64(0.9 + self.rng.f64() / 5.0),
+            _ => self.spread_interval(),
         };
         (self.next_call, self.backoff) = (Some(now + pause), None);
     }
@@ -122,6 +122,15 @@ impl Schedule {
     /// Moves the next routine call.
     pub(super) fn call_at(&mut self, time: Duration) {
         self.next_call = self.next_call.map(|_| time);
+    }
+
+    pub(super) fn call_after_interval(&mut self, now: Duration) {
+        let pause = self.spread_interval();
+        self.call_at(now + pause);
+    }
+
+    fn spread_interval(&mut self) -> Duration {
+        self.read_interval.mul_f64(0.9 + self.rng.f64() / 5.0)
     }
 
     /// Makes the next call count as the first for its target.

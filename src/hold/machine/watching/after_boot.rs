@@ -70,13 +70,17 @@ impl Watching {
         match following.keep_out() {
             Some((keep_out, cause)) => Some((Health::Unready(keep_out), cause)),
             None if self.daemon().is_none() || !following.has_answers() => None,
-            None if following.is_passing() => Some((self.ready(now), Cause::default())),
+            // A record that is clear is read for its features alone.
+            None if following.is_passing() && !following.condition.is_record_clear => {
+                Some((self.ready(now), Cause::default()))
+            }
             None => Some((Health::Unknown, Cause::default())),
         }
     }
 
     pub(in crate::hold::machine) fn is_at_rest(&self) -> bool {
-        self.following.as_ref().is_some_and(|own| own.condition.is_record_clear)
+        let rests = |own: &Condition| own.is_record_clear && !own.has_changed_features;
+        self.following.as_ref().is_some_and(|own| rests(&own.condition))
     }
 
     pub(in crate::hold::machine) fn is_between_rounds(&self) -> bool {

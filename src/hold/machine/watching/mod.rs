@@ -165,6 +165,11 @@ impl Watching {
             self.withdraws_until = Some(shared.now);
             return;
         }
+        if let (Some(following), Ok(Some(answer))) = (&mut self.following, reply) {
+            let change = &answer.change;
+            following.condition.has_changed_features |=
+                change.update.features.is_some() && change.effect != Effect::NotRegistered;
+        }
         let problem = match reply {
             Ok(Some(answer)) if answer.change.is_release => {
                 return self.take_release(answer, shared);
@@ -241,6 +246,7 @@ impl Watching {
         if self.is_to_follow() {
             self.following.iter_mut().for_each(|own| own.condition.is_record_clear = true);
             (self.was_marked, self.resumed_from) = (false, None);
+            shared.schedule.call_after_interval(shared.now);
             return;
         }
         let (outcome, summary) = match (&self.resumed_from, &self.record) {
