@@ -29,7 +29,9 @@ static int third_time(void *data, nodegate_attempt *attempt)
 
 	pthread_sigmask(SIG_BLOCK, NULL, &blocked);
 	CHECK(sigismember(&blocked, SIGTERM) && !pthread_equal(pthread_self(), caller));
-	CHECK(nodegate_attempt_time_left_ms(attempt) > 0 && !nodegate_attempt_is_cancelled(attempt));
+	CHECK(nodegate_attempt_time_left_ms(attempt) > 0);
+	/* A later attempt may still run when the gate has its verdict, which cancels it. */
+	CHECK(own->calls >= 2 || !nodegate_attempt_is_cancelled(attempt));
 	nodegate_attempt_set_message(attempt, "100%s\n\xff found");
 	nodegate_attempt_warn(attempt, "mind");
 	return ++own->calls < 3 ? NODEGATE_STATE_WAITING : own->state;
