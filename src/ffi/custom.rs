@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use super::convert::{self, c_str, required, utf8};
 use super::error::nodegate_error;
 use super::gate::nodegate_gate;
-use super::guard::guard;
+use super::guard::{guard, guarded_drop};
 use super::report::{
     NODEGATE_STATE_FAILED, NODEGATE_STATE_READY, NODEGATE_STATE_SKIPPED, NODEGATE_STATE_WAITING,
 };
@@ -130,10 +130,7 @@ pub unsafe extern "C" fn nodegate_custom_checks_set(
 /// Frees a list. A gate that was given its checks keeps them.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_custom_checks_free(checks: Option<Box<nodegate_custom_checks>>) {
-    guard(None, || {
-        drop(checks);
-        Ok(())
-    });
+    guarded_drop(checks);
 }
 
 /// Adds the checks to a gate. After an error the gate is as it was.

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::context::{control, nodegate_context};
 use super::convert::{Output, c_str, required, utf8};
 use super::error::nodegate_error;
-use super::guard::guard;
+use super::guard::{guard, guarded_drop};
 use super::report::{conclude, nodegate_report};
 use crate::{Config, Gate};
 
@@ -112,8 +112,5 @@ pub extern "C" fn nodegate_gate_wait(
 /// Frees a gate that no call is using.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_gate_free(gate: Option<Box<nodegate_gate>>) {
-    guard(None, || {
-        drop(gate);
-        Ok(())
-    });
+    guarded_drop(gate);
 }

@@ -47,3 +47,11 @@ fn silence_our_panics() {
         }));
     });
 }
+
+/// For an object whose drop joins a thread or calls the host.
+pub(super) fn guarded_drop<T>(object: T) {
+    guard(None, || {
+        drop(object);
+        Ok(())
+    });
+}

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use super::convert::{Output, required};
 use super::error::nodegate_error;
 use super::gate::nodegate_gate;
-use super::guard::guard;
+use super::guard::{guard, guarded_drop};
 use super::report::{conclude, nodegate_report};
 use crate::{Gate, Outcome, RunningGate};
 
@@ -59,8 +59,5 @@ pub extern "C" fn nodegate_running_gate_report(
 /// custom check's function does not return.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_running_gate_free(running: Option<Box<nodegate_running_gate>>) {
-    guard(None, || {
-        drop(running);
-        Ok(())
-    });
+    guarded_drop(running);
 }

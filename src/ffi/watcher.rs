@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use super::convert::{Output, required};
 use super::error::nodegate_error;
 use super::gate::nodegate_gate;
-use super::guard::guard;
+use super::guard::{guard, guarded_drop};
 use super::report::{conclude, nodegate_report};
 use crate::{Config, GresWatcher};
 
@@ -54,8 +54,5 @@ pub extern "C" fn nodegate_gres_watcher_report(
 /// Stops watching, and frees the watcher with its threads and descriptors.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_gres_watcher_free(watcher: Option<Box<nodegate_gres_watcher>>) {
-    guard(None, || {
-        drop(watcher);
-        Ok(())
-    });
+    guarded_drop(watcher);
 }

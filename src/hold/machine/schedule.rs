@@ -104,14 +104,14 @@ impl Schedule {
                 MAX_PAUSE.max(2 * self.read_interval),
                 &mut self.rng,
             ),
-            _ => self.spread_interval(),
+            _ => self.within_a_tenth(self.read_interval),
         };
         (self.next_call, self.backoff) = (Some(now + pause), None);
     }
 
     pub(super) fn note_failure(&mut self, now: Duration) {
         let backoff = self.backoff.map_or(FIRST_BACKOFF, |last| self.read_interval.min(2 * last));
-        self.next_call = Some(now + backoff.mul_f64(0.9 + self.rng.f64() / 5.0));
+        self.next_call = Some(now + self.within_a_tenth(backoff));
         self.backoff = Some(backoff);
     }
 
@@ -125,12 +125,12 @@ impl Schedule {
     }
 
     pub(super) fn call_after_interval(&mut self, now: Duration) {
-        let pause = self.spread_interval();
+        let pause = self.within_a_tenth(self.read_interval);
         self.call_at(now + pause);
     }
 
-    fn spread_interval(&mut self) -> Duration {
-        self.read_interval.mul_f64(0.9 + self.rng.f64() / 5.0)
+    fn within_a_tenth(&mut self, pause: Duration) -> Duration {
+        pause.mul_f64(0.9 + self.rng.f64() / 5.0)
     }
 
     /// Makes the next call count as the first for its target.
