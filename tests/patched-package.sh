@@ -15,13 +15,6 @@ build_and_run() {
     expect 0 . as_documented docs/install.md patch-check
     : >/var/log/lab/build
 
-    start_controller
-    submit true
-    start_slurmd
-    eventually logged slurmd 'nodegate: controller waiting: no SRV record'
-    throughout 3 is_running slurmd
-    start_dns
-    write_resolv_conf
-    eventually job_is 1 COMPLETED
+    slurmd_waits_for_dns_and_runs_a_job
     echo "ok    Debian's package of Slurm $(slurm_release), with the patch, waits for DNS and runs a job"
 }

@@ -17,8 +17,8 @@ source /src/tests/lab/sites.sh
 source /src/tests/lab/records.sh
 # shellcheck source=tests/lab/boots.sh
 source /src/tests/lab/boots.sh
-# shellcheck source=tests/lab/gres-incident.sh
-source /src/tests/lab/gres-incident.sh
+# shellcheck source=tests/lab/incidents.sh
+source /src/tests/lab/incidents.sh
 # shellcheck source=tests/lab/systemd.sh
 source /src/tests/lab/systemd.sh
 # shellcheck source=tests/lab/programs.sh

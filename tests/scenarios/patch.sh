@@ -28,15 +28,7 @@ test_the_patch_alone_changes_nothing() {
 
 test_the_dns_incident() {
     patched_slurmd
-    start_controller
-    submit true
-    start_slurmd
-    eventually logged slurmd 'nodegate: controller waiting: no SRV record'
-    throughout 3 is_running slurmd
-    start_dns
-    write_resolv_conf
-    eventually job_is 1 COMPLETED
-    not logged slurmd 'DNS SRV lookup failed'
+    slurmd_waits_for_dns_and_runs_a_job
 }
 
 test_the_gres_incident() {

@@ -1,5 +1,17 @@
-# The GRES incident, which each way into Slurm is put through.
+# The DNS and GRES incidents, for the several ways into Slurm that are put through them.
 # shellcheck shell=bash
+
+slurmd_waits_for_dns_and_runs_a_job() {
+    start_controller
+    submit true
+    start_slurmd
+    eventually logged slurmd 'nodegate: controller waiting: no SRV record'
+    throughout 3 is_running slurmd
+    start_dns
+    write_resolv_conf
+    eventually job_is 1 COMPLETED
+    not logged slurmd 'DNS SRV lookup failed'
+}
 
 PLACEHOLDER='Name=gpu Count=0'
 
