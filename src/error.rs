@@ -50,8 +50,11 @@ impl Error {
 
     /// Runs `work`, turning a panic into [`Error::Internal`].
     pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T, Self>) -> Result<T, Self> {
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
-            .unwrap_or_else(|payload| Err(Self::Internal(text::one_line(panic_text(&*payload)))))
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(Self::of_panic)?
+    }
+
+    pub(crate) fn of_panic(payload: Box<dyn Any + Send>) -> Self {
+        Self::Internal(text::one_line(panic_text(&*payload)))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The periodic health check of a running node.
 
 use std::path::PathBuf;
-use std::sync::mpsc;
 
 use crate::config::Config;
 use crate::control::{Control, Level};
@@ -76,21 +75,14 @@ impl HealthCheck {
         if let Some(file) = &self.config_file {
             watch = watch.config_file(file);
         }
-        let (token, own, (sender, receiver)) =
-            (control.cancel_token(), config.clone(), mpsc::channel());
-        let run = move || {
-            let run = || run_health_program(&own, &mut Control::new().cancel_with(token));
-            // The receiver outlives this thread.
-            let _ = sender.send(Error::catching(run));
-        };
+        let (token, own) = (control.cancel_token(), config.clone());
+        let run = move || run_health_program(&own, &mut Control::new().cancel_with(token));
         let thread = config.options.health_program.as_ref().map(|_| sys::thread::spawn(run));
         let round = watch.one_round(control);
-        if let Some(thread) = thread {
-            // Its panics were caught and sent.
-            let _ = thread.map_err(Error::system("start a thread"))?.join();
-        }
-        let (round, program) = (round?, receiver.try_recv().ok().transpose()?);
-        match (round, program) {
+        let program = thread.map(|thread| {
+            thread.map_err(Error::system("start a thread"))?.join().map_err(Error::of_panic)?
+        });
+        match (round?, program.transpose()?) {
             (Some(round), Some(program)) => {
                 let checks = [program.checks, round.checks].concat();
                 let both =

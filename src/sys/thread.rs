@@ -13,11 +13,13 @@ thread_local! {
 
 /// Starts a thread with all signals blocked, so that the host's signals still reach the host's
 /// threads, and a write to a closed socket raises no SIGPIPE.
-pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub(crate) fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = Builder::new().name("nodegate".to_owned()).spawn(|| {
         IS_GUARDED.set(true);
-        work();
+        work()
     });
     mask.thread_set_mask()?;
     thread
