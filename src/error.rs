@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::io;
 
-use crate::config::raw::ConfigError;
+use crate::settings::ConfigError;
 use crate::text;
 
 /// Why a call could not do its work.

@@ -50,6 +50,7 @@ mod jitter;
 mod net;
 mod probe;
 mod report;
+mod settings;
 mod slurm;
 mod standalone;
 mod sys;
@@ -57,7 +58,6 @@ mod text;
 mod worker;
 
 pub use config::Config;
-pub use config::raw::ConfigError;
 pub use control::{CancelToken, Control, Level};
 pub use custom::{Attempt, CustomCheck, Finding};
 pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
@@ -71,6 +71,7 @@ pub use hold::{
     mark_stopped,
 };
 pub use report::{CheckReport, CheckSource, Outcome, Report, State};
+pub use settings::ConfigError;
 pub use standalone::{
     GresWatcher, HealthCheck, SlurmPrograms, SrvResolver, describe_node, run_health_program,
 };
@@ -87,7 +88,7 @@ pub fn serve_if_worker() {
 /// Reads a duration as the configuration does: seconds, or text such as `90s` or `1m30s`, up to
 /// 7 days.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, Error> {
-    config::raw::value::duration(text.trim()).map_err(|problem| {
+    settings::value::duration(text.trim()).map_err(|problem| {
         Error::InvalidArgument(text::one_line(&format!("found {text:?}, {problem}")))
     })
 }

@@ -1,8 +1,8 @@
 //! `key=value`, as given on a command line, in plugstack.conf or through the C API.
 
-use super::raw::{ConfigError, Origin, Setting, Value};
 use super::schema;
 use super::tables::{Table, Tables};
+use crate::settings::{ConfigError, Origin, Setting, Value};
 
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 

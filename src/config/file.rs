@@ -5,9 +5,9 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::raw::{ConfigError, Origin, Setting, Settings, Value};
 use super::tables::{Table, Tables};
 use super::{overrides, schema};
+use crate::settings::{ConfigError, Origin, Setting, Settings, Value};
 
 /// More keys than any table takes. The limit keeps a huge file from being slow to refuse.
 const MAX_KEYS_READ: usize = 64;

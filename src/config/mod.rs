@@ -1,11 +1,11 @@
 //! What the user asked for: from a file, from text, or as `key=value`.
 
 mod argument;
+mod custom;
 mod file;
 #[cfg(all(test, feature = "nvml"))]
 mod manual_tests;
 mod overrides;
-pub(crate) mod raw;
 mod schema;
 mod selection;
 mod sources;
@@ -26,9 +26,9 @@ pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
 pub(crate) use watch::{WatchOptions, WatchPolicy};
 
-use crate::config::raw::{ConfigError, Origin, Settings};
-use crate::custom::{self, CustomCheck};
+use crate::custom::CustomCheck;
 use crate::probe::{Kind, ProbeFactory};
+use crate::settings::{ConfigError, Origin, Settings};
 
 /// A gate's settings and checks. The default has no checks but the automatic ones.
 ///
@@ -194,7 +194,7 @@ impl Config {
         let origin = Origin::File("<custom check>".into());
         let mut tables = self.tables.clone();
         tables.add_check(Table {
-            kind: &custom::KIND,
+            kind: &crate::custom::KIND,
             settings,
             origin,
             callback: Some(callback),

@@ -1,9 +1,9 @@
 //! `[[override]]`: keys of the gate for some nodes only.
 
 use super::Config;
-use super::raw::{ConfigError, Origin, Settings};
 use super::schema::GateOptions;
 use super::selection::{SELECTOR_KEYS, Selection};
+use crate::settings::{ConfigError, Origin, Settings};
 use crate::slurm::{NodeIdentity, Slurmd};
 
 pub(super) const HEADING: &str = "override";

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::raw::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 use super::selection::Selection;
 use super::tables::Table;
 use super::watch::WatchOptions;
 use crate::probe::{KINDS, Kind};
+use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 
 pub(super) const GATE_KEYS: &[&str] = &[
     "timeout",

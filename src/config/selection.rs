@@ -1,6 +1,6 @@
 //! The keys `nodes` and `partition` of a table.
 
-use super::raw::{ConfigError, Setting, Settings, Value};
+use crate::settings::{ConfigError, Setting, Settings, Value};
 use crate::slurm::{Item, Selector};
 
 pub(super) const SELECTOR_KEYS: [&str; 2] = ["nodes", "partition"];

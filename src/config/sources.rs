@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::raw::{ConfigError, Origin};
+use crate::settings::{ConfigError, Origin};
 use crate::worker::{Entries, ListFolder, OneOffRunner, ReadFile};
 
 pub(super) const MAX_FILE_MIB: u64 = 1;

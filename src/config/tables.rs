@@ -1,9 +1,9 @@
 //! A configuration as it was written, before its values are read.
 
-use super::raw::{ConfigError, Origin, Setting, Settings};
 use super::schema;
 use crate::custom::Callback;
 use crate::probe::Kind;
+use crate::settings::{ConfigError, Origin, Setting, Settings};
 
 pub(super) const MAX_CHECKS: usize = 128;
 const MAX_OVERRIDES: usize = 128;

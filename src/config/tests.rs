@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::raw::Value;
 use super::*;
+use crate::settings::Value;
 
 const SAMPLE: &str =
     "timeout = \"90s\"\n\n[[rdma]]\nports = 8 # rails\n\n[network]\ninterface = \"ib0\"\n";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::raw::{ConfigError, Settings, value};
+use crate::settings::{ConfigError, Settings, value};
 
 const POLICIES: [(&str, WatchPolicy); 3] =
     [("boot", WatchPolicy::Boot), ("report", WatchPolicy::Report), ("drain", WatchPolicy::Drain)];

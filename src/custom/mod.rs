@@ -7,10 +7,9 @@ use std::time::Duration;
 
 pub(crate) use probe::{Callback, KIND};
 
-use crate::config::raw::{ConfigError, Origin, Setting, Settings, Value};
-use crate::config::{Config, split_assignment};
 use crate::probe::Verdict;
 use crate::report::State;
+use crate::settings::{Origin, Setting, Settings, Value};
 use crate::sys::TimeLimit;
 
 /// A check that calls a function of the program's. It runs beside the built-in checks, and shows in
@@ -77,25 +76,7 @@ impl CustomCheck {
         self.with("feature", name)
     }
 
-    /// Applies `key=value`, for `interval` or any key that all checks take, such as `nodes`. After an
-    /// error, nothing has changed.
-    pub fn set(&mut self, assignment: &str) -> Result<(), ConfigError> {
-        let parts = split_assignment(assignment).filter(|(key, _)| *key != "name");
-        let (key, value) = parts.ok_or_else(|| {
-            let problem = "expected KEY=VALUE, such as timeout=5s; the name cannot change";
-            ConfigError::new(&Origin::Argument(assignment.to_owned()), problem)
-        })?;
-        let changed = self.clone().with(key, value);
-        changed.validate()?;
-        *self = changed;
-        Ok(())
-    }
-
-    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
-        Config::default().add_check(self.clone())
-    }
-
-    fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
+    pub(crate) fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
         self.settings.insert(Setting {
             key: key.to_owned(),
             value: Value::Text(value.to_string()),

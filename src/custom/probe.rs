@@ -8,11 +8,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Attempt, Finding};
-use crate::config::raw::{Settings, value};
 use crate::error::panic_text;
 use crate::probe::{
     Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
+use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 
 /// It is not among `KINDS`, so no file and no argument can name it.

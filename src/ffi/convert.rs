@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use crate::Error;
-use crate::config::raw::value::MAX_DURATION;
+use crate::settings::value::MAX_DURATION;
 
 /// Where a caller wants a new object, if it does.
 pub(super) struct Output<'a, T>(Option<&'a mut *mut T>);

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::config::raw::{ConfigError, did_you_mean};
 use crate::config::{self, CheckConfig, Config, GateOptions, Selection};
 use crate::custom;
 use crate::probe::{
     self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched, WithSlurmd,
 };
 use crate::report::{CheckSource, Worked};
+use crate::settings::{ConfigError, did_you_mean};
 use crate::slurm::{NodeIdentity, Selector};
 use crate::sys::pci;
 

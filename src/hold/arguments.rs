@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::config::raw::{ConfigError, Origin, value};
 use crate::config::{Config, split_assignment};
+use crate::settings::{ConfigError, Origin, value};
 
 fn last_value<'a>(arguments: &'a [String], key: &str) -> Option<&'a str> {
     let mut assignments = arguments.iter().filter_map(|argument| split_assignment(argument));

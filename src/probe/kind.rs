@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::{KINDS, Probe};
-use crate::config::raw::{ConfigError, Settings, TomlWriter};
+use crate::settings::{ConfigError, Settings, TomlWriter};
 use crate::sys::{TimeLimit, pci};
 use crate::worker::{self, Handler, Worker};
 

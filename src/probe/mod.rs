@@ -195,6 +195,12 @@ impl Verdict {
         Self::new(State::Skipped, message)
     }
 
+    /// For trouble of our own, which says nothing about the node.
+    pub(crate) fn unknown(cause: impl fmt::Display) -> Self {
+        let line = format!("nodegate cannot run this check now: {cause}");
+        Self { is_unknown: true, ..Self::waiting(&line) }.with_warning(line)
+    }
+
     pub(crate) fn of_lookup(lookup: &SrvLookup) -> Self {
         match lookup.records.is_empty() {
             true => Self::waiting(lookup.summary()).with_delay_for(lookup),

@@ -1,8 +1,8 @@
 //! Where a check that judges Slurm's files gets them from.
 
 use super::{ProbeContext, Triggers, Verdict};
-use crate::config::raw::{ConfigError, Settings};
 use crate::report::Fault;
+use crate::settings::{ConfigError, Settings};
 use crate::slurm::{CachedConf, ConfCache, ConfigSource, NoConf, Overrides, Slurmd};
 
 pub(super) enum SlurmFiles {

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::config::raw::TomlWriter;
 use crate::error::Error;
 use crate::probe::{KINDS, find_task};
+use crate::settings::TomlWriter;
 use crate::sys::{self, TimeLimit, Waker};
 use crate::worker::Worker;
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::config::GateOptions;
-use crate::config::raw::value::MAX_DURATION;
 use crate::control::Control;
 use crate::dns::{SrvLookup, parse_srv_name};
 use crate::error::Error;
@@ -14,6 +13,7 @@ use crate::gate::plan::{CheckSpec, Plan};
 use crate::gate::{Goal, Session};
 use crate::probe::kinds::dns;
 use crate::probe::{Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::settings::value::MAX_DURATION;
 use crate::slurm::{SRV_NAME, SlurmVersion, Slurmd};
 use crate::text;
 

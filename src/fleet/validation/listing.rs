@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Validation;
-use crate::config::raw::{Origin, Setting, Value};
 use crate::config::{CheckConfig, Config, GATE_DEFAULTS};
 use crate::gate::plan::{CheckSpec, Plan};
 use crate::probe::{Automatic, KINDS, Kind};
 use crate::report::CheckSource;
+use crate::settings::{Origin, Setting, Value};
 use crate::slurm::NodeIdentity;
 use crate::text;
 

@@ -11,10 +11,10 @@ pub use listing::{ConfigEntry, NodeCheck};
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::config::raw::ConfigError;
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::probe::find_task;
+use crate::settings::ConfigError;
 use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd};
 use crate::sys::{TimeLimit, Waker};
 use crate::text;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Validation;
 use crate::config::Config;
-use crate::config::raw::did_you_mean;
+use crate::settings::did_you_mean;
 use crate::slurm::{Item, Outline};
 use crate::text;
 

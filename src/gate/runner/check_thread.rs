@@ -47,8 +47,7 @@ impl Runner {
         after_boot.worked.extend(verdict.worked.clone());
         match own_fault.filter(|_| !verdict.state.passes()) {
             // A job that takes all memory or processes must not get the node drained.
-            Some(cause) => Verdict { is_unknown: true, ..verdict }
-                .with_warning(format_args!("nodegate cannot run this check now: {cause}")),
+            Some(cause) => Verdict::unknown(cause),
             None => verdict,
         }
     }

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Recovery, folder};
-use crate::config::raw::ConfigError;
 use crate::config::{Config, WatchPolicy};
 use crate::gate::plan::Plan;
 use crate::hold::arguments;
 use crate::hold::status::HoldArguments;
+use crate::settings::ConfigError;
 use crate::slurm::{NodeIdentity, Slurmd};
 use crate::text;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::config::raw::Settings;
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
+use crate::settings::Settings;
 use crate::slurm::Slurmd;
 use crate::worker::NoAnswer;
 use crate::worker::program::{End, Run};

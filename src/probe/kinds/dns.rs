@@ -1,9 +1,9 @@
 //! `dns`: a name resolves.
 
-use crate::config::raw::Settings;
 use crate::dns::parse_srv_name;
 use crate::net::parse_host;
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
+use crate::settings::Settings;
 use crate::slurm::{SRV_NAME, Slurmd};
 use crate::text;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::raw::{Settings, value};
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
+use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 use crate::worker::{Handler, Inspect, Task, TaskContext};
 use crate::{sys, text};

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use glob::Pattern;
 
-use crate::config::raw::{Settings, TomlWriter, value};
 use crate::net::{self, AddressState, Endpoint, Family, Interface};
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
+use crate::settings::{Settings, TomlWriter, value};
 use crate::slurm::Slurmd;
 use crate::text;
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use nix::unistd::{SysconfVar, sysconf};
 
-use crate::config::raw::Settings;
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
     Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe,
     ProbeContext, ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
 use crate::report::State;
+use crate::settings::Settings;
 use crate::slurm::{Hardware, Slurmd};
 use crate::text;
 

@@ -1,7 +1,7 @@
 //! A check that panics, in the calling thread or in its own. For tests only.
 
-use crate::config::raw::{Settings, value};
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
+use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 
 pub(super) const KIND: Kind = Kind { keys: &["in_look"], ..Kind::new("panic", build) };

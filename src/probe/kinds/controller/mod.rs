@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use self::reach::Reach;
 use super::munge;
-use crate::config::raw::Settings;
 use crate::dns::parse_srv_name;
 use crate::net::Endpoint;
 use crate::probe::{
@@ -14,6 +13,7 @@ use crate::probe::{
     Verdict, Watched,
 };
 use crate::report::{Fault, State};
+use crate::settings::Settings;
 use crate::slurm::{ConfigSource, NO_SLURMD, Ping, SRV_NAME, Slurmd, cannot_fetch, parse_servers};
 use crate::text;
 

@@ -16,13 +16,13 @@ use expectation::{Evidence, Expectation, SlurmsGpus, Unit};
 use nvidia::{fabric_manager, mig};
 use vendor::{FabricPolicy, Inventory, ListGpus, VENDORS, Vendor};
 
-use crate::config::raw::{Settings, value};
 use crate::probe::slurm_files::unchecked;
 use crate::probe::{
     Automatic, Built, CONF_POLL_INTERVAL, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory,
     Retry, Triggers, Verdict, Watched, pcie,
 };
 use crate::report::{Fault, State};
+use crate::settings::{Settings, value};
 use crate::slurm::{AutoDetect, CachedConf, NoConf, Printed, Slurmd};
 use crate::sys::pci;
 use crate::worker::Handler;

@@ -5,7 +5,6 @@ mod after_boot;
 use std::cell::RefCell;
 use std::time::Duration;
 
-use crate::config::raw::Settings;
 use crate::probe::second_opinion::weigh;
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
@@ -13,6 +12,7 @@ use crate::probe::{
     ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
 };
 use crate::report::Fault;
+use crate::settings::Settings;
 use crate::slurm::{
     self, AutoDetect, CachedConf, Node, Printed, SlurmVersion, Slurmd, missing_among,
 };

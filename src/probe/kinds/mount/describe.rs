@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{KIND, fstab};
-use crate::config::raw::TomlWriter;
+use crate::settings::TomlWriter;
 use crate::sys::mounts::{self, Mount};
 
 /// Jobs, logins and containers mount things here, and a fresh boot has none of them.

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use examine::ExamineMount;
 
-use crate::config::raw::{Settings, value};
 use crate::probe::{
     Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
     delegate_timing,
 };
+use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 use crate::sys::locality::Locality;
 use crate::sys::mounts;

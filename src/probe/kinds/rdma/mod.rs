@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 use fabric::{Fabric, Guess, LAYERS, Layer, ReadPorts};
 use watch::{AwaitChange, HasChanged};
 
-use crate::config::raw::{Settings, value};
 use crate::net::Interface;
 use crate::probe::{
     Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict, pcie,
 };
+use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
 use crate::sys::{pci, sysfs};
 use crate::worker::{Handler, NoAnswer};

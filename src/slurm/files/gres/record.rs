@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_shared;
 use super::request::parse_count;
-use crate::config::raw::did_you_mean;
+use crate::settings::did_you_mean;
 use crate::slurm::files::conf::{Line, Pairs};
 use crate::slurm::slurmd::version::GetVersion;
 use crate::slurm::{HostList, SlurmVersion};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{ControlGroups, Loss, Need, Needed, Needs, absolute};
-use crate::config::raw::value;
+use crate::settings::value;
 use crate::slurm::files::conf::{Pairs, Reader};
 use crate::slurm::{HostList, SlurmVersion};
 

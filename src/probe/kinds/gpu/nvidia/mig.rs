@@ -1,8 +1,8 @@
 //! MIG profiles, as the configuration and each release of Slurm spell them.
 
-use crate::config::raw::{ConfigError, Settings, value};
 use crate::probe::kinds::gpu::expectation::Unit;
 use crate::probe::kinds::gpu::vendor::Inventory;
+use crate::settings::{ConfigError, Settings, value};
 use crate::slurm::SlurmVersion;
 
 /// Reads `mig`: a count, `true` for one, or items such as `3g.20gb:4`.
