@@ -92,7 +92,7 @@ impl<'a> Control<'a> {
     }
 
     /// Cancelled together with this one, but silent.
-    pub(crate) fn quiet(&self) -> Control<'static> {
+    pub(crate) fn quiet<'b>(&self) -> Control<'b> {
         Control::new().cancel_with(self.cancel.clone())
     }
 
@@ -123,5 +123,30 @@ impl<'a> Control<'a> {
 impl fmt::Debug for Control<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Control").field("cancel", &self.cancel).finish_non_exhaustive()
+    }
+}
+
+/// The lines of a pure machine, until its caller passes them on.
+#[derive(Debug, Default)]
+pub(crate) struct Log {
+    lines: Vec<(Level, String)>,
+    last_warning: String,
+}
+
+impl Log {
+    pub(crate) fn push(&mut self, level: Level, line: impl Into<String>) {
+        self.lines.push((level, line.into()));
+    }
+
+    /// Unless it is the same as the last.
+    pub(crate) fn warn_once(&mut self, line: String) {
+        if line != self.last_warning {
+            self.last_warning.clone_from(&line);
+            self.push(Level::Warning, line);
+        }
+    }
+
+    pub(crate) fn flush(&mut self, control: &mut Control<'_>) {
+        self.lines.drain(..).for_each(|(level, line)| control.log(level, line));
     }
 }

@@ -6,7 +6,7 @@ use std::{env, fs, process};
 use crate::gate::plan::Plan;
 use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
 use crate::worker::{Task, TaskContext};
-use crate::{Config, HoldStatus, dns, net, probe, sys};
+use crate::{Config, dns, net, probe, store, sys};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
     let text = &String::from_utf8_lossy(input);
@@ -71,11 +71,7 @@ fn records(text: &str) {
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);
     slurm::fuzz_text(text);
-    if let Ok(status) = HoldStatus::parse(text.as_bytes()) {
-        assert!(!status.to_string().contains(|c: char| c.is_control() && c != '\n'));
-        status.to_json();
-        status.metrics(Duration::ZERO);
-    }
+    store::fuzz(text.as_bytes());
 }
 
 /// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message, what a driver publishes.

@@ -36,6 +36,7 @@
 
 mod config;
 mod control;
+mod controller;
 mod custom;
 mod dns;
 mod error;
@@ -45,16 +46,24 @@ mod fleet;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod gate;
+mod health;
 mod hold;
 mod jitter;
+mod look;
 mod net;
 mod probe;
+mod record;
 mod report;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod slurm;
 mod standalone;
+mod store;
 mod sys;
 mod text;
+mod threads;
+mod watch;
 mod worker;
 
 pub use config::Config;
@@ -66,15 +75,13 @@ pub use fleet::{
     ConfigEntry, Fleet, FleetGroup, NodeCheck, ReleaseReport, Validation, Validator, release,
 };
 pub use gate::{Gate, RunningGate};
-pub use hold::{
-    Decision, Hold, HoldReport, HoldStatus, NodeFeature, Recovery, RecoveryOutcome, RecoveryReport,
-    mark_stopped,
-};
-pub use report::{CheckReport, CheckSource, Outcome, Report, State};
+pub use health::NodeFeature;
+pub use hold::{Hold, HoldReport, mark_stopped};
+pub use report::{CheckReport, CheckSource, Decision, Outcome, Report, State};
 pub use settings::ConfigError;
-pub use standalone::{
-    GresWatcher, HealthCheck, SlurmPrograms, SrvResolver, describe_node, run_health_program,
-};
+pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node};
+pub use store::HoldStatus;
+pub use watch::{HealthCheck, Recovery, RecoveryOutcome, RecoveryReport};
 
 /// Lets this program be its own worker. Call it first in `main`, before any thread starts.
 ///

@@ -1,11 +1,12 @@
 //! The result of looking at a node.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{As, DurationMilliSeconds};
 
+use crate::look::{Baseline, Look};
 use crate::text;
 
 /// Where one check, or the whole node, stands.
@@ -117,6 +118,32 @@ pub enum Outcome {
     Cancelled,
 }
 
+/// What a hold decided.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decision {
+    /// The node is ready. slurmd starts.
+    Released,
+    /// A rule forbids holding, so there is no verdict on the node. slurmd starts.
+    Exempt,
+    /// The node is not ready, and the controller will give it no job. slurmd starts.
+    Drained,
+    /// The node is not ready or the hold had a fault, and the policy is `proceed`. Or it may have a
+    /// job, and could not be drained. Or an administrator has released it. slurmd starts.
+    Proceeded,
+    /// The node is not ready or the hold had a fault, and the policy is `fail`.
+    Refused,
+    /// The caller cancelled the hold.
+    Cancelled,
+}
+
+impl Decision {
+    pub(crate) fn starts_slurmd(self) -> bool {
+        matches!(self, Self::Released | Self::Exempt | Self::Drained | Self::Proceeded)
+    }
+}
+
 /// What one check last found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -130,7 +157,7 @@ pub struct CheckReport {
     /// What was expected and what was found, as one line of plain text.
     pub message: String,
     /// How long after the start of the call the check last became ready; `None` unless it is.
-    #[serde(rename = "ready_after_ms", with = "optional_millis")]
+    #[serde(rename = "ready_after_ms", with = "OptionalMillis")]
     pub ready_after: Option<Duration>,
     /// Whether the check can hold the gate.
     pub required: bool,
@@ -151,31 +178,24 @@ pub struct CheckReport {
 #[serde(default)]
 pub(crate) struct History {
     /// When its first look began. `None` until one has ended.
-    #[serde(rename = "first_look_ms", with = "optional_millis")]
+    #[serde(rename = "first_look_ms", with = "OptionalMillis")]
     pub(crate) first_run: Option<Duration>,
     /// When it stopped holding the gate. `None` while it does.
-    #[serde(rename = "held_until_ms", with = "optional_millis")]
+    #[serde(rename = "held_until_ms", with = "OptionalMillis")]
     pub(crate) held_until: Option<Duration>,
     /// From when to when, in milliseconds, it passed before it lapsed again. The last few only.
     pub(crate) respites_ms: Vec<[u64; 2]>,
     /// Its last message before it came to pass.
     pub(crate) waited_for: Option<String>,
-    /// After the boot: how long ago the state was last found so. `None` before the first answer.
-    #[serde(skip)]
-    pub(crate) age: Option<Duration>,
-    /// After the boot: since when the check has been in this state, as a span since the boot.
-    #[serde(rename = "since_ms", with = "optional_millis")]
+    /// In the ledger: since when the check has been in this state, as a span since the boot.
+    #[serde(rename = "since_ms", with = "OptionalMillis")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) since: Option<Duration>,
     /// The same for not passing, be it as `waiting` or as `failed`.
-    #[serde(rename = "failing_since_ms", with = "optional_millis")]
+    #[serde(rename = "failing_since_ms", with = "OptionalMillis")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) failing_since: Option<Duration>,
 }
-
-/// What has worked in this boot, and is expected after it. A key such as `rdma infiniband` has the
-/// names of its parts.
-pub(crate) type Worked = BTreeMap<String, Vec<String>>;
 
 impl CheckReport {
     /// Whether this check keeps the gate shut.
@@ -204,15 +224,19 @@ pub struct Report {
     /// One line that names what holds the node, if anything does.
     pub summary: String,
     /// How long the call took.
-    #[serde(rename = "elapsed_ms", with = "millis")]
+    #[serde(rename = "elapsed_ms", with = "Millis")]
     pub elapsed: Duration,
     /// Automatic checks, then configured ones in their order.
     pub checks: Vec<CheckReport>,
     /// Every warning, one line each: those about the whole gate, then those of each check after
     /// its name. They change neither `state` nor `outcome`.
     pub warnings: Vec<String>,
+    /// One for each of `checks`, if the report comes from the gate.
     #[serde(skip)]
-    pub(crate) worked: Worked,
+    pub(crate) looks: Vec<Look>,
+    /// What was found to work, in place of what the baseline has for the same subjects.
+    #[serde(skip)]
+    pub(crate) worked: Baseline,
 }
 
 impl Outcome {
@@ -254,7 +278,17 @@ impl Report {
             Outcome::NotReady | Outcome::TimedOut | Outcome::Cancelled => State::Waiting,
         };
         let summary = summarise(&checks);
-        Self { state, outcome, summary, elapsed, checks, warnings, worked: Worked::new() }
+        let (looks, worked) = Default::default();
+        Self { state, outcome, summary, elapsed, checks, warnings, looks, worked }
+    }
+
+    /// For checks that have no deadline, with their warnings as they are.
+    pub(crate) fn of(checks: Vec<CheckReport>, warnings: Vec<String>, elapsed: Duration) -> Self {
+        Self { warnings, ..Self::new(Outcome::of(&checks), elapsed, checks) }
+    }
+
+    pub(crate) fn looks(&self) -> impl Iterator<Item = (&Look, &CheckReport)> + Clone {
+        self.looks.iter().zip(&self.checks)
     }
 
     /// Whether the node may run jobs.
@@ -283,7 +317,7 @@ impl fmt::Display for Report {
 }
 
 /// One line about checks that do not pass.
-pub(crate) fn causes(mut checks: Vec<&CheckReport>) -> String {
+fn causes(mut checks: Vec<&CheckReport>) -> String {
     // Failures lead, because the line may be cut short where it is shown.
     checks.sort_by_key(|check| check.state != State::Failed);
     text::abridged(checks.iter().map(|check| format!("{}: {}", check.name, check.message)), "; ")
@@ -307,36 +341,8 @@ fn summarise(checks: &[CheckReport]) -> String {
     }
 }
 
-/// A duration as a number of milliseconds.
-pub(crate) mod millis {
-    use serde::{Deserializer, Serializer};
-
-    use super::{Deserialize, Duration, Serialize};
-
-    pub(crate) fn serialize<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
-        span.as_millis().serialize(to)
-    }
-
-    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Duration, D::Error> {
-        u64::deserialize(from).map(Duration::from_millis)
-    }
-}
-
-pub(crate) mod optional_millis {
-    use serde::{Deserializer, Serializer};
-
-    use super::{Deserialize, Duration, Serialize};
-
-    type Span = Option<Duration>;
-
-    pub(crate) fn serialize<S: Serializer>(span: &Span, to: S) -> Result<S::Ok, S::Error> {
-        span.map(|span| span.as_millis()).serialize(to)
-    }
-
-    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Span, D::Error> {
-        Ok(Option::deserialize(from)?.map(Duration::from_millis))
-    }
-}
+pub(crate) type Millis = As<DurationMilliSeconds>;
+pub(crate) type OptionalMillis = As<Option<DurationMilliSeconds>>;
 
 #[cfg(test)]
 mod tests {

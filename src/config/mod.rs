@@ -3,6 +3,7 @@
 mod argument;
 mod custom;
 mod file;
+mod invocation;
 #[cfg(all(test, feature = "nvml"))]
 mod manual_tests;
 mod overrides;
@@ -17,11 +18,12 @@ mod watch;
 use std::path::Path;
 
 pub(crate) use argument::split_assignment;
+pub(crate) use invocation::Invocation;
 use overrides::Override;
 pub(crate) use schema::{CheckOptions, GATE_DEFAULTS, GateOptions, OnTimeout};
 pub(crate) use selection::Selection;
-pub(crate) use sources::Source;
-use sources::{MAIN_FILE, MAX_FILE_MIB, Reader, Sources};
+pub(crate) use sources::{DISABLED, Source, Sources, disabling_file};
+use sources::{MAIN_FILE, MAX_FILE_MIB, Reader};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
 pub(crate) use watch::{WatchOptions, WatchPolicy};
@@ -53,6 +55,8 @@ pub struct Config {
     pub(crate) options: GateOptions,
     pub(crate) checks: Vec<CheckConfig>,
     pub(crate) overrides: Vec<Override>,
+    /// Whether it comes from the default files, and so speaks for the whole node.
+    pub(crate) is_the_nodes: bool,
     /// About the folders that it was read from.
     source_warnings: Vec<String>,
 }
@@ -93,7 +97,10 @@ impl Config {
     }
 
     pub(crate) fn load_from(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let Sources { files, warnings } = read_sources(path)?;
+        Ok(Self { is_the_nodes: path.is_none(), ..Self::from_files(read_sources(path)?)? })
+    }
+
+    pub(crate) fn from_files(Sources { files, warnings }: Sources) -> Result<Self, ConfigError> {
         Ok(Self { source_warnings: warnings, ..Self::from_sources(files)? })
     }
 
@@ -121,7 +128,7 @@ impl Config {
         Self::read(tables)
     }
 
-    pub(crate) fn from_sources(sources: Vec<Source>) -> Result<Self, ConfigError> {
+    fn from_sources(sources: Vec<Source>) -> Result<Self, ConfigError> {
         let mut tables = Tables::default();
         for source in &sources {
             let own = file::parse(&source.name.as_str().into(), &source.bytes)?;
@@ -132,18 +139,8 @@ impl Config {
         Ok(Self { sources, ..Self::read(tables)? })
     }
 
-    /// For files that had settings a moment ago.
-    pub(crate) fn refuse_if_emptied(&self, before: &Self) -> Result<(), ConfigError> {
-        let is_blank = |own: &Source| own.bytes.trim_ascii().is_empty();
-        let had_text =
-            |own: &&Source| before.sources.iter().any(|old| old.name == own.name && !is_blank(old));
-        match self.sources.iter().filter(had_text).find(|own| is_blank(own)) {
-            Some(Source { name, .. }) => Err(ConfigError::new(
-                &Origin::File(name.as_str().into()),
-                "the file has become empty; if that is meant, remove it",
-            )),
-            None => Ok(()),
-        }
+    pub(crate) fn is_from(&self, Sources { files, warnings }: &Sources) -> bool {
+        self.sources == *files && self.source_warnings == *warnings
     }
 
     pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
@@ -208,8 +205,8 @@ impl Config {
 
     fn replace_tables(&mut self, tables: Tables) -> Result<(), ConfigError> {
         let read = Self::read(tables)?;
-        let Self { sources, source_warnings, .. } = std::mem::take(self);
-        *self = Self { sources, source_warnings, ..read };
+        let Self { sources, source_warnings, is_the_nodes, .. } = std::mem::take(self);
+        *self = Self { sources, source_warnings, is_the_nodes, ..read };
         Ok(())
     }
 
@@ -258,7 +255,7 @@ impl Config {
     }
 }
 
-fn read_sources(path: Option<&Path>) -> Result<Sources, ConfigError> {
+pub(crate) fn read_sources(path: Option<&Path>) -> Result<Sources, ConfigError> {
     let reader = Reader::new();
     path.map_or_else(|| reader.default(&Config::folder()), |path| reader.named(path))
 }

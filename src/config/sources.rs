@@ -15,16 +15,26 @@ const FOLDER: &str = "conf.d";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Source {
     pub(crate) name: String,
-    pub(super) bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     /// Why root must not run a program that the file names.
-    pub(super) distrust: Option<String>,
+    pub(crate) distrust: Option<String>,
 }
 
 /// In the order in which they apply.
-#[derive(Default)]
-pub(super) struct Sources {
-    pub(super) files: Vec<Source>,
-    pub(super) warnings: Vec<String>,
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Sources {
+    pub(crate) files: Vec<Source>,
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) const DISABLED: &str = "the file `disable` exists";
+
+/// The file with which an operator has turned nodegate off, if there is one.
+pub(crate) fn disabling_file() -> Option<PathBuf> {
+    // The documented path always works, whatever folder a build reads its config from.
+    let mut paths = vec![super::Config::folder().join("disable"), "/etc/nodegate/disable".into()];
+    paths.dedup();
+    paths.into_iter().find(|path| crate::worker::is_present(path))
 }
 
 fn fault(path: &Path, problem: impl Into<String>) -> ConfigError {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 pub(crate) use probe::{Callback, KIND};
 
+use crate::look::Basis;
 use crate::probe::Verdict;
 use crate::report::State;
 use crate::settings::{Origin, Setting, Settings, Value};
@@ -113,7 +114,7 @@ pub struct Finding(Verdict);
 impl Finding {
     /// A finding in any state.
     pub fn new(state: State, message: impl fmt::Display) -> Self {
-        Self(Verdict::new(state, message))
+        Self(Verdict { basis: Basis::Seen, ..Verdict::new(state, message) })
     }
 
     /// The condition is met.

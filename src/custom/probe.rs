@@ -18,6 +18,7 @@ use crate::slurm::Slurmd;
 /// It is not among `KINDS`, so no file and no argument can name it.
 pub(crate) const KIND: Kind = Kind {
     keys: &["interval"],
+    subject_keys: &["name"],
     watched: Watched::Seldom,
     ..Kind::new("custom", |_| unreachable!("its tables come with a callback"))
 };

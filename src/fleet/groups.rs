@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::standing::{Marked, Standing};
 use crate::error::Error;
-use crate::hold::marks::AFTER_CRASH;
 use crate::probe::Kind;
-use crate::report::optional_millis;
+use crate::record::marks::AFTER_CRASH;
+use crate::report::OptionalMillis;
 use crate::slurm::{NodeRecord, compress};
 use crate::{sys, text};
 
@@ -58,7 +58,7 @@ pub struct FleetGroup {
     /// How many of them are only warned of.
     pub warned: usize,
     /// `None` if no record says when its wait began.
-    #[serde(rename = "longest_wait_ms", with = "optional_millis")]
+    #[serde(rename = "longest_wait_ms", with = "OptionalMillis")]
     pub longest_wait: Option<Duration>,
     /// The commonest message, as one line of plain text.
     pub example: String,

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::standing::Marked;
 use crate::error::Error;
-use crate::hold::marks;
+use crate::record::marks;
 use crate::slurm::{HostList, NodeRecord, Scontrol, ScontrolError, Update, compress};
 use crate::{sys, text};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::hold::marks::{self, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT};
+use crate::record::marks::{self, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT};
 use crate::slurm::{Flag, NodeRecord};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,15 +6,15 @@ use fastrand::Rng;
 
 use super::pace::Pace;
 use super::plan::CheckSpec;
+use crate::look::{Basis, Look};
 use crate::probe::{Retry, Verdict};
-use crate::report::{CheckReport, History, State};
+use crate::report::{CheckReport, CheckSource, History, State};
 use crate::{jitter, text};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// The least time between two remote looks that hints bring on.
 const REMOTE_GAP: Duration = Duration::from_millis(100);
-const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
 /// How often a local check that passes looks, until the look before release.
 const WHILE_PASSING: Duration = Duration::from_secs(1);
 const LOCAL_GAP: Duration = Duration::from_millis(5);
@@ -61,7 +61,11 @@ pub(super) struct CheckState {
     pub(super) spec: CheckSpec,
     /// Looks from before this do not confirm the check.
     pub(super) recheck_after: Duration,
+    /// The limit for the next look, which may have grown.
+    timeout: Duration,
     verdict: Option<Verdict>,
+    /// The warnings of the last look, if nodegate's own trouble spoilt it.
+    trouble: Vec<String>,
     /// The last message that did not pass.
     last_fault: Option<String>,
     first_started: Option<Duration>,
@@ -94,9 +98,11 @@ pub(super) struct CheckState {
 impl CheckState {
     pub(super) fn new(spec: CheckSpec) -> Self {
         Self {
+            timeout: spec.timeout,
             spec,
             recheck_after: Duration::ZERO,
             verdict: None,
+            trouble: Vec::new(),
             last_fault: None,
             first_started: None,
             respites_ms: Vec::new(),
@@ -161,17 +167,20 @@ impl CheckState {
         self.recorded_at.map_or(Duration::ZERO, next)
     }
 
-    /// How long ago the verdict came. A look that is stuck goes on confirming its own.
-    pub(super) fn age(&self, now: Duration) -> Option<Duration> {
-        let is_known = self.verdict.as_ref().is_some_and(|own| !own.is_unknown);
-        self.recorded_at
-            .filter(|_| is_known)
-            .map(|at| if self.is_stuck() { Duration::ZERO } else { now - at })
+    /// A look that is stuck goes on confirming its own verdict.
+    pub(super) fn look(&self, now: Duration) -> Look {
+        let verdict = self.verdict.as_ref().filter(|_| self.trouble.is_empty());
+        Look {
+            id: self.spec.id.clone(),
+            basis: verdict.map_or(Basis::Unknown, |verdict| verdict.basis),
+            is_settling: self.is_settling(),
+            age: self.recorded_at.map(|at| if self.is_stuck() { Duration::ZERO } else { now - at }),
+        }
     }
 
     /// Records the start of a look, and gives its limit.
     pub(super) fn start(&mut self, now: Duration, latest_end: Option<Duration>) -> Duration {
-        let own_limit = now + self.spec.timeout;
+        let own_limit = now + self.timeout;
         // A check that passes, but slowly, must not fail because its last run has a short limit.
         let usual_end =
             now + self.passing_since.map_or(Duration::ZERO, |_| 2 * self.usual_duration);
@@ -202,7 +211,8 @@ impl CheckState {
         let ran_out = inconclusive && now >= running.limit;
         if inconclusive && running.interrupted {
             // The probe was interrupted, so its verdict says nothing about the node.
-            self.verdict.get_or_insert_with(|| Verdict::waiting(NO_ANSWER_YET));
+            let unanswered = Verdict { basis: Basis::Unknown, ..Verdict::waiting(NO_ANSWER_YET) };
+            self.verdict.get_or_insert(unanswered);
         } else {
             let is_fuller = |old: &Verdict| !old.state.passes() && self.seen_at.is_some();
             let fuller = self
@@ -212,8 +222,9 @@ impl CheckState {
             self.record(fuller.unwrap_or(verdict), running.started, now);
             self.restarts = 0;
         }
-        if ran_out && !running.limit_is_shortened && self.spec.timeout_grows {
-            self.spec.timeout = MAX_GROWN_TIMEOUT.min(2 * self.spec.timeout);
+        if !running.limit_is_shortened && !running.interrupted {
+            let needed = if ran_out { self.timeout } else { now - running.started };
+            self.timeout = (2 * needed).min(self.spec.max_timeout).max(self.spec.timeout);
         }
         self.next_run = if running.interrupted || (running.outdated && !self.is_paused()) {
             Some(running.started + self.gap())
@@ -223,6 +234,13 @@ impl CheckState {
     }
 
     fn record(&mut self, mut verdict: Verdict, seen_at: Duration, now: Duration) {
+        self.trouble.clear();
+        let is_known = |old: &Verdict| old.basis != Basis::Unknown;
+        if verdict.basis == Basis::Unknown && self.verdict.as_ref().is_some_and(is_known) {
+            self.trouble = verdict.warnings;
+            (self.seen_at, self.recorded_at) = (Some(seen_at), Some(now));
+            return;
+        }
         let settle_left = self.spec.settle.saturating_sub(verdict.steady_for.unwrap_or_default());
         if verdict.state == State::Failed && verdict.steady_for.is_some() && !settle_left.is_zero()
         {
@@ -337,8 +355,7 @@ impl CheckState {
             let started = running.started;
             let waited = text::duration(running.limit - started);
             let late = Verdict::waiting(format!("did not answer in {waited}"));
-            let is_optional = self.verdict.as_ref().is_some_and(|last| last.is_optional);
-            self.record(Verdict { is_optional, ..late }, started, now);
+            self.record(late, started, now);
         }
         false
     }
@@ -360,14 +377,18 @@ impl CheckState {
             Some(_) => "needs slurmd's configuration first",
             None => NO_ANSWER_YET,
         };
-        let Verdict { mut state, mut message, mut warnings, is_optional, .. } =
+        let Verdict { mut state, mut message, mut warnings, .. } =
             self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));
         if self.is_settling() {
             state = State::Waiting;
             message += &format!("; must stay so for {}", text::duration(self.spec.settle));
         }
-        if self.spec.holds_until.is_some() && !self.spec.required && !state.passes() {
-            warnings.push(format!("no longer waited for, since it was only a guess: {message}"));
+        warnings.extend(self.trouble.iter().cloned());
+        if self.spec.source == CheckSource::Guess && !self.spec.required && !state.passes() {
+            warnings.push(match self.spec.holds_until {
+                Some(_) => format!("no longer waited for, since it was only a guess: {message}"),
+                None => "it has not worked in this boot, so it is not required".to_owned(),
+            });
         }
         CheckReport {
             name: self.spec.name.clone(),
@@ -375,7 +396,7 @@ impl CheckState {
             state,
             message,
             ready_after: self.settled_at().filter(|_| state == State::Ready),
-            required: self.spec.required && !is_optional,
+            required: self.spec.required,
             feature: self.spec.feature.clone(),
             source: self.spec.source,
             warnings,

@@ -8,8 +8,9 @@ use fastrand::Rng;
 use super::check_state::{CheckState, Hint};
 use super::pace::Pace;
 use super::plan::CheckSpec;
+use crate::look::{CheckId, Look};
 use crate::probe::Verdict;
-use crate::report::{CheckReport, CheckSource, History, Outcome, State};
+use crate::report::{CheckReport, CheckSource, Outcome, State};
 
 /// Looks that begin this close to the last check's passing count as simultaneous with it. So a
 /// node that is ready at once is looked at once.
@@ -32,7 +33,7 @@ pub(crate) enum Goal {
     Ready,
     /// Never: the checks are watched until the call is cancelled.
     Watch,
-    /// The same for a node in service, where it must cost next to nothing.
+    /// The same for a watch, where it must cost next to nothing.
     Follow(Pace),
 }
 
@@ -115,14 +116,38 @@ impl Machine {
         self.listed().map(CheckState::report).collect()
     }
 
-    /// With the age of each verdict, if the goal is to follow the node.
-    pub(super) fn followed_checks(&self, now: Duration) -> Option<Vec<CheckReport>> {
-        let report = |check: &CheckState| CheckReport {
-            ready_after: None,
-            history: History { age: check.age(now), ..History::default() },
-            ..check.report()
-        };
-        matches!(self.goal, Goal::Follow(_)).then(|| self.listed().map(report).collect())
+    /// One for each of [`checks`](Self::checks).
+    pub(super) fn looks(&self, now: Duration) -> Vec<Look> {
+        self.listed().map(|check| check.look(now)).collect()
+    }
+
+    pub(super) fn spec(&self, index: usize) -> &CheckSpec {
+        &self.checks[index].spec
+    }
+
+    pub(super) fn require(&mut self, index: usize) {
+        self.checks[index].spec.required = true;
+    }
+
+    pub(super) fn excuse(&mut self, ids: &[CheckId]) {
+        self.checks
+            .iter_mut()
+            .for_each(|check| check.spec.required &= !ids.contains(&check.spec.id));
+    }
+
+    /// How a gate stands that has not reached its goal. At boot, checks must pass together.
+    pub(super) fn outcome_so_far(&self, checks: &[CheckReport]) -> Outcome {
+        match self.goal {
+            Goal::Follow(Pace::Boot) if self.all_passed_at().is_some() && !self.pass_together() => {
+                Outcome::NotReady
+            }
+            Goal::Follow(_) => Outcome::of(checks),
+            _ => Outcome::NotReady,
+        }
+    }
+
+    fn pass_together(&self) -> bool {
+        self.required().all(|check| self.confirmation_due(check).is_none())
     }
 
     fn listed(&self) -> impl Iterator<Item = &CheckState> {
@@ -242,10 +267,7 @@ impl Machine {
                 false => Outcome::NotReady,
             });
         }
-        if all_pass
-            && !matches!(self.goal, Goal::Watch | Goal::Follow(_))
-            && self.required().all(|check| self.confirmation_due(check).is_none())
-        {
+        if all_pass && !matches!(self.goal, Goal::Watch | Goal::Follow(_)) && self.pass_together() {
             return (self.all_have_verdicts() || now >= OPTIONAL_GRACE).then_some(Outcome::Ready);
         }
         match self.goal {
@@ -288,6 +310,7 @@ impl Machine {
         }
         let routine = match (self.goal, self.closing_since) {
             (Goal::Once(_), _) => return check.state().is_none().then_some(Duration::ZERO),
+            (Goal::Follow(Pace::Boot), _) => Some(check.next_run_at(Pace::Boot)),
             (Goal::Follow(pace), _) => return Some(check.next_run_at(pace)),
             (_, Some(since)) => {
                 (check.settled_at().is_none() && !check.seen_since(since)).then_some(since)

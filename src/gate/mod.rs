@@ -15,17 +15,22 @@ use std::time::Duration;
 
 pub(crate) use machine::Goal;
 pub(crate) use pace::Pace;
-pub(crate) use runner::{Progress, Session};
+pub(crate) use runner::{CANCEL_POLL, Progress, Session};
 pub use running::RunningGate;
 
 use crate::config::Config;
 use crate::control::Control;
 use crate::error::Error;
 use crate::gate::plan::Plan;
+use crate::look::Occasion;
 use crate::report::Report;
 use crate::slurm::Slurmd;
+use crate::store::Store;
 
 /// A set of checks, to be run once or waited for. It changes nothing in Slurm.
+///
+/// It expects what a hold or a watch has seen working in this boot. A gate of the default
+/// configuration is also not ready while nodegate keeps the node out for a check that it lacks.
 ///
 /// A gate holds no thread and no descriptor between calls, and may be used from several threads
 /// at once.
@@ -93,14 +98,28 @@ impl Gate {
     }
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
-        let plan = Plan::new(&self.config.clone().on_this_node(self.observe_slurmd))?;
+        let mut store = Store::open();
+        let (ledger, known_as) = (&store.state().ledger, store.state().record.known_as.as_ref());
+        // A fault is judged under the name that the node had then.
+        let slurmd =
+            || (self.observe_slurmd)().known_as(known_as.filter(|_| ledger.outage.is_open));
+        let config = self.config.clone().on_this_node(slurmd);
+        let mut plan = Plan::of(&config, Occasion::Boot, ledger.baseline.clone())?;
+        if ledger.occasion == Occasion::Service {
+            plan.forgo_guesses();
+        }
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let is_trial = plan.options.auto && matches!(goal(timeout), Goal::Once(_));
-        let mut session = Session::new(plan, (self.observe_slurmd)(), goal(timeout))?;
+        let mut session = Session::new(plan, slurmd(), goal(timeout))?;
         if is_trial {
             session.compare_timeout(timeout);
         }
-        session.run(control)
+        let mut report = session.run(control)?;
+        if config.is_the_nodes {
+            store.refresh();
+            store.state().ledger.show_in(&mut report, config.options.only.is_none());
+        }
+        Ok(report)
     }
 }

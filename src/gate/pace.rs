@@ -1,10 +1,11 @@
-//! When a check runs after the boot. Pure.
+//! When a watch runs a check. Pure.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use crate::config::WatchOptions;
+use crate::look::Occasion;
 use crate::probe::Watched;
 
 /// With the default grace, it leaves a second for the drain within 15 s of a fault.
@@ -13,31 +14,52 @@ const LEAST_IN_GRACE: Duration = Duration::from_secs(1);
 /// Makes sure that the run which is to confirm a fault comes after the grace.
 const MARGIN: Duration = Duration::from_millis(10);
 
+const BOOT_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Pace {
-    interval: Duration,
-    grace: Duration,
+pub(crate) enum Pace {
+    /// Ever less often, so that a short wait ends promptly and a long one is cheap.
+    Boot,
+    Service {
+        interval: Duration,
+        grace: Duration,
+    },
 }
 
 impl Pace {
     /// Each node has a slightly different one, so that they do not call a server together.
-    pub(crate) fn new(options: &WatchOptions, rng: &mut Rng) -> Self {
-        Self { interval: options.interval.mul_f64(1.0 - rng.f64() / 10.0), grace: options.grace }
+    pub(crate) fn new(occasion: Occasion, options: &WatchOptions, rng: &mut Rng) -> Self {
+        let interval = options.interval.mul_f64(1.0 - rng.f64() / 10.0);
+        match occasion {
+            Occasion::Boot => Self::Boot,
+            Occasion::Service => Self::Service { interval, grace: options.grace },
+        }
+    }
+
+    /// How long a costly reading may stand.
+    pub(super) fn max_age(self) -> Duration {
+        match self {
+            Self::Boot => BOOT_PAUSES.0,
+            Self::Service { interval, .. } => interval,
+        }
     }
 
     /// A fault is looked at again soon, so that two brief ones are not taken for one long one.
-    pub(super) fn next_run(
+    pub(crate) fn next_run(
         self,
         watched: Watched,
         last_ended: Duration,
         failing_since: Option<Duration>,
     ) -> Duration {
+        let Self::Service { interval, grace } = self else {
+            return last_ended + (last_ended / 4).clamp(BOOT_PAUSES.0, BOOT_PAUSES.1);
+        };
         let (usual, in_grace) = match watched {
             Watched::Often => (OFTEN, LEAST_IN_GRACE),
-            Watched::Seldom | Watched::Never => (self.interval, LEAST_IN_GRACE.max(self.grace / 3)),
+            Watched::Seldom | Watched::Never => (interval, LEAST_IN_GRACE.max(grace / 3)),
         };
-        let routine = last_ended + usual.min(self.interval);
-        match failing_since.map(|since| since + self.grace + MARGIN) {
+        let routine = last_ended + usual.min(interval);
+        match failing_since.map(|since| since + grace + MARGIN) {
             Some(end) if last_ended < end => routine.min(last_ended + in_grace).min(end),
             // On a busy node, that run may still have counted as within the grace.
             Some(end) if last_ended < end + LEAST_IN_GRACE => {
@@ -54,7 +76,8 @@ mod tests {
 
     #[test]
     fn a_fault_is_confirmed_as_its_grace_ends() {
-        let pace = Pace { interval: Duration::from_secs(30), grace: Duration::from_secs(9) };
+        let pace =
+            Pace::Service { interval: Duration::from_secs(30), grace: Duration::from_secs(9) };
         let runs = |watched, failing_since| {
             let next = |last: &Duration| Some(pace.next_run(watched, *last, failing_since));
             let runs = std::iter::successors(Some(Duration::ZERO), next);

@@ -4,20 +4,26 @@ use std::time::Duration;
 
 use crate::config::{self, CheckConfig, Config, GateOptions, Selection};
 use crate::custom;
+use crate::look::{self, Baseline, CheckId, Occasion};
 use crate::probe::{
-    self, Automatic, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched, WithSlurmd,
+    self, Automatic, Clues, DespiteEdits, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched,
+    WithSlurmd,
 };
-use crate::report::{CheckSource, Worked};
-use crate::settings::{ConfigError, did_you_mean};
+use crate::report::CheckSource;
+use crate::settings::{ConfigError, Value, did_you_mean};
 use crate::slurm::{NodeIdentity, Selector};
 use crate::sys::pci;
 
 const REMOTE_PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const LOCAL_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
+/// A watch must notice a change in good time, however long a server has been silent.
+const MAX_WATCHED_TIMEOUT: Duration = Duration::from_secs(2 * 60);
 
 /// What the gate needs to know about a check, whatever its kind.
 #[derive(Debug, Clone)]
 pub(crate) struct CheckSpec {
+    pub(crate) id: CheckId,
     pub(crate) name: String,
     pub(crate) kind: &'static Kind,
     pub(crate) required: bool,
@@ -25,9 +31,9 @@ pub(crate) struct CheckSpec {
     pub(crate) settle: Duration,
     /// The limit for one look.
     pub(crate) timeout: Duration,
-    /// Whether `timeout` doubles after a look that it cut short. slurmd has no such limit, so a
-    /// lookup that is merely slow must pass in the end.
-    pub(crate) timeout_grows: bool,
+    /// The limit doubles after a look that it cut short, up to this, and shrinks again after a quick
+    /// one. slurmd has no such limit, so a lookup that is merely slow must pass in the end.
+    pub(crate) max_timeout: Duration,
     pub(crate) retry: Retry,
     /// The check that must have passed before this one can look.
     pub(crate) after: Option<usize>,
@@ -59,6 +65,7 @@ impl CheckSpec {
     /// A required check with every key at its default.
     pub(crate) fn plain(kind: &'static Kind, retry: Retry) -> Self {
         Self {
+            id: CheckId::new(kind.name, ""),
             name: kind.name.to_owned(),
             kind,
             required: true,
@@ -68,7 +75,7 @@ impl CheckSpec {
                 Retry::Poll(_) => LOCAL_PROBE_TIMEOUT,
                 Retry::Backoff => REMOTE_PROBE_TIMEOUT,
             },
-            timeout_grows: retry == Retry::Backoff,
+            max_timeout: if retry == Retry::Backoff { MAX_GROWN_TIMEOUT } else { Duration::ZERO },
             retry,
             after: None,
             source: CheckSource::Config,
@@ -86,11 +93,18 @@ impl CheckSpec {
         self.source == CheckSource::Slurm
     }
 
-    fn usual(kind: &'static Kind, name: String, probe: &dyn Probe) -> Self {
-        let plain = Self::plain(kind, probe.retry());
-        let timeout = probe.default_timeout().unwrap_or(plain.timeout);
-        let timeout_grows = plain.timeout_grows && probe.default_timeout().is_none();
-        Self { name, timeout, timeout_grows, settle: probe.default_settle(), ..plain }
+    fn usual(kind: &'static Kind, name: String, subject: &str, probe: &dyn Probe) -> Self {
+        let (id, settle) = (CheckId::new(kind.name, subject), probe.default_settle());
+        Self { id, name, settle, ..Self::plain(kind, probe.retry()) }
+            .within(probe.default_timeout())
+    }
+
+    /// With a limit that does not grow, if one is given.
+    pub(crate) fn within(self, timeout: Option<Duration>) -> Self {
+        match timeout {
+            Some(timeout) => Self { timeout, max_timeout: timeout, ..self },
+            None => self,
+        }
     }
 }
 
@@ -103,8 +117,8 @@ pub(crate) struct Plan {
     pub(crate) options: GateOptions,
     pub(crate) checks: Vec<Planned>,
     pub(crate) warnings: Vec<String>,
-    /// Given only after the boot.
-    pub(crate) worked: Option<Worked>,
+    pub(crate) occasion: Occasion,
+    pub(crate) baseline: Baseline,
 }
 
 impl Plan {
@@ -126,35 +140,62 @@ impl Plan {
 
     /// One check, and no automatic ones.
     pub(crate) fn single(spec: CheckSpec, probe: Box<dyn Probe>, options: GateOptions) -> Self {
-        Self { options, checks: vec![Planned { spec, probe }], warnings: Vec::new(), worked: None }
+        let (occasion, baseline, warnings) = Default::default();
+        Self { options, checks: vec![Planned { spec, probe }], warnings, occasion, baseline }
     }
 
+    /// For a boot of which nothing is known yet.
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
-        Self::with(config, None)
+        Self::of(config, Occasion::Boot, Baseline::new())
     }
 
-    /// The checks that say whether a node in service is healthy.
-    pub(crate) fn after_boot(config: &Config, worked: Worked) -> Result<Self, ConfigError> {
-        let mut plan = Self::with(config, Some(worked))?;
-        plan.retain(|check| check.watched != Watched::Never);
+    /// The checks of a watch. None may take longer than `limit`.
+    pub(crate) fn for_watch(
+        config: &Config,
+        occasion: Occasion,
+        baseline: Baseline,
+        limit: Duration,
+    ) -> Result<Self, ConfigError> {
+        let mut plan = Self::of(config, occasion, baseline)?;
+        plan.forgo_guesses();
+        plan.retain(|check| match occasion {
+            // The controller's outage is not the node's fault, and the calls show one anyway.
+            Occasion::Boot => {
+                check.required && check.kind.name != probe::kinds::controller::KIND.name
+            }
+            Occasion::Service => check.watched != Watched::Never,
+        });
         for Planned { spec, .. } in &mut plan.checks {
-            (spec.settle, spec.holds_until) = (Duration::ZERO, None);
+            spec.timeout = spec.timeout.min(limit);
+            spec.max_timeout = spec.max_timeout.min(MAX_WATCHED_TIMEOUT).min(limit);
+            if occasion == Occasion::Service {
+                spec.settle = Duration::ZERO;
+            }
         }
         Ok(plan)
     }
 
-    fn with(config: &Config, worked: Option<Worked>) -> Result<Self, ConfigError> {
+    pub(crate) fn of(
+        config: &Config,
+        occasion: Occasion,
+        baseline: Baseline,
+    ) -> Result<Self, ConfigError> {
         let mut checks: Vec<Planned> = Vec::new();
         if config.options.auto {
-            let functions = pci::functions(pci::SYSFS.as_ref());
-            let of_kind = |kind| automatic(kind, config, &functions, worked.is_some());
-            checks.extend(KINDS.iter().flat_map(of_kind));
+            let functions = &pci::functions(pci::SYSFS.as_ref());
+            let clues = &Clues { functions, baseline: &baseline, occasion };
+            checks.extend(KINDS.iter().flat_map(|kind| automatic(kind, config, clues)));
         }
         for check in &config.checks {
-            checks.push(planned(check)?);
+            checks.push(planned(check, occasion)?);
         }
-        let mut plan =
-            Self { options: config.options.clone(), checks, warnings: config.warnings(), worked };
+        let mut ids = Vec::new();
+        for Planned { spec, .. } in &mut checks {
+            spec.id = spec.id.clone().unless_among(&ids);
+            ids.push(spec.id.clone());
+        }
+        let (options, warnings) = (config.options.clone(), config.warnings());
+        let mut plan = Self { options, checks, warnings, occasion, baseline };
         plan.keep_selected()?;
         plan.order_after_controller();
         for CheckConfig { name, options, kind, .. } in &config.checks {
@@ -177,9 +218,18 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Makes the checks with these names optional.
-    pub(crate) fn excuse(&mut self, names: &[String]) {
-        self.checks.iter_mut().for_each(|own| own.spec.required &= !names.contains(&own.spec.name));
+    /// Makes the guesses that have not worked optional.
+    pub(crate) fn forgo_guesses(&mut self) {
+        for Planned { spec, .. } in &mut self.checks {
+            spec.required &= spec.holds_until.take().is_none();
+        }
+    }
+
+    /// Makes these checks optional.
+    pub(crate) fn excuse(&mut self, ids: &[CheckId]) {
+        self.checks
+            .iter_mut()
+            .for_each(|check| check.spec.required &= !ids.contains(&check.spec.id));
     }
 
     pub(crate) fn retain(&mut self, is_wanted: impl Fn(&CheckSpec) -> bool) {
@@ -202,13 +252,10 @@ impl Plan {
         let Some((words, setting)) = &self.options.only else {
             return Ok(());
         };
-        let own = self.checks.iter().filter(|check| check.spec.source == CheckSource::Config);
-        let taken: Vec<String> = own.map(|check| check.spec.name.clone()).collect();
         // A watch in another process reads the same `only`, and lacks these checks.
         let is_custom = |check: &Planned| check.spec.kind.name == custom::KIND.name;
         let selects = |word: &String, Planned { spec, .. }: &Planned| {
-            *word == spec.name
-                || (word == spec.kind.name && !(spec.kind.yields_name && taken.contains(word)))
+            *word == spec.name || word == spec.kind.name
         };
         for word in words {
             match self.checks.iter().find(|check| selects(word, check)) {
@@ -238,12 +285,7 @@ impl Plan {
 }
 
 /// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
-fn automatic(
-    kind: &'static Kind,
-    config: &Config,
-    functions: &[pci::Function],
-    is_after_boot: bool,
-) -> Vec<Planned> {
+fn automatic(kind: &'static Kind, config: &Config, clues: &Clues<'_>) -> Vec<Planned> {
     let options = &config.options;
     let (tables, others): (Vec<_>, Vec<_>) =
         config.checks.iter().partition(|check| check.kind.name == kind.name);
@@ -253,23 +295,29 @@ fn automatic(
     };
     let probes = kind.automatic.iter().flat_map(|automatic| match automatic {
         Automatic::FromSlurm(probe) => {
-            let probe = Box::new(WithSlurmd { probe: probe(), is_from_slurm: true });
-            vec![(probe as _, CheckSource::Slurm)]
+            let probe: Box<dyn Probe> = match clues.occasion {
+                Occasion::Boot => Box::new(WithSlurmd { probe: probe(), is_from_slurm: true }),
+                Occasion::Service => Box::new(DespiteEdits(probe())),
+            };
+            vec![(probe, CheckSource::Slurm)]
         }
-        Automatic::GuessedAfterBoot(_) if !is_after_boot => Vec::new(),
-        Automatic::Guessed(probes) | Automatic::GuessedAfterBoot(probes) => {
-            probes(functions).into_iter().map(|probe| (probe, CheckSource::Guess)).collect()
+        Automatic::Guessed(probes) => {
+            probes(clues).into_iter().map(|probe| (probe, CheckSource::Guess)).collect()
         }
     });
     let mut taken: Vec<String> = others.iter().map(|check| check.name.clone()).collect();
     let plan = |(mut probe, source): (Box<dyn Probe>, _)| {
+        let name = probe.name().filter(|name| !taken.contains(name));
+        let name = name.unwrap_or_else(|| config::unused_name(kind, &taken));
+        let usual = CheckSpec::usual(kind, name, &probe.subject(), &*probe);
+        let is_doubtful =
+            source == CheckSource::Guess && !look::has_worked(clues.baseline, &usual.id);
         // Never past the deadline, where a guess would trigger the policy.
-        let holds_until =
-            (source == CheckSource::Guess).then(|| options.guess_timeout.min(options.timeout));
-        let usual = CheckSpec::usual(kind, config::unused_name(kind, &taken), &*probe);
+        let holds_until = is_doubtful.then(|| options.guess_timeout.min(options.timeout));
         taken.push(usual.name.clone());
         if !lists.is_empty() {
-            probe = Box::new(Fallback::new(lists.clone(), probe));
+            probe =
+                Box::new(Fallback::new(lists.clone(), clues.occasion == Occasion::Service, probe));
         }
         Planned {
             spec: CheckSpec { source, holds_until, scope: Scope::Except(lists.clone()), ..usual },
@@ -279,23 +327,31 @@ fn automatic(
     probes.map(plan).collect()
 }
 
-fn planned(check: &CheckConfig) -> Result<Planned, ConfigError> {
+/// What a table is about.
+fn subject(CheckConfig { kind, settings, .. }: &CheckConfig) -> String {
+    let keys = kind.needs_one_of.iter().chain(kind.subject_keys);
+    let words = keys.filter_map(|key| settings.find(key)).map(|setting| match &setting.value {
+        Value::Text(text) => text.clone(),
+        Value::List(items) => items.join(" "),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+fn planned(check: &CheckConfig, occasion: Occasion) -> Result<Planned, ConfigError> {
     let CheckConfig { name, kind, options, probe, .. } = check.clone();
     let mut probe = probe?.make();
-    let mut usual = CheckSpec::usual(kind, name, &*probe);
-    if let [Automatic::FromSlurm(_), ..] = kind.automatic {
+    let mut usual = CheckSpec::usual(kind, name, &subject(check), &*probe).within(options.timeout);
+    if let ([Automatic::FromSlurm(_), ..], Occasion::Boot) = (kind.automatic, occasion) {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }
     if let Some(Selection { selector, .. }) = options.selection {
         usual.scope = Scope::Only(selector.clone());
-        probe = Box::new(OnNodes::new(selector, probe));
+        probe = Box::new(OnNodes::new(selector, occasion == Occasion::Service, probe));
     }
     let spec = CheckSpec {
         required: options.required,
         feature: options.feature,
         settle: options.settle.unwrap_or(usual.settle),
-        timeout: options.timeout.unwrap_or(usual.timeout),
-        timeout_grows: usual.timeout_grows && options.timeout.is_none(),
         watched: if options.watch == Some(false) { Watched::Never } else { usual.watched },
         ..usual
     };
@@ -340,10 +396,23 @@ mod tests {
     }
 
     #[test]
-    fn a_sites_own_check_keeps_the_name_slurmd() {
-        let table = "[file]\nname = 'slurmd'\npath = '/a'";
-        assert!(names(table).ends_with(&["slurmd-2".to_owned(), "slurmd".to_owned()]));
-        assert_eq!(names(&format!("only = 'slurmd'\n{table}")), ["slurmd"]);
+    fn a_check_is_known_by_its_subject_wherever_its_table_stands() {
+        let ids = |toml: &str| {
+            let checks = plan(&format!("auto = false\n{toml}")).unwrap().checks;
+            Vec::from_iter(checks.into_iter().map(|check| check.spec.id))
+        };
+        let [home, scratch] =
+            ["/home", "/scratch"].map(|path| format!("[[mount]]\npath = '{path}'\n"));
+        assert_eq!(ids(&format!("{home}{scratch}"))[1], ids(&format!("{scratch}name = 'a'"))[0]);
+        let twice = ids(&home.repeat(2));
+        assert_eq!(twice, ["/home", "/home#2"].map(|subject| CheckId::new("mount", subject)));
+    }
+
+    #[test]
+    fn a_watch_bounds_the_growth_of_a_timeout() {
+        let config = Config::from_toml("auto = false\n[dns]\nhost = 'a'").unwrap();
+        let plan = Plan::for_watch(&config, Occasion::Service, Baseline::new(), Duration::MAX);
+        assert_eq!(plan.unwrap().checks[0].spec.max_timeout, MAX_WATCHED_TIMEOUT);
     }
 
     #[test]
@@ -376,7 +445,13 @@ mod tests {
     #[test]
     fn after_the_boot_only_the_nodes_own_health_is_checked() {
         let toml = "[munge]\nwatch = true\n[clock]\nwatch = false\n[dns]\nhost = 'a'\n[network]";
-        let plan = Plan::after_boot(&Config::from_toml(toml).unwrap(), Worked::new()).unwrap();
+        let plan = Plan::for_watch(
+            &Config::from_toml(toml).unwrap(),
+            Occasion::Service,
+            Baseline::new(),
+            Duration::MAX,
+        )
+        .unwrap();
         let specs = plan.checks.iter().map(|own| &own.spec);
         let specs = specs.filter(|own| own.source != CheckSource::Guess && own.name != "gpu");
         assert_eq!(

@@ -1,39 +1,12 @@
 //! How a hold ended.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::error::Error;
-use crate::report::{CheckReport, Outcome, Report, State};
+use crate::report::{CheckReport, Decision, Outcome, Report, State};
 use crate::text;
 
 pub(super) const LIVE_JOB: &str = "a job holds the node, and may still be alive";
-pub(super) const DISABLED: &str = "the file `disable` exists";
-
-/// What a hold decided.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Decision {
-    /// The node is ready. slurmd starts.
-    Released,
-    /// A rule forbids holding, so there is no verdict on the node. slurmd starts.
-    Exempt,
-    /// The node is not ready, and the controller will give it no job. slurmd starts.
-    Drained,
-    /// The node is not ready or the hold had a fault, and the policy is `proceed`. Or it may have a
-    /// job, and could not be drained. Or an administrator has released it. slurmd starts.
-    Proceeded,
-    /// The node is not ready or the hold had a fault, and the policy is `fail`.
-    Refused,
-    /// The caller cancelled the hold.
-    Cancelled,
-}
-
-impl Decision {
-    pub(super) fn starts_slurmd(self) -> bool {
-        matches!(self, Self::Released | Self::Exempt | Self::Drained | Self::Proceeded)
-    }
-}
 
 /// The end of a hold.
 #[derive(Debug)]
@@ -67,7 +40,6 @@ impl HoldReport {
                 let outcome = if has_failed { Outcome::Failed } else { Outcome::TimedOut };
                 Report {
                     warnings: report.warnings,
-                    worked: report.worked,
                     ..Report::new(outcome, report.elapsed, report.checks)
                 }
             }

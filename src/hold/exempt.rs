@@ -4,9 +4,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::status::marker::{self, MARKER, ReleasedStage};
-use crate::config::Config;
+use crate::config::disabling_file;
 use crate::slurm::Slurmd;
+use crate::store::marker::{self, MARKER, ReleasedStage};
 
 /// Why slurmd must start without waiting, if it must.
 pub(super) fn reason(slurmd: &Slurmd, settled_by: ReleasedStage) -> Option<String> {
@@ -24,14 +24,6 @@ pub(super) fn reason(slurmd: &Slurmd, settled_by: ReleasedStage) -> Option<Strin
     }
     let socket = live_step(slurmd)?;
     Some(format!("a job step is running (see {})", socket.display()))
-}
-
-/// The file with which an operator has turned nodegate off, if there is one.
-pub(super) fn disabling_file() -> Option<PathBuf> {
-    // The documented path always works, whatever folder a build reads its config from.
-    let mut paths = vec![Config::folder().join("disable"), "/etc/nodegate/disable".into()];
-    paths.dedup();
-    paths.into_iter().find(|path| crate::worker::is_present(path))
 }
 
 /// The socket of a running slurmstepd. The kernel's table lists only live sockets, and needs no

@@ -1,40 +1,46 @@
 //! Holding a slurmd: a wait, with rules for when not to wait and for what follows the deadline.
 
-mod arguments;
 mod decision;
 mod exempt;
-mod features;
+mod fabric;
 mod machine;
-pub(crate) mod marks;
-mod recovery;
+mod policy;
+mod recorder;
 mod runner;
-mod scontrol_thread;
 mod stage;
-mod status;
 mod stop;
+mod system;
+mod systemd;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use decision::{Decision, HoldReport};
-pub use features::NodeFeature;
-pub use recovery::{Recovery, RecoveryOutcome, RecoveryReport};
-use runner::{Ending, HoldRunner};
+pub use decision::HoldReport;
+#[cfg(test)]
+pub(crate) use machine::{GateState, Steering};
+pub(crate) use policy::{Held, Policy};
+pub(crate) use recorder::Recorder;
+pub(crate) use runner::Runner;
+#[cfg(test)]
+pub(crate) use runner::Surroundings;
 use stage::Stage;
-use status::HoldArguments;
-pub use status::HoldStatus;
-use status::marker::{self, ReleasedStage};
-use status::writer::StatusWriter;
 pub use stop::mark_stopped;
+use system::System;
+use systemd::Notifier;
 
-use crate::config::Config;
+use crate::config::{Config, Invocation};
 use crate::control::{Control, Level};
 use crate::custom::CustomCheck;
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Session};
+use crate::health::{self, NodeFeature};
+use crate::look::{Baseline, Occasion};
+use crate::report::{CheckReport, CheckSource, Decision};
 use crate::slurm::{NodeIdentity, SlurmState, Slurmd};
-use crate::{sys, text};
+use crate::store::Store;
+use crate::store::marker::{self, ReleasedStage};
+use crate::{jitter, sys, text};
 
 /// Keeps slurmd from registering until the node is ready.
 ///
@@ -56,8 +62,7 @@ use crate::{sys, text};
 #[derive(Debug, Clone)]
 pub struct Hold {
     stage: Stage,
-    config_file: Option<PathBuf>,
-    arguments: Vec<String>,
+    invocation: Invocation,
     checks: Vec<CustomCheck>,
 }
 
@@ -97,20 +102,20 @@ impl Hold {
     }
 
     fn at(stage: Stage) -> Self {
-        Self { stage, config_file: None, arguments: Vec::new(), checks: Vec::new() }
+        Self { stage, invocation: Invocation::default(), checks: Vec::new() }
     }
 
     /// Reads this file in place of the default one.
     #[must_use]
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.config_file = Some(path.into());
+        self.invocation.config_file = Some(path.into());
         self
     }
 
     /// Adds `config=FILE`, `on_error=fail`, or whatever [`Config::set`](crate::Config::set) takes.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.arguments.extend(text::owned(arguments));
+        self.invocation.arguments.extend(text::owned(arguments));
         self
     }
 
@@ -131,7 +136,10 @@ impl Hold {
 
     /// [`run`](Self::run), for a caller that may have found a fault in the arguments already.
     pub(crate) fn run_unless(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
-        let result = Error::catching(|| Ok(self.try_run(fault, control)));
+        let result = Error::catching(|| match self.stage {
+            Stage::BeforeMounts => Ok(self.wait_for_fabric(fault, control)),
+            _ => Ok(self.hold_slurmd(fault, control)),
+        });
         result.unwrap_or_else(|error| self.faulted(error, control))
     }
 
@@ -143,12 +151,12 @@ impl Hold {
         let mut plan = Plan::new(&self.config()?.on_this_node(|| self.stage.slurmd()))?;
         plan.retain(|check| check.feature.is_some());
         let mut session = Session::new(plan, slurmd, Goal::Once(LIMIT))?;
-        Ok(features::of(&session.run(control)?.checks))
+        Ok(health::features_of(&session.run(control)?.checks))
     }
 
     /// Ends the hold for a fault that is ours and not the node's.
     fn faulted(&self, error: Error, control: &mut Control<'_>) -> HoldReport {
-        let (decision, effect) = match arguments::fails_on_error(&self.arguments) {
+        let (decision, effect) = match self.invocation.fails_on_error() {
             Ok(true) => (Decision::Refused, "slurmd must not start (on_error=fail)"),
             Ok(false) | Err(_) => (Decision::Proceeded, "slurmd starts UNCHECKED"),
         };
@@ -163,51 +171,30 @@ impl Hold {
     }
 
     fn exemption_of(&self, slurmd: &Slurmd) -> Option<String> {
-        let has_arguments =
-            !(self.arguments.is_empty() && self.config_file.is_none() && self.checks.is_empty());
+        let has_arguments = self.invocation != Invocation::default() || !self.checks.is_empty();
         exempt::reason(slurmd, self.stage.settled_by(has_arguments))
     }
 
-    fn invocation(&self, slurmd: &Slurmd) -> HoldArguments {
-        let file = arguments::config_file(self.config_file.as_deref(), &self.arguments);
-        HoldArguments {
-            config_file: file.and_then(|path| std::path::absolute(path).ok()),
-            arguments: arguments::for_config(&self.arguments).cloned().collect(),
-            slurmd_options: slurmd.arguments.clone(),
-        }
+    fn recorder(&self, store: Store, held: Held, slurmd: &Slurmd) -> Recorder {
+        let invocation =
+            Invocation { slurmd_options: slurmd.arguments.clone(), ..self.invocation.portable() };
+        let is_later_stage = marker::read().is_some_and(|release| release < ReleasedStage::Final);
+        Recorder::new(store, invocation, held, is_later_stage)
     }
 
-    fn try_run(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
+    fn hold_slurmd(&self, fault: Option<Error>, control: &mut Control<'_>) -> HoldReport {
         let slurmd = self.stage.slurmd();
-        let is_before_mounts = self.stage == Stage::BeforeMounts;
-        let exemption = self.exemption_of(&slurmd);
-        let is_held = || HoldStatus::read().is_ok_and(|own| own.is_some_and(|own| own.is_running));
-        if is_before_mounts
-            && (exemption.is_some() || is_held())
-            && exempt::disabling_file().is_none()
-        {
-            return self
-                .only_wait(slurmd, control)
-                .unwrap_or_else(|own| self.faulted(own, control));
-        }
-        if let Some(summary) = exemption {
+        if let Some(summary) = self.exemption_of(&slurmd) {
             control.log(Level::Info, format_args!("not holding: {summary}"));
             let held = HoldReport::exempt(&summary);
-            if !slurmd.options.prints_and_exits && !is_before_mounts {
+            if !slurmd.options.prints_and_exits {
                 self.show_exemption(&held, &slurmd, control);
             }
             return held;
         }
         let in_slurmd = slurmd.is_this_process();
-        let mut writer = StatusWriter::new(self.invocation(&slurmd), is_before_mounts);
-        let result = Error::catching(|| {
-            fault.map_or(Ok(()), Err)?;
-            self.hold(slurmd, &mut writer, control)
-        });
-        let (held, gres_is_stale) =
-            result.unwrap_or_else(|error| (self.faulted(error, control), false));
-        writer.close(&held, control);
-        if held.starts_slurmd() && held.error.is_none() && !is_before_mounts {
+        let (held, gres_is_stale) = self.hold(Held::Slurmd, slurmd, fault, control);
+        if held.starts_slurmd() && held.error.is_none() {
             let is_ready = held.decision == Decision::Released;
             let marked =
                 marker::write(if is_ready { self.stage.release() } else { ReleasedStage::Final });
@@ -223,71 +210,109 @@ impl Hold {
     }
 
     /// Gives the decision, and whether what slurmd has read changed meanwhile.
-    ///
-    /// A node may get its name and its slurm.conf only during the hold. If other overrides then turn
-    /// out to be for it, the hold starts over with those, on the same clock.
     fn hold(
         &self,
+        what: Held,
+        slurmd: Slurmd,
+        fault: Option<Error>,
+        control: &mut Control<'_>,
+    ) -> (HoldReport, bool) {
+        // For the store and the file `disable`.
+        let _mounts = sys::locality::ThreadCache::enable();
+        let (mut recorder, mut notifier) =
+            (self.recorder(Store::open(), what, &slurmd), Notifier::open());
+        let result = Error::catching(|| {
+            fault.map_or(Ok(()), Err)?;
+            self.wait(what, slurmd, &mut recorder, &mut notifier, control)
+        });
+        let (held, is_stale) = result.unwrap_or_else(|error| (self.faulted(error, control), false));
+        recorder.close(&held, control);
+        if let Some(notifier) = notifier.as_mut().filter(|_| held.starts_slurmd()) {
+            notifier.show("", held.report.as_ref().map_or(Duration::ZERO, |report| report.elapsed));
+        }
+        (held, is_stale)
+    }
+
+    /// A node may get its name and its slurm.conf only during the hold. If other overrides then turn
+    /// out to be for it, the hold starts over with those, on the same clock.
+    fn wait(
+        &self,
+        what: Held,
         mut slurmd: Slurmd,
-        writer: &mut StatusWriter,
+        recorder: &mut Recorder,
+        notifier: &mut Option<Notifier>,
         control: &mut Control<'_>,
     ) -> Result<(HoldReport, bool), Error> {
-        let config = self.config()?;
-        let (mut node, mut spent) = (config.identify(|| self.stage.slurmd()), writer.fabric_wait);
+        let general = self.config()?;
+        let (mut node, mut spent) =
+            (general.identify(|| self.stage.slurmd()), recorder.fabric_wait);
         loop {
-            let own = node.as_ref().map_or_else(|| config.clone(), |node| config.on_node(node));
-            let mut plan = self.plan(&own)?;
-            plan.excuse(writer.history().excused());
-            writer.metrics_file.clone_from(&plan.options.metrics_file);
-            let needs_other_plan = |slurm: &SlurmState| {
-                let old = node.as_mut()?;
-                let mut new = NodeIdentity::of(&slurm.slurmd, slurm.last_parsed().as_deref());
-                new.record = new.record.or(old.record.clone().filter(|_| new.names == old.names));
-                let has_changed = std::mem::replace(old, new.clone()) != new;
-                (has_changed && config.on_node(&new).gate != own.gate).then_some(new)
+            let config =
+                node.as_ref().map_or_else(|| general.clone(), |node| general.on_node(node));
+            let mut plan = self.plan(&config, recorder.ledger().baseline.clone())?;
+            plan.excuse(&Vec::from_iter(recorder.ledger().excused().map(|entry| entry.id.clone())));
+            recorder.take_config(&config);
+            let mut policy = Policy::new(&plan.options, need_files(&plan), what);
+            policy.runs_all_checks &= self.stage != Stage::BeforeGres;
+            let mut runner =
+                Runner::new(policy, !self.checks.is_empty(), recorder, jitter::generator());
+            let mut system = System::new(plan, slurmd, spent)?;
+            let needs_other_plan = |node: &mut NodeIdentity, slurm: &SlurmState| {
+                learn_identity(node, slurm) && general.on_node(node).gate != config.gate
             };
-            let runner =
-                HoldRunner::new(plan, slurmd, self.stage == Stage::BeforeMounts, spent, writer)?;
-            match runner.run(needs_other_plan, control)? {
-                Ending::Decided(held, is_stale) => return Ok((*held, is_stale)),
-                Ending::Identified(new, elapsed) => (node, spent) = (Some(*new), elapsed),
+            loop {
+                let ending = runner.turn(recorder, &mut system, control)?;
+                let report = runner.report().expect("each turn has one");
+                if node.as_mut().is_some_and(|node| needs_other_plan(node, &system.slurm)) {
+                    spent = report.elapsed;
+                    break;
+                }
+                if let Some(held) = ending {
+                    return Ok((held, system.session.needs_restart()));
+                }
+                if let Some(notifier) = notifier {
+                    let is_held = report.checks.iter().any(CheckReport::holds);
+                    let line = if is_held {
+                        format!("nodegate: {}", report.summary)
+                    } else {
+                        String::new()
+                    };
+                    notifier.show(&line, report.elapsed);
+                }
+                system.wait(runner.is_checking());
             }
             control.log(Level::Info, "the node is known now; taking the overrides that are for it");
             slurmd = self.stage.slurmd();
         }
     }
 
-    /// For a wait before the mounts that comes too late to touch the record or the status.
-    fn only_wait(&self, slurmd: Slurmd, control: &mut Control<'_>) -> Result<HoldReport, Error> {
-        let plan = self.plan(&self.config()?.on_this_node(|| self.stage.slurmd()))?;
-        let goal = Goal::ReadyBy(plan.options.timeout);
-        let report = Session::new(plan, slurmd, goal)?.run(control)?;
-        let decision = if report.is_ready() { Decision::Released } else { Decision::Refused };
-        Ok(HoldReport::checked(decision, report))
-    }
-
     fn config(&self) -> Result<Config, Error> {
-        let mut config = arguments::config(self.config_file.as_deref(), &self.arguments)?;
+        let mut config = self.invocation.config()?;
         config.add_checks(&self.checks)?;
         Ok(config)
     }
 
     /// Keeps the status and the metrics from saying that slurmd is held, or was refused.
     fn show_exemption(&self, held: &HoldReport, slurmd: &Slurmd, control: &mut Control<'_>) {
-        let stands =
-            |own: HoldStatus| own.is_running || own.decision.is_some_and(Decision::starts_slurmd);
+        let store = Store::open();
+        let state = store.state();
         // A later stage, or a restart, has nothing to add to a release whose status was not written.
-        if HoldStatus::read().ok().flatten().map_or_else(|| marker::read().is_some(), stands) {
+        let stands = match &state.hold {
+            Some(hold) => hold.is_running || hold.has_started_slurmd(),
+            None => state.watch.is_some() || marker::read().is_some(),
+        };
+        if stands {
             return;
         }
-        let mut writer = StatusWriter::new(self.invocation(slurmd), false);
-        let config = self.config().map(|config| config.on_this_node(|| self.stage.slurmd()));
-        writer.metrics_file = config.ok().and_then(|config| config.options.metrics_file);
-        writer.close(held, control);
+        let mut recorder = self.recorder(store, Held::Slurmd, slurmd);
+        if let Ok(config) = self.config() {
+            recorder.take_config(&config.on_this_node(|| self.stage.slurmd()));
+        }
+        recorder.close(held, control);
     }
 
-    fn plan(&self, config: &Config) -> Result<Plan, Error> {
-        let mut plan = Plan::new(config)?;
+    fn plan(&self, config: &Config, baseline: Baseline) -> Result<Plan, Error> {
+        let mut plan = Plan::of(config, Occasion::Boot, baseline)?;
         plan.retain(|check| self.stage.runs(check));
         if !nix::unistd::geteuid().is_root() {
             let line = "a hold needs root or SlurmUser to drain the node, and may never end \
@@ -296,6 +321,20 @@ impl Hold {
         }
         Ok(plan)
     }
+}
+
+/// The configured checks that cannot pass without Slurm's files.
+fn need_files(plan: &Plan) -> Vec<String> {
+    let configured = plan.checks.iter().filter(|check| check.spec.source == CheckSource::Config);
+    let needing = configured.filter(|check| check.probe.needs_slurm_files());
+    needing.map(|check| check.spec.name.clone()).collect()
+}
+
+/// Says whether the node has got another name, or its slurm.conf.
+fn learn_identity(node: &mut NodeIdentity, slurm: &SlurmState) -> bool {
+    let mut new = NodeIdentity::of(&slurm.slurmd, slurm.last_parsed().as_deref());
+    new.record = new.record.or(node.record.clone().filter(|_| new.names == node.names));
+    std::mem::replace(node, new) != *node
 }
 
 /// slurmd reads its files before it calls us, and registers what it read. Only a new start makes

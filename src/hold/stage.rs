@@ -1,9 +1,10 @@
 //! The points in slurmd's start at which it can be held.
 
-use super::status::marker::ReleasedStage;
 use crate::gate::plan::CheckSpec;
 use crate::probe::kinds::rdma;
+use crate::report::CheckSource;
 use crate::slurm::Slurmd;
+use crate::store::marker::ReleasedStage;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -51,7 +52,7 @@ impl Stage {
     pub(super) fn runs(&self, check: &CheckSpec) -> bool {
         match self {
             Self::BeforeMounts => check.kind.name == rdma::KIND.name,
-            Self::BeforeGres => check.kind.runs_before_gres && check.holds_until.is_none(),
+            Self::BeforeGres => check.kind.runs_before_gres && check.source != CheckSource::Guess,
             Self::BeforeStart(_) | Self::BeforeFetch | Self::InPlugin => true,
         }
     }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::machine::{Input, Request};
-use super::scontrol_thread::{Job, ScontrolThread};
-use super::status::HoldStatus;
-use super::{arguments, exempt};
+use crate::config::{self, Invocation};
 use crate::control::{Control, Level};
+use crate::controller::{Calls, Done, Job};
 use crate::error::Error;
+use crate::record::Request;
 use crate::slurm::{ScontrolError, SlurmState, Slurmd};
+use crate::store::Store;
 use crate::text;
 
 /// A shutdown waits for this.
@@ -30,24 +30,32 @@ pub fn mark_stopped(
     slurmd_options: impl IntoIterator<Item = impl AsRef<str>>,
     control: &mut Control<'_>,
 ) -> Result<(), Error> {
-    let held = HoldStatus::read().ok().flatten().map(|own| own.invocation).unwrap_or_default();
+    let mut store = Store::open();
     let given: Vec<_> = text::owned(slurmd_options).collect();
-    let running = || Slurmd::running(if given.is_empty() { &held.slurmd_options } else { &given });
-    let config = arguments::config(held.config_file.as_deref(), &held.arguments);
-    let config = config.unwrap_or_default().on_this_node(running);
+    let (held, known_as) =
+        (store.state().invocation.clone(), store.state().record.known_as.clone());
+    let Invocation { slurmd_options, .. } = &held;
+    let running = || Slurmd::running(if given.is_empty() { slurmd_options } else { &given });
+    let options = held.config().unwrap_or_default().on_this_node(running).options;
     // If the stop has ended a hold, the metrics must not go on saying that it lasts.
-    if let Err(problem) = HoldStatus::amend(config.options.metrics_file.as_deref(), |_| {}) {
-        control.log(Level::Warning, problem);
+    store.metrics_file = options.metrics_file;
+    if !store.is_saved() {
+        store.update(|_| ());
     }
-    let slurmd = running();
-    if exempt::disabling_file().is_some() || slurmd.options.takes_any_record() {
+    store.new_warnings().into_iter().for_each(|line| control.log(Level::Warning, line));
+    let slurmd = running().known_as(known_as.as_ref().filter(|_| given.is_empty()));
+    if config::disabling_file().is_some() || slurmd.options.takes_any_record() {
         return Ok(());
     }
-    let slurm = SlurmState::new(slurmd.at(config.options.slurmd_path));
-    let mut scontrol = ScontrolThread::start(Arc::new(slurm))?;
-    scontrol.send(Job::Call(Box::new(Request::slurmd_stopped())));
-    let result = match scontrol.receive(TIMEOUT)? {
-        Some(Input::Reply(reply)) => reply.and_then(|own| own.map_or(Ok(()), |own| own.written)),
+    let (mut calls, request) =
+        (Calls::default(), Request::slurmd_stopped(store.state().history.clone()));
+    calls.send(Job::Call(Box::new(request)), || {
+        Arc::new(SlurmState::new(slurmd.at(options.slurmd_path)))
+    });
+    let result = match calls.receive(TIMEOUT)?.pop() {
+        Some(Done::Reply(reply)) => {
+            reply.and_then(|answer| answer.map_or(Ok(()), |answer| answer.written))
+        }
         _ => Err(ScontrolError::Failed("no answer in time".to_owned())),
     };
     if let Err(error) = result {

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AfterBoot, Verdict, second_opinion};
+use super::{Verdict, second_opinion};
 use crate::dns::{ResolvConf, SrvLookup};
+use crate::look::{Baseline, CheckId};
 use crate::report::Fault;
 use crate::slurm::{
     CachedConf, NoConf, ParsedConf, Printed, SRV_NAME, Scontrol, SlurmState, SlurmVersion, Slurmd,
@@ -20,10 +21,17 @@ pub(crate) struct ProbeContext<'a> {
     pub(crate) slurmd: &'a Slurmd,
     pub(crate) slurm: &'a SlurmState,
     pub(crate) worker: &'a mut Worker,
-    pub(crate) after_boot: Option<&'a AfterBoot>,
+    /// What has worked in this boot, and is expected since.
+    pub(crate) baseline: &'a Baseline,
+    /// How long a costly reading may stand. It is zero while somebody waits for the answer.
+    pub(crate) max_age: Duration,
 }
 
-impl ProbeContext<'_> {
+impl<'a> ProbeContext<'a> {
+    pub(super) fn worked(&self, id: &CheckId) -> Option<&'a [String]> {
+        self.baseline.get(id).map(Vec::as_slice)
+    }
+
     pub(super) fn run_in_worker<T: Task>(&mut self, task: &T) -> Result<T::Output, NoAnswer> {
         self.worker.run(task, self.limit)
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::{KINDS, Probe};
+use crate::look::{Baseline, Occasion};
 use crate::settings::{ConfigError, Settings, TomlWriter};
 use crate::sys::{TimeLimit, pci};
 use crate::worker::{self, Handler, Worker};
 
 pub(crate) type Built = Result<ProbeFactory, ConfigError>;
-type Guess = fn(&[pci::Function]) -> Vec<Box<dyn Probe>>;
+type Guess = fn(&Clues<'_>) -> Vec<Box<dyn Probe>>;
 type Describe = fn(&mut TomlWriter, &mut Worker, TimeLimit<'_>) -> io::Result<()>;
 
 #[derive(Debug)]
@@ -22,6 +23,8 @@ pub(crate) struct Kind {
     pub(crate) keys: &'static [&'static str],
     /// Keys of which at least one must be given.
     pub(crate) needs_one_of: &'static [&'static str],
+    /// The keys that say what a table is about, if those are not the needed ones.
+    pub(crate) subject_keys: &'static [&'static str],
     pub(crate) automatic: &'static [Automatic],
     /// The calls of its own that it hands to the worker.
     pub(crate) tasks: &'static [Handler],
@@ -30,8 +33,6 @@ pub(crate) struct Kind {
     pub(crate) needed_to_start: NeededToStart,
     /// Whether it runs again in a patched slurmd that has loaded slurm.conf and is about to read GRES.
     pub(crate) runs_before_gres: bool,
-    /// Whether a site's check may have had its name first. In `only`, the name then stays that check's.
-    pub(crate) yields_name: bool,
     /// Whether it must pass anew on a fresh copy of Slurm's files at the end of a long hold.
     pub(crate) reruns_after_fetch: bool,
     pub(crate) watched: Watched,
@@ -55,8 +56,13 @@ pub(crate) enum Automatic {
     FromSlurm(fn() -> Box<dyn Probe>),
     /// The machine only suggests them, so they hold slurmd for a limited time.
     Guessed(Guess),
-    /// The same for what the boot does not wait for. They run only after it.
-    GuessedAfterBoot(Guess),
+}
+
+/// What guesses are made from. One that has worked is made again, even if its hardware has gone.
+pub(crate) struct Clues<'a> {
+    pub(crate) functions: &'a [pci::Function],
+    pub(crate) baseline: &'a Baseline,
+    pub(crate) occasion: Occasion,
 }
 
 /// Whether slurmd dies, or registers as invalid, while a check of a kind does not pass.
@@ -76,12 +82,12 @@ impl Kind {
             build,
             keys: &[],
             needs_one_of: &[],
+            subject_keys: &[],
             automatic: &[],
             tasks: &[],
             describe: None,
             needed_to_start: NeededToStart::No,
             runs_before_gres: false,
-            yields_name: false,
             reruns_after_fetch: false,
             watched: Watched::Often,
         }

@@ -1,7 +1,7 @@
 //! What a check is: the `Probe` trait, its `Verdict`, and the `Kind` that builds it.
 
-mod after_boot;
 mod context;
+mod despite_edits;
 mod kind;
 pub(crate) mod kinds;
 mod on_nodes;
@@ -14,15 +14,18 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use after_boot::AfterBoot;
 pub(crate) use context::ProbeContext;
-pub(crate) use kind::{Automatic, Built, Kind, NeededToStart, ProbeFactory, Watched, find_task};
+pub(crate) use despite_edits::DespiteEdits;
+pub(crate) use kind::{
+    Automatic, Built, Clues, Kind, NeededToStart, ProbeFactory, Watched, find_task,
+};
 pub(crate) use kinds::KINDS;
 pub(crate) use on_nodes::{Fallback, OnNodes};
 pub(crate) use with_slurmd::WithSlurmd;
 
 use crate::dns::{DnsReply, SrvLookup};
-use crate::report::{Fault, State, Worked};
+use crate::look::{Baseline, Basis, CheckId};
+use crate::report::{Fault, State};
 use crate::slurm::Slurmd;
 use crate::text;
 
@@ -41,6 +44,16 @@ pub(crate) trait Probe: Send {
 
     fn default_settle(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// What a guess is about, among those of its kind.
+    fn subject(&self) -> String {
+        String::new()
+    }
+
+    /// The name of a guess of which there may be many, in place of its kind and a number.
+    fn name(&self) -> Option<String> {
+        None
     }
 
     /// Whether it cannot pass without slurmd's own files, which may have to come from the controller.
@@ -96,6 +109,7 @@ impl Triggers {
 pub(crate) struct Verdict {
     pub(crate) state: State,
     pub(crate) message: String,
+    pub(crate) basis: Basis,
     /// How long things have been so, where the probe can tell. It counts towards `settle`.
     pub(crate) steady_for: Option<Duration>,
     /// Unless zero: with `Retry::Poll` the least time until the next run, and with
@@ -108,12 +122,8 @@ pub(crate) struct Verdict {
     pub(crate) needs_restart: bool,
     /// Whether Slurm's files may be the fault, so that a copy of them should be fetched again.
     pub(crate) wants_refetch: bool,
-    /// What was found to work, in place of what was known under the same keys.
-    pub(crate) worked: Worked,
-    /// Whether the check is not required after all, since nothing shows that this node needs it.
-    pub(crate) is_optional: bool,
-    /// After the boot: whether it says nothing about the node, so that the last state stands.
-    pub(crate) is_unknown: bool,
+    /// What was found to work, in place of what the baseline has for the same subjects.
+    pub(crate) worked: Baseline,
     /// Whether Slurm's files, which another check may be fetching, could make it another.
     pub(crate) lacked_files: bool,
 }
@@ -130,17 +140,21 @@ impl Verdict {
         Self {
             state,
             message,
+            basis: if state == State::Skipped { Basis::Unverified } else { Basis::Seen },
             steady_for: None,
             retry_delay: Duration::ZERO,
             warnings: Vec::new(),
             is_unlisted: false,
             needs_restart: false,
             wants_refetch: false,
-            worked: Worked::new(),
-            is_optional: false,
-            is_unknown: false,
+            worked: Baseline::new(),
             lacked_files: false,
         }
+    }
+
+    /// Skipped, since a file that was read whole does not ask for it on this node.
+    pub(crate) fn not_asked(message: impl fmt::Display) -> Self {
+        Self { basis: Basis::Seen, ..Self::skipped(message) }
     }
 
     fn unlisted() -> Self {
@@ -166,11 +180,17 @@ impl Verdict {
         }
         first.warnings.extend(second.warnings);
         first.worked.extend(second.worked);
-        Self { needs_restart: first.needs_restart || second.needs_restart, ..first }
+        // A part that was not verified may be the one that had failed.
+        let basis = if first.state.passes() && second.basis != Basis::Seen {
+            second.basis
+        } else {
+            first.basis
+        };
+        Self { needs_restart: first.needs_restart || second.needs_restart, basis, ..first }
     }
 
-    fn having_worked(mut self, key: String, parts: Vec<String>) -> Self {
-        self.worked.insert(key, parts);
+    fn having_worked(mut self, id: CheckId, parts: Vec<String>) -> Self {
+        self.worked.insert(id, parts);
         self
     }
 
@@ -198,7 +218,7 @@ impl Verdict {
     /// For trouble of our own, which says nothing about the node.
     pub(crate) fn unknown(cause: impl fmt::Display) -> Self {
         let line = format!("nodegate cannot run this check now: {cause}");
-        Self { is_unknown: true, ..Self::waiting(&line) }.with_warning(line)
+        Self { basis: Basis::Unknown, ..Self::waiting(&line) }.with_warning(line)
     }
 
     pub(crate) fn of_lookup(lookup: &SrvLookup) -> Self {

@@ -19,14 +19,14 @@ pub(crate) struct Fallback {
 }
 
 impl OnNodes {
-    pub(crate) fn new(selector: Selector, probe: Box<dyn Probe>) -> Self {
-        Self { selectors: Selectors { all: vec![selector], known: None }, probe }
+    pub(crate) fn new(selector: Selector, is_settled: bool, probe: Box<dyn Probe>) -> Self {
+        Self { selectors: Selectors { all: vec![selector], is_settled, known: None }, probe }
     }
 }
 
 impl Fallback {
-    pub(crate) fn new(all: Vec<Selector>, probe: Box<dyn Probe>) -> Self {
-        Self { selectors: Selectors { all, known: None }, probe }
+    pub(crate) fn new(all: Vec<Selector>, is_settled: bool, probe: Box<dyn Probe>) -> Self {
+        Self { selectors: Selectors { all, is_settled, known: None }, probe }
     }
 }
 
@@ -44,9 +44,9 @@ impl Probe for OnNodes {
         let selector = &self.selectors.all[0];
         let verdict = match record {
             Some(record) => {
-                return Verdict::skipped(format!("{} is not among {selector}", record.name));
+                return Verdict::not_asked(format!("{} is not among {selector}", record.name));
             }
-            None if PLACEHOLDER_NAMES.contains(&&*names[0]) && context.after_boot.is_none() => {
+            None if PLACEHOLDER_NAMES.contains(&&*names[0]) && !self.selectors.is_settled => {
                 Verdict::waiting(format!(
                     "the host name is still {:?}, so it is not known whether this is one of {selector}",
                     names[0]
@@ -88,7 +88,8 @@ impl Probe for Fallback {
 
 struct Selectors {
     all: Vec<Selector>,
-    /// After the boot slurmd keeps its name, whatever becomes of the host name or of slurm.conf.
+    /// Whether the node's name and partitions are final, whatever becomes of slurm.conf.
+    is_settled: bool,
     known: Option<NodeIdentity>,
 }
 
@@ -102,7 +103,7 @@ impl Selectors {
             NodeIdentity::of(context.slurmd, files.as_ref().map(|own| &*own.parsed))
         });
         let is_selected = is_selected(&node);
-        let is_final = context.after_boot.is_some() && (is_selected || node.record.is_some());
+        let is_final = self.is_settled && (is_selected || node.record.is_some());
         self.known = is_final.then(|| node.clone());
         (!is_selected).then_some(node)
     }

@@ -19,10 +19,6 @@ impl Probe for WithSlurmd {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        // slurmd runs by then, wherever its program has gone.
-        if context.after_boot.is_some() {
-            return self.probe.run(context);
-        }
         match self.is_from_slurm.then(|| context.slurmd.installation(context.limit)) {
             Some(Ok(None)) if !context.slurmd.is_described() => {
                 Verdict::unlisted().with_warning(NO_SLURMD)

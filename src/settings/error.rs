@@ -18,6 +18,10 @@ impl ConfigError {
         Self { origin: origin.clone(), problem: problem.into() }
     }
 
+    pub(crate) fn is_in_argument(&self) -> bool {
+        matches!(self.origin, Origin::Argument(_))
+    }
+
     /// The line of the fault, counted from 1, if it is in a file or in TOML text.
     pub fn line(&self) -> Option<usize> {
         match self.origin {

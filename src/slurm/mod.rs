@@ -28,7 +28,7 @@ pub(crate) use scontrol::{
     Daemon, Detail, Features, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes,
     Update,
 };
-pub(crate) use selector::{Item, NodeIdentity, Selector};
+pub(crate) use selector::{Item, KnownAs, NodeIdentity, Selector};
 use slurmd::Role;
 pub(crate) use slurmd::Slurmd;
 pub(crate) use slurmd::fetch::Fetch;

@@ -19,6 +19,14 @@ impl NodeIdentity {
     }
 }
 
+/// What a node went by when its slurmd started.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct KnownAs {
+    /// The name of its record.
+    pub(crate) node: String,
+    pub(crate) hosts: Vec<String>,
+}
+
 /// One item of a list, such as `gpu[1-4]*`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Item {

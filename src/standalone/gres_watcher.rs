@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, RunningGate, Session};
 use crate::probe::kinds::gres;
-use crate::report::{Outcome, Report};
+use crate::report::Report;
 use crate::slurm::Slurmd;
 
 /// Follows slurm.conf, gres.conf and the node's device files, and signals each change in whether
@@ -47,7 +47,7 @@ impl GresWatcher {
             unseen if unseen.checks.is_empty() => return Ok(unseen),
             report => report,
         };
-        Ok(Report { warnings, ..Report::new(Outcome::of(&checks), elapsed, checks) })
+        Ok(Report::of(checks, warnings, elapsed))
     }
 }
 

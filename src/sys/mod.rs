@@ -27,7 +27,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
-pub(crate) use clock::{ClockError, booted_at, clock_error, uptime, wall_clock};
+pub(crate) use clock::{ClockError, booted_at, clock_error, start_ticks, uptime, wall_clock};
 pub(crate) use path_watch::PathWatch;
 pub(crate) use trust::reason_to_distrust;
 pub(crate) use wait::{Stopped, TimeLimit, Waker, poll, poll_readable};

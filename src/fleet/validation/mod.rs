@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub use listing::{ConfigEntry, NodeCheck};
 use serde::Serialize;
 
-use crate::config::Config;
+use crate::config::{Config, Invocation};
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::probe::find_task;
@@ -32,8 +32,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Validator {
-    config_file: Option<PathBuf>,
-    arguments: Vec<String>,
+    invocation: Invocation,
     node: Option<String>,
 }
 
@@ -86,14 +85,14 @@ impl Validator {
     /// Reads this file or folder in place of the default one.
     #[must_use]
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.config_file = Some(path.into());
+        self.invocation.config_file = Some(path.into());
         self
     }
 
     /// Adds whatever [`Config::set`] takes.
     #[must_use]
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.arguments.extend(text::owned(arguments));
+        self.invocation.arguments.extend(text::owned(arguments));
         self
     }
 
@@ -118,9 +117,10 @@ impl Validator {
     }
 
     fn examine(&self, found: &mut Validation, limit: TimeLimit<'_>) -> Result<(), ConfigError> {
-        let (mut config, distrust) = Config::load_untrusted(self.config_file.as_deref())?;
+        let (mut config, distrust) =
+            Config::load_untrusted(self.invocation.config_file.as_deref())?;
         found.files = config.sources.iter().map(|own| text::one_line(&own.name)).collect();
-        config.set_all(&self.arguments)?;
+        config.set_all(&self.invocation.arguments)?;
         Plan::validate(&config)?;
         let slurmd = Slurmd::observed().at(config
             .options
@@ -130,6 +130,7 @@ impl Validator {
         if let Some(fault) = distrust {
             // A tool such as Ansible hands over a copy that belongs to its own user.
             let is_copy = self
+                .invocation
                 .config_file
                 .as_ref()
                 .is_some_and(|own| found.files == [own.display().to_string()]);

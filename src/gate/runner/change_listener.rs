@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
 
-use super::threads::{Event, EventSender, Threads};
+use super::Event;
 use super::throttle::Throttle;
 use crate::gate::check_state::Hint;
 use crate::net::netlink::Netlink;
 use crate::probe::Triggers;
 use crate::sys::{self, PathWatch, Waker};
+use crate::threads::{EventSender, Threads};
 use crate::worker;
 
 /// Dropping it tells the thread to end.
@@ -24,7 +25,7 @@ pub(super) struct ChangeListener(Arc<Waker>);
 
 impl ChangeListener {
     /// `triggers` has one entry for each check.
-    pub(super) fn start(threads: &mut Threads, triggers: Vec<Triggers>) -> io::Result<Self> {
+    pub(super) fn start(threads: &mut Threads<Event>, triggers: Vec<Triggers>) -> io::Result<Self> {
         let stop = Arc::new(Waker::new()?);
         let waker = stop.clone();
         threads.spawn(move |sender| watch(&triggers, &waker, sender))?;
@@ -38,7 +39,7 @@ impl Drop for ChangeListener {
     }
 }
 
-fn watch(triggers: &[Triggers], stop: &Waker, sender: &EventSender) {
+fn watch(triggers: &[Triggers], stop: &Waker, sender: &EventSender<Event>) {
     let wants_network = triggers.iter().any(|triggers| triggers.network);
     let network = wants_network.then(Netlink::watch_changes).and_then(Result::ok);
     let paths: Vec<_> = triggers.iter().flat_map(|triggers| triggers.files.clone()).collect();

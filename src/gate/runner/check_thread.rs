@@ -3,17 +3,19 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::threads::{Event, Threads};
-use crate::probe::{AfterBoot, Probe, ProbeContext, Verdict, find_task};
+use super::Event;
+use crate::look::Baseline;
+use crate::probe::{Probe, ProbeContext, Verdict, find_task};
 use crate::slurm::SlurmState;
 use crate::sys::{self, TimeLimit, Waker};
+use crate::threads::Threads;
 use crate::worker::Worker;
 
 /// Dropping it tells the thread to end.
 pub(super) struct CheckThread {
-    deadlines: Sender<Instant>,
+    deadlines: Sender<(Instant, Arc<Baseline>)>,
     interrupt: Arc<Waker>,
 }
 
@@ -23,28 +25,28 @@ pub(super) struct Runner {
     pub(super) slurm: Arc<SlurmState>,
     /// Whether there are enough for each check to keep its worker.
     pub(super) has_descriptors: bool,
-    pub(super) after_boot: Option<AfterBoot>,
+    /// How long a costly reading may stand. Unless it is zero, the next look is a while off.
+    pub(super) max_age: Duration,
     pub(super) runs_often: bool,
 }
 
 impl Runner {
-    fn run(&mut self, worker: &mut Worker, limit: TimeLimit<'_>) -> Verdict {
-        let (slurm, after_boot) = (&*self.slurm, self.after_boot.as_ref());
-        let context = &mut ProbeContext { limit, slurmd: &slurm.slurmd, slurm, worker, after_boot };
-        let verdict = self.probe.run(context);
+    fn run(&mut self, worker: &mut Worker, limit: TimeLimit<'_>, baseline: &Baseline) -> Verdict {
+        let (slurm, max_age) = (&*self.slurm, self.max_age);
+        let slurmd = &slurm.slurmd;
+        let verdict =
+            self.probe.run(&mut ProbeContext { limit, slurmd, slurm, worker, baseline, max_age });
         let own_fault = worker.own_fault.take();
         if !self.has_descriptors {
             *worker = Worker::new(find_task);
         }
-        let Some(after_boot) = &mut self.after_boot else {
-            return verdict;
-        };
         // The memory is the jobs'.
-        if !self.runs_often {
-            worker.restart();
+        if !max_age.is_zero() {
+            if !self.runs_often {
+                worker.restart();
+            }
+            slurm.end_workers();
         }
-        slurm.end_workers();
-        after_boot.worked.extend(verdict.worked.clone());
         match own_fault.filter(|_| !verdict.state.passes()) {
             // A job that takes all memory or processes must not get the node drained.
             Some(cause) => Verdict::unknown(cause),
@@ -55,11 +57,11 @@ impl Runner {
 
 impl CheckThread {
     pub(super) fn open(
-        threads: &mut Threads,
+        threads: &mut Threads<Event>,
         check: usize,
         mut runner: Runner,
     ) -> io::Result<Self> {
-        let (deadlines, actions) = mpsc::channel();
+        let (deadlines, actions) = mpsc::channel::<(Instant, Arc<Baseline>)>();
         let interrupt = Arc::new(Waker::new()?);
         let waker = interrupt.clone();
         threads.spawn(move |sender| {
@@ -68,8 +70,9 @@ impl CheckThread {
             if runner.has_descriptors && runner.probe.wants_worker_early() {
                 worker.start_early();
             }
-            for deadline in actions {
-                let verdict = runner.run(&mut worker, TimeLimit { deadline, interrupt: &waker });
+            for (deadline, baseline) in actions {
+                let verdict =
+                    runner.run(&mut worker, TimeLimit { deadline, interrupt: &waker }, &baseline);
                 sender.send(Event::Verdict(check, verdict));
             }
         })?;
@@ -77,10 +80,10 @@ impl CheckThread {
     }
 
     /// Starts the probe. The last one must have ended.
-    pub(super) fn run(&self, deadline: Instant) {
+    pub(super) fn run(&self, deadline: Instant, baseline: Arc<Baseline>) {
         self.interrupt.reset();
         // Fails only after a panic, which `Threads` reports.
-        let _ = self.deadlines.send(deadline);
+        let _ = self.deadlines.send((deadline, baseline));
     }
 
     pub(super) fn interrupt(&self) {

@@ -4,36 +4,44 @@ mod budget;
 mod change_listener;
 mod check_thread;
 mod progress_log;
-mod threads;
 mod throttle;
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::change_listener::ChangeListener;
 use self::check_thread::{CheckThread, Runner};
 use self::progress_log::ProgressLog;
-use self::threads::{Event, Threads};
+use super::check_state::Hint;
 use super::machine::{Action, Goal, Machine, Step};
 use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
-use crate::probe::{AfterBoot, Watched};
-use crate::report::{Outcome, Report, Worked};
+use crate::look::{self, Baseline, CheckId, Occasion};
+use crate::probe::{Verdict, Watched};
+use crate::report::{CheckSource, Outcome, Report, State};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
+use crate::threads::Threads;
 use crate::{jitter, text};
 
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
 /// descriptor, which slurmd would close.
-const CANCEL_POLL: Duration = Duration::from_millis(100);
+pub(crate) const CANCEL_POLL: Duration = Duration::from_millis(100);
+
+enum Event {
+    Verdict(usize, Verdict),
+    Hint(usize, Hint),
+}
 
 pub(crate) enum Progress {
     SoFar(Report),
     Done(Report),
 }
 
-/// Checks at work. Dropping it ends their threads and workers.
+/// Checks at work. Dropping it ends their threads and workers. Its descriptor is readable while a
+/// step is due before [`pause`](Self::pause) has passed.
 pub(crate) struct Session {
     machine: Machine,
     progress_log: ProgressLog,
@@ -45,12 +53,17 @@ pub(crate) struct Session {
     /// When the machine wants its next step, if nothing happens before.
     wake_at: Option<Duration>,
     needs_restart: bool,
-    worked: Worked,
+    occasion: Occasion,
+    baseline: Arc<Baseline>,
+    /// Whether each check's subject had worked when its last look began.
+    had_worked: Vec<bool>,
+    /// Since the last report.
+    worked: Baseline,
     slurm: Arc<SlurmState>,
     check_threads: Vec<CheckThread>,
     _change_listener: Option<ChangeListener>,
     /// Last, so that its threads have been told to end when it waits for them.
-    threads: Threads,
+    threads: Threads<Event>,
 }
 
 impl Session {
@@ -62,20 +75,11 @@ impl Session {
 
     /// For a caller that reads Slurm's files too.
     pub(crate) fn sharing(plan: Plan, slurm: Arc<SlurmState>, goal: Goal) -> Result<Self, Error> {
-        let interval = plan.options.watch.interval;
-        let after_boot = plan.worked.map(|worked| AfterBoot { worked, interval });
-        let started = Self::try_start(plan.checks, slurm, goal, after_boot);
-        let mut session = started.map_err(Error::system("start the checks"))?;
-        session.warn_of(plan.warnings);
-        Ok(session)
+        Self::try_start(plan, slurm, goal).map_err(Error::system("start the checks"))
     }
 
-    fn try_start(
-        checks: Vec<Planned>,
-        slurm: Arc<SlurmState>,
-        goal: Goal,
-        after_boot: Option<AfterBoot>,
-    ) -> io::Result<Self> {
+    fn try_start(plan: Plan, slurm: Arc<SlurmState>, goal: Goal) -> io::Result<Self> {
+        let Plan { checks, warnings, occasion, baseline, .. } = plan;
         let began = Instant::now();
         let max_running = budget::probes_at_once(checks.len())?;
         let mut threads = Threads::new()?;
@@ -93,7 +97,11 @@ impl Session {
                 probe,
                 slurm: slurm.clone(),
                 has_descriptors: max_running.is_none(),
-                after_boot: after_boot.clone(),
+                max_age: if let Goal::Follow(pace) = goal {
+                    pace.max_age()
+                } else {
+                    Duration::ZERO
+                },
                 runs_often: spec.watched == Watched::Often,
             };
             check_threads.push(CheckThread::open(&mut threads, check, runner)?);
@@ -101,7 +109,7 @@ impl Session {
         }
         let mut machine = Machine::new(specs, goal, jitter::generator());
         machine.max_running = max_running;
-        Ok(Self {
+        let mut session = Self {
             progress_log: ProgressLog::new(machine.checks()),
             machine,
             began,
@@ -109,12 +117,17 @@ impl Session {
             trial_timeout: None,
             wake_at: Some(Duration::ZERO),
             needs_restart: false,
-            worked: after_boot.map(|own| own.worked).unwrap_or_default(),
+            occasion,
+            baseline: Arc::new(baseline),
+            had_worked: vec![false; check_threads.len()],
+            worked: Baseline::new(),
             slurm,
             check_threads,
             _change_listener: change_listener,
             threads,
-        })
+        };
+        session.warn_of(warnings);
+        Ok(session)
     }
 
     /// Makes its clock start at `spent`. To be called before its first step.
@@ -125,6 +138,18 @@ impl Session {
     /// Makes the next [`run`](Self::run) go on towards another goal.
     pub(crate) fn set_goal(&mut self, goal: Goal) {
         self.machine.set_goal(goal);
+    }
+
+    /// Makes these checks optional.
+    pub(crate) fn excuse(&mut self, ids: &[CheckId]) {
+        self.machine.excuse(ids);
+    }
+
+    /// For the looks that begin from now on.
+    pub(crate) fn set_baseline(&mut self, baseline: &Baseline) {
+        if *self.baseline != *baseline {
+            self.baseline = Arc::new(baseline.clone());
+        }
     }
 
     /// Adds warnings about the whole gate to all further reports.
@@ -158,34 +183,30 @@ impl Session {
 
     pub(crate) fn run(&mut self, control: &mut Control<'_>) -> Result<Report, Error> {
         loop {
-            if let Progress::Done(report) = self.advance(None, control)? {
+            if let Progress::Done(report) = self.advance(CANCEL_POLL, control)? {
                 return Ok(report);
             }
         }
     }
 
-    /// Waits a moment at most, or `timeout` if that is less, and takes one step.
-    pub(crate) fn advance(
-        &mut self,
-        timeout: Option<Duration>,
-        control: &mut Control<'_>,
-    ) -> Result<Progress, Error> {
-        self.advance_within(timeout.map_or(CANCEL_POLL, |own| own.min(CANCEL_POLL)), control)
+    /// How long the next step may be put off, unless the descriptor becomes readable.
+    pub(crate) fn pause(&self) -> Duration {
+        self.wake_at.map_or(Duration::MAX, |at| at.saturating_sub(self.began.elapsed()))
     }
 
     /// Waits for something to happen, but no longer than `timeout`, and takes one step.
-    pub(crate) fn advance_within(
+    pub(crate) fn advance(
         &mut self,
         timeout: Duration,
         control: &mut Control<'_>,
     ) -> Result<Progress, Error> {
-        let until_wake = self.wake_at.map(|at| at.saturating_sub(self.began.elapsed()));
-        self.take_events(until_wake.map_or(timeout, |own| own.min(timeout)))?;
+        self.take_events(timeout.min(self.pause()))?;
         let now = self.began.elapsed();
         let step = match control.is_cancelled() {
             true => Step::Done(Outcome::Cancelled),
             false => self.machine.step(now),
         };
+        let checks = self.machine.checks();
         let (outcome, progress): (_, fn(Report) -> Progress) = match step {
             Step::Done(outcome) => {
                 self.wake_at = Some(now);
@@ -194,47 +215,65 @@ impl Session {
             Step::Continue { actions, wake_at } => {
                 actions.into_iter().for_each(|action| self.carry_out(action));
                 self.wake_at = wake_at;
-                (Outcome::NotReady, Progress::SoFar)
+                (self.machine.outcome_so_far(&checks), Progress::SoFar)
             }
         };
         if let Some((timeout, rules)) = self.trial_timeout.zip(self.slurm.service_rules()) {
             self.warn_of(timeouts::conflicts(timeout, &rules, rules.usual_boot_limit()));
         }
         let warnings = [self.warnings.clone(), self.machine.unlisted_warnings()].concat();
-        let (outcome, checks) = match self.machine.followed_checks(now) {
-            Some(checks) => (Outcome::of(&checks), checks),
-            None => (outcome, self.machine.checks()),
+        let report = Report {
+            looks: self.machine.looks(now),
+            worked: std::mem::take(&mut self.worked),
+            ..Report::with_warnings(outcome, now, checks, warnings)
         };
-        let report = Report::with_warnings(outcome, now, checks, warnings);
-        let report = Report { worked: self.worked.clone(), ..report };
         self.progress_log.update(&report, control);
         Ok(progress(report))
     }
 
-    fn carry_out(&self, action: Action) {
+    fn carry_out(&mut self, action: Action) {
         match action {
-            Action::RunProbe { index: check, limit } => {
-                self.check_threads[check].run(self.began + limit)
+            Action::RunProbe { index, limit } => {
+                let spec = self.machine.spec(index);
+                // A slurmd that starts reads its files anew, so what it had before does not count.
+                let is_void = self.occasion == Occasion::Boot && spec.kind.runs_before_gres;
+                let baseline = if is_void { Arc::default() } else { self.baseline.clone() };
+                self.had_worked[index] = look::has_worked(&self.baseline, &spec.id);
+                self.check_threads[index].run(self.began + limit, baseline);
             }
-            Action::Interrupt { index: check } => self.check_threads[check].interrupt(),
+            Action::Interrupt { index } => self.check_threads[index].interrupt(),
         }
     }
 
     fn take_events(&mut self, timeout: Duration) -> Result<(), Error> {
-        for event in self.threads.receive(timeout) {
+        for event in self.threads.receive(timeout)? {
             match event {
-                Event::Verdict(check, verdict) => {
-                    self.needs_restart |= verdict.needs_restart;
-                    self.worked.extend(verdict.worked.clone());
-                    if verdict.wants_refetch {
-                        self.slurm.request_refetch();
-                    }
-                    self.machine.observe(check, verdict, self.began.elapsed());
-                }
+                Event::Verdict(check, verdict) => self.take_verdict(check, verdict),
                 Event::Hint(check, hint) => self.machine.hint(check, hint),
-                Event::Ended(_, result) => result?,
             }
         }
         Ok(())
+    }
+
+    fn take_verdict(&mut self, check: usize, verdict: Verdict) {
+        self.needs_restart |= verdict.needs_restart;
+        self.worked.extend(verdict.worked.clone());
+        if verdict.wants_refetch {
+            self.slurm.request_refetch();
+        }
+        let is_expected = self.had_worked[check]
+            || (verdict.state == State::Ready
+                && look::has_worked(&verdict.worked, &self.machine.spec(check).id));
+        let is_guess = self.machine.spec(check).source == CheckSource::Guess;
+        if is_guess && is_expected && self.occasion == Occasion::Service {
+            self.machine.require(check);
+        }
+        self.machine.observe(check, verdict, self.began.elapsed());
+    }
+}
+
+impl AsFd for Session {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.threads.as_fd()
     }
 }

@@ -145,7 +145,7 @@ fn a_slow_check_is_confirmed_at_its_own_pace_even_at_the_deadline() {
 fn a_lookup_that_is_slower_than_its_limit_passes_in_the_end() {
     let slow = slow_remote(&[(0, Ready, 45_000)]);
     wait(300_000, std::slice::from_ref(&slow)).ends(Outcome::Ready, 75_000..=75_200);
-    let capped = slow.with(|spec| spec.timeout_grows = false);
+    let capped = slow.with(|spec| spec.max_timeout = spec.timeout);
     wait(300_000, &[capped]).ends(Outcome::TimedOut, 300_000..=300_600);
 }
 

@@ -1,10 +1,11 @@
 //! `file`: a marker exists, or enough files match a pattern, optionally from this boot.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::look::CheckId;
 use crate::probe::{Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict};
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
@@ -52,6 +53,11 @@ fn build(settings: &Settings) -> Built {
     })
 }
 
+/// A file that has been found to be from this boot stays so, whatever becomes of the clock.
+fn id(path: &Path) -> CheckId {
+    CheckId::new(KIND.name, &path.display().to_string())
+}
+
 /// Why a file written at this time is not from this boot.
 fn staleness(written_at: Duration) -> Option<&'static str> {
     if written_at < sys::booted_at() {
@@ -85,11 +91,14 @@ impl Probe for Marker {
             }
             Err(no_answer) => return Verdict::waiting(format!("{path} is hung: it {no_answer}")),
         };
-        Verdict::ready_or_waiting(match self.this_boot.then(|| staleness(written_at)) {
-            None => Ok(format!("{path} exists")),
-            Some(Some(why)) => Err(format!("{path} {why}")),
-            Some(None) => Ok(format!("{path} is from this boot")),
-        })
+        if !self.this_boot {
+            return Verdict::ready(format!("{path} exists"));
+        }
+        match staleness(written_at).filter(|_| context.worked(&id(&self.path)).is_none()) {
+            Some(why) => Verdict::waiting(format!("{path} {why}")),
+            None => Verdict::ready(format!("{path} is from this boot"))
+                .having_worked(id(&self.path), vec![path.to_string()]),
+        }
     }
 }
 
@@ -110,17 +119,23 @@ impl Probe for Matches {
                 return Verdict::waiting(format!("{pattern} is hung: it {no_answer}"));
             }
         };
-        let stale = found.iter().filter(|_| self.this_boot);
-        let stale: Vec<_> = stale
-            .filter_map(|(path, time)| Some(format!("{path} {}", staleness(*time)?)))
-            .collect();
-        let (sound, wanted) = (found.len() - stale.len(), text::counted(self.count, "file"));
-        if sound >= self.count {
-            return Verdict::ready(format!(
-                "found {} like {pattern}",
-                text::counted(sound, "file")
-            ));
+        let judged = context.worked(&id(&self.pattern)).unwrap_or_default();
+        let (mut sound, mut stale) = (Vec::new(), Vec::new());
+        for (path, time) in found {
+            match staleness(time).filter(|_| self.this_boot && !judged.contains(&path)) {
+                Some(why) => stale.push(format!("{path} {why}")),
+                None => sound.push(path),
+            }
         }
+        if sound.len() >= self.count {
+            let files = text::counted(sound.len(), "file");
+            let verdict = Verdict::ready(format!("found {files} like {pattern}"));
+            return match self.this_boot {
+                true => verdict.having_worked(id(&self.pattern), sound),
+                false => verdict,
+            };
+        }
+        let (sound, wanted) = (sound.len(), text::counted(self.count, "file"));
         let tally = format!("found {sound} of {wanted} like {pattern}");
         Verdict::waiting(text::abridged([tally].into_iter().chain(stale), "; "))
     }

@@ -88,7 +88,7 @@ impl Probe for Munge {
         let socket = match parsed.as_ref().and_then(|parsed| parsed.authentication.clone()) {
             Some(Authentication::Munge { socket }) => socket,
             Some(_) if self.is_from_slurm => {
-                return Verdict::skipped("slurm.conf's AuthType is not munge");
+                return Verdict::not_asked("slurm.conf's AuthType is not munge");
             }
             None if self.is_from_slurm => {
                 return Verdict::skipped("there is no slurm.conf to ask for it");

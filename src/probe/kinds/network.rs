@@ -13,6 +13,7 @@ use crate::text;
 
 pub(super) const KIND: Kind = Kind {
     keys: &["interface", "count", "family", "route_to", "connect"],
+    subject_keys: &["interface", "route_to", "connect"],
     describe: Some(|toml, _, _| net::interfaces().map(|all| describe(toml, &all))),
     ..Kind::new("network", build)
 };

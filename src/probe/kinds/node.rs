@@ -67,7 +67,7 @@ impl Probe for Node {
             }
         };
         let verdict = match (node, online_cpus().zip(memory_mib())) {
-            (None, _) => Verdict::skipped("a dynamic node has no record to match"),
+            (None, _) => Verdict::not_asked("a dynamic node has no record to match"),
             (Some((name, wanted)), Some((cpus, memory))) => {
                 let claims_cpus = wanted.claims_cpus || context.slurmd.options.claims_cpus();
                 judge(name, &Hardware { claims_cpus, ..wanted }, cpus, memory)

@@ -81,6 +81,8 @@ pub(crate) struct ServiceRules {
     pub(crate) slurmd_timeout: Option<Duration>,
     /// `ReturnToService=2`: any valid registration lifts DOWN.
     pub(crate) returns_any_node: bool,
+    /// `ReturnToService=1` or `2`: a node that was DOWN for not responding returns once it does.
+    pub(crate) returns_silent_node: bool,
     pub(crate) is_cloud: bool,
     /// Whether there is a `ResumeProgram`.
     pub(crate) saves_power: bool,
@@ -106,6 +108,7 @@ impl Default for ServiceRules {
             reboot_timeout: Some(Duration::from_secs(60)),
             slurmd_timeout: Some(Duration::from_secs(300)),
             returns_any_node: false,
+            returns_silent_node: false,
             is_cloud: false,
             saves_power: false,
             can_reboot: false,
@@ -220,6 +223,7 @@ impl Cluster {
             reboot_timeout: longest.flatten().into_iter().chain(global).min(),
             slurmd_timeout: self.scalar("SlurmdTimeout").map_or(usual.slurmd_timeout, limit),
             returns_any_node: self.scalar("ReturnToService") == Some("2"),
+            returns_silent_node: matches!(self.scalar("ReturnToService"), Some("1" | "2")),
             is_cloud: node.is_some_and(|node| node.is_cloud),
             saves_power: self.scalar("ResumeProgram").is_some(),
             can_reboot: self.scalar("RebootProgram").is_some(),

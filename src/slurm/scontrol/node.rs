@@ -21,6 +21,8 @@ pub(crate) struct Update {
 pub(crate) enum NewState {
     NotResponding,
     Drain,
+    /// As a drain, but a drain of Slurm's own shows on top of it.
+    Fail,
     Undrain,
     Resume,
 }
@@ -114,6 +116,7 @@ impl Scontrol<'_> {
         let state = update.state.map(|state| match state {
             NewState::NotResponding => "NoResp",
             NewState::Drain => "DRAIN",
+            NewState::Fail => "FAIL",
             NewState::Undrain => "UNDRAIN",
             NewState::Resume => "RESUME",
         });

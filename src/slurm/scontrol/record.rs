@@ -14,10 +14,14 @@ const COMMENT: &[u8] = b"\n   Comment=";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Flag {
     Busy,
+    /// A job has ended, and its Epilog may still be running.
+    Completing,
     Down,
     /// `FAIL` sets it too.
     Drain,
     Fail,
+    /// Both `DRAIN` and `FAIL`. No update sets that, since each takes the other away.
+    DrainOnFail,
     NotResponding,
     InvalidRegistration,
     Maintenance,
@@ -157,6 +161,10 @@ impl NodeRecord {
         self.flags.contains(&flag)
     }
 
+    pub(crate) fn clear(&mut self, flags: &[Flag]) {
+        self.flags.retain(|flag| !flags.contains(flag));
+    }
+
     pub(crate) fn is_out_of_service(&self) -> bool {
         self.is(Flag::Down) || self.is(Flag::Drain)
     }
@@ -201,6 +209,7 @@ fn has_gpus(gres: &str) -> bool {
 fn flags(state: &str) -> Vec<Flag> {
     let flags_of = |word: &str| match word.trim_end_matches(|c: char| c.is_ascii_punctuation()) {
         "ALLOCATED" | "MIXED" => &[Flag::Busy][..],
+        "COMPLETING" => &[Flag::Completing],
         "DOWN" => &[Flag::Down],
         "DRAIN" => &[Flag::Drain],
         "FAIL" => &[Flag::Drain, Flag::Fail],
@@ -214,7 +223,10 @@ fn flags(state: &str) -> Vec<Flag> {
         "REBOOT_ISSUED" => &[Flag::RebootIssued],
         _ => &[],
     };
-    state.split('+').flat_map(flags_of).copied().collect()
+    let mut flags: Vec<_> = state.split('+').flat_map(flags_of).copied().collect();
+    let drains = flags.iter().filter(|flag| **flag == Flag::Drain).count();
+    flags.extend((drains > 1).then_some(Flag::DrainOnFail));
+    flags
 }
 
 fn time(seconds: &str) -> Option<Duration> {

@@ -23,7 +23,7 @@ use self::install::{ASK_TIMEOUT, Search};
 use self::launch::SlurmdCommand;
 use self::unit::Unit;
 use super::{
-    AskVersion, ConfCache, ConfigSource, Installation, NodeIdentity, Options, ParsedConf,
+    AskVersion, ConfCache, ConfigSource, Installation, KnownAs, NodeIdentity, Options, ParsedConf,
     PrintGres, SlurmVersion,
 };
 use crate::report::Fault;
@@ -69,8 +69,10 @@ pub(crate) struct Slurmd {
     version: OnceCell<Option<SlurmVersion>>,
     /// When this process began, if it is slurmd.
     pub(super) began_at: Option<Duration>,
-    /// Whether this is a round of a watch, in which the munge check does not call the controller.
+    /// Whether this is a watch, in which the munge check does not call the controller.
     pub(crate) is_watched: bool,
+    /// The names that it started with, if they are known.
+    names: Vec<String>,
     /// Whether this process is a configless slurmd.
     pub(super) has_fetched: bool,
 }
@@ -141,6 +143,16 @@ impl Slurmd {
     /// Takes the configuration's `slurmd_path`.
     pub(crate) fn at(mut self, path: Option<PathBuf>) -> Self {
         self.search.named = path.map(|path| (path, "slurmd_path")).or(self.search.named);
+        self
+    }
+
+    /// slurmd keeps the name that it started with, whatever the host is called later.
+    pub(crate) fn known_as(mut self, known: Option<&KnownAs>) -> Self {
+        let is_meant =
+            |known: &&KnownAs| self.options.node_name.iter().all(|name| *name == known.node);
+        if let Some(KnownAs { node, hosts }) = known.filter(is_meant) {
+            (self.options.node_name, self.names) = (Some(node.clone()), hosts.clone());
+        }
         self
     }
 
@@ -308,6 +320,9 @@ impl Slurmd {
 
     /// The names that this node may go by, the likeliest first.
     pub(crate) fn node_names(&self) -> Vec<String> {
+        if !self.names.is_empty() {
+            return self.names.clone();
+        }
         if let Some(name) = self.given_node_name() {
             return vec![name];
         }

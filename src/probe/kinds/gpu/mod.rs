@@ -1,7 +1,7 @@
 //! `gpu`: enough GPUs answer and are healthy. Each vendor has a folder, listed in `vendor.rs`.
 
-mod after_boot;
 mod amd;
+mod baseline;
 mod describe;
 mod expectation;
 mod intel;
@@ -29,6 +29,7 @@ use crate::worker::Handler;
 
 pub(super) const KIND: Kind = Kind {
     keys: &["vendor", "count", "min_pcie_width", "fabric", "mig", "uvm"],
+    subject_keys: &["vendor"],
     automatic: &[
         Automatic::FromSlurm(|| {
             let fabric = Some(FabricPolicy::ReportedOnly);
@@ -49,6 +50,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const DELAY_WHILE_WAITING: Duration = Duration::from_millis(500);
 pub(super) const DELAY_WHILE_READY: Duration = Duration::from_secs(5);
 
+const NO_FILES: &str = "there are no files of Slurm's";
+const NO_RECORD: &str = "nodegate cannot read this node's record";
+
 const FABRIC_POLICIES: &[(&str, FabricPolicy)] = &[
     ("auto", FabricPolicy::Auto),
     ("required", FabricPolicy::Required),
@@ -64,8 +68,6 @@ struct Gpu {
     min_pcie_width: Option<u8>,
     fabric: Option<FabricPolicy>,
     needs_uvm: bool,
-    /// After the boot: the verdict on a node that has no GPU to watch.
-    skipped: Option<Verdict>,
 }
 
 /// What one look is to find.
@@ -106,7 +108,6 @@ fn build(settings: &Settings) -> Built {
         min_pcie_width: settings.get("min_pcie_width", pcie::parse_width)?,
         fabric,
         needs_uvm: settings.get("uvm", value::boolean)?.unwrap_or(false),
-        skipped: None,
     }))
 }
 
@@ -128,8 +129,8 @@ impl Probe for Gpu {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        if context.after_boot.is_some() {
-            return self.watch(context);
+        if let Some(verdict) = self.compare_with_baseline(context) {
+            return verdict;
         }
         match self.look(context) {
             // Files that were fetched while the driver was asked must count.
@@ -198,7 +199,7 @@ impl Gpu {
             judge::judge(vendor, &Expectation { needs_uvm, ..own.clone() }, &inventory)
         });
         let worst = verdicts.min_by_key(|own| own.state.passes()).expect("something is expected");
-        after_boot::noting_cards(Verdict { needs_restart, ..worst }, vendor, &inventory)
+        baseline::noting_cards(Verdict { needs_restart, ..worst }, vendor, &inventory)
     }
 
     fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Verdict> {
@@ -219,8 +220,11 @@ impl Gpu {
             }
         }
         if self.is_from_slurm && vendors.is_empty() {
-            let absent = doubted.map(|_| "no GPU that nodegate knows is on PCI");
-            return Err(Verdict::skipped(absent.or(why).unwrap_or_default()));
+            return Err(match (doubted, why.unwrap_or_default()) {
+                (Some(_), _) => Verdict::skipped("no GPU that nodegate knows is on PCI"),
+                (None, why @ (NO_FILES | NO_RECORD)) => Verdict::skipped(why),
+                (None, why) => baseline::noting_none(Verdict::not_asked(why)),
+            });
         }
         if vendors.is_empty() {
             // The files that would name the vendor are still to be fetched.
@@ -248,7 +252,6 @@ impl Gpu {
         &self,
         context: &mut ProbeContext<'_>,
     ) -> Result<(Result<SlurmsGpus, &'static str>, bool), Verdict> {
-        const NO_FILES: &str = "there are no files of Slurm's";
         let has_demands = !self.demands.is_empty();
         // A count of its own does not wait for the controller, whose outage would then look like a
         // fault of this node. The gate looks again once the controller check has fetched the files.
@@ -281,7 +284,7 @@ impl Gpu {
                     .state
                     .passes() =>
             {
-                return Ok(Err("nodegate cannot read this node's record"));
+                return Ok(Err(NO_RECORD));
             }
             Err(own) => return Err(NoConf::Fault(own.clone())),
         };

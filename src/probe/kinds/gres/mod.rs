@@ -1,6 +1,6 @@
 //! `gres`: gres.conf is complete for this node, its devices exist, and it has stopped changing.
 
-mod after_boot;
+mod baseline;
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use crate::text;
 
 pub(crate) const KIND: Kind = Kind {
     keys: &["slurm_conf", "gres_conf", "node"],
+    subject_keys: &["slurm_conf", "gres_conf", "node"],
     automatic: &[Automatic::FromSlurm(|| Box::new(Gres::new(SlurmFiles::Automatic)))],
     needed_to_start: NeededToStart::Yes,
     runs_before_gres: true,
@@ -73,8 +74,8 @@ impl Probe for Gres {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        if context.after_boot.is_some() {
-            return self.watch_devices(context);
+        if let Some(devices) = context.worked(&self.id()) {
+            return self.compare_with(devices.to_vec(), context);
         }
         let cached = match self.files.read(context) {
             Ok(cached) => cached,
@@ -87,8 +88,8 @@ impl Probe for Gres {
                  add them to its options, as in --conf Gres=gpu:8",
             );
         }
-        if let (true, Some(devices)) = (verdict.state.passes(), after_boot::devices(&cached)) {
-            verdict = verdict.having_worked(self.key(), devices.to_vec());
+        if let (true, Some(devices)) = (verdict.state.passes(), baseline::devices(&cached)) {
+            verdict = verdict.having_worked(self.id(), devices.to_vec());
         }
         verdict.needs_restart |= cached.changed_since_start;
         Verdict { steady_for: Some(cached.steady_for), ..verdict.based_on_slurm_files() }
@@ -120,7 +121,7 @@ impl Gres {
     ) -> Result<Verdict, Fault> {
         let (node, gres) = match &cached.parsed.node {
             Ok(Some(found)) => found,
-            Ok(None) => return Ok(Verdict::skipped("the controller chooses this node's record")),
+            Ok(None) => return Ok(Verdict::not_asked("the controller chooses this node's record")),
             Err(own) => return Ok(self.files.without_node(own, cached, context)),
         };
         let own = self.own_verdict(node, gres, context);
@@ -163,7 +164,7 @@ impl Gres {
     ) -> Result<Verdict, Fault> {
         gres.fault.clone().map_or(Ok(()), Err)?;
         if !gres.is_wanted && gres.devices.is_empty() {
-            return Ok(Verdict::skipped(format!("slurm.conf gives {} no GRES", node.name)));
+            return Ok(Verdict::not_asked(format!("slurm.conf gives {} no GRES", node.name)));
         }
         let mut missing = missing_among(&gres.devices, context.worker, context.limit)?;
         if self.wakes_driver_for(&missing, context) {

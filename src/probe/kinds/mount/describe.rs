@@ -20,7 +20,8 @@ const TRANSIENT_PLACES: [&str; 8] = [
 ];
 
 pub(super) fn describe(toml: &mut TomlWriter) -> io::Result<()> {
-    let in_fstab: Vec<_> = fstab::entries().into_iter().map(|own| own.point).collect();
+    let in_fstab: Vec<_> =
+        fstab::entries().into_iter().flatten().map(|entry| entry.point).collect();
     write_mounts(toml, &mounts::table()?, &in_fstab);
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sys;
 use crate::sys::mounts::unescaped;
+use crate::{sys, text};
 
 pub(super) const NETWORK_TYPES: [&str; 16] = [
     "beegfs",
@@ -31,9 +31,13 @@ pub(crate) struct Entry {
     pub(super) is_optional: bool,
 }
 
-pub(super) fn entries() -> Vec<Entry> {
-    let fstab = sys::read_bounded(Path::new("/etc/fstab"), 1).unwrap_or_default();
-    network_mounts(&String::from_utf8_lossy(&fstab))
+/// An fstab that is missing or empty is taken for lost, and not for one without mounts.
+pub(super) fn entries() -> Result<Vec<Entry>, String> {
+    match sys::read_bounded(Path::new("/etc/fstab"), 1) {
+        Ok(fstab) if fstab.is_empty() => Err("/etc/fstab is empty".to_owned()),
+        Ok(fstab) => Ok(network_mounts(&String::from_utf8_lossy(&fstab))),
+        Err(error) => Err(format!("cannot read /etc/fstab: {}", text::cause(&error))),
+    }
 }
 
 pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {

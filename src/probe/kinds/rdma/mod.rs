@@ -1,6 +1,6 @@
 //! `rdma`: enough ports of a fabric can carry jobs. Each fabric has a folder, listed in `fabric.rs`.
 
-mod after_boot;
+mod baseline;
 mod degraded;
 mod describe;
 mod fabric;
@@ -16,9 +16,11 @@ use std::time::{Duration, Instant};
 use fabric::{Fabric, Guess, LAYERS, Layer, ReadPorts};
 use watch::{AwaitChange, HasChanged};
 
+use crate::look::{self, CheckId};
 use crate::net::Interface;
 use crate::probe::{
-    Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict, pcie,
+    Automatic, Built, Clues, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
+    pcie,
 };
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
@@ -28,6 +30,7 @@ use crate::{net, text};
 
 pub(crate) const KIND: Kind = Kind {
     keys: &["ports", "device", "link_layer", "min_rate", "min_pcie_width", "pkey"],
+    subject_keys: &["link_layer", "device"],
     automatic: &[Automatic::Guessed(guess)],
     tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>(), Handler::of::<HasChanged>()],
     describe: Some(describe::describe),
@@ -73,7 +76,7 @@ struct Rdma {
     watched_ports: Vec<watch::WatchedPort>,
     /// Those of the last reading.
     devices: Vec<String>,
-    /// After the boot: the last reading, and its time.
+    /// The last reading and its time, while it may stand.
     reading: Option<(Fabric, Instant)>,
 }
 
@@ -98,10 +101,15 @@ fn build(settings: &Settings) -> Built {
     Ok(ProbeFactory::new(move || Rdma::new(wanted.clone(), false)))
 }
 
-fn guess(functions: &[pci::Function]) -> Vec<Box<dyn Probe>> {
+fn id(layer: &Layer) -> CheckId {
+    CheckId::new(KIND.name, layer.name())
+}
+
+fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
     let is_seen = |layer: &&Layer| {
         let devices = || sysfs::entries(&Path::new(pci::SYSFS).join(layer.devices));
-        (layer.guess != Guess::Nothing && layer.cards(functions).next().is_some())
+        (layer.guess != Guess::Nothing && layer.cards(clues.functions).next().is_some())
+            || look::has_worked(clues.baseline, &id(layer))
             || devices().iter().any(|(_, device)| (layer.has_port)(device))
     };
     let seen = LAYERS.into_iter().filter(is_seen);
@@ -114,16 +122,17 @@ impl Probe for Rdma {
         Retry::Poll(Duration::from_millis(1))
     }
 
+    fn subject(&self) -> String {
+        self.wanted.layer.name().to_owned()
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::NETWORK
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        if let Some(after_boot) = context.after_boot {
-            return self.watch(after_boot.interval, context);
-        }
         let verdict = self.examine(context).unwrap_or_else(|cause| match self.wanted.layer.guess {
-            Guess::Nothing if self.request.is_guess => {
+            Guess::Nothing if self.request.is_guess && self.expected(context).is_empty() => {
                 Verdict::skipped("not verified").with_warning(cause)
             }
             _ => Verdict::waiting(cause),
@@ -157,37 +166,67 @@ impl Rdma {
             let change = HasChanged { ports: watched_ports, folder, devices };
             context.run_in_worker(&AwaitChange { change, span }).map_err(stuck)?;
         }
-        let fabric = context.run_in_worker(&self.request).map_err(stuck)?;
-        self.request.memory.clone_from(&fabric.memory);
+        let (fabric, read_at) = self.read_if_changed(context).map_err(stuck)?;
         // A device that has just appeared may not show its ports yet.
         let may_watch =
             std::mem::replace(&mut self.devices, fabric.devices.clone()) == fabric.devices;
-        let (verdict, watched_ports) = self.judge(&fabric)?;
-        if !verdict.state.passes() {
-            self.watched_ports = if may_watch { watched_ports } else { Vec::new() };
-            return Ok(verdict);
+        let (interfaces, expected) = (interfaces_for(&fabric)?, self.expected(context));
+        let (verdict, watched_ports) = self.judge(expected, &fabric, &interfaces);
+        if !verdict.state.passes() && may_watch && context.max_age.is_zero() {
+            self.watched_ports = watched_ports;
         }
-        Ok(self.passed(verdict, &fabric, &[]))
+        let is_unexpected = self.request.is_guess && expected.is_empty();
+        let mut verdict = match verdict.state.passes() {
+            true => degraded::warnings(&self.wanted, &fabric)
+                .into_iter()
+                .fold(verdict, Verdict::with_warning),
+            false => verdict,
+        };
+        // The cure of a fault need not show in a port's state.
+        if verdict.state.passes() || is_unexpected {
+            if self.request.is_guess {
+                let working = self.working_ports(&fabric, &interfaces);
+                verdict = verdict.having_worked(id(self.wanted.layer), working);
+            }
+            self.reading = Some((fabric, read_at));
+        }
+        Ok(verdict)
     }
 
-    /// Adds the warnings to a verdict that passes, and for a guess the ports that work.
-    fn passed(&self, verdict: Verdict, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {
-        let warnings = degraded::warnings(&self.wanted, fabric);
-        let verdict = warnings.into_iter().fold(verdict, Verdict::with_warning);
-        match self.request.is_guess {
-            true => verdict.having_worked(self.key(), self.working_ports(fabric, interfaces)),
-            false => verdict,
+    /// Reads one file of each port, and all else only if one of those has changed, or seldom.
+    fn read_if_changed(
+        &mut self,
+        context: &mut ProbeContext<'_>,
+    ) -> Result<(Fabric, Instant), NoAnswer> {
+        if let Some((fabric, read_at)) =
+            self.reading.take().filter(|(_, at)| at.elapsed() < context.max_age)
+        {
+            let ports = fabric.selected().map(|(_, status)| status.state.clone()).collect();
+            let (folder, devices) = (self.request.devices_folder(), fabric.devices.clone());
+            if !context.run_in_worker(&HasChanged { ports, folder, devices })? {
+                return Ok((fabric, read_at));
+            }
         }
+        let fabric = context.run_in_worker(&self.request)?;
+        self.request.memory.clone_from(&fabric.memory);
+        Ok((fabric, Instant::now()))
     }
 
     /// With the ports of which one must change before the verdict can.
-    fn judge(&self, fabric: &Fabric) -> Result<(Verdict, Vec<watch::WatchedPort>), String> {
-        if self.request.is_guess {
-            return Ok((guess::judge(&self.wanted, fabric), watch::for_guess(fabric)));
+    fn judge(
+        &self,
+        expected: &[String],
+        fabric: &Fabric,
+        interfaces: &[Interface],
+    ) -> (Verdict, Vec<watch::WatchedPort>) {
+        match (self.request.is_guess, expected) {
+            (true, []) => (guess::judge(&self.wanted, fabric), watch::for_guess(fabric)),
+            (true, _) => (self.judge_by_what_worked(expected, fabric, interfaces), Vec::new()),
+            (false, _) => (
+                self.judge_as_stated(fabric, interfaces),
+                watch::watched_ports(&self.wanted, fabric, interfaces),
+            ),
         }
-        let interfaces = interfaces_for(fabric)?;
-        let verdict = self.judge_as_stated(fabric, &interfaces);
-        Ok((verdict, watch::watched_ports(&self.wanted, fabric, &interfaces)))
     }
 
     fn judge_as_stated(&self, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {

@@ -26,7 +26,6 @@ pub(super) const KIND: Kind = Kind {
     automatic: &[Automatic::FromSlurm(|| Box::new(Needs::new(SlurmFiles::Automatic)))],
     tasks: &[Handler::of::<Examine>()],
     needed_to_start: NeededToStart::Yes,
-    yields_name: true,
     reruns_after_fetch: true,
     watched: Watched::Never,
     ..Kind::new("slurmd", |_| Ok(ProbeFactory::new(|| Needs::new(SlurmFiles::AsSlurmd))))

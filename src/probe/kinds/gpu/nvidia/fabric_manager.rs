@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::probe::{Probe, ProbeContext, Retry, Triggers, Verdict};
+use crate::look::{self, CheckId};
+use crate::probe::{Clues, Probe, ProbeContext, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::sys::pci::{self, Function};
 use crate::worker::{Task, TaskContext};
 use crate::{sys, text};
 
+const SUBJECT: &str = "fabric-manager";
 const SWITCH_CLASS: u32 = 0x0680;
 const SILENT_SWITCHES: [u32; 2] = [0x1ac2, 0x1af1];
 const CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
@@ -25,8 +27,13 @@ pub(super) fn is_needed(functions: &[Function]) -> bool {
     switches.any(|own| own.is_one_of(pci::NVIDIA, &SILENT_SWITCHES) && !own.is_passed_through())
 }
 
-pub(crate) fn guess(functions: &[Function]) -> Vec<Box<dyn Probe>> {
-    is_needed(functions).then(|| Box::new(AskFabricManager) as _).into_iter().collect()
+fn id() -> CheckId {
+    CheckId::new(crate::probe::kinds::gpu::KIND.name, SUBJECT)
+}
+
+pub(crate) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
+    let is_expected = is_needed(clues.functions) || look::has_worked(clues.baseline, &id());
+    is_expected.then(|| Box::new(AskFabricManager) as _).into_iter().collect()
 }
 
 /// Where it takes commands: a Unix socket, or else an address.
@@ -80,6 +87,10 @@ impl Probe for AskFabricManager {
         Retry::Poll(POLL_INTERVAL)
     }
 
+    fn subject(&self) -> String {
+        SUBJECT.to_owned()
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::default()
     }
@@ -87,7 +98,9 @@ impl Probe for AskFabricManager {
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let answer = context.run_in_worker(self);
         let answer = answer.unwrap_or_else(|no_answer| Err(format!("Fabric Manager {no_answer}")));
-        context.required_once_ready("fabric-manager".to_owned(), Verdict::ready_or_waiting(answer))
+        answer.map_or_else(Verdict::waiting, |found| {
+            Verdict::ready(found).having_worked(id(), vec![SUBJECT.to_owned()])
+        })
     }
 }
 

@@ -1,0 +1,202 @@
+//! The thread that talks to the controller, so that a slow controller delays nothing else.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use crate::error::Error;
+use crate::probe::find_task;
+use crate::record::{Controller, NodeSnapshot, Reply, Request};
+use crate::slurm::{
+    self, Daemon, Detail, Flag, Scontrol, ScontrolError, SlurmState, SlurmVersion, UnitState,
+    Update,
+};
+use crate::sys::{self, TimeLimit, Waker};
+use crate::threads::{EventSender, Threads};
+use crate::worker::Worker;
+
+/// scontrol gives up on a primary and a backup controller within this, by default.
+const JOB_TIMEOUT: Duration = Duration::from_secs(45);
+const READ_FILES_TIMEOUT: Duration = Duration::from_secs(5);
+/// Half of what a thread is given to end.
+const SACKD_EXIT_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub(crate) enum Job {
+    Call(Box<Request>),
+    /// With the time that it has to answer.
+    AskSlurmd(Duration),
+    StartSlurmd,
+}
+
+/// One for each job.
+#[derive(Debug)]
+pub(crate) enum Done {
+    Reply(Reply),
+    Slurmd(SlurmdState),
+    Started,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum SlurmdState {
+    Running(Daemon),
+    Absent { cause: String, unit: UnitState },
+}
+
+/// Runs jobs one after another, on a thread that is there only while it is needed. Dropping it cuts
+/// them short.
+#[derive(Default)]
+pub(crate) struct Calls {
+    thread: Option<Thread>,
+    pending: usize,
+    /// The jobs for which there was no thread. They fail like any other.
+    refused: Vec<Done>,
+}
+
+struct Thread {
+    jobs: Sender<Job>,
+    _interrupt: Interrupt,
+    /// Last, so that the thread has been told to end when it is waited for.
+    threads: Threads<Done>,
+}
+
+struct Interrupt(Arc<Waker>);
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.0.wake();
+    }
+}
+
+impl Thread {
+    fn start(slurm: Arc<SlurmState>) -> io::Result<Self> {
+        let ((jobs, queue), mut threads) = (mpsc::channel(), Threads::new()?);
+        let interrupt = Interrupt(Arc::new(Waker::new()?));
+        let waker = interrupt.0.clone();
+        threads.spawn(move |sender| serve(&slurm, queue, sender, &waker))?;
+        Ok(Self { jobs, _interrupt: interrupt, threads })
+    }
+}
+
+impl Calls {
+    /// `slurm` is asked for if a thread has to be started.
+    pub(crate) fn send(&mut self, job: Job, slurm: impl FnOnce() -> Arc<SlurmState>) {
+        match self.thread.take().map_or_else(|| Thread::start(slurm()), Ok) {
+            Ok(thread) => {
+                self.pending += 1;
+                // Fails only after a panic, which `receive` reports.
+                let _ = self.thread.insert(thread).jobs.send(job);
+            }
+            Err(error) => {
+                let cause = Error::system("start a thread")(error).to_string();
+                self.refused.push(match job {
+                    Job::Call(_) => Done::Reply(Err(ScontrolError::NotMade(cause))),
+                    Job::AskSlurmd(_) => {
+                        Done::Slurmd(SlurmdState::Absent { cause, unit: UnitState::Other })
+                    }
+                    Job::StartSlurmd => Done::Started,
+                });
+            }
+        }
+    }
+
+    /// The jobs that have ended, after waiting up to `timeout` for one to.
+    pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Vec<Done>, Error> {
+        let mut done = mem::take(&mut self.refused);
+        if let Some(thread) = self.thread.as_mut().filter(|_| self.pending > 0) {
+            let ended = thread.threads.receive(timeout)?;
+            self.pending -= ended.len();
+            done.extend(ended);
+        }
+        Ok(done)
+    }
+
+    /// Becomes readable when a job ends.
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.thread.as_ref().filter(|_| self.pending > 0).map(|thread| thread.threads.as_fd())
+    }
+
+    /// Ends the thread and its worker, unless a job is under way. Says whether none is.
+    pub(crate) fn rest(&mut self) -> bool {
+        self.thread.take_if(|_| self.pending == 0);
+        self.thread.is_none()
+    }
+}
+
+fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &EventSender<Done>, interrupt: &Waker) {
+    let (mut worker, mut booted_at) = (Worker::new(find_task), None);
+    for job in jobs {
+        let limit = TimeLimit { deadline: Instant::now() + JOB_TIMEOUT, interrupt };
+        if limit.has_ended() {
+            break;
+        }
+        let parsed = slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT));
+        let own_limit =
+            if let Job::AskSlurmd(timeout) = job { limit.at_most(timeout) } else { limit };
+        let mut scontrol =
+            Scontrol::new(&slurm.slurmd, parsed.map(|files| files.parsed), &mut worker, own_limit);
+        let answer = match job {
+            Job::Call(request) => {
+                let connection = &mut Connection { scontrol, booted_at: &mut booted_at };
+                Done::Reply(request.read_then_update(connection))
+            }
+            Job::AskSlurmd(_) => Done::Slurmd(match scontrol.show_slurmd() {
+                Ok(daemon) => SlurmdState::Running(daemon),
+                Err(error) => {
+                    let unit = UnitState::ask(&mut worker, limit);
+                    SlurmdState::Absent { cause: error.to_string(), unit }
+                }
+            }),
+            Job::StartSlurmd => {
+                slurm::start_unit(&mut worker, limit);
+                Done::Started
+            }
+        };
+        answers.send(answer);
+    }
+    // A sackd of ours must be gone before slurmd starts.
+    if let Ok(interrupt) = &Waker::new() {
+        worker.finish(TimeLimit { deadline: Instant::now() + SACKD_EXIT_TIME, interrupt });
+    }
+}
+
+struct Connection<'a> {
+    scontrol: Scontrol<'a>,
+    /// By the controller's clock, from the last reply that gave its time.
+    booted_at: &'a mut Option<Duration>,
+}
+
+impl Controller for Connection<'_> {
+    fn read(
+        &mut self,
+        node: Option<&str>,
+        detail: Detail,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError> {
+        let scontrol = &mut self.scontrol;
+        let Some(name) = node.map(str::to_owned).or_else(|| scontrol.node_name()) else {
+            return Ok(None);
+        };
+        let Some((record, time)) = scontrol.show_node(&name, detail)? else {
+            return Ok(None);
+        };
+        let uptime = sys::uptime();
+        *self.booted_at = time.map(|time| time.saturating_sub(uptime)).or(*self.booted_at);
+        Ok(Some(NodeSnapshot {
+            may_reboot_freely: record.is(Flag::Maintenance)
+                && scontrol.version().is_none_or(SlurmVersion::excuses_reboots_in_maintenance),
+            record,
+            host_names: scontrol.slurmd.node_names(),
+            rules: scontrol.rules(),
+            booted_at: self.booted_at.unwrap_or_else(sys::booted_at),
+            uptime,
+            local_time: sys::wall_clock(),
+            has_reboot_flag: scontrol.slurmd.options.has_reboot_flag,
+        }))
+    }
+
+    fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
+        self.scontrol.update(node, update)
+    }
+}

@@ -1,0 +1,77 @@
+//! The words that the controller is given for a node that is not ready.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Change;
+use crate::report::{CheckReport, State};
+use crate::text;
+
+/// How long other words about checks that were named already must be true before they are shown. It
+/// grows each time, so that a link which flaps between two bad states costs few writes.
+const REWORDING_TIMES: [Duration; 3] =
+    [Duration::from_secs(30), Duration::from_secs(120), Duration::from_secs(480)];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Cause {
+    pub(crate) text: String,
+    /// The names of the checks that it is about.
+    pub(crate) checks: Vec<String>,
+}
+
+impl Cause {
+    /// Such as `a, b: MESSAGE; b: MESSAGE`. The names come first, so that `fleet` finds them
+    /// whatever the messages say, and wherever the line is cut.
+    pub(crate) fn of<'a>(checks: impl IntoIterator<Item = &'a CheckReport>) -> Self {
+        let mut checks: Vec<_> = checks.into_iter().collect();
+        // A line that begins "ready, " is for a node without a fault.
+        checks.sort_by_key(|check| (check.name == "ready", check.state != State::Failed));
+        let names: Vec<_> = checks.iter().map(|check| check.name.replace(": ", ":")).collect();
+        let messages = names.iter().zip(&checks).enumerate().map(|(at, (name, check))| match at {
+            0 => format!("{}: {}", text::abridged(&names, ", "), check.message),
+            _ => format!("{name}: {}", check.message),
+        });
+        Self { text: text::abridged(messages, "; "), checks: names }
+    }
+
+    pub(crate) fn said(text: impl Into<String>) -> Self {
+        Self { text: text.into(), checks: Vec::new() }
+    }
+}
+
+/// The cause of an outage after the boot, which changes seldom.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ShownCause {
+    /// With every check that has been named in this outage.
+    #[serde(flatten)]
+    pub(super) cause: Cause,
+    /// How often it was changed for checks that had been named already.
+    rewordings: usize,
+    /// Other words that are not shown yet, and since when they have been true.
+    pending: Option<Change>,
+}
+
+impl ShownCause {
+    pub(super) fn begin(&mut self, is_relapse: bool) {
+        *self =
+            Self { rewordings: if is_relapse { self.rewordings } else { 0 }, ..Self::default() };
+    }
+
+    pub(super) fn update(&mut self, Cause { text, mut checks }: Cause, now: Duration) {
+        let earlier = self.pending.take().filter(|pending| pending.message == text);
+        let at = earlier.map_or(now, |pending| pending.at);
+        checks.retain(|name| !self.cause.checks.contains(name));
+        if !checks.is_empty() {
+            self.cause.checks.extend(checks);
+            self.cause.text = text;
+        } else if !text.is_empty() && text != self.cause.text {
+            match now >= at + REWORDING_TIMES[self.rewordings.min(REWORDING_TIMES.len() - 1)] {
+                true => (self.cause.text, self.rewordings) = (text, self.rewordings + 1),
+                false => self.pending = Some(Change { at, message: text }),
+            }
+        }
+    }
+}

@@ -1,0 +1,438 @@
+//! What has been seen of a node in this boot.
+//!
+//! A fault ends in three ways only: its subject is seen to pass, a person releases it, or a
+//! configuration that may speak for it no longer has its check.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::cause::ShownCause;
+use super::features::Feature;
+use super::outage::{Finding, Transition};
+use super::{Cause, NodeFeature, Outage, Policy};
+use crate::config::WatchPolicy;
+use crate::custom;
+use crate::look::{Baseline, Basis, CheckId, Look, Occasion};
+use crate::report::{CheckReport, History, Millis, OptionalMillis, Outcome, Report, State};
+
+const MAX_CHANGES: usize = 32;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Ledger {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) baseline: Baseline,
+    /// Those of the last report.
+    pub(crate) warnings: Vec<String>,
+    /// What the last report's checks were run for.
+    pub(crate) occasion: Occasion,
+    pub(crate) outage: Outage,
+    pub(crate) shown: ShownCause,
+    pub(crate) features: BTreeMap<String, Feature>,
+    /// When all first passed together, since slurmd was last held.
+    #[serde(rename = "ready_ms", with = "OptionalMillis")]
+    pub(crate) first_ready: Option<Duration>,
+    /// Whether a release vouches for the node, until it is back in service.
+    pub(crate) is_released: bool,
+    /// Rises whenever the controller's record may have to change.
+    pub(crate) revision: u64,
+    pub(crate) relapses: u64,
+    /// The last few, oldest first.
+    pub(crate) changes: VecDeque<Change>,
+}
+
+/// The last that is known of one subject.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) id: CheckId,
+    pub(crate) check: CheckReport,
+    /// The [`Observer::config`] that last had the check.
+    pub(crate) config: String,
+    /// Since when its failing has counted as a fault.
+    #[serde(rename = "fault_since_ms", with = "OptionalMillis")]
+    pub(crate) fault_since: Option<Duration>,
+    /// Whether a release excuses it, until it has passed once.
+    pub(crate) is_excused: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Change {
+    #[serde(rename = "at_ms", with = "Millis")]
+    pub(crate) at: Duration,
+    pub(crate) message: String,
+}
+
+/// Whose report it is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Observer {
+    pub(crate) occasion: Occasion,
+    /// Tells its choice of files, arguments and custom checks from any other.
+    pub(crate) config: String,
+    pub(crate) rank: Rank,
+}
+
+/// What an observer may forget of the checks that only another configuration had.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rank {
+    /// Nothing, since another process may be running them.
+    Guest,
+    /// Those that keep no node out.
+    Round,
+    /// Also faults, since its configuration is now the node's. No file can drop a program's own check.
+    Owner,
+}
+
+/// What one process's latest looks cover. The default is for one that has not looked.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Sight {
+    has_looked: bool,
+    /// The changes that they brought, for the log.
+    pub(crate) news: Vec<String>,
+    /// Whether each check has come to an answer, known or not, and more looks would not add to it.
+    pub(crate) is_complete: bool,
+    /// Whether the looks can stand together as a verdict on the node.
+    is_usable: bool,
+    /// The checks of which they say nothing, each with whether it is required.
+    unknown: Vec<(CheckId, bool)>,
+}
+
+impl Entry {
+    fn counts(&self) -> bool {
+        self.check.required && !self.is_excused
+    }
+
+    fn finding(&self) -> Finding {
+        match self.fault_since {
+            Some(_) => Finding::Faulty,
+            None if self.check.state.passes() => Finding::Passing,
+            None => Finding::Suspect,
+        }
+    }
+
+    /// Whether a look says anything that this entry does not know better.
+    fn yields_to(&self, look: &Look, at: Duration) -> bool {
+        let is_later = self.check.history.since.is_none_or(|since| since <= at);
+        is_later && (look.basis == Basis::Seen || self.fault_since.is_none())
+    }
+}
+
+impl Ledger {
+    pub(crate) fn entry(&self, id: &CheckId) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.id == *id)
+    }
+
+    /// Takes in a report that has all of the observer's checks, and says what it covers.
+    pub(crate) fn observe(
+        &mut self,
+        report: &Report,
+        by: &Observer,
+        policy: &Policy,
+        now: Duration,
+    ) -> Sight {
+        if by.occasion == Occasion::Service
+            && self.occasion == Occasion::Boot
+            && !self.outage.is_open
+        {
+            // What failed at boot and was let through has to fail again before it drains the node.
+            self.entries.iter_mut().for_each(|entry| entry.fault_since = None);
+        }
+        self.occasion = by.occasion;
+        self.drop_absent(report, by);
+        let (mut unknown, mut news) = (Vec::new(), Vec::new());
+        for (look, check) in report.looks() {
+            let at = look.age.map(|age| now.saturating_sub(age));
+            let before = self.entry(&look.id).map(|entry| entry.check.state);
+            let is_taken = at.is_some_and(|at| self.take(look, check, at, by, policy));
+            let is_change = before.map_or(!check.state.passes(), |state| state != check.state);
+            if is_taken && is_change && by.occasion == Occasion::Service {
+                news.push(format!("{} {}: {}", check.name, check.state, check.message));
+            }
+            unknown.extend((!is_taken).then(|| (look.id.clone(), check.required)));
+        }
+        news.iter().for_each(|line| self.note(now, line.clone()));
+        let position = |id: &CheckId| report.looks.iter().position(|look| look.id == *id);
+        self.entries.sort_by_key(|entry| position(&entry.id).unwrap_or(usize::MAX));
+        self.warnings.clone_from(&report.warnings);
+        let is_usable = by.occasion == Occasion::Service || report.is_ready();
+        let has_failure = report.looks().any(|(look, check)| check.holds() && !look.is_settling);
+        let has_answers = report.looks.iter().all(|look| look.age.is_some());
+        Sight {
+            has_looked: true,
+            news,
+            is_complete: has_answers && (is_usable || has_failure),
+            is_usable,
+            unknown,
+        }
+    }
+
+    fn drop_absent(&mut self, report: &Report, by: &Observer) {
+        let is_out = self.outage.is_open;
+        self.entries.retain_mut(|entry| {
+            // Release 0.2 stored no subjects.
+            let has_its_name = |(_, check): &(&Look, &CheckReport)| check.name == entry.check.name;
+            if entry.id.is_unknown()
+                && let Some((look, _)) = report.looks().find(has_its_name)
+            {
+                entry.id = look.id.clone();
+            }
+            let matters =
+                entry.is_excused || (is_out && entry.counts() && entry.fault_since.is_some());
+            let may_drop = match by.rank {
+                _ if entry.config == by.config => true,
+                Rank::Guest => false,
+                Rank::Round => !matters,
+                Rank::Owner => !matters || entry.check.kind != custom::KIND.name,
+            };
+            !may_drop || report.looks.iter().any(|look| look.id == entry.id)
+        });
+    }
+
+    /// Says whether the look counts.
+    fn take(
+        &mut self,
+        look: &Look,
+        check: &CheckReport,
+        at: Duration,
+        by: &Observer,
+        policy: &Policy,
+    ) -> bool {
+        let index = self.entries.iter().position(|entry| entry.id == look.id);
+        let old = index.map(|index| &self.entries[index]);
+        if look.basis == Basis::Unknown || old.is_some_and(|old| !old.yields_to(look, at)) {
+            return false;
+        }
+        let (fails, history) = (!check.state.passes(), old.map(|old| &old.check.history));
+        let is_changed = old.is_none_or(|old| old.check.state != check.state);
+        let failing_since = history.and_then(|old| old.failing_since).unwrap_or(at);
+        let is_fault = match by.occasion {
+            Occasion::Boot => self.outage.is_open,
+            Occasion::Service => at >= failing_since.saturating_add(policy.watch.grace),
+        };
+        let is_excused = fails && old.is_some_and(|old| old.is_excused);
+        let history = History {
+            since: history.and_then(|old| old.since).filter(|_| !is_changed).or(Some(at)),
+            failing_since: fails.then_some(failing_since),
+            ..History::default()
+        };
+        // The gate does not wait for an excused check, but the node still lacks it.
+        let required = check.required || (is_excused && old.is_some_and(|old| old.check.required));
+        let entry = Entry {
+            id: look.id.clone(),
+            check: CheckReport { ready_after: None, required, history, ..check.clone() },
+            config: by.config.clone(),
+            fault_since: old
+                .and_then(|old| old.fault_since)
+                .or(is_fault.then_some(at))
+                .filter(|_| fails),
+            is_excused,
+        };
+        match index {
+            Some(index) => self.entries[index] = entry,
+            None => self.entries.push(entry),
+        }
+        true
+    }
+
+    /// What the checks that count say together.
+    pub(super) fn finding(&self, sight: &Sight) -> Finding {
+        let is_excused = |id| self.entry(id).is_some_and(|entry| entry.is_excused);
+        let is_blind =
+            sight.unknown.iter().any(|(id, is_required)| *is_required && !is_excused(id));
+        let least = if sight.is_usable && !is_blind { Finding::Passing } else { Finding::Unknown };
+        self.entries.iter().filter(|entry| entry.counts()).map(Entry::finding).fold(least, Ord::max)
+    }
+
+    /// Lets time pass: begins and ends outages, and rewords their cause.
+    pub(crate) fn advance(&mut self, policy: &Policy, sight: &Sight, now: Duration) {
+        let finding = self.finding(sight);
+        let is_in_service = self.occasion == Occasion::Service;
+        let is_whole = !self.entries.iter().any(|entry| entry.check.holds());
+        if finding == Finding::Passing && is_whole && !is_in_service {
+            self.first_ready.get_or_insert(now);
+        }
+        let is_watched = is_in_service && policy.watch.policy != WatchPolicy::Boot;
+        if self.outage.is_open || is_watched {
+            let transition = self.outage.step(finding, self.settle(policy), now);
+            if let Some(Transition::Began { is_relapse }) = transition {
+                self.relapses += u64::from(is_relapse);
+                self.shown.begin(is_relapse);
+                self.is_released = false;
+            }
+            self.revision += u64::from(transition.is_some());
+        }
+        if self.outage.is_open && !self.outage.is_from_boot {
+            self.shown.update(self.present_cause(), now);
+        }
+        if is_watched {
+            self.advance_features(policy, sight, now);
+        }
+    }
+
+    /// A site that no longer watches its nodes does not wait for one to settle.
+    pub(crate) fn settle(&self, policy: &Policy) -> Duration {
+        if policy.watch.policy == WatchPolicy::Boot { Duration::ZERO } else { policy.watch.settle }
+    }
+
+    fn advance_features(&mut self, policy: &Policy, sight: &Sight, now: Duration) {
+        let mut findings: BTreeMap<&String, Finding> = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| entry.check.state != State::Skipped) {
+            let is_seen = sight.is_usable && sight.unknown.iter().all(|(id, _)| *id != entry.id);
+            let finding =
+                entry.finding().max(if is_seen { Finding::Passing } else { Finding::Unknown });
+            if let Some(name) = &entry.check.feature {
+                findings
+                    .entry(name)
+                    .and_modify(|worst| *worst = finding.max(*worst))
+                    .or_insert(finding);
+            }
+        }
+        self.features.retain(|name, _| findings.contains_key(name));
+        for (name, finding) in findings {
+            let feature = self.features.entry(name.clone()).or_default();
+            self.revision += u64::from(feature.step(finding, policy.watch.settle, now));
+        }
+    }
+
+    /// Those that the record is to have, or to lack.
+    pub(crate) fn features(&self) -> Vec<NodeFeature> {
+        let feature = |(name, feature): (&String, &Feature)| {
+            Some(NodeFeature { name: name.clone(), is_ready: feature.is_wanted? })
+        };
+        self.features.iter().filter_map(feature).collect()
+    }
+
+    fn present_cause(&self) -> Cause {
+        Cause::of(self.faults().map(|entry| &entry.check))
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        if self.outage.is_from_boot { self.present_cause() } else { self.shown.cause.clone() }
+    }
+
+    fn faults(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.counts() && entry.fault_since.is_some())
+    }
+
+    /// Whether the caller has itself seen one of the faults. A stored one may have been cured.
+    pub(crate) fn is_confirmed(&self, sight: &Sight) -> bool {
+        let is_seen = |entry: &Entry| sight.unknown.iter().all(|(id, _)| *id != entry.id);
+        sight.has_looked && self.faults().any(is_seen)
+    }
+
+    /// Whether a check fails, and may yet turn out to be a fault.
+    pub(crate) fn has_suspect(&self) -> bool {
+        self.entries.iter().any(|entry| entry.counts() && entry.finding() == Finding::Suspect)
+    }
+
+    pub(super) fn failures(&self) -> Cause {
+        let failing = self.entries.iter().filter(|entry| entry.counts() && entry.check.holds());
+        Cause::of(failing.map(|entry| &entry.check))
+    }
+
+    /// The faults for which the node is out.
+    pub(crate) fn open_faults(&self) -> impl Iterator<Item = &Entry> {
+        self.faults().filter(|_| self.outage.is_open)
+    }
+
+    pub(crate) fn excused(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.is_excused)
+    }
+
+    /// At boot there is no grace, so all that fails is a fault.
+    pub(crate) fn confirm_failures(&mut self) {
+        for entry in &mut self.entries {
+            entry.fault_since = entry.fault_since.or(entry.check.history.failing_since);
+        }
+    }
+
+    /// For a node that has not been ready, and is to stay out until it is.
+    pub(crate) fn keep_out(&mut self) {
+        self.confirm_failures();
+        if !(self.outage.is_open && self.outage.is_from_boot) {
+            (self.outage.is_open, self.outage.is_from_boot, self.is_released) = (true, true, false);
+            self.revision += 1;
+        }
+    }
+
+    /// Excuses the faults that had been shown by `seen_at`, and no later one. Says whether the
+    /// request was for anything that is still there.
+    pub(crate) fn release(&mut self, seen_at: Duration, now: Duration) -> bool {
+        let is_booting = self.occasion == Occasion::Boot;
+        let mut has_excused = false;
+        for entry in &mut self.entries {
+            let since =
+                entry.fault_since.or(entry.check.history.failing_since.filter(|_| is_booting));
+            let was_seen = since.is_some_and(|since| since <= seen_at);
+            entry.is_excused |= was_seen;
+            has_excused |= was_seen;
+        }
+        let has_later_fault = match is_booting {
+            true => self.entries.iter().any(|entry| entry.counts() && entry.check.holds()),
+            false => self.faults().next().is_some(),
+        };
+        if !has_later_fault {
+            self.end_outage(now);
+            self.is_released = true;
+        }
+        has_excused || !has_later_fault
+    }
+
+    /// For a node that passes and that a person has resumed. Says whether that ends an outage.
+    pub(crate) fn accept_resume(&mut self, sight: &Sight, now: Duration) -> bool {
+        let is_accepted = self.outage.is_open && self.finding(sight) == Finding::Passing;
+        if is_accepted {
+            self.end_outage(now);
+        }
+        is_accepted
+    }
+
+    fn end_outage(&mut self, now: Duration) {
+        if self.outage.is_open {
+            self.outage.end(now);
+        }
+        self.revision += 1;
+    }
+
+    pub(crate) fn note(&mut self, at: Duration, message: String) {
+        self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES - 1));
+        self.changes.push_back(Change { at, message });
+    }
+
+    /// Makes a report agree with what is known: a check that says nothing now keeps its last state.
+    /// With `adds_faults`, so does one that the report lacks, if the node is out for it.
+    pub(crate) fn show_in(&self, report: &mut Report, adds_faults: bool) {
+        let mut checks = report.checks.clone();
+        for (look, check) in report.looks.iter().zip(&mut checks) {
+            // The gate does not wait for an excused check, but the node still lacks it.
+            check.required |=
+                self.entry(&look.id).is_some_and(|entry| entry.is_excused && entry.check.required);
+            let known = self.entry(&look.id).filter(|entry| match look.basis {
+                Basis::Seen => false,
+                Basis::Unverified => self.outage.is_open && entry.fault_since.is_some(),
+                Basis::Unknown => look.age.is_some(),
+            });
+            if let Some(Entry { check: known, .. }) = known {
+                (check.state, check.message) = (known.state, known.message.clone());
+            }
+        }
+        let is_absent = |entry: &&Entry| report.looks.iter().all(|look| look.id != entry.id);
+        let absent = self.open_faults().filter(|_| adds_faults).filter(is_absent);
+        checks.extend(absent.map(|entry| entry.check.clone()));
+        if checks != report.checks {
+            let outcome = match (report.outcome, Outcome::of(&checks)) {
+                (Outcome::Cancelled, _) | (Outcome::TimedOut, Outcome::NotReady) => report.outcome,
+                (_, outcome) => outcome,
+            };
+            let warnings = std::mem::take(&mut report.warnings);
+            *report = Report { warnings, ..Report::new(outcome, report.elapsed, checks) };
+        }
+    }
+
+    /// Each check as it was last known.
+    pub(crate) fn report(&self, elapsed: Duration) -> Report {
+        let checks = self.entries.iter().map(|entry| entry.check.clone()).collect();
+        Report::of(checks, self.warnings.clone(), elapsed)
+    }
+}

@@ -1,0 +1,15 @@
+//! The node's health: what has been seen of each check, and whether the node may serve. Pure.
+//! Times are spans since the boot.
+
+mod cause;
+mod decide;
+mod features;
+mod ledger;
+mod outage;
+
+pub(crate) use cause::{Cause, ShownCause};
+pub(crate) use decide::{Intent, Policy, decide};
+pub use features::NodeFeature;
+pub(crate) use features::of as features_of;
+pub(crate) use ledger::{Change, Entry, Ledger, Observer, Rank, Sight};
+pub(crate) use outage::Outage;

@@ -1,0 +1,78 @@
+//! What a look at a check says beyond its report: which subject it was about, and how far it counts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A check's kind and subject, such as `mount:/scratch`. Unlike its name, it does not depend on what
+/// other checks there are.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct CheckId(String);
+
+impl CheckId {
+    pub(crate) fn new(kind: &str, subject: &str) -> Self {
+        Self(format!("{kind}:{subject}"))
+    }
+
+    /// For a stored check whose subject was not kept.
+    pub(crate) fn unknown(name: &str) -> Self {
+        Self::new("", name)
+    }
+
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.subject_as("").is_some()
+    }
+
+    /// `None` if the check is of another kind.
+    pub(crate) fn subject_as(&self, kind: &str) -> Option<&str> {
+        self.0.strip_prefix(kind)?.strip_prefix(':')
+    }
+
+    /// Numbered, if another check has the same subject.
+    pub(crate) fn unless_among(self, taken: &[Self]) -> Self {
+        let numbered = (2..).map(|number| Self(format!("{}#{number}", self.0)));
+        let mut candidates = [self.clone()].into_iter().chain(numbered);
+        candidates.find(|id| !taken.contains(id)).expect("the numbers do not end")
+    }
+}
+
+/// The parts of each subject that have worked in this boot, such as a fabric's ports.
+pub(crate) type Baseline = BTreeMap<CheckId, Vec<String>>;
+
+/// Whether any part of a subject has worked.
+pub(crate) fn has_worked(baseline: &Baseline, id: &CheckId) -> bool {
+    baseline.get(id).is_some_and(|parts| !parts.is_empty())
+}
+
+/// What a set of checks is run for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Occasion {
+    /// Can slurmd start here, and run jobs?
+    #[default]
+    Boot,
+    /// Does a node in service still have what it had?
+    Service,
+}
+
+/// What a state rests on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// The subject was looked at, or a file that was read whole no longer asks for it.
+    Seen,
+    /// The check was skipped for lack of something to go by. That holds no node, and ends no fault.
+    Unverified,
+    /// There is no answer yet, or nodegate itself had trouble. It changes nothing.
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Look {
+    pub(crate) id: CheckId,
+    pub(crate) basis: Basis,
+    /// Whether it passes, and has yet to do so for long enough.
+    pub(crate) is_settling: bool,
+    /// How long ago it ended. `None` before the first one has.
+    pub(crate) age: Option<Duration>,
+}

@@ -1,0 +1,83 @@
+//! As many cards are expected as have worked. Slurm's files are read only if there
+//! are fewer, and can then only excuse the loss.
+
+use std::collections::BTreeSet;
+
+use super::expectation::{Evidence, Expectation, Unit};
+use super::vendor::{Inventory, VENDORS, Vendor};
+use super::{Gpu, KIND, Plan, nvidia};
+use crate::look::CheckId;
+use crate::probe::{ProbeContext, Verdict};
+use crate::report::State;
+
+fn id(vendor: &Vendor) -> CheckId {
+    CheckId::new(KIND.name, vendor.name)
+}
+
+/// For a node that Slurm's files give no GPU. A later edit of them then asks for none either.
+pub(super) fn noting_none(verdict: Verdict) -> Verdict {
+    VENDORS.iter().fold(verdict, |verdict, vendor| verdict.having_worked(id(vendor), Vec::new()))
+}
+
+pub(super) fn noting_cards(verdict: Verdict, vendor: &Vendor, inventory: &Inventory) -> Verdict {
+    let cards: BTreeSet<u64> = match &inventory.gpus {
+        Ok(gpus) => {
+            gpus.iter().filter(|own| own.fault.is_none()).map(|own| own.index.into()).collect()
+        }
+        Err(_) => (0..inventory.nvidia.in_procfs).collect(),
+    };
+    match verdict.state {
+        State::Ready => {
+            verdict.having_worked(id(vendor), cards.iter().map(u64::to_string).collect())
+        }
+        _ => verdict,
+    }
+}
+
+/// `None` unless Slurm's files are sound. Half edited ones excuse nothing.
+fn wanted_by_files(context: &ProbeContext<'_>) -> Option<u64> {
+    let files = context.read_without_fetch()?;
+    let (_, gres) = files.parsed.record()?;
+    gres.fault.is_none().then(|| gres.gpus.total_wanted())
+}
+
+impl Gpu {
+    /// `None` if the baseline says nothing of this check.
+    pub(super) fn compare_with_baseline(&self, context: &mut ProbeContext<'_>) -> Option<Verdict> {
+        let Some(plan) = self.plan_as_before(context) else {
+            let has_none = VENDORS.iter().all(|vendor| context.worked(&id(vendor)).is_some());
+            return (has_none && self.is_from_slurm)
+                .then(|| Verdict::not_asked("Slurm's files gave this node no GPU to watch"));
+        };
+        let verdict = self.ask_vendors(&plan, context);
+        if verdict.state.passes() || context.limit.has_ended() {
+            return Some(verdict);
+        }
+        let (by_files, _) = self.look(context);
+        Some(match (by_files.state, wanted_by_files(context)) {
+            (State::Ready, Some(_)) | (State::Skipped, Some(0)) => by_files,
+            _ => plan.vendors.iter().fold(verdict, |verdict, (vendor, _)| {
+                let cards = context.worked(&id(vendor)).unwrap_or_default();
+                verdict.having_worked(id(vendor), cards.to_vec())
+            }),
+        })
+    }
+
+    /// `None` if no card has worked.
+    fn plan_as_before(&self, context: &ProbeContext<'_>) -> Option<Plan> {
+        let candidates = self.vendor.as_ref().map_or(&VENDORS[..], std::slice::from_ref);
+        let expect = |&vendor: &&'static Vendor| {
+            let cards = context.worked(&id(vendor)).filter(|own| !own.is_empty())?;
+            let is_nvidia = vendor.name == nvidia::VENDOR.name;
+            let evidence = if is_nvidia { Evidence::Procfs } else { Evidence::Stated };
+            let demands = vec![(Unit::Card, cards.len() as u64)];
+            Some((vendor, vec![Expectation { demands, evidence, ..Expectation::default() }]))
+        };
+        let mut vendors: Vec<_> = candidates.iter().filter_map(expect).collect();
+        let (_, first) = vendors.first_mut()?;
+        if !self.demands.is_empty() {
+            first.insert(0, Expectation { demands: self.demands.clone(), ..Default::default() });
+        }
+        Some(Plan { vendors, is_detected: false, has_files: true })
+    }
+}

@@ -1,0 +1,117 @@
+//! Whose a node's reason is, and whether it may be cleared.
+
+use super::history::{HoldHistory, StartCause};
+use super::marks::{AFTER_CRASH, PREFIX, UNEXPECTED_REBOOT, ours};
+use super::snapshot::NodeSnapshot;
+use crate::slurm::Flag;
+
+pub(super) const NOT_RESPONDING: &str = "Not responding";
+/// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
+pub(super) const AND_NOT_RESPONDING: &str = " : Not responding";
+pub(super) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
+pub(super) const REBOOT_REQUESTED: &str = "reboot requested";
+const REBOOT_ISSUED: &str = " : reboot issued";
+/// Slurm adds it where the operator asked for the node to stay down.
+const REBOOT_COMPLETE: &str = " : reboot complete";
+/// Ends a reason of which the store has no note, so that a later process still knows it for ours.
+pub(super) const UNSAVED: &str = " (nodegate cannot save its state)";
+
+/// One of ours without what we or Slurm may have added to it later.
+pub(super) fn as_first_written(reason: &str) -> &str {
+    let words = reason.split_once(" : ").map_or(reason, |(words, _)| words);
+    words.strip_suffix(AFTER_CRASH).unwrap_or(words)
+}
+
+/// A reason without what Slurm has appended to it.
+pub(super) fn stem(reason: &str) -> &str {
+    let appended = [REBOOT_ISSUED, REBOOT_TIMED_OUT, AND_NOT_RESPONDING];
+    appended.iter().find_map(|tail| reason.strip_suffix(tail)).map_or(reason, stem)
+}
+
+/// Whether Slurm made this reason up, for a reboot that was given none.
+pub(crate) fn is_default(reason: &str) -> bool {
+    [REBOOT_REQUESTED, "Reboot ASAP"].contains(&reason)
+}
+
+/// Whether it starts with what Slurm appends to the reason of a reboot.
+pub(super) fn is_only_appended(reason: &str) -> bool {
+    [REBOOT_ISSUED, REBOOT_TIMED_OUT].iter().any(|tail| reason.starts_with(&tail[" : ".len()..]))
+}
+
+pub(super) fn for_drain(cause: &str) -> String {
+    // A check's words must not be able to pass for either ending, so no colon follows a space.
+    let reason = ours(&cause.replace(AFTER_CRASH, ", unexpectedly rebooted"));
+    let parts: Vec<_> = reason
+        .split_inclusive(':')
+        .map(|part| match part.strip_suffix(':') {
+            Some(before) => format!("{}:", before.trim_end()),
+            None => part.trim_end().to_owned(),
+        })
+        .collect();
+    parts.concat()
+}
+
+/// Whether it is as nodegate wrote it, with nothing appended.
+pub(super) fn is_plainly_ours(reason: &str) -> bool {
+    reason.starts_with(PREFIX) && !reason.contains(" : ")
+}
+
+/// Whether Slurm has added to it for a reboot that somebody asked for.
+pub(super) fn names_reboot(reason: &str) -> bool {
+    [REBOOT_ISSUED, REBOOT_TIMED_OUT, REBOOT_COMPLETE].iter().any(|tail| reason.contains(tail))
+}
+
+/// Slurm also sets a node DOWN, and keeps our reason, if it crashes while it still has jobs.
+pub(super) fn names_crash(node: &NodeSnapshot) -> bool {
+    let (record, reason) = (&node.record, &node.record.reason);
+    let went_down_with_jobs = record.is(Flag::Down)
+        && record.is(Flag::Fail)
+        && reason.text.starts_with(PREFIX)
+        && !names_reboot(&reason.text)
+        && reason.set_at.is_some_and(|at| at < node.booted_at);
+    went_down_with_jobs || stem(&reason.text).ends_with(AFTER_CRASH)
+}
+
+/// Whether nodegate wrote the reason, and no operator has made it their own by a reboot into DOWN.
+pub(super) fn is_written_by_us(node: &NodeSnapshot, history: &HoldHistory) -> bool {
+    let reason = node.record.reason.text.as_str();
+    let is_to_stay_down = reason.contains(REBOOT_COMPLETE)
+        || (reason.contains(REBOOT_TIMED_OUT)
+            && history.start_cause == Some(StartCause::RebootIntoDown));
+    history.readings.knows(reason) && !is_to_stay_down
+}
+
+/// Whether nodegate wrote the reason, or caused it by holding slurmd.
+pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
+    let reason = node.record.reason.text.as_str();
+    let was_silent =
+        reason == NOT_RESPONDING && !node.record.is(Flag::Drain) && history.covers_reason(node);
+    let would_have_returned = match &history.start_cause {
+        Some(StartCause::Reboot { returns_from: Some(own) }) if own == stem(reason) => true,
+        Some(StartCause::RebootIntoDown) => false,
+        // What the operator wanted next is gone, so only a reason that nobody typed is safe.
+        _ => is_default(stem(reason)),
+    };
+    // A later reboot may have been given the same reason.
+    let was_late =
+        would_have_returned && reason.contains(REBOOT_TIMED_OUT) && history.covers_reason(node);
+    is_written_by_us(node, history) || was_silent || was_late
+}
+
+pub(crate) fn is_listed(reason: &str, resume_reasons: &[String]) -> bool {
+    resume_reasons.iter().any(|own| reason.to_lowercase().starts_with(&own.to_lowercase()))
+}
+
+/// Whether a ready node may be returned to service from its reason, reboots aside.
+pub(super) fn may_clear(node: &NodeSnapshot, history: &HoldHistory, listed: &[String]) -> bool {
+    let reason = node.record.reason.text.as_str();
+    let hides_crash = names_crash(node)
+        || (reason == NOT_RESPONDING && history.start_cause == Some(StartCause::UnplannedReboot));
+    let forgives_crash = is_listed(UNEXPECTED_REBOOT, listed)
+        || history.release.is_some()
+        || node.rules.is_some_and(|rules| rules.returns_any_node);
+    node.record.is_out_of_service()
+        && (is_listed(reason, listed)
+            || (history.release.is_some() && reason == UNEXPECTED_REBOOT)
+            || (is_ours(node, history) && (!hides_crash || forgives_crash)))
+}

@@ -1,0 +1,193 @@
+//! One call to the controller: what the record should say, and the only way to change it.
+
+use std::time::Duration;
+
+use super::history::HoldHistory;
+use super::marks;
+use super::snapshot::NodeSnapshot;
+use super::update::{self, Change};
+use crate::health::NodeFeature;
+use crate::slurm::{Daemon, Detail, ScontrolError, Update};
+
+/// What a node's record should say.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Target {
+    /// slurmd is being held. No job may be sent, and the comment gives the cause.
+    Held(Drain),
+    /// The node is ready, and slurmd is about to start.
+    Released { resume_reasons: Vec<String> },
+    /// The hold is over with no verdict. The comment is the site's.
+    Withdrawn,
+    /// slurmd has been let start.
+    Started(Started),
+    /// slurmd has stopped. No job may be sent.
+    Stopped,
+    /// The record is another node's, and has nothing of ours.
+    WrongNode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Drain {
+    No,
+    AndHold,
+    AndStart,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Started {
+    pub(crate) health: Health,
+    /// `None` while slurmd does not answer.
+    pub(crate) daemon: Option<Daemon>,
+    pub(crate) resume_reasons: Vec<String>,
+    /// Those that the record is to have, or to lack.
+    pub(crate) features: Vec<NodeFeature>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Health {
+    Unknown,
+    Unready(KeepOut),
+    Ready {
+        /// Whether slurmd has had time to register again since it was told to read its files.
+        was_reloaded: bool,
+    },
+}
+
+/// Whether an unready node that is in service is to be drained.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeepOut {
+    No,
+    /// No, but the comment gives the cause.
+    OnlyComment,
+    /// No, and nothing of ours is taken back yet either.
+    AsItIs,
+    Yes,
+}
+
+/// What to do if slurmd may have a job to look after.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnJob {
+    Start,
+    StartDrained,
+    /// Before the mounts, no job can be alive.
+    Ignore,
+}
+
+/// Marks a hold's first reading of the record.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct FirstRead {
+    pub(crate) hold_began: Duration,
+    pub(crate) on_job: OnJob,
+    /// Whether a job is taken for dead if the controller cannot tell.
+    pub(crate) needs_evidence: bool,
+}
+
+impl FirstRead {
+    pub(crate) fn finds_job(&self, node: &NodeSnapshot) -> bool {
+        self.on_job != OnJob::Ignore
+            && node.may_have_live_job()
+            && !(self.needs_evidence && node.has_rebooted().is_none())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    /// `None` for whatever this node is called at the time.
+    pub(crate) node: Option<String>,
+    pub(crate) target: Target,
+    /// Why the node is not ready, in one line.
+    pub(crate) cause: String,
+    pub(crate) history: HoldHistory,
+    pub(crate) first_read: Option<FirstRead>,
+    /// Whether the store has `history`.
+    pub(crate) is_saved: bool,
+}
+
+/// `None` if the controller has no record of the node.
+pub(crate) type Reply = Result<Option<Box<Answer>>, ScontrolError>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Answer {
+    /// From before the change.
+    pub(crate) node: NodeSnapshot,
+    pub(crate) change: Change,
+    pub(crate) written: Result<(), ScontrolError>,
+}
+
+pub(crate) trait Controller {
+    fn read(
+        &mut self,
+        node: Option<&str>,
+        detail: Detail,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError>;
+
+    fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError>;
+}
+
+impl Request {
+    /// For a slurmd that has stopped. It is made once, so it needs no reconciler.
+    pub(crate) fn slurmd_stopped(history: HoldHistory) -> Self {
+        Self {
+            node: None,
+            target: Target::Stopped,
+            cause: String::new(),
+            history,
+            first_read: None,
+            is_saved: true,
+        }
+    }
+
+    /// Reads the record, and at once corrects any difference from the target. Slurm has no
+    /// compare-and-set, so nothing may come between the two.
+    pub(crate) fn read_then_update(&self, controller: &mut impl Controller) -> Reply {
+        let Some(node) = self.read(self.node.as_deref(), controller)? else {
+            return Ok(None);
+        };
+        let (name, change) = (&node.record.name, update::for_request(self, &node));
+        let mut written = match change.is_empty() {
+            true => Ok(()),
+            false => controller.write(name, &change.update),
+        };
+        // Slurm resumes a node that has never registered, and then reports an error.
+        if written.is_err()
+            && let Ok(Some(after)) = self.read(Some(name), controller)
+            && update::for_request(self, &after).is_empty()
+        {
+            written = Ok(());
+        }
+        Ok(Some(Box::new(Answer { node, change, written })))
+    }
+
+    fn read(
+        &self,
+        node: Option<&str>,
+        controller: &mut impl Controller,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError> {
+        let mut snapshot = controller.read(node, self.detail())?;
+        // A release is judged by the controller's time, which a brief record may lack.
+        let has_release = |node: &NodeSnapshot| {
+            let comment = marks::in_comment(&node.record.comment);
+            comment.is_some_and(|(cause, _)| marks::release_in(&cause).is_some())
+        };
+        if self.detail() != Detail::Full && snapshot.as_ref().is_some_and(has_release) {
+            snapshot = controller.read(node, Detail::Full)?;
+        }
+        Ok(snapshot.map(NodeSnapshot::normalised))
+    }
+
+    fn detail(&self) -> Detail {
+        match &self.target {
+            _ if self.first_read.is_some() => Detail::Full,
+            Target::Started(started) if !started.features.is_empty() => Detail::Full,
+            Target::Started(Started {
+                health: Health::Unready(KeepOut::Yes | KeepOut::OnlyComment | KeepOut::AsItIs),
+                ..
+            }) => Detail::Brief,
+            Target::Started(started) if !started.resume_reasons.is_empty() => Detail::Full,
+            Target::Started(_) | Target::Released { .. } => Detail::FullIfOutOfService,
+            Target::Held(_) | Target::Withdrawn | Target::Stopped | Target::WrongNode => {
+                Detail::Brief
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Stands in for the gate: checks that answer at once, from the world's list of faults.
+
+use std::time::Duration;
+
+use super::world::World;
+use crate::config::Config;
+use crate::look::{self, Baseline, Basis, CheckId, Look, Occasion};
+use crate::report::{CheckReport, CheckSource, History, Report, State};
+
+/// A check that may not pass: its kind, and where it comes from.
+pub(super) type Fault = (&'static str, CheckSource);
+pub(super) const RAIL: Fault = ("rdma", CheckSource::Config);
+pub(super) const MOUNT: Fault = ("mount", CheckSource::Config);
+/// The only one that is `failed`.
+pub(super) const BROKEN: Fault = ("command", CheckSource::Config);
+/// It has `watch = false`.
+pub(super) const MARKER: Fault = ("file", CheckSource::Config);
+pub(super) const CUSTOM: Fault = ("custom", CheckSource::Config);
+pub(super) const GRES: Fault = ("gres", CheckSource::Slurm);
+pub(super) const MUNGE: Fault = ("munge", CheckSource::Slurm);
+/// It has not answered yet.
+pub(super) const SLOW: Fault = ("gpu", CheckSource::Slurm);
+pub(super) const GUESS: Fault = ("network", CheckSource::Guess);
+
+/// The checks that go on after the boot.
+pub(super) const WATCHED: [Fault; 4] = [RAIL, MOUNT, BROKEN, GUESS];
+
+pub(super) const TABLES: [(Fault, &str); 4] = [
+    (RAIL, "[rdma]"),
+    (MOUNT, "[mount]\npath = '/a'"),
+    (BROKEN, "[command]\nrun = ['a']"),
+    (MARKER, "[file]\npath = '/a'\nwatch = false"),
+];
+
+pub(super) fn id((kind, source): Fault) -> CheckId {
+    CheckId::new(kind, &source.to_string())
+}
+
+/// One process's checks.
+pub(super) struct Session {
+    pub(super) planned: Vec<Fault>,
+    pub(super) excused: Vec<CheckId>,
+    pub(super) baseline: Baseline,
+    pub(super) began: u64,
+    /// The last report, for the checks that cannot run.
+    last: Vec<CheckReport>,
+}
+
+impl Session {
+    pub(super) fn new(
+        config: &Config,
+        occasion: Occasion,
+        baseline: &Baseline,
+        world: &World,
+    ) -> Self {
+        let is_configured =
+            |(kind, _): &Fault| config.checks.iter().any(|check| check.kind.name == *kind);
+        let mut planned: Vec<_> =
+            [RAIL, MOUNT, BROKEN, CUSTOM].into_iter().filter(is_configured).collect();
+        planned.push(GUESS);
+        if occasion == Occasion::Boot {
+            planned.extend([MARKER].into_iter().filter(is_configured));
+            planned.extend([MUNGE, GRES, SLOW]);
+        }
+        Self {
+            planned,
+            excused: Vec::new(),
+            baseline: baseline.clone(),
+            began: world.now,
+            last: Vec::new(),
+        }
+    }
+
+    /// A guess that has not worked is required only while `waits_for_guess`.
+    pub(super) fn report(
+        &mut self,
+        world: &mut World,
+        outage: Option<Fault>,
+        waits_for_guess: bool,
+    ) -> Report {
+        let (mut checks, mut looks, mut worked) = (Vec::new(), Vec::new(), Baseline::new());
+        for fault @ (kind, source) in outage.into_iter().chain(self.planned.iter().copied()) {
+            let fails = world.faults.contains(&fault) || outage == Some(fault);
+            let is_expected =
+                waits_for_guess || !fails || look::has_worked(&self.baseline, &id(fault));
+            let mut check = CheckReport {
+                name: kind.to_owned(),
+                kind: kind.to_owned(),
+                state: match fails {
+                    true if fault == BROKEN => State::Failed,
+                    true => State::Waiting,
+                    false => State::Ready,
+                },
+                message: if fails { world.message } else { "up" }.to_owned(),
+                ready_after: None,
+                required: (fault != GUESS || is_expected) && !self.excused.contains(&id(fault)),
+                feature: None,
+                source,
+                warnings: Vec::new(),
+                history: History {
+                    first_run: (!fails || fault != SLOW).then_some(Duration::ZERO),
+                    ..History::default()
+                },
+            };
+            let is_unknown = world.cannot_run(fault);
+            if is_unknown {
+                let last = self.last.iter().find(|last| last.kind == kind && last.source == source);
+                let required = check.required
+                    && (fault != GUESS
+                        || waits_for_guess
+                        || look::has_worked(&self.baseline, &id(fault)));
+                check = last.cloned().unwrap_or(CheckReport {
+                    state: State::Waiting,
+                    required,
+                    ..check
+                });
+                check.required &= required;
+                check.warnings = vec!["nodegate cannot run this check now".to_owned()];
+            } else if fails && check.required {
+                world.note_seen(fault);
+            } else if !fails && fault == GUESS {
+                worked.insert(id(fault), vec![kind.to_owned()]);
+            }
+            let basis = if is_unknown { Basis::Unknown } else { Basis::Seen };
+            looks.push(Look {
+                id: id(fault),
+                basis,
+                is_settling: false,
+                age: Some(Duration::ZERO),
+            });
+            checks.push(check);
+        }
+        self.last.clone_from(&checks);
+        let elapsed = Duration::from_secs(world.now - self.began);
+        Report { looks, worked, ..Report::of(checks, Vec::new(), elapsed) }
+    }
+}

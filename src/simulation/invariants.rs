@@ -1,0 +1,326 @@
+//! What must be true of any schedule.
+
+use super::checks::{Fault, GUESS, WATCHED};
+use super::random::{Schedule, TYPED};
+use super::slurmctld::Node;
+use super::world::{ConfigFile, MESSAGE_TIMEOUT, Service, Write};
+use crate::config::{OnTimeout, WatchPolicy};
+use crate::record::{marks, reason};
+use crate::{Decision, Fleet};
+
+/// The read interval with its jitter, and a second each for the call before and the call after.
+const LONGEST_EXPOSURE: u64 = 11 + 2;
+/// How long a verdict may be acted on: a call's delay, and the time that a controller may stall it.
+const VERDICT_LIFETIME: u64 = 3 + MESSAGE_TIMEOUT;
+
+/// What a schedule has been through.
+#[derive(Default)]
+pub(super) struct Observations {
+    pub(super) last_write: Option<(Node, Node)>,
+    /// The boot that the next six are about.
+    pub(super) boot: u64,
+    pub(super) has_been_ready: bool,
+    pub(super) has_live_job: bool,
+    /// Whether the guess has passed, so that nodegate may expect it.
+    pub(super) has_guess_worked: bool,
+    /// Whether nodegate has had nowhere to write, so that a process may lack what an earlier one knew.
+    pub(super) has_lost_store: bool,
+    /// The faults that were there at a release, and still are.
+    pub(super) released: Vec<(Fault, u64)>,
+    pub(super) last_release: Option<u64>,
+    /// Since when jobs could have been sent to a node that has never been ready.
+    pub(super) exposed_since: Option<u64>,
+    /// When a check last failed, or was last known to.
+    pub(super) last_fault: Option<u64>,
+    /// Since when each check that goes on after the boot has not passed.
+    pub(super) failing_since: [Option<u64>; WATCHED.len()],
+    /// When one had last done so for the whole grace.
+    pub(super) last_long_fault: Option<u64>,
+    /// When nodegate was last unable to run a check, or to read its configuration.
+    pub(super) last_trouble: Option<u64>,
+    /// When Slurm drained the node in a way that nodegate can see, until a person undoes that.
+    pub(super) failed_epilog: Option<u64>,
+    pub(super) has_slurms_drain: bool,
+}
+
+impl Schedule {
+    #[track_caller]
+    pub(super) fn expect(&self, claim: &str, is_true: bool) {
+        let Self { seed, world, events, past: Observations { last_write, .. }, .. } = self;
+        if is_true {
+            return;
+        }
+        let setup = format!(
+            "{:?} {:?} {:?} {:?} {:?} ReturnToService={}",
+            world.faults,
+            world.watch_options,
+            world.policy,
+            world.files,
+            world.controller.version,
+            world.controller.return_to_service
+        );
+        let (now, record, log) = (world.now, world.record(), &world.log);
+        panic!(
+            "seed {seed}, at {now}: {claim}\n{record}\n{setup}\n{events:?}\n{last_write:?}\n{log:#?}"
+        );
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.note_readiness();
+        let (was_holding, failing_writes) = (self.world.is_holding(), self.world.failing_writes);
+        let (was_at_rest, reads) = (self.world.is_at_rest(), self.world.reads);
+        let had_commands = self.world.has_commands();
+        let before = self.verdicts();
+        self.world.tick();
+        self.expect(
+            "a check that cannot run keeps its state",
+            self.verdicts()
+                .iter()
+                .zip(&before)
+                .all(|(new, old)| new.zip(*old).is_none_or(|(new, old)| new == old)),
+        );
+        self.note_readiness();
+        let is_healthy =
+            was_at_rest && self.world.faults.is_empty() && self.world.is_at_rest() && !had_commands;
+        self.expect("a healthy node makes no call", !is_healthy || self.world.reads == reads);
+        for write in std::mem::take(&mut self.world.writes) {
+            self.past.last_write = Some((write.before.clone(), write.after.clone()));
+            self.judge(&write);
+        }
+        let (world, node) = (&self.world, &self.world.controller.node);
+        let is_lost =
+            self.past.has_live_job && !node.has_job && node.reason.contains("Not responding");
+        self.expect("no running job is lost", !(is_lost && was_holding));
+        self.past.has_live_job &= node.has_job;
+
+        // These policies leave the node to Slurm, and so does a start for a job with no fault in sight.
+        let is_let_start = world.policy.on_timeout == OnTimeout::Proceed
+            || matches!(world.decision, Some(Decision::Refused | Decision::Exempt));
+        let has_gone_bad = world.watch_options.policy == WatchPolicy::Drain
+            && world.watched_state().is_some_and(|state| {
+                // A watch that was away has to wait out the grace from when it saw the fault.
+                let counted = state
+                    .ledger
+                    .entries
+                    .iter()
+                    .filter(|entry| entry.check.holds() && !entry.is_excused);
+                let seen = counted.filter_map(|entry| entry.check.history.failing_since).min();
+                seen.is_some_and(|at| {
+                    world.booted_at + (at + world.watch_options.grace).as_secs() <= world.now
+                })
+            })
+            && self.past.last_long_fault == Some(world.now);
+        let is_exposed = ((!self.past.has_been_ready && !is_let_start) || has_gone_bad)
+            && self.past.last_trouble != Some(world.now)
+            && world.service == Service::Serves
+            && world.controller.is_schedulable()
+            // The limit that docs/boot.md gives for a pending reboot.
+            && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason));
+        self.past.exposed_since = is_exposed.then(|| self.past.exposed_since.unwrap_or(world.now));
+        // The interval starts again with a write that fails.
+        self.past.exposed_since.take_if(|_| world.failing_writes < failing_writes);
+        if let Some(since) = self.past.exposed_since {
+            // systemd takes five seconds to start a watch that was killed.
+            let is_starting = !world.is_over() && world.guarded_since().is_none();
+            let since = since.max(world.guarded_since().unwrap_or(0));
+            let is_brief = is_starting || world.now - since <= LONGEST_EXPOSURE;
+            self.expect(
+                "a node that has never been ready, or has gone bad, is soon taken out",
+                is_brief,
+            );
+        }
+    }
+
+    /// Whether each check that cannot run now passes, by the watch's ledger.
+    fn verdicts(&self) -> [Option<bool>; WATCHED.len()] {
+        WATCHED.map(|check| {
+            let state = self.world.watched_state().filter(|_| self.world.cannot_run(check))?;
+            Some(state.ledger.entry(&super::checks::id(check))?.check.state.passes())
+        })
+    }
+
+    fn note_readiness(&mut self) {
+        let (world, past) = (&self.world, &mut self.past);
+        if world.booted_at != past.boot {
+            (past.boot, past.has_been_ready, past.has_live_job) = (world.booted_at, false, false);
+            (past.has_guess_worked, past.has_lost_store, past.released) =
+                (false, false, Vec::new());
+        }
+        let is_blind = WATCHED.iter().any(|check| world.cannot_run(*check));
+        past.has_lost_store |= !world.disk.can_save();
+        past.has_guess_worked |= !world.faults.contains(&GUESS);
+        past.released.retain(|(fault, _)| world.faults.contains(fault) || world.cannot_run(*fault));
+        let has_no_config = world.config_file != ConfigFile::Sound && past.has_lost_store;
+        past.last_trouble = (is_blind || has_no_config).then_some(world.now).or(past.last_trouble);
+        let must_stay_out = |fault: &Fault| {
+            *fault != GUESS
+                && !world.dropped.contains(fault)
+                && past.released.iter().all(|(other, _)| other != fault)
+        };
+        past.has_been_ready |=
+            !world.faults.iter().any(must_stay_out) && world.now >= world.booted_at;
+        let counts = |fault: &Fault| *fault != GUESS || past.has_guess_worked;
+        // A fault that was seen stands for as long as its check cannot run.
+        let stands = |last: Option<u64>| {
+            is_blind && last.is_some_and(|at| world.now <= at + VERDICT_LIFETIME)
+        };
+        if world.faults.iter().any(counts) || stands(past.last_fault) {
+            past.last_fault = Some(world.now);
+        }
+        for (fault, since) in WATCHED.iter().zip(&mut past.failing_since) {
+            let fails = (world.faults.contains(fault) && counts(fault))
+                || (world.cannot_run(*fault) && since.is_some());
+            *since = fails.then(|| since.unwrap_or(world.now));
+            let is_long =
+                since.is_some_and(|at| world.now >= at + world.watch_options.grace.as_secs());
+            past.last_long_fault = is_long.then_some(world.now).or(past.last_long_fault);
+        }
+    }
+
+    fn judge_return(&self) {
+        let (world, past) = (&self.world, &self.past);
+        self.expect("Slurm's own drain survives", past.failed_epilog.is_none());
+        let is_open = |(fault, seen_at): &(Fault, u64)| {
+            // Without a store, only the running process knows what has worked.
+            let is_known = *fault != GUESS
+                || (past.has_guess_worked
+                    && !past.has_lost_store
+                    && world.watched_state().is_some());
+            WATCHED.contains(fault)
+                && is_known
+                && world.now > seen_at + VERDICT_LIFETIME
+                && !world.dropped.contains(fault)
+                && past.released.iter().all(|(released, _)| released != fault)
+        };
+        self.expect(
+            "no node returns unless each fault that was seen has passed, been released or been dropped",
+            !world.seen.iter().any(is_open),
+        );
+    }
+
+    fn judge(&self, Write { before, after }: &Write) {
+        self.expect("a write changes something", before != after);
+        let [old, new] = [before, after].map(|node| marks::site_comment(&node.comment));
+        self.expect("the site's comment survives", old == new);
+        let would_have_returned =
+            before.reason.ends_with("reboot timed out") && before.reboot_returns;
+        let is_kept =
+            |node: &Node| (node.reason.trim_end().to_owned(), node.is_down, node.is_out());
+        // 24.11 leaves an old reason on a node in service, and adds its own to that.
+        let is_leftover = !before.is_out()
+            && !before.is_reboot_requested
+            && (!before.is_down || before.reason.ends_with("Not responding"));
+        let is_operators = before.reason.starts_with(TYPED) && !would_have_returned && !is_leftover;
+        self.expect(
+            "an operator's reason survives",
+            !is_operators || is_kept(before) == is_kept(after),
+        );
+        let reboot = |node: &Node| (node.is_reboot_requested, node.reboot_issued_at);
+        self.expect("a reboot survives", reboot(before) == reboot(after));
+        let is_at_fault =
+            self.past.last_fault.is_some_and(|at| self.world.now <= at + VERDICT_LIFETIME);
+        self.expect(
+            "an outage or a guess drains nothing",
+            before.is_out() || !after.is_out() || is_at_fault,
+        );
+        if !before.is_in_service() && after.is_in_service() {
+            self.judge_return();
+        }
+        if self.world.watched_state().is_some_and(|state| !state.ledger.outage.is_from_boot)
+            && !self.world.has_commands()
+        {
+            let (world, has_drained) = (&self.world, !before.is_out() && after.is_out());
+            let call_time = world.max_delay + MESSAGE_TIMEOUT;
+            let is_due =
+                self.past.last_long_fault.is_some_and(|at| world.now <= at + call_time + 1)
+                    && world.watch_options.policy == WatchPolicy::Drain;
+            self.expect("only a fault that outlasts the grace drains", !has_drained || is_due);
+            self.expect(
+                "no job is ended",
+                before.has_job == after.has_job && (before.is_down || !after.is_down),
+            );
+        }
+    }
+
+    /// After a minute without events.
+    pub(super) fn compare_views(&self) {
+        let (world, node) = (&self.world, &self.world.controller.node);
+        let (Some(state), true) = (world.watched_state(), world.has_slurmd()) else {
+            return;
+        };
+        let status = world.status();
+        let is_required = |fault: &&Fault| {
+            let entry = state.ledger.entry(&super::checks::id(**fault));
+            WATCHED.contains(fault)
+                && !world.dropped.contains(fault)
+                && (**fault != GUESS || entry.is_some_and(|entry| entry.check.required))
+        };
+        let failing: Vec<_> = world.faults.iter().filter(is_required).collect();
+        self.expect(
+            "the status says whether the node is ready",
+            status.is_ready() == failing.is_empty(),
+        );
+        let metric = format!("\nnodegate_ready {}\n", u8::from(status.is_ready()));
+        self.expect(
+            "so do the metrics",
+            world.disk.text("/run/nodegate/nodegate.prom").contains(&metric),
+        );
+        let fleet =
+            Fleet::of(&[world.controller.record()], std::time::Duration::from_secs(world.now));
+        let is_listed = |(kind, _): &Fault| fleet.groups.iter().any(|group| group.check == *kind);
+        let is_released =
+            |fault: &Fault| self.past.released.iter().any(|(other, _)| other == fault);
+        let is_shown = failing.iter().all(|fault| is_listed(fault) || is_released(fault));
+        self.expect("fleet lists each fault", is_shown || node.is_reboot_requested);
+        self.expect(
+            "the status says whether our drain stands",
+            state.record.is_drained == (fleet.drained > 0)
+                || !state.ledger.outage.is_open
+                || node.is_reboot_requested,
+        );
+    }
+
+    pub(super) fn note_event(&mut self, event: &str) {
+        // A reboot may be asked to end a drain, and a controller that is killed may lose one.
+        if ["resume", "idle", "reboot", "drain", "down", "the controller is killed"]
+            .contains(&event)
+        {
+            self.past.failed_epilog = None;
+        }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.world.is_over() || self.world.is_at_rest()
+    }
+
+    pub(super) fn judge_the_end(&self) {
+        let (world, node) = (&self.world, &self.world.controller.node);
+        if !self.is_done() {
+            return;
+        }
+        self.expect("slurmd runs", world.has_slurmd());
+        self.expect("our comment is gone", marks::site_comment(&node.comment) == node.comment);
+        let history = world.state().history;
+        let [began, ended] = [history.began, history.ended.unwrap_or_default()];
+        let held = world.booted_at + began.as_secs()..=world.booted_at + ended.as_secs();
+        let is_leftover = !node.is_out() && node.reason.ends_with("Not responding");
+        let is_slurms = (self.past.has_slurms_drain
+            && node.is_drained
+            && !node.reason.starts_with(marks::PREFIX))
+            || (node.reason.ends_with("Not responding")
+                && world.controller.return_to_service == 0
+                && !held.contains(&node.reason_at));
+        let is_anothers = is_slurms
+            || (node.reason.starts_with(TYPED) && !is_leftover)
+            || (!node.reason.starts_with("nodegate:") && node.is_invalid)
+            || node.reason.starts_with("Low TmpDisk")
+            || (node.reason.ends_with("reboot timed out") && !held.contains(&node.reason_at))
+            || node.reason.contains("reboot complete")
+            || node.reason.contains("reboot ")
+                && (!node.reboot_returns || node.reboot_issued_at.is_some());
+        let is_in_service = node.is_in_service();
+        let is_crash = !node.is_out() && node.crashed_at.is_some_and(|at| at >= world.booted_at)
+            || node.reason.starts_with("Node unexpectedly");
+        self.expect("a ready node ends in service", is_in_service || is_anothers || is_crash);
+    }
+}

@@ -1,0 +1,18 @@
+//! The real loops of the hold and the watch, with their configuration, store and locks, against a
+//! model of slurmctld and on a simulated clock.
+
+mod after_start;
+mod checks;
+mod deadline;
+mod disk;
+mod faults;
+mod in_service;
+mod invariants;
+mod kept_faults;
+mod others;
+mod overruled;
+mod processes;
+mod random;
+mod slurmctld;
+mod transitions;
+mod world;

@@ -1,0 +1,163 @@
+//! `nodegate release`, and the file `disable`.
+
+use std::time::Duration;
+
+use super::checks::{MOUNT, MUNGE, RAIL};
+use super::slurmctld::SetState;
+use super::world::World;
+use crate::Decision;
+use crate::config::{OnTimeout, WatchPolicy};
+use crate::record::marks;
+
+fn held(policy: WatchPolicy) -> World {
+    let mut world = World::new(0);
+    (world.policy.timeout, world.watch_options.policy) = (Duration::from_secs(600), policy);
+    world.controller.node.comment = b"rack 4".to_vec();
+    world.restart_with(&[RAIL]);
+    world.run(15);
+    world
+}
+
+fn released_by(world: &World) -> Option<String> {
+    world.status().released_by().map(Into::into)
+}
+
+#[test]
+fn the_comment_of_a_hold_says_when_it_began_and_that_costs_no_write() {
+    let mut world = held(WatchPolicy::Boot);
+    let (_, since) = marks::in_comment(&world.controller.node.comment).unwrap();
+    assert_eq!(since, Some(Duration::from_secs(world.now - 15)));
+    world.booted_at += 1;
+    world.run(60);
+    assert_eq!(world.writes.len(), 1);
+}
+
+#[test]
+fn a_release_ends_a_hold_under_any_policy() {
+    for on_timeout in [OnTimeout::Drain, OnTimeout::Hold] {
+        let mut world = held(WatchPolicy::Boot);
+        (world.policy.on_timeout, world.policy.timeout) = (on_timeout, Duration::from_secs(5));
+        world.restart_with(&[MUNGE]);
+        world.run(30);
+        world.release();
+        world.run(12);
+        assert_eq!(
+            (world.decision, released_by(&world)),
+            (Some(Decision::Proceeded), Some("ada".into()))
+        );
+        world.run(60);
+        assert_eq!((&*world.record(), world.is_over()), ("IDLE |  | rack 4", true));
+    }
+}
+
+#[test]
+fn a_release_lifts_our_drain_even_after_a_crash_but_not_an_operators() {
+    for mut world in [World::drained_for(&[RAIL]), World::crashed_and_drained()] {
+        world.release();
+        world.run(60);
+        assert_eq!((&*world.record(), world.is_over()), ("IDLE |  | ", true));
+        assert_eq!(released_by(&world), Some("ada".into()));
+    }
+    let mut world = held(WatchPolicy::Boot);
+    world.operator(SetState::Drain, Some("fan"));
+    world.release();
+    world.run(60);
+    assert_eq!((&*world.record(), world.has_slurmd()), ("IDLE+DRAIN | fan | rack 4", true));
+}
+
+#[test]
+fn a_released_check_drains_again_only_after_it_has_passed() {
+    let mut world = held(WatchPolicy::Drain);
+    for _ in 0..2 {
+        world.release();
+        world.run(300);
+        assert_eq!((&*world.record(), world.is_at_rest()), ("IDLE |  | rack 4", true));
+        world.faults.push(MOUNT);
+        world.run(15);
+        assert_eq!(world.record(), "IDLE+DRAIN | nodegate: mount: down | rack 4");
+        world.faults.clear();
+        world.run(1000);
+        world.faults = vec![RAIL];
+        world.run(15);
+        assert_eq!(world.record(), "IDLE+DRAIN | nodegate: rdma: down | rack 4");
+    }
+}
+
+#[test]
+fn a_release_that_nothing_read_does_not_release_the_next_boot() {
+    let mut world = held(WatchPolicy::Boot);
+    world.power_cycle(40);
+    world.release();
+    world.run(70);
+    assert!(world.is_holding() && world.record().contains("nodegate: rdma: down | rack 4"));
+}
+
+#[test]
+fn disable_ends_a_hold_and_takes_its_comment_back() {
+    let mut world = held(WatchPolicy::Drain);
+    world.is_disabled = true;
+    world.run(10);
+    assert_eq!((world.decision, world.is_over()), (Some(Decision::Exempt), true));
+    assert_eq!(world.record(), "IDLE |  | rack 4");
+}
+
+#[test]
+fn disable_ends_a_watch_and_leaves_a_drain_for_the_administrator() {
+    let mut world = World::drained_for(&[RAIL]);
+    world.is_disabled = true;
+    world.run(10);
+    assert_eq!((&*world.record(), world.is_over()), ("IDLE+DRAIN | nodegate: rdma: down | ", true));
+}
+
+#[test]
+fn an_old_release_does_not_lift_a_later_drain() {
+    let mut world = held(WatchPolicy::Drain);
+    world.release();
+    world.run(60);
+    world.faults = vec![MOUNT];
+    world.run(15);
+    world.watch_options.policy = WatchPolicy::Boot;
+    world.run(120);
+    assert_eq!(world.record(), "IDLE+DRAIN | nodegate: mount: down | rack 4");
+}
+
+#[test]
+fn a_release_that_lands_after_the_cure_does_not_excuse_a_later_fault() {
+    for is_written_after_the_new_drain in [false, true] {
+        let mut world = super::in_service::drained();
+        let read_at = world.now;
+        world.faults.clear();
+        world.run(100);
+        world.faults = vec![RAIL];
+        world.run(if is_written_after_the_new_drain { 20 } else { 0 });
+        world.release_as_of(read_at);
+        world.run(60);
+        assert_eq!((&*world.record(), released_by(&world)), (super::in_service::DRAINED, None));
+    }
+}
+
+#[test]
+fn a_release_does_not_excuse_a_fault_that_came_while_it_was_written() {
+    let mut world = held(WatchPolicy::Drain);
+    let read_at = world.now;
+    world.run(5);
+    world.faults.push(MOUNT);
+    world.run(1);
+    world.release_as_of(read_at);
+    world.run(30);
+    assert!(world.is_holding() && world.record().contains("nodegate: mount: down |"));
+    world.faults = vec![RAIL];
+    world.run(60);
+    assert_eq!((&*world.record(), world.decision), ("IDLE |  | rack 4", Some(Decision::Proceeded)));
+    assert!(!world.status().is_ready());
+}
+
+#[test]
+fn a_release_does_not_let_a_registration_lift_an_operators_down() {
+    let mut world = held(WatchPolicy::Boot);
+    world.controller.return_to_service = 2;
+    world.release();
+    world.operator(SetState::Down, Some("bad DIMM"));
+    world.run(60);
+    assert!(world.is_holding() && world.controller.node.reason == "bad DIMM");
+}

@@ -1,0 +1,581 @@
+//! A node under systemd with the drop-in, and its controller. Time moves in whole seconds.
+
+use std::fmt::Write as _;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::checks::{Fault, GRES, RAIL, TABLES};
+use super::disk::{Machine, Room};
+use super::processes::{HoldProcess, WatchProcess};
+use super::slurmctld::{Node, Registration, SetState, Slurmctld};
+use crate::config::{OnTimeout, Source, Sources, WatchOptions};
+use crate::controller::SlurmdState;
+use crate::record::{Controller, NodeSnapshot, Request, marks};
+use crate::report::Decision;
+use crate::slurm::{Daemon, Detail, NewState, ScontrolError, Sizes, UnitState, Update};
+use crate::store::State;
+use crate::watch::Duty;
+use crate::{HoldStatus, Recovery, RecoveryOutcome};
+
+/// How long a call to a controller that does not serve takes to fail.
+pub(super) const MESSAGE_TIMEOUT: u64 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Service {
+    Serves,
+    /// Calls fail at once.
+    Stopped,
+    /// Calls wait, as on a controller that hangs or a backup in standby.
+    StandsBy,
+}
+
+/// Which checks wait for the controller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Files {
+    Local,
+    Fetched,
+    /// With `auto = false` and a `[gres]` table.
+    FetchedForTable,
+}
+
+/// The keys of the configuration that are about the boot.
+#[derive(Debug)]
+pub(super) struct Policy {
+    pub(super) timeout: Duration,
+    pub(super) on_timeout: OnTimeout,
+    pub(super) resume_reasons: Vec<String>,
+}
+
+/// What a watch finds when it reads the configuration.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum ConfigFile {
+    Sound,
+    Gone,
+    Empty,
+    Mistyped,
+}
+
+/// A change that nodegate made to the record.
+pub(super) struct Write {
+    pub(super) before: Node,
+    pub(super) after: Node,
+}
+
+pub(super) struct World {
+    pub(super) now: u64,
+    pub(super) controller: Slurmctld,
+    pub(super) service: Service,
+    /// The record of another node, and whether this host goes by its name.
+    pub(super) other: Option<(Slurmctld, bool)>,
+    pub(super) has_record: bool,
+    /// Without it, a record is brief wherever that was allowed.
+    pub(super) has_library: bool,
+    /// How many of the next writes fail, though the read before them works.
+    pub(super) failing_writes: u32,
+    pub(super) node_count: u64,
+    /// How far the node's clock is ahead of the controller's.
+    pub(super) clock_error: i64,
+    /// The most seconds that a call or a round of checks takes.
+    pub(super) max_delay: u64,
+
+    pub(super) policy: Policy,
+    pub(super) files: Files,
+    pub(super) config_file: ConfigFile,
+    /// The tables that an edit has taken out.
+    pub(super) dropped: Vec<Fault>,
+    /// What runs beside slurmd, and as which program.
+    pub(super) duty: Duty,
+    pub(super) program: Recovery,
+    pub(super) watch_options: WatchOptions,
+    /// With this, no watch runs, and slurmd starts one round so often.
+    pub(super) health_check_interval: Option<u64>,
+    /// What a check says while it does not pass.
+    pub(super) message: &'static str,
+    pub(super) is_disabled: bool,
+    pub(super) is_cancelled: bool,
+    pub(super) disk: Rc<Machine>,
+    /// The checks whose worker keeps dying.
+    pub(super) workerless: Vec<Fault>,
+    pub(super) has_arguments: bool,
+    pub(super) faults: Vec<Fault>,
+    /// Those of `faults` that a look has found, each with the time of the first.
+    pub(super) seen: Vec<(Fault, u64)>,
+    pub(super) has_low_tmp_disk: bool,
+    /// Whether slurmd exits if it starts on an unready node.
+    pub(super) slurmd_needs_all: bool,
+
+    /// In the future while the node is rebooting.
+    pub(super) booted_at: u64,
+    /// Its start by the node's clock, whether it has registered, and whether it would validly.
+    slurmd: Option<(u64, bool, bool)>,
+    unit: UnitState,
+    pub(super) is_released: bool,
+    hold: Option<HoldProcess>,
+    watch: Option<WatchProcess>,
+    /// Commands that somebody has started by hand.
+    commands: Vec<WatchProcess>,
+    restarts_watch_at: Option<u64>,
+
+    pub(super) decision: Option<Decision>,
+    pub(super) outcome: Option<RecoveryOutcome>,
+    pub(super) reads: u32,
+    pub(super) rechecks: u32,
+    pub(super) reloads: u32,
+    pub(super) writes: Vec<Write>,
+    pub(super) log: Vec<String>,
+    pub(super) rng: Rng,
+}
+
+impl World {
+    /// An idle node whose slurmd was started without nodegate. The timeout is 20 s.
+    pub(super) fn new(seed: u64) -> Self {
+        let now = 100_000;
+        let mut world = Self {
+            now,
+            controller: Slurmctld::new(now),
+            service: Service::Serves,
+            other: None,
+            has_record: true,
+            has_library: true,
+            failing_writes: 0,
+            node_count: 1,
+            clock_error: 0,
+            max_delay: 0,
+            policy: Policy {
+                timeout: Duration::from_secs(20),
+                on_timeout: OnTimeout::Drain,
+                resume_reasons: Vec::new(),
+            },
+            files: Files::Local,
+            config_file: ConfigFile::Sound,
+            dropped: Vec::new(),
+            duty: Duty::WATCH,
+            program: Recovery::new(),
+            watch_options: WatchOptions::default(),
+            health_check_interval: None,
+            message: "down",
+            is_disabled: false,
+            is_cancelled: false,
+            disk: Rc::default(),
+            workerless: Vec::new(),
+            seen: Vec::new(),
+            has_arguments: false,
+            faults: Vec::new(),
+            has_low_tmp_disk: false,
+            slurmd_needs_all: false,
+            booted_at: now - 1000,
+            slurmd: None,
+            unit: UnitState::Other,
+            is_released: false,
+            commands: Vec::new(),
+            hold: None,
+            watch: None,
+            restarts_watch_at: None,
+            decision: None,
+            outcome: None,
+            reads: 0,
+            rechecks: 0,
+            reloads: 0,
+            writes: Vec::new(),
+            log: Vec::new(),
+            rng: Rng::with_seed(seed),
+        };
+        world.start_slurmd();
+        world.run(5);
+        world
+    }
+
+    /// After a restart of slurmd with these faults, and time enough to drain the node.
+    pub(super) fn drained_for(faults: &[Fault]) -> Self {
+        let mut world = Self::new(0);
+        world.restart_with(faults);
+        world.run(30);
+        world
+    }
+
+    pub(super) fn crashed_and_drained() -> Self {
+        let mut world = Self::new(0);
+        world.faults = vec![RAIL];
+        world.power_cycle(5);
+        world.run(35);
+        world
+    }
+
+    /// Ends every fault, and runs until nodegate is done.
+    #[track_caller]
+    pub(super) fn cure(&mut self) {
+        self.faults.clear();
+        self.run(120);
+        assert!(self.is_over(), "{}\n{:#?}", self.record(), self.log);
+    }
+
+    pub(super) fn restart_with(&mut self, faults: &[Fault]) {
+        self.faults = faults.to_vec();
+        self.stop_unit();
+        self.start_unit();
+    }
+
+    pub(super) fn operator(&mut self, state: SetState, reason: Option<&str>) {
+        self.controller.update(Some(state), reason, None);
+    }
+
+    /// As `nodegate release` does.
+    pub(super) fn release(&mut self) {
+        self.release_as_of(self.now);
+    }
+
+    /// For a command that read the record at that time, and writes only now.
+    pub(super) fn release_as_of(&mut self, time: u64) {
+        let request = marks::release("ada", Duration::from_secs(time));
+        let comment = marks::comment(&request, None, &self.controller.node.comment);
+        let node = &self.controller.node;
+        let reason = (node.is_reboot_requested && !node.is_out()).then(|| node.reason.clone());
+        self.controller.update(None, reason.as_deref(), Some(&comment));
+    }
+
+    /// The state, the reason and the comment.
+    pub(super) fn record(&self) -> String {
+        let node = &self.controller.node;
+        format!("{} | {} | {}", self.controller.state(), node.reason, self.comment().escape_ascii())
+    }
+
+    /// Without the time at which a hold began, which has a test of its own.
+    pub(super) fn comment(&self) -> Vec<u8> {
+        let comment = &self.controller.node.comment;
+        match marks::in_comment(comment) {
+            Some((cause, Some(_))) => marks::comment(&cause, None, comment),
+            _ => comment.clone(),
+        }
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.hold.is_some()
+    }
+
+    /// When the process that keeps the record true began, if one runs.
+    pub(super) fn guarded_since(&self) -> Option<u64> {
+        self.hold.as_ref().map(|hold| hold.began).or(self.watch.as_ref().map(|watch| watch.began))
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.guarded_since().is_none()
+            && self.restarts_watch_at.is_none()
+            && self.now > self.booted_at
+    }
+
+    /// What a new process would find.
+    pub(super) fn state(&self) -> State {
+        self.disk.spawn().state().clone()
+    }
+
+    pub(super) fn status(&self) -> HoldStatus {
+        self.disk.spawn().status().unwrap().unwrap()
+    }
+
+    /// What the running watch knows, once it watches a node in service.
+    pub(super) fn watched_state(&self) -> Option<&State> {
+        let state = self.watch.as_ref()?.runner.state();
+        state.watch.is_some_and(|watch| watch.policy.is_some()).then_some(state)
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.runner.is_at_rest())
+    }
+
+    pub(super) fn has_commands(&self) -> bool {
+        !self.commands.is_empty()
+    }
+
+    /// Leaves nodegate no folder to write to.
+    pub(super) fn lose_store(&mut self, room: Room) {
+        [&self.disk.run, &self.disk.var].into_iter().for_each(|folder| folder.set(room));
+    }
+
+    pub(super) fn cannot_run(&self, check: Fault) -> bool {
+        self.workerless.contains(&check) || self.disk.is_exhausted.get()
+    }
+
+    pub(super) fn note_seen(&mut self, fault: Fault) {
+        if self.seen.iter().all(|(seen, _)| *seen != fault) {
+            self.seen.push((fault, self.now));
+        }
+    }
+
+    pub(super) fn sound_config_files(&self) -> Sources {
+        let (Policy { timeout, on_timeout, resume_reasons }, watch) =
+            (&self.policy, self.watch_options);
+        let mut text =
+            format!("on_timeout = '{on_timeout:?}'\nwatch = '{:?}'\n", watch.policy).to_lowercase();
+        for (key, time) in
+            [("timeout", *timeout), ("watch_grace", watch.grace), ("watch_settle", watch.settle)]
+        {
+            writeln!(text, "{key} = {}", time.as_secs()).unwrap();
+        }
+        if !resume_reasons.is_empty() {
+            writeln!(text, "resume_reasons = {resume_reasons:?}").unwrap();
+        }
+        for (_, table) in TABLES.iter().filter(|(fault, _)| !self.dropped.contains(fault)) {
+            writeln!(text, "{table}").unwrap();
+        }
+        let file = Source { name: "nodegate.toml".to_owned(), bytes: text.into(), distrust: None };
+        Sources { files: vec![file], warnings: Vec::new() }
+    }
+
+    pub(super) fn config_files(&self) -> Sources {
+        let mut sources = self.sound_config_files();
+        match self.config_file {
+            ConfigFile::Sound => {}
+            ConfigFile::Gone => sources.files.clear(),
+            ConfigFile::Empty => sources.files[0].bytes.clear(),
+            ConfigFile::Mistyped => sources.files[0].bytes.extend(b"[rdmma]"),
+        }
+        sources
+    }
+
+    /// As somebody would by hand, with `--timeout 20`.
+    pub(super) fn start_command(&mut self, duty: Duty) {
+        let command =
+            WatchProcess::start(Recovery::new().timeout(Duration::from_secs(20)), duty, self);
+        self.commands.push(command);
+    }
+
+    pub(super) fn delay(&mut self) -> u64 {
+        self.rng.u64(..=self.max_delay)
+    }
+
+    pub(super) fn has_slurmd(&self) -> bool {
+        self.slurmd.is_some()
+    }
+
+    /// As in a container, where nothing marks the node.
+    pub(super) fn stop_unit(&mut self) {
+        (self.slurmd, self.hold, self.watch, self.restarts_watch_at) = (None, None, None, None);
+    }
+
+    pub(super) fn mark_stopped(&mut self) {
+        let _ = Request::slurmd_stopped(self.state().history).read_then_update(self);
+    }
+
+    /// The node is back, and starts the unit, after `seconds`.
+    pub(super) fn power_cycle(&mut self, seconds: u64) {
+        self.stop_unit();
+        (self.commands, self.seen, self.is_released, self.decision) = Default::default();
+        self.disk.reboot();
+        self.booted_at = self.now + seconds;
+    }
+
+    pub(super) fn start_unit(&mut self) {
+        self.unit = UnitState::Other;
+        if self.is_released {
+            return self.end_start(true);
+        }
+        self.disk.uptime.set(self.uptime());
+        self.hold = Some(HoldProcess::start(self));
+        self.decision = None;
+    }
+
+    pub(super) fn start_failed_unit(&mut self) {
+        if self.unit != UnitState::Other {
+            self.start_unit();
+            self.restarts_watch_at = None;
+        }
+    }
+
+    pub(super) fn reload_slurmd(&mut self) {
+        self.reloads += 1;
+        if self.has_slurmd() {
+            self.start_slurmd();
+        }
+    }
+
+    /// As the kernel does when it runs out of memory.
+    pub(super) fn kill_nodegate(&mut self) {
+        if self.hold.take().is_some() {
+            self.unit = UnitState::Killed;
+            self.end_start(false);
+        } else if self.watch.take().is_some() {
+            self.restarts_watch_at = Some(self.now + 5);
+        }
+    }
+
+    fn end_start(&mut self, starts_slurmd: bool) {
+        let was_unready = self.decision == Some(Decision::Drained) && !self.faults.is_empty();
+        if starts_slurmd && self.slurmd_needs_all && was_unready {
+            self.unit = UnitState::Failed;
+        } else if starts_slurmd {
+            self.start_slurmd();
+        }
+        if self.watch.is_none() {
+            self.restarts_watch_at = Some(self.now);
+        }
+    }
+
+    fn start_slurmd(&mut self) {
+        let is_valid = !self.has_low_tmp_disk && !self.faults.contains(&GRES);
+        self.slurmd = Some((self.local_time(), false, is_valid));
+    }
+
+    fn uptime(&self) -> Duration {
+        Duration::from_secs(self.now.saturating_sub(self.booted_at))
+    }
+
+    fn local_time(&self) -> u64 {
+        self.now.saturating_add_signed(self.clock_error)
+    }
+
+    pub(super) fn set_service(&mut self, service: Service) {
+        if self.service == Service::Stopped && service != Service::Stopped {
+            self.controller.restart();
+        }
+        self.service = service;
+    }
+
+    pub(super) fn run(&mut self, seconds: u64) {
+        (0..seconds).for_each(|_| self.tick());
+    }
+
+    pub(super) fn tick(&mut self) {
+        let uptime = self.uptime().as_secs() + 1;
+        let slurmd = self.slurmd.map(|(started_at, _, is_valid)| Registration {
+            uptime,
+            started_at,
+            is_valid,
+        });
+        self.now += 1;
+        self.seen.retain(|(fault, _)| self.faults.contains(fault));
+        if self.service != Service::Serves {
+            self.controller.now = self.now;
+        } else if self.controller.tick(slurmd) && slurmd.is_some() {
+            self.mark_stopped();
+            self.power_cycle(15);
+        } else if let Some(((_, has_registered @ false, _), slurmd)) =
+            self.slurmd.as_mut().zip(slurmd)
+        {
+            *has_registered = true;
+            self.controller.register(slurmd);
+        }
+        self.disk.uptime.set(self.uptime());
+        if self.now == self.booted_at {
+            self.start_unit();
+        }
+        self.step_hold();
+        if let Some(interval) = self.health_check_interval {
+            let is_due = self.now.is_multiple_of(interval) && self.has_slurmd();
+            self.restarts_watch_at = (is_due && self.watch.is_none()).then_some(self.now);
+        }
+        if self.restarts_watch_at.take_if(|at| *at <= self.now).is_some() {
+            let (program, duty) = match self.health_check_interval {
+                Some(_) => (self.program.clone().timeout(Duration::from_secs(50)), Duty::ROUND),
+                None => (self.program.clone(), self.duty),
+            };
+            self.watch = Some(WatchProcess::start(program, duty, self));
+        }
+        self.step_watch();
+        let mut commands = std::mem::take(&mut self.commands);
+        commands.retain_mut(|command| command.step(self).is_none());
+        self.commands = commands;
+    }
+
+    fn step_hold(&mut self) {
+        let Some(mut hold) = self.hold.take() else {
+            return;
+        };
+        let Some(decision) = hold.step(self) else {
+            self.hold = Some(hold);
+            return;
+        };
+        self.decision = Some(decision);
+        self.is_released = decision.starts_slurmd() && self.disk.run.get() == Room::Free;
+        self.unit = if decision.starts_slurmd() { UnitState::Other } else { UnitState::Failed };
+        self.end_start(decision.starts_slurmd());
+    }
+
+    fn step_watch(&mut self) {
+        let Some(mut watch) = self.watch.take() else {
+            return;
+        };
+        match watch.step(self) {
+            None => (self.watch, self.restarts_watch_at) = (Some(watch), None),
+            Some(Ok((outcome, summary))) => {
+                self.outcome = Some(outcome);
+                self.log.push(summary);
+            }
+            Some(Err(error)) => {
+                assert!(self.health_check_interval.is_some(), "a watch has failed: {error}");
+                self.log.push(error.to_string());
+            }
+        }
+    }
+
+    pub(super) fn slurmd_state(&self) -> SlurmdState {
+        let Some((started_at, ..)) = self.slurmd else {
+            return SlurmdState::Absent { cause: "refused".to_owned(), unit: self.unit };
+        };
+        let sizes =
+            Sizes { real_memory: 0, tmp_disk: if self.has_low_tmp_disk { 10 } else { 200 } };
+        SlurmdState::Running(Daemon { pid: 1, started_at: Duration::from_secs(started_at), sizes })
+    }
+
+    fn controller_of(&mut self, name: &str) -> Result<&mut Slurmctld, ScontrolError> {
+        match &mut self.other {
+            _ if self.service != Service::Serves => {
+                Err(ScontrolError::Failed("no contact".to_owned()))
+            }
+            Some((other, _)) if name == "n2" => Ok(other),
+            _ => Ok(&mut self.controller),
+        }
+    }
+}
+
+impl Controller for World {
+    fn read(
+        &mut self,
+        node: Option<&str>,
+        detail: Detail,
+    ) -> Result<Option<NodeSnapshot>, ScontrolError> {
+        let name = node.unwrap_or(if let Some((_, true)) = self.other { "n2" } else { "n1" });
+        let mut record = self.controller_of(name)?.record();
+        let is_brief = detail == Detail::Brief
+            || (detail == Detail::FullIfOutOfService && !record.is_out_of_service());
+        if !self.has_library && is_brief && !record.awaits_reboot() {
+            (record.booted_at, record.slurmd_started_at) = (None, None);
+        }
+        name.clone_into(&mut record.name);
+        self.reads += 1;
+        let rules =
+            crate::slurm::ServiceRules { node_count: self.node_count, ..self.controller.rules() };
+        Ok(self.has_record.then(|| NodeSnapshot {
+            record,
+            host_names: vec![name.to_owned()],
+            rules: Some(rules),
+            booted_at: Duration::from_secs(self.booted_at),
+            uptime: self.uptime(),
+            local_time: Duration::from_secs(self.local_time()),
+            has_reboot_flag: false,
+            may_reboot_freely: false,
+        }))
+    }
+
+    fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
+        let state = update.state.map(|state| match state {
+            NewState::NotResponding => SetState::NoResp,
+            NewState::Drain => SetState::Drain,
+            NewState::Fail => SetState::Fail,
+            NewState::Undrain => SetState::Undrain,
+            NewState::Resume => SetState::Resume,
+        });
+        if let Some(left) = self.failing_writes.checked_sub(1) {
+            self.failing_writes = left;
+            return Err(ScontrolError::Failed("timed out".to_owned()));
+        }
+        let controller = self.controller_of(node)?;
+        let before = controller.node.clone();
+        let is_valid =
+            controller.update(state, update.reason.as_deref(), update.comment.as_deref());
+        let after = controller.node.clone();
+        self.writes.push(Write { before, after });
+        is_valid.then_some(()).ok_or(ScontrolError::Failed("Invalid node state".to_owned()))
+    }
+}

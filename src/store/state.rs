@@ -1,0 +1,150 @@
+//! All that nodegate knows of this boot. Times are spans since the boot.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Invocation, WatchPolicy};
+use crate::health::Ledger;
+use crate::record::{HoldHistory, Release, ReleaseRequest};
+use crate::report::{self, CheckReport, Decision, Millis, OptionalMillis};
+use crate::slurm::KnownAs;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct State {
+    /// The present or last one.
+    pub(crate) hold: Option<HoldState>,
+    /// The hold's, so that a watch runs the same checks. The file has it at its top level.
+    #[serde(skip)]
+    pub(crate) invocation: Invocation,
+    /// The file has it at its top level.
+    #[serde(skip)]
+    pub(crate) history: HoldHistory,
+    pub(crate) ledger: Ledger,
+    pub(crate) record: RecordState,
+    /// `None` until a watch has looked at the node since the hold.
+    pub(crate) watch: Option<WatchState>,
+    /// Since when a file of the last good configuration has been gone.
+    #[serde(with = "OptionalMillis")]
+    pub(crate) file_missing_since: Option<Duration>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let (hold, invocation, ledger, record, watch, file_missing_since) = Default::default();
+        Self {
+            hold,
+            invocation,
+            history: HoldHistory::none(),
+            ledger,
+            record,
+            watch,
+            file_missing_since,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HoldState {
+    pub(crate) state: report::State,
+    pub(crate) summary: String,
+    pub(crate) checks: Vec<CheckReport>,
+    pub(crate) warnings: Vec<String>,
+    #[serde(with = "Millis")]
+    pub(crate) elapsed: Duration,
+    /// When `elapsed` was taken.
+    #[serde(with = "Millis")]
+    pub(crate) updated: Duration,
+    /// `None` while the hold lasts, and if it was killed.
+    pub(crate) decision: Option<Decision>,
+    pub(crate) is_running: bool,
+    pub(crate) process: Process,
+    /// Whether this is the wait for the fabric, which the hold of slurmd will take up.
+    pub(crate) is_for_mounts: bool,
+}
+
+impl HoldState {
+    pub(crate) fn new(process: Process, now: Duration) -> Self {
+        Self {
+            state: report::State::Waiting,
+            summary: String::new(),
+            checks: Vec::new(),
+            warnings: Vec::new(),
+            elapsed: Duration::ZERO,
+            updated: now,
+            decision: None,
+            is_running: true,
+            process,
+            is_for_mounts: false,
+        }
+    }
+
+    pub(crate) fn has_started_slurmd(&self) -> bool {
+        self.decision.is_some_and(Decision::starts_slurmd)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub(crate) pid: u32,
+    /// Tells it from a later one with the same id. In ticks of the kernel's clock.
+    pub(crate) started: Option<u64>,
+}
+
+/// What is known of the controller's record.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RecordState {
+    pub(crate) known_as: Option<KnownAs>,
+    /// The ledger's revision for which the record had nothing of ours, and was right not to.
+    pub(crate) clear_at: Option<u64>,
+    /// Whether our drain stands.
+    pub(crate) is_drained: bool,
+    /// After the boot.
+    pub(crate) drains: u64,
+    /// Whether its features have had to be changed. slurmd repeats those that it started with in
+    /// each registration, so from then on the record must be read at an interval.
+    pub(crate) has_changed_features: bool,
+    /// When the node was returned to service after its hold.
+    #[serde(with = "OptionalMillis")]
+    pub(crate) recovered: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WatchState {
+    /// `None` unless the watch goes on after the boot.
+    pub(crate) policy: Option<WatchPolicy>,
+    /// When the outage will end, if all goes on passing.
+    #[serde(with = "OptionalMillis")]
+    pub(crate) returns_at: Option<Duration>,
+    /// When the watch last showed that it is alive.
+    #[serde(with = "Millis")]
+    pub(crate) updated: Duration,
+}
+
+impl State {
+    /// The hold of slurmd, if one has begun.
+    pub(crate) fn slurmds_hold(&self) -> Option<&HoldState> {
+        self.hold.as_ref().filter(|hold| !hold.is_for_mounts)
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_running)
+    }
+
+    pub(crate) fn is_record_clear(&self) -> bool {
+        self.record.clear_at == Some(self.ledger.revision)
+    }
+
+    /// Says whether the request was for anything that is still there.
+    pub(crate) fn take_release(&mut self, request: &ReleaseRequest, now: Duration) -> bool {
+        let is_taken = self.ledger.release(request.seen_at, now);
+        if is_taken {
+            let checks = self.ledger.excused().map(|entry| entry.check.name.clone()).collect();
+            self.history.release =
+                Some(Release { by: request.by.clone(), checks, is_in_force: false });
+        }
+        is_taken
+    }
+}

@@ -1,0 +1,60 @@
+//! The files that a watch goes by: those on disk, or else the last good ones. Pure.
+
+use std::time::Duration;
+
+use crate::config::{Source, Sources};
+
+/// How long a changed file must stay as it is. Half of a file is a good configuration too.
+const WRITE_TIME: Duration = Duration::from_secs(1);
+/// How long a file must stay away. Editors and package managers take one away for a moment.
+const REMOVAL_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Reading {
+    Whole,
+    /// It is to be read again in a moment.
+    Changing,
+    /// With what is wrong.
+    Doubtful(String),
+}
+
+#[derive(Default)]
+pub(super) struct Changes {
+    /// A reading that differs from the last good one, and since when it has been so.
+    pending: Option<(Sources, Duration)>,
+}
+
+impl Changes {
+    /// Judges files that were read without a fault, against those that are in force.
+    pub(super) fn judge(
+        &mut self,
+        new: &Sources,
+        old: &[Source],
+        missing_since: &mut Option<Duration>,
+        now: Duration,
+    ) -> Reading {
+        let is_blank = |file: &Source| file.bytes.trim_ascii().is_empty();
+        let present = |old: &Source| new.files.iter().find(|file| file.name == old.name);
+        let mut had_text = old.iter().filter(|file| !is_blank(file));
+        let missing = had_text.clone().find(|file| present(file).is_none());
+        *missing_since = missing.map(|_| missing_since.unwrap_or(now));
+        let earlier = self.pending.take().filter(|(files, _)| files == new);
+        let doubt = |file: &Source, problem| Reading::Doubtful(format!("{}: {problem}", file.name));
+        if let Some(file) = had_text.find(|file| present(file).is_some_and(is_blank)) {
+            return doubt(file, "the file has become empty; if that is meant, put a comment in it");
+        }
+        match missing {
+            Some(file) if new.files.is_empty() => {
+                doubt(file, "the file has gone; if that is meant, leave one with only a comment")
+            }
+            Some(file) if missing_since.is_some_and(|at| now < at + REMOVAL_TIME) => {
+                doubt(file, "the file has gone, and is given 30 s to come back")
+            }
+            _ if old.is_empty() || new.files == old => Reading::Whole,
+            _ => {
+                let (_, since) = self.pending.insert(earlier.unwrap_or_else(|| (new.clone(), now)));
+                if now >= *since + WRITE_TIME { Reading::Whole } else { Reading::Changing }
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The periodic health check of a running node.
+
+use std::path::PathBuf;
+
+use super::Recovery;
+use crate::config::{Config, Invocation};
+use crate::control::{Control, Level};
+use crate::error::Error;
+use crate::gate::plan::{CheckSpec, Plan};
+use crate::gate::{Goal, Session};
+use crate::probe::kinds::command;
+use crate::report::Report;
+use crate::slurm::Slurmd;
+use crate::{sys, text};
+
+/// What `nodegate-health` does: it runs `health_program`, and beside it one round of the watch, if
+/// the configuration has `watch = "report"` or `"drain"` and no watch is running.
+///
+/// ```no_run
+/// use nodegate::{Control, HealthCheck};
+///
+/// let report = HealthCheck::new().run(&mut Control::new())?;
+/// println!("{}", report.summary);
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct HealthCheck {
+    invocation: Invocation,
+}
+
+impl HealthCheck {
+    /// With the default configuration.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads this file in place of the default one.
+    #[must_use]
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.invocation.config_file = Some(path.into());
+        self
+    }
+
+    /// Adds whatever [`Config::set`] takes.
+    #[must_use]
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.invocation.arguments.extend(text::owned(arguments));
+        self
+    }
+
+    /// Returns by `health_timeout`. A fault in the file is returned only after all that can run
+    /// without its broken part has run, and what that found is logged.
+    pub fn run(&self, control: &mut Control<'_>) -> Result<Report, Error> {
+        let path = self.invocation.config_file.as_deref();
+        let loaded = Config::load_from(path);
+        let fault = loaded.as_ref().err().cloned();
+        let mut config = loaded.or_else(|_| Config::load_health_keys(path)).unwrap_or_default();
+        config.set_all(&self.invocation.arguments)?;
+        let config = config.on_this_node(Slurmd::observed);
+        let fault = fault.or(Plan::validate(&config).err());
+        let result = self.run_both(&config, control);
+        let Some(fault) = fault else {
+            return result;
+        };
+        if let Some(report) = result.ok().filter(|report| !report.is_ready()) {
+            control.log(Level::Error, report.summary);
+        }
+        Err(fault.into())
+    }
+
+    fn run_both(&self, config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {
+        let watch = Recovery { invocation: self.invocation.clone(), ..Recovery::new() };
+        let watch = watch.timeout(config.options.health_timeout);
+        let (token, own) = (control.cancel_token(), config.clone());
+        let run = move || run_health_program(&own, &mut Control::new().cancel_with(token));
+        let thread = config.options.health_program.as_ref().map(|_| sys::thread::spawn(run));
+        let round = watch.one_round(control);
+        let program = thread.map(|thread| {
+            thread.map_err(Error::system("start a thread"))?.join().map_err(Error::of_panic)?
+        });
+        match (round?, program.transpose()?) {
+            (Some(round), Some(program)) => {
+                let checks = [program.checks, round.checks].concat();
+                let warnings = [program.warnings, round.warnings].concat();
+                Ok(Report::of(checks, warnings, program.elapsed.max(round.elapsed)))
+            }
+            (round, program) => round.or(program).ok_or_else(nothing_to_run),
+        }
+    }
+}
+
+fn nothing_to_run() -> Error {
+    let path = Config::default_path();
+    Error::InvalidArgument(format!(
+        "no health_program is set, and no watch after the boot; add one to {}",
+        path.display()
+    ))
+}
+
+/// Runs the configuration's `health_program` once.
+///
+/// It returns by `health_timeout` even if the program is stuck on a dead mount, and never starts
+/// the program while an earlier run of it is still there.
+fn run_health_program(config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {
+    let argv = config.options.health_program.clone().ok_or_else(nothing_to_run)?;
+    let (probe, timeout) = (command::health_program(argv), config.options.health_timeout);
+    let plain = CheckSpec::plain(&command::KIND, probe.retry());
+    let spec = CheckSpec { name: "health".to_owned(), ..plain }.within(Some(timeout));
+    let plan = Plan::single(spec, probe, config.options.clone());
+    Session::new(plan, Slurmd::observed(), Goal::Once(timeout))?.run(control)
+}

@@ -1,0 +1,384 @@
+//! Decides what a watch does next. Pure: looks, replies and the time go in, and actions come out.
+//! Times are spans since the boot.
+//!
+//! The ledger says whether the node may serve. This says which checks feed it, when slurmd is asked
+//! for, and when nothing is left to do. Calls go on their own schedule, so a slow check delays none.
+
+mod replies;
+mod slurmd;
+mod wanted;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use self::slurmd::Slurmd;
+use super::{Duty, RecoveryOutcome, Until};
+use crate::config::{DISABLED, Invocation, WatchPolicy};
+use crate::control::{Level, Log};
+use crate::controller::SlurmdState;
+use crate::health::{Intent, Observer, Policy, Sight, decide};
+use crate::look::{CheckId, Occasion};
+use crate::record::{Effect, MAX_PAUSE, Reconciler, Reply, Request, Target, Wanted};
+use crate::report::{Decision, Report};
+use crate::slurm::UnitState;
+use crate::store::{HoldState, Process, State, WatchState};
+
+const MAX_WATCH_PAUSE: Duration = Duration::from_secs(30);
+/// How long the first looks wait for the first read, and a stored fault for the first looks.
+const FIRST_ANSWERS: Duration = Duration::from_secs(5);
+/// slurmctld saves a change within this. Until then it may lose it.
+const SAVE_TIME: Duration = Duration::from_secs(6);
+const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(5);
+/// The status is written at least this often, to show that the watch is alive.
+const HEARTBEAT: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(super) enum Input {
+    /// The answer to [`Action::Call`].
+    Reply(Reply),
+    /// The answer to [`Action::AskSlurmd`].
+    Slurmd(SlurmdState),
+    /// How the checks stand that [`Machine::checks`] asks for.
+    Looks(Box<Report>),
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    /// Only one is under way at a time. The state must be saved first.
+    Call(Box<Request>),
+    AskSlurmd,
+    /// Tells the slurmd with this process id to read its files and register again.
+    ReloadSlurmd(i32),
+    StartSlurmd,
+    End(RecoveryOutcome, String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Settings {
+    pub(super) policy: Policy,
+    pub(super) resume_reasons: Vec<String>,
+    pub(super) is_disabled: bool,
+    /// As in [`Observer::config`].
+    pub(super) config: String,
+    /// The hold that they were read after.
+    pub(super) hold: HoldId,
+}
+
+/// Changes whenever a hold begins or ends.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct HoldId(Option<(Process, bool, Option<Decision>, Option<Duration>)>, Invocation);
+
+impl HoldId {
+    pub(super) fn of(state: &State) -> Self {
+        let ended = state.history.ended.map(|at| Duration::from_secs(at.as_secs()));
+        let stage = |hold: &HoldState| (hold.process, hold.is_running, hold.decision, ended);
+        Self(state.hold.as_ref().map(stage), state.invocation.clone())
+    }
+}
+
+/// The checks that are to be running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Checks {
+    pub(crate) occasion: Occasion,
+    /// Whether slurmd is gone, so that its files may have to be fetched.
+    pub(crate) may_fetch: bool,
+    /// Those that the others need not pass together with.
+    pub(crate) excused: Vec<CheckId>,
+}
+
+/// What the last call showed.
+enum Record {
+    Unread,
+    Unreadable(String),
+    Read {
+        effect: Effect,
+        reason: String,
+        /// Since when every call has shown nothing of ours.
+        clear_since: Option<Duration>,
+    },
+}
+
+pub(super) struct Machine {
+    pub(super) log: Log,
+    /// What it has last logged that it is waiting for.
+    pub(super) waiting_for: Option<String>,
+    pub(super) checks: Option<Checks>,
+    duty: Duty,
+    reconciler: Reconciler,
+    actions: Vec<Action>,
+    now: Duration,
+    /// `None` before the first step.
+    hold: Option<HoldId>,
+    /// The ledger's, when the record was last to be compared anew.
+    revision: u64,
+    /// When that was.
+    since: Duration,
+    /// When the running checks began.
+    checks_since: Duration,
+    sight: Sight,
+    slurmd: Slurmd,
+    /// `None` while slurmd is being asked.
+    next_ask: Option<Duration>,
+    record: Record,
+    /// Whether the record has a reason that a ready node would be returned from.
+    has_reason_to_clear: bool,
+    /// Whether the record has had something of ours. If so, a clean record is read a second time,
+    /// since a controller that is killed may lose the change.
+    was_marked: bool,
+    /// The reason that it has cleared.
+    resumed_from: Option<String>,
+    /// Once the watch is disabled: until when it tries to take its comment back.
+    withdraws_until: Option<Duration>,
+}
+
+impl Machine {
+    pub(super) fn new(duty: Duty, now: Duration, rng: Rng) -> Self {
+        Self {
+            log: Log::default(),
+            waiting_for: None,
+            checks: None,
+            duty,
+            reconciler: Reconciler::new(rng),
+            actions: Vec::new(),
+            now,
+            hold: None,
+            revision: 0,
+            since: now,
+            checks_since: now,
+            sight: Sight::default(),
+            slurmd: Slurmd::default(),
+            next_ask: Some(now),
+            record: Record::Unread,
+            has_reason_to_clear: false,
+            was_marked: false,
+            resumed_from: None,
+            withdraws_until: None,
+        }
+    }
+
+    /// For checks that have been started anew.
+    pub(super) fn forget_looks(&mut self) {
+        (self.sight, self.checks_since) = (Sight::default(), self.now);
+    }
+
+    pub(super) fn has_all_answers(&self) -> bool {
+        self.checks.is_none() || self.sight.is_complete
+    }
+
+    /// Whether it has had the answer to all that it has asked.
+    pub(super) fn is_between_rounds(&self) -> bool {
+        self.next_ask.is_some() && !self.reconciler.is_calling() && self.has_all_answers()
+    }
+
+    /// Whether it has nothing to do until a check changes.
+    pub(super) fn is_at_rest(&self, state: &State) -> bool {
+        self.occasion() == Some(Occasion::Service)
+            && self.duty.may_drain
+            && state.is_record_clear()
+            && !state.record.has_changed_features
+    }
+
+    fn occasion(&self) -> Option<Occasion> {
+        Some(self.checks.as_ref()?.occasion)
+    }
+
+    /// Without `settings`, or with those of another hold, it only waits.
+    pub(super) fn step(
+        &mut self,
+        inputs: Vec<Input>,
+        settings: Option<&Settings>,
+        state: &mut State,
+        now: Duration,
+    ) -> Vec<Action> {
+        self.now = now;
+        let hold = HoldId::of(state);
+        let settings = settings.filter(|settings| settings.hold == hold && !state.is_held());
+        let current = settings.filter(|_| self.hold.as_ref() == Some(&hold));
+        for input in inputs {
+            match (input, current) {
+                (Input::Reply(reply), _) => self.take_reply(&reply, current, state),
+                (Input::Slurmd(slurmd), _) => self.take_slurmd(slurmd, state),
+                (Input::Looks(report), Some(settings)) => self.take_looks(&report, settings, state),
+                (Input::Looks(_), None) => {}
+            }
+        }
+        if let [Action::End(..), ..] = self.actions[..] {
+            return std::mem::take(&mut self.actions);
+        }
+        let wanted = match settings {
+            None => {
+                self.checks = None;
+                None
+            }
+            Some(settings) => {
+                if current.is_none() {
+                    self.take_hold(hold, state);
+                }
+                match settings.is_disabled && self.duty.may_drain {
+                    true => self.step_disabled(state),
+                    false => self.step_enabled(settings, state),
+                }
+            }
+        };
+        let call = wanted.and_then(|wanted| self.reconciler.begin(wanted, &mut state.history, now));
+        self.actions.extend(call.map(Action::Call));
+        std::mem::take(&mut self.actions)
+    }
+
+    fn take_hold(&mut self, hold: HoldId, state: &mut State) {
+        if self.duty.until != Until::EndOfRound {
+            self.was_marked |= state.history.told_controller;
+        }
+        // A watch starts with slurmd, whose registration may have changed the record.
+        if self.duty.until == Until::Done {
+            state.record.clear_at = None;
+        }
+        (self.hold, self.checks, self.has_reason_to_clear) = (Some(hold), None, false);
+        self.slurmd.state = None;
+        self.forget_looks();
+        self.compare_anew(state);
+    }
+
+    fn compare_anew(&mut self, state: &State) {
+        // Long at rest, it no longer knows how slurmd stands.
+        self.slurmd.state.take_if(|_| self.next_ask.is_some_and(|at| at < self.now));
+        (self.record, self.slurmd.reloaded_at) = (Record::Unread, None);
+        (self.revision, self.since) = (state.ledger.revision, self.now);
+        self.reconciler.schedule.forget();
+        self.next_ask = self.next_ask.map(|at| at.min(self.now));
+    }
+
+    fn take_slurmd(&mut self, slurmd: SlurmdState, state: &State) {
+        self.slurmd.state = Some(slurmd);
+        let max = if self.duty.may_drain { MAX_WATCH_PAUSE } else { MAX_PAUSE };
+        let pause = self.reconciler.schedule.growing_pause(self.now - self.since, max);
+        self.next_ask = Some(self.now + pause);
+        let was_cut_short = state.slurmds_hold().is_none_or(|hold| hold.decision.is_none());
+        if self.slurmd.unit() == Some(UnitState::Killed) && was_cut_short && !state.is_held() {
+            self.start_slurmd("the hold was killed");
+        }
+    }
+
+    fn take_looks(&mut self, report: &Report, settings: &Settings, state: &mut State) {
+        let Some(occasion) =
+            self.occasion().filter(|_| !(settings.is_disabled && self.duty.may_drain))
+        else {
+            return;
+        };
+        let by = Observer { occasion, config: settings.config.clone(), rank: self.duty.rank };
+        self.sight = state.ledger.observe(report, &by, &settings.policy, self.now);
+        self.sight.news.drain(..).for_each(|line| self.log.push(Level::Info, line));
+        state.ledger.baseline.extend(report.worked.clone());
+    }
+
+    fn step_enabled(&mut self, settings: &Settings, state: &mut State) -> Option<Wanted> {
+        if self.checks.is_some() {
+            state.ledger.advance(&settings.policy, &self.sight, self.now);
+            self.show(settings, state);
+        }
+        if state.ledger.revision != self.revision {
+            self.compare_anew(state);
+        }
+        let intent = decide(&state.ledger, &settings.policy, &self.sight);
+        match &intent {
+            Intent::Serve if self.must_start_slurmd(state) => {
+                let is_released = state.ledger.is_released;
+                let how = if is_released { "has been released" } else { "is ready" };
+                self.start_slurmd(&format!("the node {how}, and slurmd has failed"));
+            }
+            Intent::Keep(_) => self.slurmd.reloaded_at = None,
+            _ => {}
+        }
+        let wanted = (!self.is_at_rest(state)).then(|| self.wanted(settings, state)).flatten();
+        self.checks = self.wanted_checks(settings, state);
+        if self.is_at_rest(state) {
+            return None;
+        }
+        let is_out_in_service = state.ledger.outage.is_open && !state.ledger.outage.is_from_boot;
+        let needs_slurmd = !is_out_in_service || !self.duty.may_drain;
+        if needs_slurmd && self.next_ask.take_if(|at| *at <= self.now).is_some() {
+            self.actions.push(Action::AskSlurmd);
+        }
+        let wait = self.wait(state).filter(|_| needs_slurmd);
+        if let Some(wait) = wait.filter(|wait| Some(wait) != self.waiting_for.as_ref()) {
+            self.log.push(Level::Info, format!("waiting to recover: {wait}"));
+            self.waiting_for = Some(wait);
+        }
+        wanted
+    }
+
+    /// Makes the status show the ledger, once that has more to say than that the checks have begun.
+    fn show(&self, settings: &Settings, state: &mut State) {
+        let ledger = &state.ledger;
+        if !(self.sight.is_complete || ledger.has_suspect() || ledger.is_confirmed(&self.sight)) {
+            return;
+        }
+        let is_in_service = self.occasion() == Some(Occasion::Service);
+        let updated = state.watch.map(|watch| watch.updated);
+        let is_due = |at: &Duration| is_in_service && self.now >= *at + HEARTBEAT;
+        state.watch = Some(WatchState {
+            policy: is_in_service.then_some(settings.policy.watch.policy),
+            returns_at: ledger.outage.ends_at(ledger.settle(&settings.policy)),
+            updated: updated.filter(|at| !is_due(at)).unwrap_or(self.now),
+        });
+    }
+
+    /// A drain is left for the administrator, since the node may be as bad as it says.
+    fn step_disabled(&mut self, state: &mut State) -> Option<Wanted> {
+        self.checks = None;
+        let is_marked = self.was_marked || state.ledger.outage.is_open;
+        let time = if is_marked { WITHDRAW_TIMEOUT } else { Duration::ZERO };
+        if self.now < *self.withdraws_until.get_or_insert(self.now + time) {
+            return Some(Wanted::of(Target::Withdrawn));
+        }
+        self.end(RecoveryOutcome::NothingToClear, format!("not watching: {DISABLED}"), state);
+        None
+    }
+
+    fn end(&mut self, outcome: RecoveryOutcome, summary: String, state: &mut State) {
+        if self.duty.may_drain {
+            state.ledger.occasion = Occasion::Boot;
+            state.watch.iter_mut().for_each(|watch| watch.policy = None);
+        }
+        self.actions = vec![Action::End(outcome, summary)];
+    }
+
+    fn start_slurmd(&mut self, why: &str) {
+        if self.duty.may_drain && self.slurmd.start(self.now) {
+            self.since = self.now;
+            self.next_ask = self.next_ask.map(|at| at.min(self.now));
+            self.log.push(Level::Warning, format!("{why}; starting slurmd.service"));
+            self.actions.push(Action::StartSlurmd);
+        }
+    }
+
+    /// Whether slurmd may have died of what the node was drained for.
+    fn must_start_slurmd(&self, state: &State) -> bool {
+        let was_drained = |hold: &HoldState| {
+            hold.decision == Some(Decision::Drained)
+                || (hold.has_started_slurmd() && state.record.is_drained)
+        };
+        self.slurmd.has_failed()
+            && state.ledger.occasion == Occasion::Boot
+            && state.slurmds_hold().is_some_and(was_drained)
+    }
+
+    /// Whether the watch is to go on after the boot.
+    fn goes_on(&self, settings: &Settings, state: &State) -> bool {
+        self.duty.may_drain
+            && settings.policy.watch.policy != WatchPolicy::Boot
+            && state.slurmds_hold().is_none_or(HoldState::has_started_slurmd)
+    }
+
+    /// Whether the status is to follow the checks until they have all passed once.
+    fn must_become_ready(&self, settings: &Settings, state: &State) -> bool {
+        let was_judged = |hold: &HoldState| !hold.checks.is_empty() || hold.decision.is_none();
+        self.duty.may_drain
+            && !self.goes_on(settings, state)
+            && state.ledger.occasion == Occasion::Boot
+            && state.ledger.first_ready.is_none()
+            && state.history.release.is_none()
+            && state.slurmds_hold().is_none_or(was_judged)
+    }
+}

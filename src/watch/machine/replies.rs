@@ -1,0 +1,210 @@
+//! What a watch makes of the controller's replies.
+
+use super::{Action, Machine, Record, SAVE_TIME, Settings};
+use crate::config::WatchPolicy;
+use crate::control::Level;
+use crate::look::Occasion;
+use crate::record::{Answer, Effect, ReleaseRequest, Reply, Target, Wait, reason};
+use crate::slurm::{Flag, KnownAs, NewState};
+use crate::store::State;
+use crate::watch::{RecoveryOutcome, Until};
+
+impl Machine {
+    /// Without `settings`, the reply is from before a hold and says nothing of the present.
+    pub(super) fn take_reply(
+        &mut self,
+        reply: &Reply,
+        settings: Option<&Settings>,
+        state: &mut State,
+    ) {
+        let is_first_reading = !state.history.readings.is_complete;
+        let target = self.reconciler.finish(reply, &mut state.history, self.now);
+        let Some((target, settings)) = target.zip(settings) else {
+            return;
+        };
+        if target == Target::Withdrawn {
+            self.withdraws_until = Some(self.now);
+            return;
+        }
+        let problem = match reply {
+            Ok(Some(answer)) => {
+                self.learn(answer, is_first_reading, state);
+                match (&answer.change.release, &answer.written) {
+                    (Some(request), _) => return self.take_release(request, state),
+                    (None, Ok(())) => return self.take_answer(&target, answer, settings, state),
+                    (None, Err(error)) => format!("cannot change the node's record: {error}"),
+                }
+            }
+            Ok(None) => "the controller has no record of this node".to_owned(),
+            Err(error) => format!("cannot reach the controller: {error}"),
+        };
+        if state.ledger.outage.is_open && state.ledger.occasion == Occasion::Service {
+            self.log.warn_once(problem.clone());
+        }
+        self.record = Record::Unreadable(problem);
+    }
+
+    /// Takes what the read showed, whether or not the write went through.
+    fn learn(
+        &mut self,
+        Answer { node, change, .. }: &Answer,
+        is_first_reading: bool,
+        state: &mut State,
+    ) {
+        state.record.has_changed_features |=
+            change.update.features.is_some() && change.effect != Effect::NotRegistered;
+        if self.duty.may_drain && state.record.known_as.is_none() && self.slurmd.daemon().is_some()
+        {
+            let (node, hosts) = (node.record.name.clone(), node.host_names.clone());
+            state.record.known_as = Some(KnownAs { node, hosts });
+        }
+        // Of an earlier boot, or of a hold that could not save its state, only the record is left.
+        let is_undecided = state.slurmds_hold().is_none_or(|hold| hold.decision.is_none());
+        let is_marked = change.had_our_drain || (is_undecided && change.update.comment.is_some());
+        if self.duty.may_drain
+            && is_first_reading
+            && is_marked
+            && state.ledger.first_ready.is_none()
+        {
+            state.ledger.keep_out();
+        }
+    }
+
+    fn take_release(&mut self, request: &ReleaseRequest, state: &mut State) {
+        self.was_marked = true;
+        self.reconciler.schedule.forget();
+        let line = match state.take_release(request, self.now) {
+            true => format!("{} has released the node", request.by),
+            false => format!(
+                "the release by {} was for an earlier fault, and is passed over",
+                request.by
+            ),
+        };
+        self.note(Level::Warning, line, state);
+    }
+
+    fn note(&mut self, level: Level, line: String, state: &mut State) {
+        if state.ledger.occasion == Occasion::Service {
+            state.ledger.note(self.now, line.clone());
+        }
+        self.log.push(level, line);
+    }
+
+    fn take_effect(
+        &mut self,
+        Answer { node, change, .. }: &Answer,
+        settings: &Settings,
+        state: &mut State,
+    ) {
+        let (record, is_in_service) = (&node.record, state.ledger.occasion == Occasion::Service);
+        let drains = matches!(change.update.state, Some(NewState::Drain | NewState::Fail));
+        if drains && !record.is(Flag::Drain) {
+            state.record.drains += u64::from(is_in_service);
+            let line = match is_in_service {
+                true => format!("drained the node: {}", state.ledger.cause().text),
+                false => "drained the node, which has not been ready yet".to_owned(),
+            };
+            self.note(Level::Warning, line, state);
+        }
+        state.record.is_drained = match change.effect {
+            Effect::Drained => true,
+            Effect::Waits(_) | Effect::NotRegistered | Effect::Crashed => state.record.is_drained,
+            _ => false,
+        };
+        self.has_reason_to_clear = match change.effect {
+            Effect::Drained | Effect::Waits(Wait::Readiness | Wait::ValidRegistration) => true,
+            Effect::Crashed => self.duty.may_drain,
+            Effect::NotRegistered | Effect::Resumed => self.has_reason_to_clear,
+            _ => false,
+        };
+        match change.effect {
+            Effect::Resumed => {
+                self.resumed_from = Some(record.reason.text.clone());
+                self.reconciler.schedule.forget();
+                if state.watch.is_some() && !state.ledger.is_released {
+                    state.record.recovered = Some(self.now);
+                }
+                if self.goes_on(settings, state) {
+                    self.note(Level::Info, "returned the node to service".to_owned(), state);
+                }
+            }
+            Effect::Waits(Wait::ValidRegistration) => {
+                // The controller refuses to resume a node until slurmd has registered validly.
+                let is_listed = reason::is_listed(&record.reason.text, &settings.resume_reasons);
+                self.actions
+                    .extend(self.slurmd.reload(is_listed, self.now).map(Action::ReloadSlurmd));
+            }
+            Effect::InService
+                if settings.policy.watch.policy == WatchPolicy::Drain
+                    && state.ledger.accept_resume(&self.sight, self.now) =>
+            {
+                let line = "the node passes and is in service, so watch_settle is not waited for";
+                self.note(Level::Info, line.to_owned(), state);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_answer(
+        &mut self,
+        target: &Target,
+        answer: &Answer,
+        settings: &Settings,
+        state: &mut State,
+    ) {
+        let (now, change, effect) = (self.now, &answer.change, answer.change.effect);
+        let ends_early = self.duty.until == Until::Clear;
+        let is_clear = matches!(effect, Effect::InService | Effect::LeftOut)
+            || (ends_early && matches!(effect, Effect::Crashed | Effect::OutOfService));
+        self.was_marked |= !change.is_empty() || !(is_clear || effect == Effect::NotRegistered);
+        self.take_effect(answer, settings, state);
+        let earlier = match self.record {
+            Record::Read { clear_since, .. } => clear_since.filter(|_| change.is_empty()),
+            Record::Unread | Record::Unreadable(_) => None,
+        };
+        // The node may have changed during the call.
+        let is_current = self.revision == state.ledger.revision
+            && !state.ledger.outage.is_open
+            && matches!(target, Target::Started(started) if self.has_features_of(started, state));
+        let clear_since = (is_clear && is_current).then(|| earlier.unwrap_or(now));
+        self.record =
+            Record::Read { effect, reason: answer.node.record.reason.text.clone(), clear_since };
+        match clear_since {
+            _ if ends_early && (is_clear || effect == Effect::Resumed) => {
+                self.finish(settings, state)
+            }
+            Some(_) if self.must_become_ready(settings, state) => {}
+            Some(since) if !self.was_marked || now >= since + SAVE_TIME => {
+                self.finish(settings, state)
+            }
+            Some(since) => self.reconciler.schedule.call_at(since + SAVE_TIME),
+            None => {}
+        }
+    }
+
+    fn has_features_of(&self, started: &crate::record::Started, state: &State) -> bool {
+        self.occasion() != Some(Occasion::Service) || started.features == state.ledger.features()
+    }
+
+    /// For a record that has nothing of ours.
+    fn finish(&mut self, settings: &Settings, state: &mut State) {
+        state.ledger.is_released &= !self.duty.may_drain;
+        if self.goes_on(settings, state) {
+            state.record.clear_at = Some(state.ledger.revision);
+            (self.was_marked, self.resumed_from) = (false, None);
+            return self.reconciler.schedule.call_after_interval(self.now);
+        }
+        let (outcome, summary) = match (&self.resumed_from, &self.record) {
+            (Some(reason), _) => (
+                RecoveryOutcome::Resumed,
+                format!("returned the node to service; its reason was: {reason}"),
+            ),
+            (None, Record::Read { effect, reason, .. }) if *effect != Effect::InService => (
+                RecoveryOutcome::NothingToClear,
+                format!("leaving the node out of service, since its reason is: {reason}"),
+            ),
+            (None, _) => (RecoveryOutcome::NothingToClear, "the node is in service".to_owned()),
+        };
+        self.end(outcome, summary, state);
+    }
+}

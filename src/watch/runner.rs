@@ -1,0 +1,383 @@
+//! The loop of `watch`, `recover` and `nodegate-health`: feeds the machine, and carries out its actions.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::current_config::CurrentConfig;
+use super::machine::{Action, Checks, HoldId, Input, Machine, Settings};
+use super::{Duty, Recovery, RecoveryOutcome, Until};
+use crate::config::{Config, Sources, WatchPolicy};
+use crate::control::{Control, Level};
+use crate::controller::{Done, Job};
+use crate::error::Error;
+use crate::health::Policy;
+use crate::look::{Baseline, Occasion};
+use crate::record::Request;
+use crate::report::Report;
+use crate::settings::ConfigError;
+use crate::slurm::{KnownAs, NodeIdentity};
+use crate::store::{Lock, Store};
+
+/// How long a turn may be put off while something is waited for.
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+/// A hold inside slurmd may still be going on, and a corrected configuration may be the cure.
+const REREAD_INTERVAL: Duration = Duration::from_secs(1);
+const REREAD_INTERVAL_AT_REST: Duration = Duration::from_secs(8);
+/// Even the shortest timeout leaves time to ask the controller.
+const LEAST_TIME: Duration = Duration::from_secs(1);
+/// How long past the timeout the first looks are waited for, so that they have the last word.
+const LAST_LOOKS: Duration = Duration::from_millis(1500);
+const ASK_TIMEOUT: Duration = Duration::from_secs(45);
+/// A slurmd that is starting answers only once its health check has ended.
+const ASK_TIMEOUT_IN_HEALTH_CHECK: Duration = Duration::from_secs(1);
+
+/// The slurmd that a watch is about.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Subject {
+    pub(crate) options: Vec<String>,
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) known_as: Option<KnownAs>,
+}
+
+/// All that a watch has to do with but the store. The simulation has one of its own.
+pub(crate) trait Surroundings {
+    fn read_config(&self, file: Option<&Path>) -> Result<Sources, ConfigError>;
+    fn is_disabled(&self) -> bool;
+    /// For all that follows. False if the controller chooses that slurmd's record.
+    fn aim_at(&mut self, subject: &Subject) -> bool;
+    /// What the node goes by, if any override asks.
+    fn identify(&self, config: &Config) -> Option<NodeIdentity>;
+    /// No check may take longer than `limit`.
+    fn start_checks(
+        &mut self,
+        config: &Config,
+        checks: &Checks,
+        baseline: &Baseline,
+        limit: Duration,
+    ) -> Result<(), Error>;
+    fn stop_checks(&mut self);
+    /// How the checks stand, without waiting. The looks that begin now go by `baseline`.
+    fn looks(
+        &mut self,
+        baseline: &Baseline,
+        control: &mut Control<'_>,
+    ) -> Result<Option<Report>, Error>;
+    fn send(&mut self, job: Job);
+    fn receive(&mut self) -> Result<Vec<Done>, Error>;
+    /// Lets go of what only calls need.
+    fn rest(&mut self);
+    fn reload_slurmd(&mut self, pid: i32) -> Result<(), String>;
+}
+
+pub(crate) type Ending = (RecoveryOutcome, String);
+
+pub(crate) struct Runner {
+    recovery: Recovery,
+    duty: Duty,
+    store: Store,
+    machine: Machine,
+    began: Duration,
+    config: CurrentConfig,
+    /// The one that `config` was made after.
+    hold: Option<HoldId>,
+    /// `None` until there has been a good configuration, and while another process has the lock.
+    settings: Option<Settings>,
+    next_reread: Duration,
+    subject: Option<Subject>,
+    /// Those that have been started.
+    checks: Option<Checks>,
+    /// The earliest that checks which could not be started are tried again.
+    next_start: Duration,
+    /// Held while the node is watched after its boot.
+    lock: Option<Lock>,
+    /// Whether the configuration or the ledger has given it a node in service to watch.
+    pub(super) has_task: bool,
+    has_looked: bool,
+}
+
+impl Runner {
+    pub(crate) fn new(recovery: Recovery, duty: Duty, store: Store, rng: Rng) -> Self {
+        let now = store.now();
+        Self {
+            recovery,
+            duty,
+            machine: Machine::new(duty, now, rng),
+            began: now,
+            config: CurrentConfig::default(),
+            hold: None,
+            settings: None,
+            next_reread: now,
+            subject: None,
+            checks: None,
+            next_start: now,
+            lock: None,
+            has_task: false,
+            has_looked: false,
+            store,
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn state(&self) -> &crate::store::State {
+        self.store.state()
+    }
+
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.machine.is_at_rest(self.store.state())
+    }
+
+    /// What the checks last found, if any had to run.
+    pub(super) fn report(&self) -> Option<Report> {
+        let elapsed = self.store.now().saturating_sub(self.began);
+        self.has_looked.then(|| self.store.state().ledger.report(elapsed))
+    }
+
+    /// How long the next turn may be put off, unless a check or a call ends.
+    pub(super) fn pause(&self, control: &Control<'_>) -> Duration {
+        let until_reread = self.next_reread.saturating_sub(self.store.now());
+        match self.is_at_rest() && !control.can_be_cancelled() {
+            true => until_reread.min(self.time_left().unwrap_or(Duration::MAX)),
+            false => until_reread.min(BUSY_PAUSE),
+        }
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        Some(self.began.saturating_add(self.recovery.timeout?.max(LEAST_TIME)))
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        Some(self.deadline()?.saturating_sub(self.store.now()))
+    }
+
+    fn interruption(&self, control: &Control<'_>) -> Option<Ending> {
+        let waits_for_looks =
+            !self.machine.has_all_answers() && self.duty.until != Until::EndOfRound;
+        let extra = if waits_for_looks { LAST_LOOKS } else { Duration::ZERO };
+        let outcome = match self.deadline() {
+            _ if control.is_cancelled() => RecoveryOutcome::Cancelled,
+            Some(at) if self.store.now() >= at.saturating_add(extra) => RecoveryOutcome::TimedOut,
+            _ => return None,
+        };
+        let is_in_service =
+            self.checks.as_ref().is_some_and(|checks| checks.occasion == Occasion::Service);
+        let summary = self
+            .report()
+            .filter(|_| is_in_service && self.duty.may_drain)
+            .map(|report| report.summary);
+        let summary = summary.or(self.machine.waiting_for.clone()).or(self.config.fault.clone());
+        Some((outcome, summary.unwrap_or_else(|| "no answer yet".to_owned())))
+    }
+
+    /// Does all that is due, without waiting. `None` while the watch goes on.
+    pub(crate) fn turn(
+        &mut self,
+        around: &mut impl Surroundings,
+        control: &mut Control<'_>,
+    ) -> Result<Option<Ending>, Error> {
+        if let Some(ending) = self.interruption(control) {
+            return Ok(Some(ending));
+        }
+        let nothing_to_do = |why: &str| Ok(Some((RecoveryOutcome::NothingToClear, why.to_owned())));
+        if self.store.now() >= self.next_reread {
+            if !self.reread(around, control)? {
+                return nothing_to_do(
+                    "the controller chooses this node's record, so no hold has changed it",
+                );
+            }
+            let is_idle = !self.has_task || self.settings.is_none() || self.store.state().is_held();
+            if self.duty.until == Until::EndOfRound && is_idle && !self.config.is_changing {
+                return nothing_to_do("no round is needed");
+            }
+        }
+        let inputs = self.inputs(around, control)?;
+        let (machine, settings, now) =
+            (&mut self.machine, self.settings.as_ref(), self.store.now());
+        let actions = self.store.update(|state| machine.step(inputs, settings, state, now));
+        self.log(control);
+        if self.hold != Some(HoldId::of(self.store.state())) {
+            self.next_reread = now;
+        }
+        self.aim(around);
+        for action in actions {
+            match action {
+                Action::Call(request) => {
+                    let request = Request { is_saved: self.store.is_saved(), ..*request };
+                    around.send(Job::Call(Box::new(request)));
+                }
+                Action::AskSlurmd => around.send(Job::AskSlurmd(match self.duty.until {
+                    Until::EndOfRound => ASK_TIMEOUT_IN_HEALTH_CHECK,
+                    Until::Clear | Until::Done => ASK_TIMEOUT,
+                })),
+                Action::StartSlurmd => around.send(Job::StartSlurmd),
+                Action::ReloadSlurmd(pid) => {
+                    around
+                        .reload_slurmd(pid)
+                        .unwrap_or_else(|line| self.machine.log.warn_once(line));
+                }
+                Action::End(outcome, summary) => return Ok(Some((outcome, summary))),
+            }
+        }
+        self.steer_checks(around)?;
+        if self.is_at_rest() {
+            around.rest();
+        }
+        // Without a store, no later round would know how long a check has failed.
+        let must_see_grace_out = !self.store.is_saved() && self.store.state().ledger.has_suspect();
+        let is_over =
+            self.settings.is_some() && self.machine.is_between_rounds() && !must_see_grace_out;
+        if self.duty.until == Until::EndOfRound && is_over {
+            return nothing_to_do("the round is over");
+        }
+        Ok(None)
+    }
+
+    fn inputs(
+        &mut self,
+        around: &mut impl Surroundings,
+        control: &mut Control<'_>,
+    ) -> Result<Vec<Input>, Error> {
+        let mut inputs = Vec::new();
+        for done in around.receive()? {
+            inputs.extend(match done {
+                Done::Reply(reply) => Some(Input::Reply(reply)),
+                Done::Slurmd(slurmd) => Some(Input::Slurmd(slurmd)),
+                Done::Started => None,
+            });
+        }
+        if let Some(mut report) = around.looks(&self.store.state().ledger.baseline, control)? {
+            report.warnings.extend(self.config.fault.clone());
+            self.has_looked = true;
+            inputs.push(Input::Looks(Box::new(report)));
+        }
+        Ok(inputs)
+    }
+
+    fn log(&mut self, control: &mut Control<'_>) {
+        self.machine.log.flush(control);
+        self.store.new_warnings().into_iter().for_each(|line| control.log(Level::Warning, line));
+    }
+
+    /// False if the controller chooses this slurmd's record.
+    fn aim(&mut self, around: &mut impl Surroundings) -> bool {
+        let path =
+            self.config.config.as_ref().and_then(|config| config.options.slurmd_path.clone());
+        let known_as = self.store.state().record.known_as.clone();
+        let subject =
+            Subject { options: self.config.invocation.slurmd_options.clone(), path, known_as };
+        if self.subject.as_ref() == Some(&subject) {
+            return true;
+        }
+        self.stop_checks(around);
+        around.aim_at(self.subject.insert(subject))
+    }
+
+    fn stop_checks(&mut self, around: &mut impl Surroundings) {
+        if self.checks.take().is_some() {
+            around.stop_checks();
+        }
+        self.machine.forget_looks();
+    }
+
+    /// Makes the checks that run those that the machine wants.
+    fn steer_checks(&mut self, around: &mut impl Surroundings) -> Result<(), Error> {
+        if self.checks == self.machine.checks || self.store.now() < self.next_start {
+            return Ok(());
+        }
+        self.stop_checks(around);
+        let Some((checks, config)) = self.machine.checks.as_ref().zip(self.config.config.as_ref())
+        else {
+            return Ok(());
+        };
+        let limit = match (self.duty.until, self.time_left()) {
+            // A check that hangs must leave time for the drain.
+            (Until::EndOfRound, Some(left)) => left / 2,
+            (_, Some(left)) if checks.occasion == Occasion::Boot => left.max(LEAST_TIME),
+            _ => Duration::MAX,
+        };
+        match around.start_checks(config, checks, &self.store.state().ledger.baseline, limit) {
+            Ok(()) => self.checks = Some(checks.clone()),
+            // As for lack of descriptors. All stays as it is until they can run.
+            Err(error @ Error::System { .. }) if self.duty.until == Until::Done => {
+                self.next_start = self.store.now() + REREAD_INTERVAL;
+                self.machine.log.warn_once(error.to_string());
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// False if there is no record to watch.
+    fn reread(
+        &mut self,
+        around: &mut impl Surroundings,
+        control: &mut Control<'_>,
+    ) -> Result<bool, Error> {
+        self.store.refresh();
+        let hold = HoldId::of(self.store.state());
+        if self.hold.replace(hold.clone()).as_ref() != Some(&hold) {
+            let held = &self.store.state().invocation;
+            self.config = CurrentConfig::new(&self.recovery, held, self.duty.may_drain);
+            self.settings = None;
+            if !self.aim(around) {
+                return Ok(false);
+            }
+        }
+        let old_fault = self.config.fault.clone();
+        if self.config.reread(&self.recovery, &mut self.store, around)? {
+            if self.checks.is_some() {
+                control.log(Level::Info, "the configuration has changed");
+            }
+            self.stop_checks(around);
+        }
+        if let Some(fault) = self.config.fault.as_ref().filter(|_| self.config.fault != old_fault) {
+            control.log(Level::Warning, fault);
+        }
+        let options = self.config.config.as_ref().map(|config| config.options.clone());
+        let interval = match options
+            .as_ref()
+            .filter(|_| self.is_at_rest() && !self.config.is_changing)
+        {
+            Some(options) => options.watch.interval.clamp(REREAD_INTERVAL, REREAD_INTERVAL_AT_REST),
+            None => REREAD_INTERVAL,
+        };
+        self.next_reread = self.store.now() + interval;
+        // The copy may be older than what a command that has just begun is meant to go by.
+        let is_early = self.config.is_changing && self.settings.is_none();
+        let Some(options) = options.filter(|_| self.store.is_read() && !is_early) else {
+            return Ok(true);
+        };
+        self.store.metrics_file.clone_from(&options.metrics_file);
+        let (ledger, is_asked) =
+            (&self.store.state().ledger, options.watch.policy != WatchPolicy::Boot);
+        self.has_task = self.duty.may_drain && (is_asked || ledger.occasion == Occasion::Service);
+        self.settings = self.take_lock().then(|| Settings {
+            policy: Policy::of(&options),
+            resume_reasons: options.resume_reasons,
+            is_disabled: around.is_disabled(),
+            config: self.config.invocation.choice_of_checks(!self.recovery.checks.is_empty()),
+            hold,
+        });
+        Ok(true)
+    }
+
+    /// One process is enough to watch a node. False while another does.
+    fn take_lock(&mut self) -> bool {
+        if !self.has_task {
+            self.lock = None;
+        } else if self.lock.is_none() {
+            match self.store.lock_watch() {
+                Ok(None) if self.duty.until == Until::EndOfRound => return false,
+                Ok(None) => {
+                    let line = "waiting for another watch, or a health check, to end";
+                    self.machine.log.warn_once(line.to_owned());
+                    return false;
+                }
+                // It can do without files.
+                lock => self.lock = lock.ok().flatten(),
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,131 @@
+//! What a real watch runs with: the files, the checks and the controller.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::machine::Checks;
+use super::runner::{Subject, Surroundings};
+use crate::config::{self, Config, Sources};
+use crate::control::Control;
+use crate::controller::{Calls, Done, Job};
+use crate::error::Error;
+use crate::gate::plan::Plan;
+use crate::gate::{Goal, Pace, Progress, Session};
+use crate::look::Baseline;
+use crate::report::Report;
+use crate::settings::ConfigError;
+use crate::slurm::{NodeIdentity, SlurmState, Slurmd};
+use crate::{jitter, sys, text};
+
+#[derive(Default)]
+pub(super) struct System {
+    subject: Subject,
+    session: Option<Session>,
+    calls: Calls,
+    /// Whether `calls` is about another slurmd than the subject.
+    are_calls_stale: bool,
+}
+
+impl Subject {
+    fn slurmd(&self, describe: fn(&[String]) -> Slurmd) -> Slurmd {
+        describe(&self.options).known_as(self.known_as.as_ref())
+    }
+}
+
+impl System {
+    /// Sleeps until a check or a call ends, but no longer than `pause`.
+    pub(super) fn wait(&self, pause: Duration) {
+        let session = self.session.as_ref();
+        let descriptors: Vec<_> =
+            session.map(AsFd::as_fd).into_iter().chain(self.calls.descriptor()).collect();
+        sys::poll_readable(
+            &descriptors,
+            session.map_or(pause, |session| pause.min(session.pause())),
+        );
+    }
+}
+
+impl Surroundings for System {
+    fn read_config(&self, file: Option<&Path>) -> Result<Sources, ConfigError> {
+        config::read_sources(file)
+    }
+
+    fn is_disabled(&self) -> bool {
+        config::disabling_file().is_some()
+    }
+
+    fn aim_at(&mut self, subject: &Subject) -> bool {
+        (self.subject, self.are_calls_stale) = (subject.clone(), true);
+        subject.known_as.is_some() || !Slurmd::running(&subject.options).options.takes_any_record()
+    }
+
+    fn identify(&self, config: &Config) -> Option<NodeIdentity> {
+        config.identify(|| self.subject.slurmd(Slurmd::running))
+    }
+
+    fn start_checks(
+        &mut self,
+        config: &Config,
+        checks: &Checks,
+        baseline: &Baseline,
+        limit: Duration,
+    ) -> Result<(), Error> {
+        let mut plan = Plan::for_watch(config, checks.occasion, baseline.clone(), limit)?;
+        plan.excuse(&checks.excused);
+        let pace = Pace::new(checks.occasion, &plan.options.watch, &mut jitter::generator());
+        let mut slurmd = self.subject.slurmd(if checks.may_fetch {
+            Slurmd::to_be_started
+        } else {
+            Slurmd::running
+        });
+        slurmd.is_watched = true;
+        self.session = Some(Session::new(plan, slurmd, Goal::Follow(pace))?);
+        Ok(())
+    }
+
+    fn stop_checks(&mut self) {
+        self.session = None;
+    }
+
+    fn looks(
+        &mut self,
+        baseline: &Baseline,
+        control: &mut Control<'_>,
+    ) -> Result<Option<Report>, Error> {
+        let Some(session) = &mut self.session else {
+            return Ok(None);
+        };
+        session.set_baseline(baseline);
+        // The ledger tells of each change, so only the warnings are passed on.
+        let mut warnings = Vec::new();
+        let mut quiet = control
+            .quiet()
+            .on_progress(|_| {})
+            .on_log(|level, line| warnings.push((level, line.to_owned())));
+        let progress = session.advance(Duration::ZERO, &mut quiet)?;
+        drop(quiet);
+        warnings.into_iter().for_each(|(level, line)| control.log(level, line));
+        Ok(if let Progress::SoFar(report) = progress { Some(report) } else { None })
+    }
+
+    fn send(&mut self, job: Job) {
+        self.are_calls_stale = self.are_calls_stale && !self.calls.rest();
+        let slurmd = || self.subject.slurmd(Slurmd::running).at(self.subject.path.clone());
+        self.calls.send(job, || Arc::new(SlurmState::new(slurmd())));
+    }
+
+    fn receive(&mut self) -> Result<Vec<Done>, Error> {
+        self.calls.receive(Duration::ZERO)
+    }
+
+    fn rest(&mut self) {
+        self.calls.rest();
+    }
+
+    fn reload_slurmd(&mut self, pid: i32) -> Result<(), String> {
+        sys::process::hang_up(pid, "slurmd")
+            .map_err(|error| format!("cannot signal slurmd: {}", text::cause(&error)))
+    }
+}
