@@ -1,19 +1,17 @@
 //! The nodes that nodegate keeps out of service or warns of, by check.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::cause;
 use super::standing::{Marked, Standing};
 use crate::error::Error;
 use crate::hold::marks::AFTER_CRASH;
-use crate::probe::Kind;
 use crate::report::optional_millis;
 use crate::slurm::{NodeRecord, compress};
 use crate::{sys, text};
-
-const SEPARATOR: &str = "; ";
 
 /// What `nodegate fleet` shows.
 ///
@@ -60,7 +58,7 @@ pub struct FleetGroup {
     /// `None` if no record says when its wait began.
     #[serde(rename = "longest_wait_ms", with = "optional_millis")]
     pub longest_wait: Option<Duration>,
-    /// The commonest message, as one line of plain text.
+    /// The commonest message, as one line of plain text. Empty if no cause had room for it.
     pub example: String,
 }
 
@@ -79,11 +77,9 @@ impl Fleet {
     pub(crate) fn of(records: &[NodeRecord], now: Duration) -> Self {
         let nodes: Vec<_> =
             records.iter().filter_map(|own| Some((&*own.name, Marked::of(own, now)?))).collect();
-        let known: HashSet<_> =
-            nodes.iter().filter_map(|(_, own)| Some(own.cause.split_once(": ")?.0)).collect();
         let mut members: BTreeMap<&str, Vec<Member<'_>>> = BTreeMap::new();
         for (name, marked) in &nodes {
-            for (check, message) in faults(marked, &known) {
+            for (check, message) in faults(marked) {
                 members.entry(check).or_default().push(Member { name, marked, message });
             }
         }
@@ -103,44 +99,25 @@ struct Member<'a> {
     message: &'a str,
 }
 
-/// Each check that a cause names, with its message. A message may have the same punctuation as the
-/// cause. So a later name counts only if another node's cause begins with it, if it is a kind's, or
-/// if it is one word in lower case, which none of our own messages has in that place.
-fn faults<'a>(marked: &'a Marked, known: &HashSet<&str>) -> BTreeMap<&'a str, &'a str> {
+/// The groups that a node is in, each with its message.
+fn faults(marked: &Marked) -> BTreeMap<&str, &str> {
     let cause = marked.cause.as_str();
     match marked.standing {
-        Standing::Ready => return [("ready", cause)].into(),
-        Standing::Released => return [("released", cause)].into(),
-        Standing::Held | Standing::Drained | Standing::Warned => {}
+        Standing::Ready => [("ready", cause)].into(),
+        Standing::Released => [("released", cause)].into(),
+        Standing::Held | Standing::Drained | Standing::Warned => {
+            let cause = cause.strip_suffix(AFTER_CRASH).unwrap_or(cause);
+            cause::checks(cause).unwrap_or_else(|| [("other", cause)].into())
+        }
     }
-    let cause = cause.strip_suffix(AFTER_CRASH).unwrap_or(cause);
-    let is_check = |name: &str| {
-        let kind = name.rsplit_once('-').filter(|(_, own)| own.parse::<u32>().is_ok());
-        known.contains(name) || Kind::named(kind.map_or(name, |(kind, _)| kind)).is_some()
-    };
-    let is_word = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_lowercase())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-    };
-    let begins_fault = |at: &usize| {
-        let may_be_quoted = cause[..*at].contains("its last output: ");
-        let name = cause[at + SEPARATOR.len()..].split_once(": ").map(|(name, _)| name);
-        name.is_some_and(|name| is_check(name) || (is_word(name) && !may_be_quoted))
-    };
-    let ends =
-        cause.match_indices(SEPARATOR).map(|(at, _)| at).filter(begins_fault).chain([cause.len()]);
-    let mut start = 0;
-    let parts = ends.map(|end| &cause[std::mem::replace(&mut start, end + SEPARATOR.len())..end]);
-    let parts: Vec<_> =
-        parts.map(|part| part.split_once(": ").unwrap_or(("other", part))).collect();
-    // Of two parts with one name, the first is the check's own.
-    parts.into_iter().rev().collect()
 }
 
 fn group(check: &str, members: &[Member<'_>], now: Duration) -> FleetGroup {
     let count = |standing| members.iter().filter(|own| own.marked.standing == standing).count();
     let mut messages: BTreeMap<&str, usize> = BTreeMap::new();
-    members.iter().for_each(|own| *messages.entry(own.message).or_default() += 1);
+    for member in members.iter().filter(|member| !member.message.is_empty()) {
+        *messages.entry(member.message).or_default() += 1;
+    }
     let example = messages.into_iter().rev().max_by_key(|(_, count)| *count).unwrap_or_default().0;
     let earliest = members.iter().filter_map(|own| own.marked.since).min();
     FleetGroup {
@@ -187,11 +164,14 @@ mod tests {
                 "",
                 "nodegate: rails: 7 of 8; not counted: mlx5_0 (since 1970-01-01T00:01:00Z) | rack",
             ],
-            // As the first release writes it.
-            ["DOWN+NOT_RESPONDING", "Not responding", "nodegate: rails: 0 of 8 | rack: 4"],
+            [
+                "DOWN+NOT_RESPONDING",
+                "Not responding",
+                "nodegate: rails: 0 of 8 (since 1970-01-01T00:02:00Z) | rack: 4",
+            ],
             [
                 "IDLE+DRAIN",
-                "nodegate: mount-2: hung; see dmesg; rails: 0 of 8; unexpectedly rebooted",
+                "nodegate: mount:/a, rails: hung; see dmesg; rails: 0 of 8; unexpectedly rebooted",
                 "x",
             ],
             ["MIXED", "", "nodegate: gpu: 7 of 8"],
@@ -206,7 +186,7 @@ mod tests {
                 ("rails", "n[1-3]", "0 of 8"),
                 ("ready", "n[5-6]", "Node unexpectedly rebooted"),
                 ("gpu", "n4", "7 of 8"),
-                ("mount-2", "n3", "hung; see dmesg"),
+                ("mount:/a", "n3", "hung; see dmesg"),
             ]
         );
         assert_eq!(
@@ -218,14 +198,26 @@ mod tests {
     }
 
     #[test]
-    fn a_check_that_never_comes_first_has_its_group_too() {
-        let cause =
-            "nodegate: slurmd: a; Epilog: b; scratch: c; nhc: x; its last output: d; error: e";
-        let fleet = fleet(&[["IDLE+DRAIN", cause, ""]]);
-        assert_eq!(
-            Vec::from_iter(fleet.groups.iter().map(|own| &own.check)),
-            ["nhc", "scratch", "slurmd"]
-        );
+    fn a_message_that_was_cut_off_is_no_example() {
+        let [cut, whole] = ["nodegate: a, b: long...", "nodegate: b: gone"];
+        let fleet = fleet(&[cut, cut, whole].map(|reason| ["IDLE+DRAIN", reason, ""]));
+        assert_eq!(outline(&fleet), [("b", "n[1-3]", "gone"), ("a", "n[1-2]", "long...")]);
+    }
+
+    #[test]
+    fn a_drain_is_known_in_each_of_its_states() {
+        let fleet = fleet(&[
+            ["ALLOCATED+FAIL", "nodegate: a: b", ""],
+            ["DOWN+DRAIN+NOT_RESPONDING", "nodegate: a: b : Not responding", ""],
+            ["DOWN+DRAIN+REBOOT_ISSUED", "nodegate: a: c : reboot issued", "nodegate: a: b"],
+        ]);
+        assert_eq!((fleet.drained, outline(&fleet)), (3, vec![("a", "n[1-3]", "b")]));
+    }
+
+    #[test]
+    fn a_warning_on_a_silent_node_is_no_hold() {
+        let fleet = fleet(&[["DOWN+NOT_RESPONDING", "Not responding", "nodegate: a: b"]]);
+        assert_eq!((fleet.held, fleet.warned), (0, 1));
     }
 
     #[test]

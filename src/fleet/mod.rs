@@ -1,7 +1,10 @@
 //! What an administrator does for all nodes at once, from any machine that has Slurm's commands.
 
+mod cause;
 mod groups;
 mod release;
+mod release_plan;
+mod release_report;
 mod standing;
 mod validation;
 
@@ -9,7 +12,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 pub use groups::{Fleet, FleetGroup};
-pub use release::{ReleaseReport, release};
+pub use release::release;
+pub use release_report::ReleaseReport;
 pub use validation::{ConfigEntry, NodeCheck, Validation, Validator};
 
 use crate::config::Config;
@@ -19,8 +23,8 @@ use crate::slurm::{Scontrol, ScontrolError, Slurmd};
 use crate::sys::{TimeLimit, Waker};
 use crate::worker::Worker;
 
-/// For all calls of one command.
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// For all calls of one command. The last request of a release must still be valid when it is read.
+const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 /// Calls the controller as this user. `action` names the task in an error.
 fn with_scontrol<T>(

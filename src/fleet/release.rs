@@ -1,120 +1,279 @@
 //! `nodegate release`. It puts a request in each node's comment, which only an administrator of Slurm
 //! can change, and the node's hold or watch finds it at its next read.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use nix::unistd::{User, getuid};
-use serde::Serialize;
 
-use super::standing::Marked;
+use super::release_plan::{Plan, Release, Write};
+use super::release_report::{Outcome, Outcomes, ReleaseReport};
 use crate::error::Error;
-use crate::hold::marks;
-use crate::slurm::{HostList, NodeRecord, Scontrol, ScontrolError, Update, compress};
-use crate::{sys, text};
+use crate::slurm::{Detail, HostList, NodeRecord, Scontrol, ScontrolError, Update, compress};
+use crate::text;
 
-/// What [`release`] has done.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ReleaseReport {
-    /// The nodes that have been told, as a Slurm host list.
-    pub released: String,
-    /// How many those are.
-    pub count: usize,
-    /// The nodes that show no cause of nodegate's, as a Slurm host list.
-    pub untouched: String,
-}
-
-impl ReleaseReport {
-    /// One line of JSON, as `nodegate release --json` prints it.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("it has only string keys")
-    }
-}
+/// Keeps the time from a read to its write short, and a list of the longest host names within the
+/// 128 KiB that Linux allows for one argument.
+const MAX_BATCH: usize = 500;
 
 /// Tells the nodes of a Slurm host list to stop holding slurmd, and to lift nodegate's drain. They
-/// do so at their next read of their record, and are not drained again for a check until it has
-/// passed once. It needs the right to run `scontrol update`.
+/// do so at their next read of their record, for the faults that they showed when this call began.
+/// It needs the right to run `scontrol update`.
 ///
-/// If a name is unknown to the controller, no node is released.
+/// After an error, as for a name that the controller does not know, no node has been released. If
+/// the controller fails once the writing has begun, the report says how far it got.
 ///
 /// ```no_run
 /// let report = nodegate::release("gpu[001-032]")?;
 /// println!("{} nodes were told", report.count);
+/// if !report.is_complete() {
+///     eprintln!("but not all: {}", report.to_json());
+/// }
 /// # Ok::<(), nodegate::Error>(())
 /// ```
 pub fn release(nodes: &str) -> Result<ReleaseReport, Error> {
     let bad = |problem: String| Error::InvalidArgument(text::one_line(&problem));
-    let list = HostList::parse_bounded(nodes)
-        .map_err(|own| bad(format!("{nodes:?} is a host list {own}")))?;
+    let list = HostList::parse_bounded(nodes).map_err(|problem| {
+        bad(format!("{:?} is a host list {problem}", String::from_iter(nodes.chars().take(200))))
+    })?;
     let names: HashSet<_> = list.names().collect();
     if names.is_empty() {
         return Err(bad("the host list is empty".to_owned()));
     }
     let done = super::with_scontrol("release the nodes", |scontrol| {
+        let (at, return_to_service) = scontrol.show_time_and_return_to_service()?;
         let mut records = scontrol.show_all_nodes()?;
-        records.retain(|own| names.contains(&own.name));
-        let known: HashSet<_> = records.iter().map(|own| &own.name).collect();
-        let unknown = compress(names.iter().filter(|own| !known.contains(own)).map(String::as_str));
+        records.retain(|record| names.contains(&record.name));
+        let known: HashSet<_> = records.iter().map(|record| &record.name).collect();
+        let unknown =
+            compress(names.iter().filter(|name| !known.contains(name)).map(String::as_str));
         if !unknown.is_empty() {
             return Ok(Err(unknown));
         }
-        let (marked, others): (Vec<_>, Vec<_>) = (records.iter()).partition(|own| {
-            !would_lose_reason(own)
-                && Marked::of(own, sys::wall_clock()).is_some_and(|own| own.is_ours)
-        });
-        let [released, untouched] =
-            [&marked, &others].map(|all| compress(all.iter().map(|own| &*own.name)));
-        if !marked.is_empty() {
-            tell(&released, scontrol).map_err(explained)?;
-        }
-        Ok(Ok(ReleaseReport { released, count: marked.len(), untouched }))
+        tell_all(&Release { user: user(), at, return_to_service }, &records, scontrol).map(Ok)
     })?;
     done.map_err(|unknown| {
         bad(format!("the controller has no node named {unknown}; none was released"))
     })
 }
 
-/// Slurm erases the reason of a pending reboot unless an update repeats it exactly.
-fn has_erasable_reason(record: &NodeRecord) -> bool {
-    record.awaits_reboot() && !record.is_out_of_service() && !record.reason.text.is_empty()
+/// The nodes' records at the controller.
+trait Records {
+    fn read(&mut self, names: &[String]) -> Result<Vec<NodeRecord>, ScontrolError>;
+
+    fn write(&mut self, names: &[String], write: Write) -> Result<(), ScontrolError>;
 }
 
-fn would_lose_reason(record: &NodeRecord) -> bool {
-    has_erasable_reason(record) && !record.reason.is_exact
-}
-
-/// Nodes whose sites' comments are the same share a call.
-fn tell(nodes: &str, scontrol: &mut Scontrol<'_>) -> Result<(), ScontrolError> {
-    let request = marks::release(&user(), sys::wall_clock());
-    let records = scontrol.show_nodes(nodes)?;
-    let mut calls: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for record in &records {
-        let reason = has_erasable_reason(record).then(|| record.reason.text.clone());
-        let comment = marks::comment(&request, None, &record.comment);
-        calls.entry((comment, reason)).or_default().push(&record.name);
+impl Records for Scontrol<'_> {
+    fn read(&mut self, names: &[String]) -> Result<Vec<NodeRecord>, ScontrolError> {
+        // For a list, scontrol fetches the records of the whole cluster.
+        let [name] = names else {
+            return self.show_nodes(&host_list(names));
+        };
+        Ok(Vec::from_iter(self.show_node(name, Detail::Brief)?.map(|(record, _)| record)))
     }
-    calls.into_iter().try_for_each(|((comment, reason), names)| {
-        scontrol.update(
-            &compress(names),
-            &Update { comment: Some(comment), reason, ..Update::default() },
-        )
-    })
+
+    fn write(&mut self, names: &[String], write: Write) -> Result<(), ScontrolError> {
+        let Write { comment, reason } = write;
+        let update = Update { comment: Some(comment), reason, ..Update::default() };
+        self.update(&host_list(names), &update)
+    }
 }
 
-fn explained(error: ScontrolError) -> ScontrolError {
-    let words = error.to_string();
-    match ["Invalid user id", "permission denied"].iter().any(|own| words.contains(own)) {
-        true => ScontrolError::Failed(format!(
-            "permission denied: only root, SlurmUser or an administrator of Slurm may do this ({words})"
-        )),
-        false => error,
+fn host_list(names: &[String]) -> String {
+    compress(names.iter().map(String::as_str))
+}
+
+/// `seen` is the first read. A node that showed no cause then is not released for a later one.
+fn tell_all(
+    release: &Release,
+    seen: &[NodeRecord],
+    controller: &mut impl Records,
+) -> Result<ReleaseReport, ScontrolError> {
+    let (mut outcomes, mut marked) = (Outcomes::new(), Vec::new());
+    for record in seen {
+        let is_marked = release.plan(record) != Plan::Leave;
+        marked.extend(is_marked.then(|| record.name.clone()));
+        let outcome = if is_marked { Outcome::Remaining } else { Outcome::Untouched };
+        outcomes.insert(record.name.clone(), outcome);
     }
+    let mut batches: VecDeque<_> = marked.chunks(MAX_BATCH).map(<[_]>::to_vec).collect();
+    let mut error = None;
+    while let Some(batch) = batches.pop_front() {
+        match tell_some(release, &batch, &mut outcomes, controller) {
+            Ok(later) => batches.extend(later),
+            Err(failure) => {
+                error = Some(failure.to_string());
+                break;
+            }
+        }
+    }
+    let report = ReleaseReport::new(&outcomes, error);
+    match report.error.as_deref() {
+        Some(words) if report.count == 0 && is_denial(words) => {
+            Err(ScontrolError::Failed(format!(
+                "permission denied: only root, SlurmUser or an administrator of Slurm may do this ({words})"
+            )))
+        }
+        _ => Ok(report),
+    }
+}
+
+/// Reads the nodes and makes one write at once, since Slurm has no compare-and-set. Returns the
+/// nodes that need other writes, in a batch for each.
+fn tell_some(
+    release: &Release,
+    batch: &[String],
+    outcomes: &mut Outcomes,
+    controller: &mut impl Records,
+) -> Result<Vec<Vec<String>>, ScontrolError> {
+    let mut writes: BTreeMap<Write, (Vec<String>, Vec<Outcome>)> = BTreeMap::new();
+    // A comment can have lines that pass for another node's record.
+    for record in controller.read(batch)?.iter().filter(|record| batch.contains(&record.name)) {
+        let name = record.name.clone();
+        match release.plan(record) {
+            Plan::Leave => outcomes.extend([(name, Outcome::Untouched)]),
+            Plan::Refuse(reason) => outcomes.extend([(name, Outcome::Refused(reason))]),
+            Plan::Tell { write, kept_out_by } => {
+                let (names, if_written) = writes.entry(write).or_default();
+                names.push(name);
+                if_written.push(Outcome::Released { kept_out_by });
+            }
+        }
+    }
+    if let Some((write, (names, if_written))) = writes.pop_first() {
+        outcomes.extend(names.iter().map(|name| (name.clone(), Outcome::Unconfirmed)));
+        controller.write(&names, write)?;
+        outcomes.extend(names.into_iter().zip(if_written));
+    }
+    Ok(writes.into_values().map(|(names, _)| names).collect())
+}
+
+fn is_denial(error: &str) -> bool {
+    ["Invalid user id", "permission denied"].iter().any(|words| error.contains(words))
 }
 
 /// Whoever ran sudo, if anybody did.
 fn user() -> String {
-    let own = || User::from_uid(getuid()).ok().flatten().map(|own| own.name);
-    let name =
-        std::env::var("SUDO_USER").ok().or_else(own).unwrap_or_else(|| format!("uid {}", getuid()));
+    let account = || User::from_uid(getuid()).ok().flatten().map(|user| user.name);
+    let name = std::env::var("SUDO_USER")
+        .ok()
+        .or_else(account)
+        .unwrap_or_else(|| format!("uid {}", getuid()));
     name.chars().filter(|c| c.is_alphanumeric() || " ._-@".contains(*c)).take(64).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const REQUEST: &str = "nodegate: released by ada at 1970-01-01T00:00:00Z";
+
+    type Nodes = BTreeMap<String, NodeRecord>;
+
+    /// `before_call` gets the number of the call, and may change the nodes or fail it.
+    struct Controller<F> {
+        nodes: Nodes,
+        calls: Vec<usize>,
+        before_call: F,
+    }
+
+    impl<F: FnMut(usize, &mut Nodes) -> Result<(), &'static str>> Controller<F> {
+        fn call(&mut self, names: &[String]) -> Result<(), ScontrolError> {
+            self.calls.push(names.len());
+            let result = (self.before_call)(self.calls.len(), &mut self.nodes);
+            result.map_err(|words| ScontrolError::Failed(words.into()))
+        }
+
+        /// The nodes from n1 on, with these comments.
+        fn new(comments: &[&str], before_call: F) -> Self {
+            let nodes = comments.iter().zip(1..).map(|(comment, number)| {
+                let mut record = NodeRecord::sample("IDLE", "", 0);
+                (record.name, record.comment) = (format!("n{number}"), (*comment).into());
+                (record.name.clone(), record)
+            });
+            Self { nodes: nodes.collect(), calls: Vec::new(), before_call }
+        }
+
+        fn release(&mut self) -> Result<ReleaseReport, ScontrolError> {
+            let release = Release { user: "ada".into(), at: Duration::ZERO, return_to_service: 0 };
+            tell_all(&release, &Vec::from_iter(self.nodes.values().cloned()), self)
+        }
+    }
+
+    impl<F: FnMut(usize, &mut Nodes) -> Result<(), &'static str>> Records for Controller<F> {
+        fn read(&mut self, names: &[String]) -> Result<Vec<NodeRecord>, ScontrolError> {
+            self.call(names)?;
+            Ok(names.iter().map(|name| self.nodes[name].clone()).collect())
+        }
+
+        fn write(&mut self, names: &[String], write: Write) -> Result<(), ScontrolError> {
+            self.call(names)?;
+            for name in names {
+                self.nodes.get_mut(name).unwrap().comment.clone_from(&write.comment);
+            }
+            Ok(())
+        }
+    }
+
+    const THREE_RACKS: [&str; 4] =
+        ["nodegate: a: b | 1", "nodegate: a: b | 2", "nodegate: a: b | 3", "4"];
+
+    #[test]
+    fn what_changes_during_one_write_counts_for_the_next() {
+        let mut controller = Controller::new(&THREE_RACKS, |call, nodes| {
+            let changes = [("n2", "nodegate: a: b | moved"), ("n3", "3"), ("n4", "nodegate: c: d")];
+            for (name, comment) in changes.into_iter().filter(|_| call == 2) {
+                nodes.get_mut(name).unwrap().comment = comment.into();
+            }
+            Ok(())
+        });
+        let report = controller.release().unwrap();
+        assert_eq!([&report.released, &report.untouched], ["n[1-2]", "n[3-4]"]);
+        assert!(report.is_complete());
+        let comments = controller.nodes.values().map(|node| String::from_utf8_lossy(&node.comment));
+        assert_eq!(
+            Vec::from_iter(comments),
+            [&format!("{REQUEST} | 1"), &format!("{REQUEST} | moved"), "3", "nodegate: c: d"]
+        );
+    }
+
+    #[test]
+    fn a_failure_at_any_call_accounts_for_every_node() {
+        let expected = [
+            ["", "", "n[1-3]"],
+            ["", "n1", "n[2-3]"],
+            ["n1", "", "n[2-3]"],
+            ["n1", "n2", "n3"],
+            ["n[1-2]", "", "n3"],
+            ["n[1-2]", "n3", ""],
+        ];
+        for (lists, failing) in expected.into_iter().zip(1..) {
+            let fail =
+                |call, _: &mut Nodes| if call == failing { Err("timed out") } else { Ok(()) };
+            let report = Controller::new(&THREE_RACKS, fail).release().unwrap();
+            assert_eq!([&report.released, &report.unconfirmed, &report.remaining], lists);
+            assert_eq!(report.error.as_deref(), Some("timed out"));
+            assert!(!report.is_complete());
+        }
+    }
+
+    #[test]
+    fn a_denial_is_an_error_only_while_nothing_has_been_done() {
+        let denied_at = |failing| {
+            let deny =
+                |call, _: &mut Nodes| if call == failing { Err("Invalid user id") } else { Ok(()) };
+            Controller::new(&THREE_RACKS, deny).release()
+        };
+        assert!(denied_at(2).unwrap_err().to_string().starts_with("permission denied"));
+        assert_eq!(denied_at(4).unwrap().released, "n1");
+    }
+
+    #[test]
+    fn nodes_with_one_comment_share_calls_of_bounded_size() {
+        let mut controller = Controller::new(&["nodegate: a: b"; 2 * MAX_BATCH + 1], |_, _| Ok(()));
+        assert_eq!(controller.release().unwrap().count, 2 * MAX_BATCH + 1);
+        assert_eq!(controller.calls, [MAX_BATCH, MAX_BATCH, MAX_BATCH, MAX_BATCH, 1, 1]);
+    }
 }

@@ -1,9 +1,12 @@
-//! What a node's record shows of nodegate, in the words of any release. Pure.
+//! What a node's record shows of nodegate. Pure.
 
 use std::time::Duration;
 
 use crate::hold::marks::{self, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT};
 use crate::slurm::{Flag, NodeRecord};
+
+/// Comes before each thing that Slurm appends to a reason.
+pub(super) const APPENDED: &str = " : ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -34,7 +37,8 @@ impl Marked {
     pub(super) fn of(record: &NodeRecord, now: Duration) -> Option<Self> {
         // Slurm 24.11 leaves the last reason on a node that is back in service.
         let reason = Some(record.reason.text.as_str()).filter(|_| record.is_out_of_service());
-        let drain = reason.and_then(|own| own.strip_prefix(PREFIX)).map(str::trim);
+        let drain = reason.and_then(|text| text.strip_prefix(PREFIX)?.split(APPENDED).next());
+        let drain = drain.map(str::trim);
         let drained_at = drain.and(record.reason.set_at);
         let mut comment = marks::in_comment(&record.comment);
         let released_at = comment.as_ref().and_then(|(cause, _)| Some(marks::release_in(cause)?.1));
@@ -43,19 +47,15 @@ impl Marked {
         });
         let is_silent = [Flag::NotResponding, Flag::PowerCycle, Flag::RebootIssued]
             .iter()
-            .any(|own| record.is(*own));
+            .any(|flag| record.is(*flag));
         // A hold that was cut short leaves its comment on a node that is off, or back at work.
-        let is_held = |since: Option<Duration>| {
-            !record.is(Flag::PoweredDown)
-                && (is_silent || drain.is_some() || since.and(reason).is_some())
-        };
+        let may_be_held = !record.is(Flag::PoweredDown) && (is_silent || reason.is_some());
         let (standing, cause, since) = match (comment, drain) {
             (Some((cause, _)), _) if released_at.is_some() => {
                 (Standing::Released, cause, released_at)
             }
-            (Some((cause, since)), _) if is_held(since) => {
-                (Standing::Held, cause, since.or(drained_at))
-            }
+            (Some((cause, since @ Some(_))), _) if may_be_held => (Standing::Held, cause, since),
+            (Some((cause, None)), Some(_)) => (Standing::Drained, cause, drained_at),
             (Some((cause, _)), _) => (Standing::Warned, cause, None),
             (None, Some(cause)) if cause.starts_with(READY) => {
                 (Standing::Ready, cause.to_owned(), drained_at)

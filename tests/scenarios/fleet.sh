@@ -159,3 +159,127 @@ test_a_sites_comment_survives_a_release_byte_for_byte() {
     on_head scontrol --oneliner show node n1 >record
     expect 0 '^1$' env LC_ALL=C grep -Pzc 'Comment=nodegate: released by root at \S+ \| caf\xe9\n   Owner=x Extra=1' record
 }
+
+comment_of() { on_head sinfo --noheader --nodes="$1" --Format=Comment:0; }
+
+test_a_release_has_the_controllers_time_from_before_its_first_read() {
+    late_clock 86400 -DCLOCK_GETTIME
+    start_controller
+    on_head scontrol update NodeName=n1 Comment='nodegate: a: b'
+    before_scontrol '*show node*' '[[ -e /tmp/read-at ]] || { LD_PRELOAD= date +%s >/tmp/read-at && sleep 2; }'
+    # So that the time of the controller's start would not do.
+    sleep 3
+    local began=$EPOCHSECONDS stamp
+    on_head "${SKEWED[@]}" nodegate release n1
+    stamp=$(date +%s --date="$(comment_of n1 | sed 's/.* at //')")
+    ((began - 1 <= stamp && stamp <= $(</tmp/read-at))) || fail "the request says $(comment_of n1)"
+}
+
+# before_scontrol PATTERN LINES...: these run ahead of each scontrol whose arguments match.
+before_scontrol() {
+    mv /usr/bin/scontrol /usr/lib/scontrol
+    script /usr/bin/scontrol "if [[ \$* == ${1// /\\ } ]]; then" "${@:2}" 'fi' 'exec /usr/lib/scontrol "$@"'
+}
+
+# marked_racks COUNT: each has ten nodes that show a cause, and a comment of its own. Rack 1 is
+# c[10-19]. As cloud nodes, they are not pinged.
+marked_racks() {
+    local rack
+    SLURM_CONF_LINES+=$'\nPrivateData=cloud\n'"NodeName=c[10-${1}9] State=CLOUD"
+    start_controller
+    for ((rack = 1; rack <= $1; rack++)); do
+        on_head scontrol update "NodeName=c[${rack}0-${rack}9]" "Comment=nodegate: a: b | rack $(printf %03d $rack)"
+    done
+}
+
+test_a_large_release_keeps_what_changes_while_it_is_written() {
+    marked_racks 100
+    before_scontrol 'update*' 'mkdir /tmp/once 2>/dev/null &&' \
+        '/usr/lib/scontrol update NodeName=c20,c1000 Comment=healed &&' \
+        '/usr/lib/scontrol update NodeName=c21,c1001 Comment="nodegate: a: b | ask Ada"'
+    on_head nodegate release 'c[10-1009]' --json >report
+    expect 0 '^healed$' comment_of c20,c1000
+    expect 0 '^nodegate: released by root at [^ ]+ \| ask Ada$' comment_of c21,c1001
+    expect 0 '^nodegate: released by root at [^ ]+ \| rack 100$' comment_of c1002
+    expect_json '.count == 998 and .untouched == "c[20,1000]"' cat report
+}
+
+test_a_release_that_the_controller_stalls_says_how_far_it_got() {
+    SLURM_CONF_LINES=MessageTimeout=5
+    marked_racks 30
+    before_scontrol 'update*rack 027' "kill -STOP ${pids[slurmctld]}"
+    expect 3 'Released c\[10-269\]\..*Perhaps released.*: c\[270-279\]\..*Not released: c\[280-309\]\.' \
+        on_head nodegate release 'c[10-309]'
+    logged last 'error: the release is not complete: .*(timed out|Unable to contact)'
+    kill -CONT "${pids[slurmctld]}"
+    expect_json '.groups | map(.nodes) | . == ["c[10-269]", "c[270-309]"] or . == ["c[10-279]", "c[280-309]"]' \
+        on_head nodegate fleet --json
+}
+
+test_a_release_whose_controller_dies_says_so_in_json() {
+    SLURM_CONF_LINES=MessageTimeout=5
+    marked_racks 3
+    before_scontrol 'update*rack 002' "kill -KILL ${pids[slurmctld]}"
+    expect 3 'the release is not complete' on_head sh -c 'nodegate release "c[10-39],n1" --json >report'
+    expect_json '[.released, .count, .unconfirmed, .remaining, .untouched] == ["c[10-19]", 10, "c[20-29]", "c[30-39]", "n1"]
+        and (.error | length > 0)' cat report
+}
+
+test_a_release_of_20000_names_that_make_no_ranges() {
+    SLURM_CONF_LINES=$'PrivateData=cloud\nNodeName=r[1-20000]n[1] State=CLOUD'
+    start_controller
+    on_head scontrol update 'NodeName=r[1-20000]n[1]' Comment='nodegate: a: b'
+    on_head nodegate release 'r[1-20000]n1' --json >report
+    expect_json '.count == 20000' cat report
+    on_head nodegate fleet --json >shown
+    expect_json '.groups | map([.check, .count]) == [["released", 20000]]' cat shown
+    # No shell could pass this list as an argument.
+    jq -r '.groups[0].nodes' shown >list
+    expect_json '.count == 20000' on_head nodegate release - --json <list
+}
+
+test_a_release_is_refused_where_slurmds_start_would_lift_an_operators_down() {
+    SLURM_CONF_LINES=ReturnToService=2
+    held_node
+    eventually comment_is 'nodegate: rdma: *'
+    on_head scontrol update NodeName=n1 State=DOWN Reason='bad DIMM'
+    expect 1 'Refused.*n1: bad DIMM' on_head nodegate release n1
+    expect_json '.count == 0 and .refused == {"bad DIMM": "n1"}' on_head nodegate release n1 --json
+    comment_is 'nodegate: rdma: *'
+    reason_is 'bad DIMM'
+    is_unregistered
+
+    # A drain outlasts the registration.
+    on_head scontrol update NodeName=n1 State=DRAIN Reason='bad DIMM'
+    expect 0 'Released n1.*may stay out of service.*n1: bad DIMM' on_head nodegate release n1
+    eventually is_registered
+    eventually node_is 'IDLE\+DRAIN'
+    reason_is 'bad DIMM'
+}
+
+test_a_release_shows_the_reason_that_keeps_a_node_out() {
+    held_node
+    eventually comment_is 'nodegate: rdma: *'
+    on_head scontrol update NodeName=n1 State=DOWN Reason=$'bad \e[2J"DIMM'
+    expect_json '.released == "n1" and .kept_out == {"bad \\u{1b}[2J\"DIMM": "n1"}' on_head nodegate release n1 --json
+    eventually is_registered
+    eventually comment_is 'rack 4'
+    node_has DOWN
+}
+
+test_a_release_shows_slurms_reason_too() {
+    NODE_KEYS+=' RealMemory=99999999'
+    start_cluster
+    start_slurmd
+    eventually reason_is 'Low RealMemory*'
+    on_head scontrol update NodeName=n1 Comment='nodegate: a: b'
+    expect 0 'Released n1.*may stay out of service.*n1: Low RealMemory' on_head nodegate release n1
+}
+
+test_fleet_groups_by_the_names_that_come_first() {
+    marked_racks 2
+    on_head scontrol update 'NodeName=c[10-19]' Comment='nodegate: nhc, mount:/scratch: bad; gpu: quoted; mount:/scratch: hung'
+    on_head scontrol update 'NodeName=c[20-29]' Comment='nodegate: mount:/scratch, mount:/ho...'
+    expect_json '.groups | map([.check, .nodes, .example]) ==
+        [["mount:/scratch", "c[10-29]", "hung"], ["nhc", "c[10-19]", "bad; gpu: quoted"]]' on_head nodegate fleet --json
+}

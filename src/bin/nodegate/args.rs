@@ -81,7 +81,7 @@ pub(crate) enum Command {
     },
     /// As an administrator of Slurm: make nodes stop holding slurmd, and lift nodegate's drain
     Release {
-        /// A Slurm host list, such as 'gpu[001-032]'
+        /// A Slurm host list, such as 'gpu[001-032]', or - to read it from stdin
         #[arg(required = true, value_name = "HOSTLIST", value_hint = ValueHint::Hostname)]
         nodes: Vec<String>,
         /// Print the result as JSON on stdout

@@ -1,6 +1,11 @@
 //! The commands for the head node: `validate`, `fleet` and `release`.
 
-use nodegate::{CheckSource, Error, Fleet, FleetGroup, Level, Validation, Validator};
+use std::collections::BTreeMap;
+use std::io;
+
+use nodegate::{
+    CheckSource, Error, Fleet, FleetGroup, Level, ReleaseReport, Validation, Validator,
+};
 
 use crate::Exit;
 use crate::args::Flags;
@@ -102,18 +107,52 @@ fn group(group: &FleetGroup) -> String {
     let wait = group.longest_wait.map(humantime::format_duration);
     parts.extend(wait.map(|wait| format!("the longest for {wait}")));
     let nodes = console::truncate_str(&group.nodes, MAX_LIST_CHARS, "... (all are in --json)");
-    format!("{}: {}\n  {nodes}\n  {}", group.check, parts.join(", "), group.example)
+    let text = format!("{}: {}\n  {nodes}\n  {}", group.check, parts.join(", "), group.example);
+    text.trim_end().to_owned()
 }
 
 pub(crate) fn release(nodes: &str, as_json: bool, reporter: &Reporter) -> Result<Exit, Error> {
-    let done = nodegate::release(nodes)?;
-    let released = (done.count > 0).then(|| {
-        format!("Released {}. Each node will read that within about 10 s.", done.released)
-    });
-    let untouched = (!done.untouched.is_empty()).then(|| {
-        format!("Left as they are, since nodegate shows no cause for them: {}.", done.untouched)
-    });
-    let text: Vec<_> = released.into_iter().chain(untouched).collect();
-    reporter.print(&if as_json { done.to_json() } else { text.join("\n") });
-    Ok(Exit::Ready)
+    let nodes = match nodes {
+        "-" => io::read_to_string(io::stdin()).map_err(|error| {
+            Error::InvalidArgument(format!("cannot read the host list from stdin: {error}"))
+        })?,
+        list => list.to_owned(),
+    };
+    let done = nodegate::release(&nodes)?;
+    reporter.print(&if as_json { done.to_json() } else { release_report(&done) });
+    if let Some(error) = &done.error {
+        reporter.log(Level::Error, &format!("the release is not complete: {error}"));
+        return Ok(Exit::Failed);
+    }
+    Ok(if done.is_complete() { Exit::Ready } else { Exit::NotReady })
+}
+
+/// No list is cut, since the command cannot be run again to see the rest.
+fn release_report(done: &ReleaseReport) -> String {
+    let sentence = |before: &str, list: &str, after: &str| {
+        (!list.is_empty()).then(|| format!("{before} {list}.{after}"))
+    };
+    let table = |heading: &str, by_reason: &BTreeMap<String, String>| {
+        let rows = by_reason.iter().map(|(reason, list)| format!("\n  {list}: {reason}"));
+        (!by_reason.is_empty()).then(|| format!("{heading}{}", String::from_iter(rows)))
+    };
+    let parts = [
+        sentence("Released", &done.released, " Each node will read that within about 10 s."),
+        table(
+            "Of those, these may stay out of service, for a reason that a release does not lift:",
+            &done.kept_out,
+        ),
+        sentence("Left as they are, since nodegate shows no cause for them:", &done.untouched, ""),
+        table(
+            "Refused, since a release would make Slurm drop a reason that is not nodegate's:",
+            &done.refused,
+        ),
+        sentence(
+            "Perhaps released, since the controller did not confirm it:",
+            &done.unconfirmed,
+            "",
+        ),
+        sentence("Not released:", &done.remaining, " Run the command again for those."),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join("\n")
 }

@@ -106,8 +106,24 @@ impl Scontrol<'_> {
     /// Whole comments, for a host list.
     pub(crate) fn show_nodes(&mut self, list: &str) -> Result<Vec<NodeRecord>, ScontrolError> {
         let output = self.run("scontrol", ["--all", "show", "node", list])?;
+        let records = NodeRecord::parse_all(&output);
+        if !records.iter().any(|record| record.comment.contains(&b'\n')) {
+            return Ok(records);
+        }
         let one_liners = self.run("scontrol", ["--all", "--oneliner", "show", "node", list])?;
         Ok(NodeRecord::parse_all_exactly(&output, &one_liners))
+    }
+
+    /// Asks the controller, since this machine's clock and slurm.conf may both differ from its own.
+    pub(crate) fn show_time_and_return_to_service(
+        &mut self,
+    ) -> Result<(Duration, u8), ScontrolError> {
+        let output =
+            self.run("scontrol", ["show", "config"]).map_err(|error| self.explained(error))?;
+        record::time_of_heading(&output).zip(return_to_service(&output)).ok_or_else(|| {
+            let problem = "`scontrol show config` does not give the time and ReturnToService";
+            ScontrolError::Failed(problem.to_owned())
+        })
     }
 
     pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
@@ -150,4 +166,10 @@ impl Scontrol<'_> {
         };
         daemon().ok_or_else(|| ScontrolError::Failed("no answer".to_owned()))
     }
+}
+
+fn return_to_service(config: &[u8]) -> Option<u8> {
+    let config = String::from_utf8_lossy(config);
+    let mut pairs = config.lines().filter_map(|line| line.split_once('='));
+    pairs.find(|(key, _)| key.trim() == "ReturnToService")?.1.trim().parse().ok()
 }
