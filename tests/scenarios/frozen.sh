@@ -1,19 +1,20 @@
-# What was written against each release, in tests/frozen, against this one.
+# What the manual of each release showed, in tests/frozen, against this one.
 # shellcheck shell=bash
 
 FROZEN=/src/tests/frozen
 
 # keeps_the_abi HEADER_FOLDER: the compiler refuses a second declaration or value that differs.
 keeps_the_abi() {
-    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' "$FROZEN/nodegate.h" "$1/nodegate.h" |
+    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' "$FROZEN/0.2/nodegate.h" "$1/nodegate.h" |
         gcc -std=c11 -Werror -fsyntax-only -xc - &&
-        gcc -Wall -Werror -fsyntax-only "-I$1" "$FROZEN/client.c" &&
-        not grep -vxFf <(grep '^#define' "$1/nodegate.h") <(grep '^#define' "$FROZEN/nodegate.h")
+        gcc -Wall -Werror -fsyntax-only "-I$1" "$FROZEN/0.2/client.c" &&
+        not grep -vxFf <(promised "$1/nodegate.h") <(promised "$FROZEN/0.2/nodegate.h")
 }
 
-test_the_header_is_compatible() { keeps_the_abi "$PREFIX/include"; }
+# promised HEADER: its constants, and the names of its functions.
+promised() { grep '^#define' "$1" && gcc -E -P "$1" | grep -o 'nodegate_[a-z_]*('; }
 
-test_the_header_is_compatible_with_0_2() { FROZEN=$FROZEN/0.2 keeps_the_abi "$PREFIX/include"; }
+test_the_header_is_compatible_with_0_2() { keeps_the_abi "$PREFIX/include"; }
 
 test_each_kind_of_break_in_the_header_would_be_caught() {
     local change
@@ -24,22 +25,15 @@ test_each_kind_of_break_in_the_header_would_be_caught() {
     done
 }
 
-test_the_client_runs_and_binds_every_symbol_to_its_first_version() {
-    start_dns
-    write_resolv_conf
-    compile tests/frozen/client.c -I$FROZEN "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
+test_a_client_of_0_2_runs() {
+    compile tests/frozen/0.2/client.c -I$FROZEN/0.2 "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
     expect 0 '^$' ./client
-    gcc -E -P $FROZEN/nodegate.h | grep -o 'nodegate_[a-z_]*(' | sed 's/($/@NODEGATE_1.0/' | sort >frozen
-    nm -D --just-symbols client | grep ^nodegate_ | sort | diff frozen -
     expect 0 'library: \[libnodegate.so.1\]' readelf -d client
 }
 
-test_the_client_of_0_2_runs_and_binds_each_new_symbol_to_its_version() {
-    compile tests/frozen/0.2/client.c -I$FROZEN/0.2 "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
-    expect 0 '^$' ./client
-    declared() { gcc -E -P "$1/nodegate.h" | grep -o 'nodegate_[a-z_]*(' | sort; }
-    comm -13 <(declared $FROZEN) <(declared $FROZEN/0.2) | sed 's/($/@NODEGATE_1.1/' | sort >frozen
-    nm -D --just-symbols client | grep '^nodegate_.*@NODEGATE_1.1' | sort | diff frozen -
+test_each_function_of_0_2_keeps_its_symbol_version() {
+    nm -D --defined-only --just-symbols "$PREFIX/lib/libnodegate.so" >exported
+    expect 0 '^$' comm -23 <(sort $FROZEN/0.2/symbols.txt) <(sort exported)
 }
 
 # outline COMMAND [FLAGS...]: its exit status, and the type of each field of its JSON.
