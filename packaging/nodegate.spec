@@ -43,7 +43,7 @@ strip --strip-unneeded '%{buildroot}%{_bindir}/nodegate' '%{buildroot}%{_libdir}
 install -d '%{buildroot}/etc/nodegate/conf.d' '%{buildroot}%{_datadir}/licenses/nodegate'
 scripts/list-licences >'%{buildroot}%{_datadir}/licenses/nodegate/LICENSES'
 install -d '%{buildroot}%{_docdir}/nodegate'
-cp -r README.md docs c-examples examples include slurm '%{buildroot}%{_docdir}/nodegate/'
+cp -r README.md CHANGELOG.md docs c-examples examples include slurm '%{buildroot}%{_docdir}/nodegate/'
 %if %{defined slurm_version}
 install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 %endif
