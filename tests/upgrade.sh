@@ -1,58 +1,100 @@
-# `make upgrade`: the first release's debs are upgraded to this one's, under a node that is held.
+# `make upgrade`: the debs of release 0.2 are upgraded to these, under a node that is held or drained.
+# Each under_* function takes the way in, drop_in or plugin.
 # shellcheck shell=bash
 
 # shellcheck source=tests/scenarios/packages.sh
 source /src/tests/scenarios/packages.sh
 
-hold_with_the_first_release() {
-    printf '%s\n' 'timeout = "1h" # ours' '[rdma]' '[file]' 'path = "/root/ready"' '[command]' 'run = "true"' |
-        tee config >/etc/nodegate/nodegate.toml
+# boot_release_0_2 drop_in|plugin CONFIG_LINES...
+boot_release_0_2() {
+    without_other_nodegate
+    expect 0 . dpkg --install /opt/release-0.2/nodegate{,-slurm}_*.deb
+    case $1 in
+    drop_in) expect 0 'The gate is on' nodegate-setup on ;;
+    plugin)
+        expect 0 'The gate is on' nodegate-setup on in-process
+        mkdir /etc/head
+        echo required /usr/lib/*/nodegate/spank_nodegate.so >/etc/head/plugstack.conf
+        ;;
+    *) fail "no way in is called $1" ;;
+    esac
+    printf '%s\n' watch_{interval,grace,settle}='1 # ours' "${@:2}" | tee config >/etc/nodegate/nodegate.toml
     start_cluster
-    submit true
     boot_with_slurmd
-    eventually comment_is 'nodegate: rdma*'
-    expect 0 '0\.1\.0' nodegate --version
 }
 
-upgrade_and_release() {
-    expect 0 'Unpacking nodegate .* over \(0\.1\.0' in_systemd dpkg --install /opt/packages/nodegate{,-slurm}_*.deb
-    not says '0\.1\.0' nodegate --version
+installed_version() { dpkg-query --show --showformat="\${Version}" nodegate; }
+
+upgrade() {
+    local before
+    before=$(installed_version)
+    expect 0 'Unpacking nodegate .* over' in_systemd dpkg --install /opt/packages/nodegate{,-slurm}_*.deb
+    dpkg --compare-versions "$(installed_version)" gt "$before"
     cmp config /etc/nodegate/nodegate.toml
     expect 0 'The config is valid' nodegate validate
-    expect 1 'slurmd is being held.*rdma' in_systemd nodegate status
-    expect_json '.held == 1 and (.groups | map(.check) | sort) == ["file", "rdma"]' on_head nodegate fleet --json
+}
 
-    # The old code goes on holding, and the new program refuses to be its worker.
+watch_is_the_installed_program() { in_systemd test "/proc/$(watch_pid)/exe" -ef /usr/bin/nodegate; }
+
+is_kept_out() { node_has DRAIN && reason_is 'nodegate: rdma*' && job_is 1 PENDING; }
+
+# The job would show a return, however short.
+upgrade_keeps_the_drain() {
+    eventually reason_is 'nodegate: rdma*'
+    eventually is_registered
+    eventually watch_is_the_installed_program
+    submit true
+    upgrade
+    eventually watch_is_the_installed_program
+    throughout 8 is_kept_out
+    expect 1 rdma in_systemd nodegate status
+    expect_json '.drained == 1' on_head nodegate fleet --json
+    in_systemd systemctl restart slurmd
+    throughout 5 is_kept_out
+}
+
+returns_to_service() {
+    eventually job_is 1 COMPLETED
+    eventually comment_is ''
+    in_systemd systemctl restart slurmd
+    runs_a_job
+}
+
+under_a_hold() {
+    boot_release_0_2 "$1" 'timeout = "1h"' '[rdma]' '[file]' 'path = "/root/ready"' '[command]' 'run = "true"'
+    eventually comment_is 'nodegate: rdma*'
+    submit true
+    upgrade
+    expect 1 'slurmd is being held.*rdma' in_systemd nodegate status
+    expect_json '.held == 1 and any(.groups[]; .check == "rdma")' on_head nodegate fleet --json
+
+    # The old code goes on holding.
     rdma_port mlx5_0 ACTIVE
     eventually comment_is 'nodegate: file*'
     throughout 2 job_is 1 PENDING
     touch /root/ready
     eventually job_is 1 COMPLETED
-    eventually comment_is ''
     expect_json '.decision == "released"' nodegate status --json
-
-    in_systemd systemctl restart slurmd
-    runs_a_job
-    echo "ok    an upgrade under a hold of the first release, with the $1"
+    returns_to_service
 }
 
-install_the_first_release() {
-    without_other_nodegate
-    expect 0 . dpkg --install /opt/first-release/nodegate{,-slurm}_*.deb
+under_a_drain_of_the_hold() {
+    boot_release_0_2 "$1" 'timeout = 2' '[rdma]'
+    upgrade_keeps_the_drain
+    rdma_port mlx5_0 ACTIVE
+    returns_to_service
 }
 
-with_drop_in() {
-    install_the_first_release
-    expect 0 'The gate is on' nodegate-setup on
-    hold_with_the_first_release
-    upgrade_and_release drop-in
-}
-
-with_plugin() {
-    install_the_first_release
-    expect 0 . nodegate-setup on in-process
-    mkdir /etc/head
-    echo required /usr/lib/*/nodegate/spank_nodegate.so >/etc/head/plugstack.conf
-    hold_with_the_first_release
-    upgrade_and_release 'SPANK plugin'
+# No config names the rails, so only what the old watch has stored says that there were two.
+under_a_drain_of_the_watch() {
+    rdma_port mlx5_0 ACTIVE
+    rdma_port mlx5_1 ACTIVE
+    boot_release_0_2 "$1" 'watch = "drain"'
+    eventually node_is IDLE
+    rdma_port mlx5_1 DOWN
+    upgrade_keeps_the_drain
+    rdma_port mlx5_1 ACTIVE
+    returns_to_service
+    rdma_port mlx5_0 DOWN
+    eventually reason_is 'nodegate: rdma*'
 }
