@@ -2,10 +2,11 @@
 # make install   takes PREFIX, DESTDIR, BINDIR, INCLUDEDIR, LIBDIR, DATADIR, UNITDIR and SYSCONFDIR
 # make deb, rpm  build packages into target/packages
 # make demo      boots a lab node without and with nodegate
-# make test      runs every test; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
-# make test-full adds every Slurm release that Debian has, a real kernel, an upgrade and a patched Slurm
+# make test      runs the Rust tests and most scenarios; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
+# make scenarios runs every scenario, also those of the packages; it takes SUITE and ONLY too
+# make test-full runs all on every Slurm release that Debian has, a real kernel, an upgrade and a patched Slurm
 # make bench     measures speed and a boot storm; ONLY picks rows
-# make soak      plays random boots; SEEDS picks them
+# make soak      plays simulated schedules and random boots; SCHEDULES says how many, SEEDS which boots
 # make compare   plays generated options and files on real Slurm; CASES picks them
 # make fuzz      fuzzes each of FUZZ_TARGETS for FUZZ_SECONDS
 # make lint      runs the formatter and the linters
@@ -27,8 +28,8 @@ CFLAGS ?= -O2 -g
 SLURM_CPPFLAGS ?=
 # With `yes`, links against glibc 2.28, so that the result loads on EL8. See scripts/make-sysroot.
 PORTABLE ?=
-# Raise it when the same version is packaged again, as for another Slurm.
-REVISION ?= 1
+# Raise it when the same version is packaged again, as for another Slurm. 0.2.0 came out with 1.
+REVISION ?= 2
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libnodegate.so.1
@@ -54,7 +55,7 @@ $(error Cannot get glibc 2.28; PORTABLE=no links against this machine's)
 endif
 endif
 
-.PHONY: all install deb rpm demo test test-full scenarios vm upgrade patched-package \
+.PHONY: all install deb rpm demo test test-full scenarios schedules vm upgrade patched-package \
 	bench soak compare fuzz lint setup lab staged FORCE
 .DELETE_ON_ERROR:
 
@@ -168,10 +169,12 @@ demo: lab
 
 test: lab
 	$(if $(ONLY),,$(CARGO) test --locked)
-	@$(MAKE) -s -o lab scenarios
+	@$(SUDO) tests/lab/run --quick '$(LAB)' '$(ONLY)'
 
-test-full: test
-	@for suite in $(filter-out $(SUITE),bookworm trixie forky); do \
+test-full: setup
+	$(CARGO) test --locked
+	@$(MAKE) -s schedules
+	@for suite in bookworm trixie forky; do \
 		$(MAKE) -s scenarios SUITE=$$suite || exit; \
 	done
 	@$(MAKE) -s vm upgrade patched-package
@@ -179,9 +182,14 @@ test-full: test
 scenarios: staged
 	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
 
-# What some scenarios need besides. With folders among the inputs, a removed file counts too.
+SCHEDULES ?= 300000
+
+schedules:
+	SCHEDULES=$(SCHEDULES) $(CARGO) test --release --locked --lib every_schedule
+
+# What some full_test_* scenarios need besides. With folders among the inputs, a removed file counts too.
 STAGED := $(LAB)/stage/opt/staged-$(PROFILE)
-STAGED_INPUTS := $(RUST_INPUTS) Makefile README.md tests/custom.rs tests/lab/build-consumers \
+STAGED_INPUTS := $(RUST_INPUTS) Makefile README.md CHANGELOG.md tests/custom.rs tests/lab/build-consumers \
 	$(shell find src c-examples docs examples include packaging scripts slurm)
 
 staged: lab
@@ -196,10 +204,11 @@ $(STAGED): $(STAGED_INPUTS) $(LAB)/root/.contents
 	@touch $@
 
 upgrade: staged
-	@tests/lab/build-first-release '$(LAB)'
-	@for way in drop_in plugin; do \
-		$(SUDO) tests/lab/boot '$(LAB)' tests/upgrade.sh with_$$way || exit; \
-	done
+	@tests/lab/build-release-0.2 '$(LAB)'
+	@for case in hold drain_of_the_hold drain_of_the_watch; do for way in drop_in plugin; do \
+		$(SUDO) tests/lab/boot '$(LAB)' tests/upgrade.sh under_a_$$case $$way || exit; \
+		echo "ok    upgrade::under_a_$$case $$way"; \
+	done; done
 
 BUILDER_LAB := $(dir $(LAB))builder
 
@@ -225,7 +234,7 @@ bench:
 
 SEEDS ?= 1 300
 
-soak: lab
+soak: lab schedules
 	@$(SUDO) env SEEDS='$(SEEDS)' JOBS=10 tests/lab/run '$(LAB)'
 
 CASES ?= 1 620
@@ -247,7 +256,7 @@ C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c tests
 # The lab compiles it, since it needs the header that the lab has.
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run benches/run fuzz/build $(wildcard scripts/* */*.sh tests/*/*.sh) \
-	$(addprefix tests/lab/,boot build-consumers build-first-release build-slurmd make-builder make-root run) \
+	$(addprefix tests/lab/,boot build-consumers build-release-0.2 build-slurmd make-builder make-root run) \
 	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/postinst deb/prerm)
 
 lint: setup

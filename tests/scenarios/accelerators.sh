@@ -16,7 +16,7 @@ eight_cards_after_five_seconds() {
     for index in {0..7}; do amd_gpu "$index"; done
 }
 
-test_late_amd_cards_drain_stock_slurmd() {
+full_test_late_amd_cards_drain_stock_slurmd() {
     rsmi_gpus 0
     node_with gpu:mi300x:8 AutoDetect=rsmi
     start_slurmd

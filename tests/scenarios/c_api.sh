@@ -29,7 +29,7 @@ test_programs_in_any_host() { passes programs; }
 test_the_gres_watcher() { passes watcher; }
 test_a_running_gate() { passes running; }
 test_custom_checks() { passes custom; }
-test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
+full_test_a_panic_becomes_an_error() { PREFIX=/opt/nodegate-panic passes panic; }
 
 test_warnings() {
     write_slurm_conf
@@ -78,7 +78,7 @@ test_the_examples() {
 test_exports_are_the_header_and_are_versioned() {
     local library=$PREFIX/lib/libnodegate.so
     gcc -E -P "$PREFIX/include/nodegate.h" | grep -o 'nodegate_[a-z_]*(' | tr -d '(' | sort >declared
-    # The frozen clients show that each has the right version.
+    # frozen.sh shows that each has the right version.
     nm -D --defined-only "$library" | awk '$2 != "A" { print $3 }' |
         sed 's/@@NODEGATE_1\.[0-9]*$//; t; s/$/ has no version/' | sort >exported
     expect 0 'nodegate_hold' cat declared

@@ -1,12 +1,12 @@
 # Programs that build on the library: their own checks, the command's verbs, and their worker.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
 
-test_custom_checks_in_rust_under_valgrind() {
+full_test_custom_checks_in_rust_under_valgrind() {
     # The test harness keeps its main thread's handle.
     expect 0 'ok\. [1-9][0-9]* passed' "${VALGRIND[@]}" --errors-for-leak-kinds=definite /opt/custom_tests
 }
 
-test_the_examples_wait_for_their_own_checks() {
+full_test_the_examples_wait_for_their_own_checks() {
     echo 'auto = false' >/etc/nodegate/nodegate.toml
     build c-examples/own_check.c
     start c "${VALGRIND[@]}" ./own_check /tmp/licences
@@ -119,7 +119,7 @@ test_a_static_program_is_its_own_worker() {
     eventually says '^1$' pgrep -c nodegate-worker
 }
 
-test_a_worker_of_another_version_refuses_and_runs_no_main() {
+full_test_a_worker_of_another_version_refuses_and_runs_no_main() {
     build_static c-examples/own_check.c
     local program
     for program in nodegate /opt/wait_for_fabric ./own_check; do

@@ -1,7 +1,7 @@
 # The incidents that nodegate exists for, each on stock Slurm and then with the gate.
 # shellcheck shell=bash
 
-test_late_dns_defeats_stock_slurmd() {
+full_test_late_dns_defeats_stock_slurmd() {
     start_controller
     start_slurmd
     sleep 3
@@ -32,7 +32,7 @@ test_late_dns_is_waited_for_by_hold() {
 
 NEEDS_FABRIC='grep ACTIVE /sys/class/infiniband/mlx5_0/ports/1/state'
 
-test_late_fabric_fails_a_job_on_stock_slurmd() {
+full_test_late_fabric_fails_a_job_on_stock_slurmd() {
     start_cluster
     rdma_port mlx5_0 INIT
     submit "$NEEDS_FABRIC"
@@ -53,7 +53,7 @@ test_late_fabric_is_waited_for_by_the_spank_plugin() {
     eventually job_is 1 COMPLETED
 }
 
-test_a_late_gres_conf_drains_stock_slurmd() {
+full_test_a_late_gres_conf_drains_stock_slurmd() {
     gres_incident local start_slurmd
     logged slurmctld 'gres/gpu count reported lower than configured \(0 < 3\)'
     stop slurmd
@@ -61,7 +61,7 @@ test_a_late_gres_conf_drains_stock_slurmd() {
     eventually node_is 'IDLE\+DRAIN'
 }
 
-test_a_late_gres_conf_drains_stock_configless_slurmd() {
+full_test_a_late_gres_conf_drains_stock_configless_slurmd() {
     gres_incident configless start_slurmd
     logged slurmctld 'gres/gpu count reported lower than configured \(0 < 3\)'
     throughout 2 node_is '[A-Z]+\+DRAIN[^ ]*'
@@ -104,7 +104,7 @@ health_check_on_a_dead_mount() {
     fuse_mount lustre /lustre hang
 }
 
-test_a_hung_health_check_wedges_stock_slurmd() {
+full_test_a_hung_health_check_wedges_stock_slurmd() {
     health_check_on_a_dead_mount
     printf 'HealthCheckProgram=/lustre/nhc\nHealthCheckInterval=300\n' >>/etc/slurm/slurm.conf
     start_slurmd

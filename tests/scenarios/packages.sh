@@ -18,7 +18,7 @@ install_and_turn_on() {
 
 runs_a_job() { expect 0 '^n1$' on_head srun --quiet hostname; }
 
-test_installing_changes_nothing_about_slurmd() {
+full_test_installing_changes_nothing_about_slurmd() {
     without_other_nodegate
     start_cluster
     copy_config_to_node
@@ -32,7 +32,7 @@ test_installing_changes_nothing_about_slurmd() {
     not test -e /run/nodegate
 }
 
-test_the_dns_incident_after_the_one_step() {
+full_test_the_dns_incident_after_the_one_step() {
     install_and_turn_on
     start_controller
     boot_systemd slurmd.service
@@ -46,7 +46,7 @@ test_the_dns_incident_after_the_one_step() {
 
 boot_with_slurmd() { boot_systemd slurmd.service; }
 
-test_the_gres_incident_after_the_one_step() {
+full_test_the_gres_incident_after_the_one_step() {
     install_and_turn_on
     gres_incident configless boot_with_slurmd
     eventually is_registered
@@ -54,7 +54,7 @@ test_the_gres_incident_after_the_one_step() {
     registers_once_with_every_gpu
 }
 
-test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
+full_test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
     install_and_turn_on
     echo '[network] # ours' >/etc/nodegate/nodegate.toml
     start_cluster
@@ -84,7 +84,7 @@ test_upgrade_and_removal_keep_the_config_and_a_slurmd_that_starts() {
     expect 0 '^$' find /etc/systemd -name 'nodegate*'
 }
 
-test_the_watch_keeps_its_drain_through_an_upgrade_a_kill_and_a_restart_of_slurmd() {
+full_test_the_watch_keeps_its_drain_through_an_upgrade_a_kill_and_a_restart_of_slurmd() {
     install_and_turn_on
     printf '%s\n' 'watch = "drain"' watch_{interval,grace,settle}=1 >/etc/nodegate/nodegate.toml
     rdma_port mlx5_0 ACTIVE
@@ -110,20 +110,18 @@ test_the_watch_keeps_its_drain_through_an_upgrade_a_kill_and_a_restart_of_slurmd
 
 watch_pid() { in_systemd systemctl show --value --property=MainPID nodegate-recover; }
 
-test_an_upgrade_goes_on_lifting_debian_12s_condition() {
-    without_other_nodegate
-    sed '/^Condition/d; s|^\[Unit\]|&\nConditionPathExists=/etc/slurm/slurm.conf|' \
-        /lib/systemd/system/slurmd.service >/etc/systemd/system/slurmd.service
-    # All that the first release wrote. Its drop-in lifted every condition by itself.
-    mkdir /etc/systemd/system/slurmd.service.d
-    ln -s /usr/share/nodegate/hold.conf /etc/systemd/system/slurmd.service.d/nodegate.conf
-    dpkg --install /opt/packages/nodegate_*.deb
+test_a_refresh_lifts_a_condition_that_slurmds_unit_has_gained() {
+    local unit=/etc/systemd/system/slurmd.service
+    sed '/^Condition/d' /lib/systemd/system/slurmd.service >$unit
+    install_drop_in hold
+    sed -i 's|^\[Unit\]|&\nConditionPathExists=/etc/slurm/slurm.conf|' $unit
+    nodegate-setup refresh
     start_cluster
     boot_with_slurmd
     runs_a_job
 }
 
-test_the_plugins_are_pinned_and_stay_while_slurm_needs_them() {
+full_test_the_plugins_are_pinned_and_stay_while_slurm_needs_them() {
     without_other_nodegate
     local version
     version=$(slurmd -V | cut -d ' ' -f 2)
@@ -146,7 +144,7 @@ test_the_plugins_are_pinned_and_stay_while_slurm_needs_them() {
     eventually logged slurmd 'slurmd started'
 }
 
-test_a_c_program_builds_against_the_development_package() {
+full_test_a_c_program_builds_against_the_development_package() {
     without_other_nodegate
     expect 0 . apt-get install /opt/packages/{nodegate,libnodegate-dev}_*.deb
     cp /src/c-examples/check_node.c .
@@ -165,7 +163,7 @@ test_a_c_program_builds_against_the_development_package() {
     expect 0 'nodegate-setup off' man nodegate-setup
 }
 
-test_the_rpm_installs_and_its_removal_turns_the_gate_off() {
+full_test_the_rpm_installs_and_its_removal_turns_the_gate_off() {
     without_other_nodegate
     expect 0 '' rpm --install --nodeps /opt/packages/*.rpm
     expect 0 'The gate is on' nodegate-setup on
@@ -195,7 +193,7 @@ unpack_on_glibc_2_28() {
 
 newest_glibc() { readelf -V "$@" | grep -o 'GLIBC_[A-Z0-9_.]*' | sort -V | tail -n 1; }
 
-test_no_binary_needs_more_than_glibc_2_28() {
+full_test_no_binary_needs_more_than_glibc_2_28() {
     unpack_on_glibc_2_28
     dpkg-deb --extract /opt/packages/nodegate_*.deb deb
     dpkg-deb --extract /opt/packages/nodegate-slurm_*.deb deb
@@ -204,7 +202,7 @@ test_no_binary_needs_more_than_glibc_2_28() {
     expect 0 '^GLIBC_2\.(1[0-9]|2[0-8])$' newest_glibc "${binaries[@]}"
 }
 
-test_the_rpms_command_and_library_run_on_glibc_2_28() {
+full_test_the_rpms_command_and_library_run_on_glibc_2_28() {
     start_cluster
     unpack_on_glibc_2_28
     expect 0 'version 2.28' chroot /el8 /lib64/libc.so.6
@@ -214,7 +212,7 @@ test_the_rpms_command_and_library_run_on_glibc_2_28() {
     expect 0 'dns: ctl is 192.0.2.1' chroot /el8 /check_node dns.host=ctl
 }
 
-test_cargo_install_gives_a_whole_command() {
+full_test_cargo_install_gives_a_whole_command() {
     start_cluster
     expect 0 'releasing slurmd' /opt/cargo/bin/nodegate hold
 }

@@ -20,7 +20,7 @@ patched_slurmd() {
     build_patched_slurmd CPPFLAGS="$CPPFLAGS"
 }
 
-test_the_patch_alone_changes_nothing() {
+full_test_the_patch_alone_changes_nothing() {
     build_patched_slurmd
     expect 0 '^Makefile.am' bash -c 'cd /srv/slurm-source/src/slurmd/slurmd; grep -l NODEGATE Makefile.am'
     not says nodegate nm -D /usr/sbin/slurmd

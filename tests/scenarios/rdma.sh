@@ -85,7 +85,7 @@ test_a_card_that_never_answers_is_reported_and_leaves_no_worker() {
     eventually not pgrep -f nodegate-worker
 }
 
-test_the_rust_example() {
+full_test_the_rust_example() {
     start example /opt/wait_for_fabric 2
     rails 1
     eventually logged example '1 of 2 ports active'

@@ -1,17 +1,17 @@
 # The real controller makes the transitions that the model controller of the unit tests does.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
-test_operator() { play operator; }
-test_job() { play job; }
-test_crash() { play crash; }
-test_silence() { play silence; }
-test_silence_forgiven() { play silence_forgiven; }
-test_any_node_returns() { play any_node_returns; }
-test_reboot() { play reboot; }
-test_late_reboot() { play late_reboot; }
-test_pending_reboot() { play pending_reboot; }
-test_restart() { play restart; }
-test_invalid() { play invalid; }
+full_test_operator() { play operator; }
+full_test_job() { play job; }
+full_test_crash() { play crash; }
+full_test_silence() { play silence; }
+full_test_silence_forgiven() { play silence_forgiven; }
+full_test_any_node_returns() { play any_node_returns; }
+full_test_reboot() { play reboot; }
+full_test_late_reboot() { play late_reboot; }
+full_test_pending_reboot() { play pending_reboot; }
+full_test_restart() { play restart; }
+full_test_invalid() { play invalid; }
 
 # record_is "STATE | REASON | COMMENT"
 record_is() {
