@@ -2,10 +2,13 @@
 //! each release. It may call `exit` and reads its configuration once, so only a worker loads it.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
-use std::{io, mem, slice};
+use std::{io, slice};
+
+use libloading::os::unix::{self as loader, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL};
 
 /// Includes nodes that are only in hidden partitions.
 const SHOW_ALL: u16 = 1;
@@ -15,30 +18,42 @@ type LoadNode = unsafe extern "C" fn(*mut *mut c_void, *const c_char, u16) -> c_
 type PrintNodes = unsafe extern "C" fn(*mut libc::FILE, *mut c_void, c_int);
 type Describe = unsafe extern "C" fn(c_int) -> *const c_char;
 
-/// A handle for `dlsym`. The library is never unloaded.
-pub(crate) struct Library(*mut c_void);
+/// It is never unloaded, so its symbols stay valid.
+pub(crate) struct Library(ManuallyDrop<loader::Library>);
 
 impl Library {
     /// What this process has loaded already, which in slurmd includes the library.
-    pub(crate) const IN_PROCESS: Self = Self(libc::RTLD_DEFAULT);
-
-    pub(crate) fn open(path: &Path) -> Option<Self> {
-        let path = CString::new(path.as_os_str().as_bytes()).ok()?;
-        // SAFETY: the path is a C string. Slurm's plugins need the library's symbols to be global.
-        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) };
-        (!handle.is_null()).then_some(Self(handle))
+    pub(crate) fn in_process() -> Self {
+        Self(ManuallyDrop::new(loader::Library::this()))
     }
 
-    fn symbol(&self, name: &CStr) -> Option<*mut c_void> {
-        // SAFETY: the handle is valid, and the name is a C string.
-        NonNull::new(unsafe { libc::dlsym(self.0, name.as_ptr()) }).map(NonNull::as_ptr)
+    pub(crate) fn open(path: &Path) -> Option<Self> {
+        // Slurm's plugins need the library's symbols to be global.
+        Self::load(path, RTLD_GLOBAL).ok()
+    }
+
+    /// Lazily, so that a plugin needs none of Slurm's functions.
+    fn load(path: &Path, scope: c_int) -> Result<Self, libloading::Error> {
+        // SAFETY: the initialisers are those that slurmd runs too, and here they run in a worker.
+        let library = unsafe { loader::Library::open(Some(path), RTLD_LAZY | scope) }?;
+        Ok(Self(ManuallyDrop::new(library)))
+    }
+
+    /// # Safety
+    ///
+    /// `T` must be the function's type, or a pointer to the variable's.
+    unsafe fn symbol<T: Copy>(&self, name: &CStr) -> Option<T> {
+        // SAFETY: the caller vouches for the type. A null symbol becomes `None`.
+        *unsafe { self.0.get::<Option<T>>(name.to_bytes_with_nul()) }.ok()?
     }
 
     /// The path of slurm.conf that is compiled in.
     pub(crate) fn default_conf(&self) -> Option<PathBuf> {
-        let variable = self.symbol(c"default_slurm_config_file")?.cast::<*const c_char>();
         // SAFETY: in every release this is a `char *` that points to a string constant.
-        let path = unsafe { CStr::from_ptr((*variable).as_ref()?) };
+        let path = unsafe {
+            let variable = self.symbol::<NonNull<*const c_char>>(c"default_slurm_config_file")?;
+            CStr::from_ptr(variable.read().as_ref()?)
+        };
         Some(OsStr::from_bytes(path.to_bytes()).into())
     }
 
@@ -55,12 +70,10 @@ impl Library {
         // pointers point to.
         let (init, load, print, describe) = unsafe {
             (
-                mem::transmute::<*mut c_void, Init>(self.symbol(c"slurm_init")?),
-                mem::transmute::<*mut c_void, LoadNode>(self.symbol(c"slurm_load_node_single")?),
-                mem::transmute::<*mut c_void, PrintNodes>(
-                    self.symbol(c"slurm_print_node_info_msg")?,
-                ),
-                mem::transmute::<*mut c_void, Describe>(self.symbol(c"slurm_strerror")?),
+                self.symbol::<Init>(c"slurm_init")?,
+                self.symbol::<LoadNode>(c"slurm_load_node_single")?,
+                self.symbol::<PrintNodes>(c"slurm_print_node_info_msg")?,
+                self.symbol::<Describe>(c"slurm_strerror")?,
             )
         };
         for (key, value) in environment {
@@ -101,15 +114,9 @@ impl Library {
 
 /// The Slurm that a plugin was built for. Only a worker may load one.
 pub(crate) fn plugin_version(path: &Path) -> Result<[u8; 3], String> {
-    let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
-    // SAFETY: the path is a C string. Lazily, the plugin needs none of Slurm's functions.
-    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
-    if handle.is_null() {
-        // SAFETY: after a failure, dlerror gives a C string that lasts until this thread's next call.
-        return Err(unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy().into_owned());
-    }
-    let number = Library(handle).symbol(c"plugin_version").ok_or("it is no plugin of Slurm's")?;
+    let plugin = Library::load(path, RTLD_LOCAL).map_err(|error| error.to_string())?;
     // SAFETY: every plugin of Slurm's defines it as a `uint32_t`.
-    let [_, major, minor, micro] = unsafe { *number.cast::<u32>() }.to_be_bytes();
+    let number = unsafe { plugin.symbol::<&u32>(c"plugin_version") };
+    let [_, major, minor, micro] = number.ok_or("it is no plugin of Slurm's")?.to_be_bytes();
     Ok([major, minor, micro])
 }

@@ -73,27 +73,55 @@ pub(crate) fn read_bounded(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
 
 /// Makes a folder and its parents, which anyone may read whatever the host's umask.
 pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    let is_missing = |folder: &&Path| !folder.as_os_str().is_empty() && !folder.exists();
+    let missing: Vec<_> = path.ancestors().take_while(is_missing).collect();
     fs::DirBuilder::new().recursive(true).mode(0o755).create(path)?;
     missing.into_iter().try_for_each(|own| fs::set_permissions(own, Permissions::from_mode(0o755)))
 }
 
 /// Makes, removes, writes and syncs a file in a folder.
 pub(crate) fn prove_write(folder: &Path) -> io::Result<()> {
-    let path = folder.join(format!(".nodegate-{:016x}", crate::jitter::generator().u64(..)));
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    let (mut file, name) = draft_in(folder)?.into_parts();
     // Before the write, so that nothing is left if that hangs and the worker is killed.
-    fs::remove_file(&path)?;
+    name.close()?;
     file.write_all(b"nodegate\n")?;
     file.sync_all()
 }
 
 /// Gives a file new content that anyone may read. A reader sees the old or the new, never a part.
 pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension(format!("{:016x}", crate::jitter::generator().u64(..)));
-    let mut file = File::create_new(&draft)?;
-    let written = (file.set_permissions(Permissions::from_mode(0o644)))
-        .and_then(|()| file.write_all(content))
-        .and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    let mut draft = draft_in(&path.with_file_name(""))?;
+    draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    draft.as_file_mut().write_all(content)?;
+    draft.persist(path).map(drop).map_err(|refusal| refusal.error)
+}
+
+/// Opened here, since tempfile's own errors hide the system's code and name the random path.
+fn draft_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+    tempfile::Builder::new().prefix(".nodegate-").make_in(folder, create)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_replaced_and_no_draft_is_left() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("status.json");
+        fs::write(&path, "old").unwrap();
+        replace_file(&path, b"new").unwrap();
+        prove_write(folder.path()).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_failed_write_keeps_the_systems_code() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = prove_write(&folder.path().join("absent")).unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(libc::ENOENT));
+    }
 }

@@ -108,7 +108,7 @@ pub(crate) fn with_private_file(path: &Path, content: &str) -> io::Result<File> 
     for entry in entries.iter().filter(|entry| entry.path() != path) {
         symlink(way_back.join(entry.file_name()), entry.path())?;
     }
-    fs::write(path, content).map(|()| covered)
+    super::replace_file(path, content.as_bytes()).map(|()| covered)
 }
 
 /// Hides the system log and the control groups from a program, where we may make mounts.

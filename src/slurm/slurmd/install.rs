@@ -120,7 +120,7 @@ impl Installation {
     /// Where this build's slurm.conf may be: one path once its library has been asked, and guesses
     /// from the prefix until then.
     pub(super) fn default_confs(&self, is_this_process: bool) -> Vec<PathBuf> {
-        let own = is_this_process.then(|| Library::IN_PROCESS.default_conf()).flatten();
+        let own = is_this_process.then(|| Library::in_process().default_conf()).flatten();
         if let Some(path) = own.or_else(|| self.linked.get()?.default_conf.clone()) {
             return vec![path];
         }
