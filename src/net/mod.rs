@@ -3,6 +3,7 @@
 mod endpoint;
 mod interfaces;
 pub(crate) mod netlink;
+pub(crate) mod unix_sockets;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

@@ -1,4 +1,4 @@
-//! The framing of rtnetlink: requests, replies, attributes and change notices.
+//! The framing of netlink: requests, replies, attributes and change notices.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -17,8 +17,11 @@ pub(crate) struct Netlink(OwnedFd);
 
 impl Netlink {
     pub(super) fn open() -> io::Result<Self> {
+        Self::open_for(SockProtocol::NetlinkRoute)
+    }
+
+    pub(super) fn open_for(protocol: SockProtocol) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let protocol = SockProtocol::NetlinkRoute;
         Ok(Self(socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?))
     }
 

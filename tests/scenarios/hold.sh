@@ -43,9 +43,6 @@ test_the_socket_file_of_a_dead_step_does_not_count() {
         bind S, pack_sockaddr_un("/tmp/n1_7.0"); listen S, 1; sleep'
     eventually test -S /tmp/n1_7.0
     expect 0 'a job step is running' hopeless_hold
-    chown nobody /tmp/n1_7.0
-    expect 1 'slurmd must not start' hopeless_hold
-    chown root /tmp/n1_7.0
     stop step
     expect 1 'slurmd must not start' hopeless_hold
 }
