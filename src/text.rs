@@ -64,8 +64,10 @@ pub(crate) fn time(since_epoch: Duration) -> String {
     humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + since_epoch.min(LAST)).to_string()
 }
 
-/// An I/O error without Rust's "(os error N)".
+/// An I/O error without Rust's "(os error N)". Once it is words, nothing could tell a shortage of
+/// our own from the node's fault, so that is noted here.
 pub(crate) fn cause(error: &io::Error) -> String {
+    crate::sys::trouble::note_shortage(error);
     match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) if !nix::unistd::geteuid().is_root() => {
             "permission denied; this needs root".to_owned()

@@ -22,7 +22,8 @@ impl Netlink {
 
     pub(super) fn open_for(protocol: SockProtocol) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        Ok(Self(socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?))
+        let opened = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol);
+        opened.map(Self).map_err(io::Error::from).inspect_err(crate::sys::trouble::note_shortage)
     }
 
     /// A socket that becomes readable when a link, an address or a route changes.

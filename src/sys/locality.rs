@@ -67,7 +67,9 @@ impl Locality {
             Some(kept) => kept,
             // Opened first, so that it tells of any change that the reading misses.
             None => {
-                Kept { changes: File::open(mounts::TABLE)?, locality: Self::of(&mounts::table()?) }
+                let changes =
+                    File::open(mounts::TABLE).inspect_err(super::trouble::note_shortage)?;
+                Kept { changes, locality: Self::of(&mounts::table()?) }
             }
         };
         let locality = kept.locality.clone();

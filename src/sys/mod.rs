@@ -4,6 +4,7 @@
 mod aliases;
 mod clock;
 pub(crate) mod glob;
+pub(crate) mod last_words;
 pub(crate) mod launch;
 pub(crate) mod libslurm;
 pub(crate) mod locality;
@@ -16,6 +17,7 @@ pub(crate) mod process;
 pub(crate) mod session;
 pub(crate) mod sysfs;
 pub(crate) mod thread;
+pub(crate) mod trouble;
 mod trust;
 mod wait;
 
@@ -60,7 +62,8 @@ pub(crate) fn read_bounded(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
     let max = max_mib << 20;
     // Opening a FIFO that has no writer would otherwise never return.
     let mut options = File::options();
-    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let file = file.inspect_err(trouble::note_shortage)?;
     nix::fcntl::fcntl(&file, nix::fcntl::F_SETFL(nix::fcntl::OFlag::empty()))?;
     let mut bytes = Vec::new();
     file.take(max + 1).read_to_end(&mut bytes)?;

@@ -40,7 +40,8 @@ impl Mount {
 
 /// In the order of mounting.
 pub(crate) fn table() -> io::Result<Vec<Mount>> {
-    Ok(fs::read(TABLE)?.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
+    let table = fs::read(TABLE).inspect_err(super::trouble::note_shortage)?;
+    Ok(table.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
 }
 
 pub(crate) fn parse_mount(line: &[u8]) -> Option<Mount> {

@@ -1,9 +1,8 @@
 //! The functions on the PCI bus. The kernel caches these attributes, so reading them never blocks.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::sysfs::hexadecimal;
+use super::sysfs::{entries, hexadecimal};
 
 pub(crate) const SYSFS: &str = "/sys";
 pub(crate) const NVIDIA: u32 = 0x10de;
@@ -20,8 +19,8 @@ pub(crate) struct Function {
 
 /// In the order of their addresses.
 pub(crate) fn functions(sysfs: &Path) -> Vec<Function> {
-    let entries = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();
-    let mut functions: Vec<_> = entries.map(|entry| Function::at(entry.path())).collect();
+    let listed = entries(&sysfs.join("bus/pci/devices")).into_iter();
+    let mut functions: Vec<_> = listed.map(|(_, path)| Function::at(path)).collect();
     functions.sort_by(|a, b| a.address.cmp(&b.address));
     functions
 }

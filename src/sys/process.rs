@@ -10,6 +10,7 @@ use std::{fs, io};
 
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
+use nix::sys::socket::{MsgFlags, send};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 
 /// The shared library or program that this code was loaded from.
@@ -56,6 +57,11 @@ pub(crate) fn detach() -> io::Result<()> {
 pub(crate) fn exit_at_once(status: i32) -> ! {
     // SAFETY: it takes any value, and does not return.
     unsafe { libc::_exit(status) }
+}
+
+/// Sends to standard input, if that is a socket with room. Safe in a signal handler.
+pub(crate) fn send_to_starter(bytes: &[u8]) {
+    let _ = send(libc::STDIN_FILENO, bytes, MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT);
 }
 
 fn reset_signals() -> io::Result<()> {

@@ -4,10 +4,13 @@ use std::fs;
 
 use nix::unistd::{Pid, getpgid, getsid};
 
+use super::trouble::note_shortage;
+
 pub(crate) struct Member {
     pub(crate) pid: Pid,
     /// In a sleep that no signal ends.
     pub(crate) is_stuck: bool,
+    pub(crate) is_killed: bool,
 }
 
 /// The live processes whose session or group has this leader.
@@ -18,9 +21,22 @@ pub(crate) fn members(leader: Pid) -> impl Iterator<Item = Member> {
         if getsid(Some(pid)) != Ok(leader) && getpgid(Some(pid)) != Ok(leader) {
             return None;
         }
-        let status = fs::read(entry.path().join("stat")).ok()?;
+        let status = fs::read(entry.path().join("stat")).inspect_err(note_shortage).ok()?;
         let state = *status.get(status.iter().rposition(|byte| *byte == b')')? + 2)?;
-        (state != b'Z').then_some(Member { pid, is_stuck: state == b'D' })
+        (state != b'Z').then(|| Member { pid, is_stuck: state == b'D', is_killed: is_killed(pid) })
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(member)
+    fs::read_dir("/proc")
+        .inspect_err(note_shortage)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(member)
+}
+
+/// Whether the process has been sent SIGKILL, and is still there.
+pub(crate) fn is_killed(pid: Pid) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let pending = |line: &str| u128::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok();
+    let signals = String::from_utf8_lossy(&status).lines().find_map(pending);
+    signals.is_some_and(|signals| signals & 1 << (libc::SIGKILL - 1) != 0)
 }

@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::trouble::note_shortage;
+
 /// Names and paths in a folder, with `mlx5_2` before `mlx5_10`. A missing folder is empty.
 pub(crate) fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
-    let listed = fs::read_dir(folder).into_iter().flatten().flatten();
+    let listed = fs::read_dir(folder).inspect_err(note_shortage).into_iter().flatten().flatten();
     let named =
         listed.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));
     let mut entries: Vec<_> = named.collect();
@@ -15,7 +17,7 @@ pub(crate) fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
 
 /// `None` if the file is empty, or cannot be read.
 pub(crate) fn read(path: &Path) -> Option<String> {
-    let text = fs::read_to_string(path).ok()?;
+    let text = fs::read_to_string(path).inspect_err(note_shortage).ok()?;
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 

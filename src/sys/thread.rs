@@ -22,7 +22,7 @@ pub(crate) fn spawn<T: Send + 'static>(
         work()
     });
     mask.thread_set_mask()?;
-    thread
+    thread.inspect_err(super::trouble::note_failed_start)
 }
 
 /// Puts off `pthread_cancel` while it lives: glibc cancels by unwinding, which Rust frames would

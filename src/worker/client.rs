@@ -1,23 +1,22 @@
-//! The host's side of the socket.
+//! Gets a task's answer from a server, or says whose fault it is that there is none.
 
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
-use std::process::Stdio;
-use std::thread::JoinHandle;
-use std::time::Duration;
+use std::io;
+use std::time::{Duration, Instant};
 
-use nix::poll::PollFlags;
-
-use super::{FindHandler, Handler, Request, Response, Task, launch, server};
+use super::blame::Account;
+use super::connection::Connection;
+use super::{FindHandler, Handler, Request, Response, Task, to_line};
 use crate::sys::{self, Stopped, TimeLimit};
 use crate::text;
 
-/// How long a thread that was told to end is given before it is left behind.
-const THREAD_EXIT_GRACE: Duration = Duration::from_millis(50);
-
 const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(1);
 const MAX_BUSY_PAUSE: Duration = Duration::from_millis(100);
+/// More tries would only feed whatever kills the workers.
+const MAX_KILLS: usize = 2;
+
+const KILLED: &str = "the worker process was killed";
+const NO_TURN: &str = "an earlier run is still under way";
+const NO_TIME: &str = "an earlier run left too little time";
 
 /// Why a task gave no result. Reads on from the name of what was asked.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,10 +27,12 @@ pub(crate) enum NoAnswer {
         "did not answer in time (a thread is left waiting: no worker program is installed for this version)"
     )]
     LateOnThread,
+    /// That call is stuck, and not merely under way.
     #[error("did not answer an earlier call, which is still waiting")]
     Busy,
     #[error("crashed the worker process")]
     Crashed,
+    /// Trouble of our own, which says nothing about the node.
     #[error("could not be asked: {0}")]
     Broken(String),
 }
@@ -46,7 +47,7 @@ impl From<io::Error> for NoAnswer {
 /// predecessor is gone.
 pub(crate) struct Worker {
     find_handler: FindHandler,
-    server: Option<Server>,
+    server: Option<Connection>,
     /// Why a task could not even be run, as for lack of memory, until that is taken.
     pub(crate) own_fault: Option<String>,
 }
@@ -62,7 +63,7 @@ impl Worker {
 
     /// Saves the first task the wait for a server. If none starts, that task finds out why.
     pub(crate) fn start_early(&mut self) {
-        self.server = Server::start(self.find_handler).ok();
+        self.server = Connection::open(self.find_handler, Duration::ZERO).ok();
     }
 
     pub(crate) fn run<T: Task>(
@@ -72,50 +73,108 @@ impl Worker {
     ) -> Result<T::Output, NoAnswer> {
         let result = self.try_run(task, limit);
         if let Err(NoAnswer::Broken(cause)) = &result {
+            sys::trouble::note(cause);
             self.own_fault = Some(cause.clone());
         }
         result
     }
 
     fn try_run<T: Task>(&mut self, task: &T, limit: TimeLimit<'_>) -> Result<T::Output, NoAnswer> {
-        // glibc derives a search domain from the host name once, and keeps it.
-        if self.server.as_ref().is_some_and(|server| server.hostname != sys::hostname()) {
-            self.restart();
+        let (began, mut account) = (Instant::now(), Account::new(limit.remaining()));
+        let (mut pause, mut kills, mut delay) = (FIRST_BUSY_PAUSE, 0, Duration::ZERO);
+        let mut is_queued = false;
+        loop {
+            let mut response = self.ask(task, delay, limit);
+            if let Ok(Some(Response::Began { tried_in_vain })) = response {
+                account.note_turn(tried_in_vain);
+                is_queued = false;
+                response = self.receive::<T>(limit);
+            }
+            let now = began.elapsed();
+            match response {
+                Ok(Some(Response::Done(output))) => return Ok(output),
+                Ok(Some(Response::RanOut(output))) if account.is_late_by_nodes_fault() => {
+                    return Ok(output);
+                }
+                Ok(Some(Response::Busy(busy))) => {
+                    account.note_busy(busy, now, pause);
+                    is_queued = true;
+                    let has_waited_enough = match busy.is_stuck {
+                        true => T::STUCK_TIMEOUT.is_some_and(|most| account.stuck_for(now) >= most),
+                        false => task.busy_timeout().is_some_and(|most| now >= most),
+                    };
+                    limit.at_most(pause).sleep();
+                    if has_waited_enough || limit.has_ended() {
+                        return Err(without_turn(&account, began.elapsed()));
+                    }
+                    pause = MAX_BUSY_PAUSE.min(2 * pause);
+                }
+                Ok(None) if T::MAY_REPEAT && kills < MAX_KILLS && !limit.has_ended() => {
+                    account.note_killed(now);
+                    kills += 1;
+                    self.restart();
+                }
+                failure => {
+                    self.restart();
+                    return Err(match failure {
+                        Ok(None) => NoAnswer::Broken(KILLED.to_owned()),
+                        Ok(Some(Response::Crashed)) => NoAnswer::Crashed,
+                        Ok(Some(Response::Broken(cause))) | Err(NoAnswer::Broken(cause)) => {
+                            NoAnswer::Broken(cause)
+                        }
+                        Err(_) if is_queued => without_turn(&account, now),
+                        Err(late) if account.is_late_by_nodes_fault() => late,
+                        _ => NoAnswer::Broken(if kills > 0 { KILLED } else { NO_TIME }.to_owned()),
+                    });
+                }
+            }
+            delay = began.elapsed();
         }
-        if let Some(stuck) = self.server.as_mut().filter(|server| server.is_stopped) {
-            stuck.await_exit(limit)?;
+    }
+
+    /// Gives the first response, or `None` if the server was killed.
+    fn ask<T: Task>(
+        &mut self,
+        task: &T,
+        delay: Duration,
+        limit: TimeLimit<'_>,
+    ) -> Result<Option<Response<T::Output>>, NoAnswer> {
+        if let Some(old) = self.server.as_mut().filter(|server| !server.is_usable()) {
+            old.close(limit).map_err(|Stopped| late(old))?;
             self.server = None;
         }
         let server = match &mut self.server {
             Some(server) => server,
-            none => none.insert(Server::start(self.find_handler)?),
+            none => none.insert(Connection::open(self.find_handler, limit.remaining())?),
         };
-        let timeout = T::BUSY_TIMEOUT.map_or(limit, |timeout| limit.at_most(timeout));
-        let (mut pause, mut was_busy) = (FIRST_BUSY_PAUSE, false);
-        loop {
-            match server.ask(task, limit) {
-                Ok(output) => return Ok(output),
-                Err(NoAnswer::Busy) => was_busy = true,
-                Err(no_answer) => {
-                    server.stop();
-                    let is_late = matches!(no_answer, NoAnswer::Late | NoAnswer::LateOnThread);
-                    return Err(if was_busy && is_late { NoAnswer::Busy } else { no_answer });
-                }
-            }
-            timeout.at_most(pause).sleep();
-            if timeout.has_ended() {
-                return Err(NoAnswer::Busy);
-            }
-            pause = MAX_BUSY_PAUSE.min(2 * pause);
-        }
+        let request = Request {
+            task: T::NAME.to_owned(),
+            subject: task.subject(),
+            input: serde_json::to_value(task).map_err(io::Error::from)?,
+            delay,
+            time_left: limit.remaining(),
+        };
+        let line = to_line(&request).map_err(io::Error::from)?;
+        server.send(&line, limit).map_err(|Stopped| late(server))?;
+        self.receive::<T>(limit)
+    }
+
+    fn receive<T: Task>(
+        &mut self,
+        limit: TimeLimit<'_>,
+    ) -> Result<Option<Response<T::Output>>, NoAnswer> {
+        let Some(server) = &mut self.server else {
+            return Ok(None);
+        };
+        let line = server.read_line(limit).map_err(|Stopped| late(server))?;
+        Ok(line.map(|line| serde_json::from_slice(&line)).transpose().map_err(io::Error::from)?)
     }
 
     /// Waits until the server, and so all that it started, has been ended.
     pub(crate) fn finish(mut self, limit: TimeLimit<'_>) {
-        self.restart();
         if let Some(server) = &mut self.server {
             // One that is stuck is left behind.
-            let _ = server.await_exit(limit);
+            let _ = server.close(limit);
         }
     }
 
@@ -127,110 +186,20 @@ impl Worker {
     }
 }
 
-struct Server {
-    socket: UnixStream,
-    /// Present when the server is a thread and not a process.
-    thread: Option<JoinHandle<()>>,
-    is_stopped: bool,
-    hostname: String,
+fn late(server: &Connection) -> NoAnswer {
+    if server.is_thread() { NoAnswer::LateOnThread } else { NoAnswer::Late }
 }
 
-impl Server {
-    fn start(find_handler: FindHandler) -> io::Result<Self> {
-        let hostname = sys::hostname();
-        let (socket, thread) = match launch::start(Stdio::null()) {
-            Some(socket) => (socket, None),
-            None => {
-                let (socket, far_end) = UnixStream::pair()?;
-                // The client sees any failure as the end of the socket.
-                let serve = move || drop(server::serve(&far_end, find_handler, false));
-                (socket, Some(sys::thread::spawn(serve)?))
-            }
-        };
-        socket.set_nonblocking(true)?;
-        Ok(Self { socket, thread, is_stopped: false, hostname })
-    }
-
-    fn ask<T: Task>(&mut self, task: &T, limit: TimeLimit<'_>) -> Result<T::Output, NoAnswer> {
-        let request = Request {
-            task: T::NAME.to_owned(),
-            subject: task.subject(),
-            input: serde_json::to_value(task).map_err(io::Error::from)?,
-        };
-        let mut line = serde_json::to_vec(&request).map_err(io::Error::from)?;
-        line.push(b'\n');
-        self.send(&line, limit)?;
-
-        line.clear();
-        while !line.ends_with(b"\n") {
-            if !self.receive(&mut line, limit)? {
-                return Err(NoAnswer::Crashed);
-            }
-        }
-        let response: Response<_> = serde_json::from_slice(&line).map_err(io::Error::from)?;
-        match response {
-            Response::Done(output) => Ok(output),
-            Response::Busy => Err(NoAnswer::Busy),
-            Response::Broken(error) => Err(NoAnswer::Broken(error)),
-        }
-    }
-
-    fn send(&mut self, mut bytes: &[u8], limit: TimeLimit<'_>) -> Result<(), NoAnswer> {
-        while !bytes.is_empty() {
-            self.wait_for(PollFlags::POLLOUT, limit)?;
-            let sent = self.socket.write(bytes).map_err(|_| NoAnswer::Crashed)?;
-            bytes = &bytes[sent..];
-        }
-        Ok(())
-    }
-
-    /// Appends what the server sent. False once the server is gone.
-    fn receive(&mut self, bytes: &mut Vec<u8>, limit: TimeLimit<'_>) -> Result<bool, NoAnswer> {
-        self.wait_for(PollFlags::POLLIN, limit)?;
-        let mut buffer = [0; 16 * 1024];
-        let received = self.socket.read(&mut buffer).unwrap_or(0);
-        bytes.extend(&buffer[..received]);
-        Ok(received > 0)
-    }
-
-    fn wait_for(&self, events: PollFlags, limit: TimeLimit<'_>) -> Result<(), NoAnswer> {
-        limit.wait_for(&self.socket, events).map_err(|Stopped| match self.thread {
-            Some(_) => NoAnswer::LateOnThread,
-            None => NoAnswer::Late,
-        })
-    }
-
-    fn stop(&mut self) {
-        self.is_stopped = true;
-        // Fails only if the server is gone already.
-        let _ = self.socket.shutdown(Shutdown::Write);
-    }
-
-    fn await_exit(&mut self, limit: TimeLimit<'_>) -> Result<(), NoAnswer> {
-        while self.receive(&mut Vec::new(), limit)? {}
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.stop();
-        if self.thread.is_some()
-            && let Ok(interrupt) = &sys::Waker::new()
-        {
-            let deadline = std::time::Instant::now() + THREAD_EXIT_GRACE;
-            let _ = self.await_exit(TimeLimit { deadline, interrupt });
-        }
+fn without_turn(account: &Account, now: Duration) -> NoAnswer {
+    match account.is_busy_by_nodes_fault(now) {
+        true => NoAnswer::Busy,
+        false => NoAnswer::Broken(NO_TURN.to_owned()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
-    use std::time::Instant;
 
     use serde::{Deserialize, Serialize};
 
@@ -244,6 +213,7 @@ mod tests {
     enum Act {
         Echo(String),
         Panic,
+        DropShortage,
         Stick,
     }
 
@@ -255,6 +225,7 @@ mod tests {
             match self {
                 Self::Echo(text) => text,
                 Self::Panic => panic!("as asked"),
+                Self::DropShortage => text::cause(&io::Error::from_raw_os_error(libc::ENOMEM)),
                 Self::Stick => {
                     STUCK_CALLS.fetch_add(1, Ordering::SeqCst);
                     loop {
@@ -284,6 +255,15 @@ mod tests {
         let error = run(worker, Act::Panic, 60_000).unwrap_err();
         assert!(error.to_string().ends_with("as asked"), "{error}");
         assert_eq!(run(worker, Act::Echo("hi".into()), 60_000).unwrap(), "hi");
+    }
+
+    #[test]
+    fn a_shortage_in_a_task_voids_its_output_and_reaches_the_look() {
+        let worker = &mut Worker::only_for::<Act>();
+        let (answer, trouble) = sys::trouble::during(|| run(worker, Act::DropShortage, 60_000));
+        assert_eq!(answer, Err(NoAnswer::Broken("out of memory".to_owned())));
+        assert_eq!(trouble.as_deref(), Some("out of memory"));
+        assert_eq!(worker.own_fault, trouble);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a task can use while it runs.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -22,6 +23,10 @@ pub(crate) struct TaskContext<'a> {
     pub(super) client: Option<&'a UnixStream>,
     pub(super) lock: Lock,
     pub(super) is_own_process: bool,
+    /// How long the task was held up before this try.
+    pub(super) delay: Duration,
+    /// Set by a task that gives up by itself at the end of its time.
+    pub(super) has_run_out: Cell<bool>,
 }
 
 impl TaskContext<'_> {
@@ -32,6 +37,10 @@ impl TaskContext<'_> {
 
     /// Starts a program. While it is stuck, the same task will not run again.
     pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        self.try_spawn(command).inspect_err(sys::trouble::note_failed_start)
+    }
+
+    fn try_spawn(&self, command: &mut Command) -> io::Result<Child> {
         if !self.is_own_process {
             let program = sys::process::with_default_signals(command).spawn()?;
             self.lock.remember(Pid::from_raw(program.id().cast_signed()));

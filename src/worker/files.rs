@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs::DirEntry;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -22,7 +21,6 @@ pub(crate) struct FileFacts {
     /// With all links resolved.
     pub(crate) real_path: String,
     pub(crate) is_file: bool,
-    pub(crate) owner: u32,
     /// Unix time.
     pub(crate) written_at: Duration,
 }
@@ -65,7 +63,6 @@ impl Task for Inspect {
             Ok(FileFacts {
                 real_path: path.canonicalize()?.to_string_lossy().into_owned(),
                 is_file: file.is_file(),
-                owner: file.uid(),
                 written_at: file
                     .modified()?
                     .duration_since(SystemTime::UNIX_EPOCH)

@@ -8,8 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use once_cell::sync::OnceCell;
@@ -23,14 +23,18 @@ const ARGUMENT: &str = "--nodegate-worker=";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The first byte that a worker sends.
 const GREETING: u8 = b'\n';
-/// A program that has not shown itself a worker by then is killed.
-const START_TIMEOUT: Duration = Duration::from_secs(5);
+/// What a program of another version sends, since a host may take its exit status.
+const REFUSAL: u8 = b'!';
+const EXIT_REFUSED: i32 = 1;
+const EXIT_FAILED: i32 = 75;
+const NO_START: &str = "the worker process did not start";
+/// A program that has not shown itself a worker in its caller's time, kept within these, is killed.
+const MIN_START_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_START_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// After that, none is started for this many seconds, or each call would lose that time.
-const PAUSE_SECONDS: u64 = 60;
-
-/// The uptime in seconds at which that pause ends. No lock, which a fork could leave held.
-static PAUSED_UNTIL: AtomicU64 = AtomicU64::new(0);
+/// Set once the installed program is known to be absent or of another version. Only an upgrade
+/// makes that so in a host that has had workers. No lock, which a fork could leave held.
+static LACKS_PROGRAM: AtomicBool = AtomicBool::new(false);
 /// Set once the running program has shown that it can be its own worker.
 static IS_OWN_WORKER: OnceCell<()> = OnceCell::new();
 
@@ -40,70 +44,97 @@ pub(crate) fn serve_if_asked(argument: Option<&OsStr>, find_handler: FindHandler
         IS_OWN_WORKER.get_or_init(|| ());
         return;
     };
-    let has_served = version == VERSION && serve(find_handler).is_ok();
-    sys::process::exit_at_once((!has_served).into());
+    if version != VERSION {
+        sys::process::send_to_starter(&[REFUSAL]);
+        sys::process::exit_at_once(EXIT_REFUSED);
+    }
+    sys::process::exit_at_once(serve(find_handler).map_or(EXIT_FAILED, |()| 0));
 }
 
 fn serve(find_handler: FindHandler) -> io::Result<()> {
     sys::process::detach()?;
-    let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    socket.write_all(&[GREETING])?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     server::serve_as_process(&socket, find_handler)
 }
 
-/// Gives the socket to a new worker, which has `kept` as its standard output. `None` if no program
-/// of our version is at hand.
-pub(super) fn start(kept: Stdio) -> Option<UnixStream> {
-    let is_paused = sys::uptime().as_secs() < PAUSED_UNTIL.load(Ordering::Relaxed);
-    let (program, _open_file) = program().filter(|_| !is_paused)?;
-    let (mut socket, far_end) = UnixStream::pair().ok()?;
-    socket.set_read_timeout(Some(START_TIMEOUT)).ok()?;
-    let mut launcher = Command::new(program)
-        .arg0("nodegate")
-        .arg(format!("{ARGUMENT}{VERSION}"))
-        .stdin(OwnedFd::from(far_end))
-        .stdout(kept)
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()?;
-    let mut greeting = [0];
-    let answer = socket.read_exact(&mut greeting);
-    let is_worker = answer.is_ok() && greeting == [GREETING];
-    // One that has exited may have been reaped by the host, and its id given to another process.
-    if !is_worker && matches!(launcher.try_wait(), Ok(None)) {
-        let _ = launcher.kill();
-    }
-    if answer.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-        PAUSED_UNTIL.store(sys::uptime().as_secs() + PAUSE_SECONDS, Ordering::Relaxed);
-        // It may be stuck in the kernel. Without a thread to spare, a zombie is the lesser harm.
-        let _ = sys::thread::spawn(move || drop(launcher.wait()));
-    } else {
-        // An error means that the host ignores SIGCHLD, or has reaped the launcher itself.
-        let _ = launcher.wait();
-    }
-    is_worker.then_some(socket)
+pub(super) fn greet(mut socket: &UnixStream) -> io::Result<()> {
+    socket.write_all(&[GREETING])
 }
 
-/// Has a worker keep a copy of a descriptor until the result is dropped, so that the last close,
-/// which may be slow, is not ours.
-pub(crate) fn keep_open(descriptor: BorrowedFd<'_>) -> Option<UnixStream> {
-    start(descriptor.try_clone_to_owned().ok()?.into())
-}
-
-/// This program, or else the link that `make install` puts beside the library. The path is good
-/// while the file is open.
-fn program() -> Option<(PathBuf, Option<File>)> {
+/// Gives the socket to a new worker, which has `kept` as its standard output. `None` if this host
+/// has no program of its version, and must use threads. A start that fails is no reason for that.
+pub(super) fn start(kept: Stdio, time_left: Duration) -> io::Result<Option<UnixStream>> {
     if IS_OWN_WORKER.get().is_some() {
         // Never by its path, where an upgrade may have put another program. Valgrind gives its
         // client for the link only when that is opened, and not when it is executed.
         let file = File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe");
         // A copy is never one of the standard descriptors, which the launcher replaces.
-        let file = file.and_then(|file| file.try_clone()).ok()?;
-        return Some((format!("/proc/self/fd/{}", file.as_raw_fd()).into(), Some(file)));
+        let file = file?.try_clone()?;
+        let socket = launch(format!("/proc/self/fd/{}", file.as_raw_fd()).into(), kept, time_left)?;
+        return socket.map(Some).ok_or_else(|| io::Error::other(NO_START));
     }
+    let Some(program) = installed().filter(|_| !LACKS_PROGRAM.load(Ordering::Relaxed)) else {
+        return Ok(None);
+    };
+    let socket = launch(program, kept, time_left)?;
+    LACKS_PROGRAM.fetch_or(socket.is_none(), Ordering::Relaxed);
+    Ok(socket)
+}
+
+/// Has a worker keep a copy of a descriptor until the result is dropped, so that the last close,
+/// which may be slow, is not ours.
+pub(crate) fn keep_open(descriptor: BorrowedFd<'_>) -> Option<UnixStream> {
+    start(descriptor.try_clone_to_owned().ok()?.into(), Duration::ZERO).ok()?
+}
+
+/// The link that `make install` puts beside the shared library.
+fn installed() -> Option<PathBuf> {
     // For a program, the loader reports argv[0], which says nothing about what is installed.
     let library = sys::process::own_object()?;
     let name = library.file_name()?.as_encoded_bytes();
     let link = library.with_file_name("nodegate/worker");
-    (name.starts_with(b"libnodegate.so") && library.is_absolute()).then_some((link, None))
+    (name.starts_with(b"libnodegate.so") && library.is_absolute()).then_some(link)
+}
+
+/// `None` if the program is absent, or refuses.
+fn launch(program: PathBuf, kept: Stdio, time_left: Duration) -> io::Result<Option<UnixStream>> {
+    let (mut socket, far_end) = UnixStream::pair()?;
+    let timeout = time_left.clamp(MIN_START_TIMEOUT, MAX_START_TIMEOUT);
+    socket.set_read_timeout(Some(timeout))?;
+    let launcher = Command::new(program)
+        .arg0("nodegate")
+        .arg(format!("{ARGUMENT}{VERSION}"))
+        .stdin(OwnedFd::from(far_end))
+        .stdout(kept)
+        .stderr(Stdio::null())
+        .spawn();
+    let mut launcher = match launcher.inspect_err(sys::trouble::note_failed_start) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        launcher => launcher?,
+    };
+    let mut greeting = [0];
+    let answer = socket.read_exact(&mut greeting);
+    if answer.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        end(&mut launcher);
+        // It may be stuck in the kernel. Without a thread to spare, a zombie is the lesser harm.
+        let _ = sys::thread::spawn(move || drop(launcher.wait()));
+        return Err(io::Error::other(NO_START));
+    }
+    if greeting != [GREETING] {
+        end(&mut launcher);
+    }
+    // An error means that the host ignores SIGCHLD, or has reaped the launcher itself.
+    let status = launcher.wait().ok().and_then(|status| status.code());
+    match (greeting, status) {
+        ([GREETING], _) => Ok(Some(socket)),
+        ([REFUSAL], _) | (_, Some(EXIT_REFUSED)) => Ok(None),
+        _ => Err(io::Error::other(NO_START)),
+    }
+}
+
+fn end(launcher: &mut Child) {
+    // One that has exited may have been reaped by the host, and its id given to another process.
+    if matches!(launcher.try_wait(), Ok(None)) {
+        let _ = launcher.kill();
+    }
 }

@@ -7,7 +7,9 @@
 //! No process id is kept. Shutting down our side of the socket tells the worker to kill itself,
 //! and the end of its side tells us that it is really gone.
 
+mod blame;
 mod client;
+mod connection;
 mod context;
 mod files;
 mod launch;
@@ -31,12 +33,19 @@ use serde_json::Value;
 pub(crate) trait Task: Serialize + DeserializeOwned {
     /// Names the task between processes.
     const NAME: &'static str;
-    /// How long to wait for the same call to end elsewhere, if not for the whole limit.
-    const BUSY_TIMEOUT: Option<Duration> = None;
+    /// How long to wait for the same call while it is stuck elsewhere, if not for the whole limit.
+    const STUCK_TIMEOUT: Option<Duration> = None;
+    /// Whether it may run again after its worker was killed halfway.
+    const MAY_REPEAT: bool = true;
     type Output: Serialize + DeserializeOwned;
 
     /// What the call can get stuck on. Only one call on a subject runs at a time on the machine.
     fn subject(&self) -> Option<String> {
+        None
+    }
+
+    /// How long to wait for the same call while it is under way elsewhere, if not for the whole limit.
+    fn busy_timeout(&self) -> Option<Duration> {
         None
     }
 
@@ -81,11 +90,29 @@ struct Request {
     task: String,
     subject: Option<String>,
     input: Value,
+    /// How long ago the task was made.
+    delay: Duration,
+    time_left: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Response<T> {
+    /// The task has its lock, and calls before it ran out of this much time. Another response follows.
+    Began {
+        tried_in_vain: Duration,
+    },
     Done(T),
-    Busy,
+    /// The task gave up by itself at the end of its time.
+    RanOut(T),
+    Busy(lock::Busy),
+    /// Trouble of our own.
     Broken(String),
+    /// A process's last words.
+    Crashed,
+}
+
+fn to_line(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
 }

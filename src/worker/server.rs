@@ -3,20 +3,24 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::getpgrp;
+use serde_json::Value;
 
 use super::context::{self, TaskContext};
-use super::lock::{Busy, Lock};
-use super::{FindHandler, Request, Response};
+use super::lock::Lock;
+use super::{FindHandler, Request, Response, to_line};
 use crate::error::Error;
 use crate::sys;
 
 /// For a worker process, whose standard input is the socket.
 pub(super) fn serve_as_process(socket: &UnixStream, find_handler: FindHandler) -> io::Result<()> {
+    sys::last_words::leave(to_line(&Response::<()>::Crashed)?)?;
     sys::thread::spawn(die_on_hang_up)?;
+    super::launch::greet(socket)?;
     let served = serve(socket, find_handler, true);
     context::kill_children();
     served
@@ -39,26 +43,48 @@ pub(super) fn serve(
 ) -> io::Result<()> {
     for line in BufReader::new(socket).lines() {
         let request: Request = serde_json::from_str(&line?)?;
-        let response = match Lock::take(&request.task, request.subject.as_deref()) {
-            Ok(lock) => {
-                let context = TaskContext { client: Some(socket), lock, is_own_process };
-                Error::catching(|| dispatch(request, find_handler, &context))
-                    .map_or_else(|error| Response::Broken(error.to_string()), Response::Done)
-            }
-            Err(Busy) => Response::Busy,
-        };
-        let mut line = serde_json::to_vec(&response)?;
-        line.push(b'\n');
-        socket.write_all(&line)?;
+        let (response, trouble) =
+            sys::trouble::during(|| answer(request, socket, find_handler, is_own_process));
+        socket.write_all(&to_line(
+            &trouble.map_or(response, |cause| Ok(Response::Broken(cause)))?,
+        )?)?;
     }
     Ok(())
+}
+
+fn answer(
+    request: Request,
+    mut socket: &UnixStream,
+    find_handler: FindHandler,
+    is_own_process: bool,
+) -> io::Result<Response<Value>> {
+    let take = |subject: &String| Lock::take(&request.task, subject, request.time_left);
+    let lock = match request.subject.as_ref().map(take).transpose() {
+        Ok(lock) => lock.unwrap_or_default(),
+        Err(busy) => return Ok(Response::Busy(busy)),
+    };
+    // Only a call that was held up needs to know, and it must know even if the task hangs.
+    if request.delay > Duration::ZERO {
+        let began = Response::<()>::Began { tried_in_vain: lock.tried_in_vain() };
+        socket.write_all(&to_line(&began)?)?;
+    }
+    let (client, delay) = (Some(socket), request.delay);
+    let context = TaskContext { client, lock, is_own_process, delay, ..TaskContext::default() };
+    let output = Error::catching(|| dispatch(request, find_handler, &context));
+    let has_run_out = context.has_run_out.get();
+    context.lock.release(has_run_out);
+    Ok(match output {
+        Ok(output) if has_run_out => Response::RanOut(output),
+        Ok(output) => Response::Done(output),
+        Err(error) => Response::Broken(error.to_string()),
+    })
 }
 
 fn dispatch(
     request: Request,
     find_handler: FindHandler,
     context: &TaskContext<'_>,
-) -> Result<serde_json::Value, Error> {
+) -> Result<Value, Error> {
     let handler = find_handler(&request.task)
         .ok_or_else(|| Error::Internal(format!("no task is named {}", request.task)))?;
     (handler.run)(request.input, context).map_err(|error| Error::Internal(error.to_string()))

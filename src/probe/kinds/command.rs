@@ -66,9 +66,10 @@ pub(super) fn judge(program: &str, run: Result<Run, NoAnswer>, fail_on: &[i32]) 
     let Run { end, output } = match run {
         Ok(run) => run,
         Err(NoAnswer::Busy) => {
-            return Verdict::waiting(format!(
-                "{program} is hung, or still busy, from an earlier run"
-            ));
+            return Verdict::waiting(format!("{program} is hung from an earlier run"));
+        }
+        Err(NoAnswer::Broken(cause)) => {
+            return Verdict::unknown(format_args!("{program}: {cause}"));
         }
         Err(no_answer @ (NoAnswer::Late | NoAnswer::LateOnThread)) => {
             return Verdict::waiting(format!("{program} is hung: its filesystem {no_answer}"));
@@ -89,9 +90,8 @@ pub(super) fn judge(program: &str, run: Result<Run, NoAnswer>, fail_on: &[i32]) 
             Verdict::waiting(format!("{program} hung and was killed at its timeout{output}"))
         }
         End::NotFound => Verdict::waiting(format!("{program} does not exist yet")),
-        End::NotStarted(cause) | End::NoResources(cause) => {
-            Verdict::waiting(format!("cannot run {program}: {cause}"))
-        }
+        End::NotStarted(cause) => Verdict::waiting(format!("cannot run {program}: {cause}")),
+        End::NoResources(cause) => Verdict::unknown(cause),
         End::Untrusted(reason) => Verdict::failed(format!(
             "refusing to run {program} as root: {reason}; let only root write to it"
         )),

@@ -12,7 +12,7 @@ use crate::report::Fault;
 use crate::slurm::slurmd::fetch::{CACHE_LINK, Fetch, NO_MUNGED, is_about_spool};
 use crate::slurm::{ConfigSource, Role, Slurmd};
 use crate::sys::{self, TimeLimit};
-use crate::worker::{Handler, Inspect, Worker};
+use crate::worker::{Handler, Inspect, NoAnswer, Worker};
 use crate::{jitter, text};
 
 const TASKS: &[Handler] =
@@ -204,6 +204,11 @@ impl ConfCache {
             return;
         };
         let result = self.worker.run(&fetch, limit);
+        if let Err(no_answer @ NoAnswer::Broken(_)) = &result {
+            // Still due, so that no later look takes our own trouble for the controller's answer.
+            (self.failure, self.wants_refetch) = (Some(format!("slurmd -G {no_answer}")), true);
+            return;
+        }
         match result.unwrap_or_else(|no_answer| Err(format!("slurmd -G {no_answer}"))) {
             Ok(folder) => (self.fetched, self.failure) = (Some(folder), None),
             Err(cause) => self.failure = Some(cause),

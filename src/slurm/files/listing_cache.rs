@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::report::Fault;
 use crate::slurm::{CachedConf, PrintGres, Printed, Slurmd};
 use crate::sys::{self, TimeLimit};
-use crate::worker::{Inspect, Worker};
+use crate::worker::{Inspect, NoAnswer, Worker};
 
 /// Without persistence mode, detection takes seconds for each GPU.
 const ASK_TIMEOUT: Duration = Duration::from_secs(25);
@@ -54,6 +54,8 @@ impl ListingCache {
         let printed = match Worker::only_for::<PrintGres>().run(&task, own_limit) {
             Ok(printed) => Arc::new(printed),
             Err(_) if limit.has_ended() => return Err(no_listing_in_time()),
+            // Not kept, or a later look would take it for an answer of slurmd's.
+            Err(NoAnswer::Broken(cause)) => return Ok(Some(Arc::new(Printed::Unknown(cause)))),
             Err(no_answer) => Arc::new(Printed::Unknown(format!("it {no_answer}"))),
         };
         let retry_delay =

@@ -79,6 +79,8 @@ pub(crate) struct CallController {
 
 impl Task for CallController {
     const NAME: &'static str = "call-controller";
+    /// The write may have been made, and its record must be read again first.
+    const MAY_REPEAT: bool = false;
     type Output = Result<RawOutput, ScontrolError>;
 
     fn subject(&self) -> Option<String> {

@@ -21,6 +21,8 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 const MIN_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(25);
 const PIPE_BYTES: usize = 64 << 10;
+/// A periodic caller should hear at once that the last run is still there.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct RunProgram {
@@ -57,16 +59,20 @@ pub(crate) enum End {
 
 impl Task for RunProgram {
     const NAME: &'static str = "run-program";
-    /// A periodic caller should hear at once that the last run is still there.
-    const BUSY_TIMEOUT: Option<Duration> = Some(Duration::from_secs(1));
+    const STUCK_TIMEOUT: Option<Duration> = Some(BRIEF_WAIT);
     type Output = Run;
 
     fn subject(&self) -> Option<String> {
         Some(format!("{:?}", self.argv))
     }
 
+    /// Only the health program may detach, and slurmd starts that again in any case.
+    fn busy_timeout(&self) -> Option<Duration> {
+        self.may_detach.then_some(BRIEF_WAIT)
+    }
+
     fn run(self, context: &TaskContext<'_>) -> Run {
-        let deadline = Instant::now() + self.timeout;
+        let deadline = Instant::now() + self.timeout.saturating_sub(context.delay);
         let mut tail = Tail::default();
         let end = match self.start(context) {
             Ok((program, output)) => supervise(program, output, &mut tail, deadline, context),
@@ -75,6 +81,7 @@ impl Task for RunProgram {
         if self.may_detach && matches!(end, End::Exited(_)) {
             context.spare_children();
         }
+        context.has_run_out.set(end == End::Hung);
         Run { end, output: tail.quote() }
     }
 }

@@ -57,7 +57,8 @@ impl Stamp {
 
 fn version(path: &Path) -> Option<FileVersion> {
     // Opening makes NFS ask the server, where `stat` would answer from its cache.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let file = file.inspect_err(crate::sys::trouble::note_shortage).ok()?;
     let file = file.metadata().ok()?;
     Some(FileVersion {
         identity: (file.dev(), file.ino()),
