@@ -31,6 +31,7 @@ use std::path::Path;
 pub(crate) use aliases::host_aliases;
 pub(crate) use clock::{ClockError, booted_at, clock_error, uptime, wall_clock};
 pub(crate) use path_watch::PathWatch;
+use tempfile::{NamedTempFile, TempPath};
 pub(crate) use trust::reason_to_distrust;
 pub(crate) use wait::{Stopped, TimeLimit, Waker, poll, poll_readable};
 
@@ -99,10 +100,13 @@ pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     draft.persist(path).map(drop).map_err(|refusal| refusal.error)
 }
 
-/// Opened here, since tempfile's own errors hide the system's code and name the random path.
-fn draft_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
-    tempfile::Builder::new().prefix(".nodegate-").make_in(folder, create)
+/// Named and opened here: tempfile's generator leaves memory behind in a host's thread, and its
+/// errors hide the system's code.
+fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
+    let name = format!(".nodegate-{:016x}", crate::jitter::generator().u64(..));
+    let path = std::path::absolute(folder.join(name))?;
+    let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+    Ok(NamedTempFile::from_parts(file, TempPath::try_from_path(path)?))
 }
 
 #[cfg(test)]
