@@ -143,16 +143,28 @@ test_a_host_that_is_replaced_in_place_keeps_its_own_worker() {
     not test -e has-run
 }
 
-test_a_library_whose_worker_refuses_or_never_answers_still_works() {
+# A program whose shared library starts lib/nodegate/worker.
+host_with_its_own_library() {
     mkdir -p lib/nodegate
     cp /opt/nodegate/lib/libnodegate.so.1 lib/
     grep -v serve_if_worker /src/c-examples/check_node.c |
-        gcc -o check_node -I/opt/nodegate/include -xc - -xnone lib/libnodegate.so.1 -Wl,-rpath,/tmp/lib
+        gcc -o host -I/opt/nodegate/include -xc - -xnone lib/libnodegate.so.1 -Wl,-rpath,/tmp/lib
+}
+
+test_a_library_whose_worker_is_absent_or_refuses_uses_threads() {
+    host_with_its_own_library
+    expect 0 'dns: head is 192.0.2.1' ./host auto=false dns.host=head
+    script lib/nodegate/worker 'touch /tmp/has-run' 'exit 1'
+    expect 0 'dns: head is 192.0.2.1' ./host auto=false dns.host=head
+    test -e has-run
+}
+
+test_a_library_whose_worker_does_not_start_says_so() {
+    host_with_its_own_library
     local act
-    for act in 'exit 1' 'exec sleep 1000'; do
-        script lib/nodegate/worker 'touch /tmp/has-run' "$act"
-        expect 0 'dns: head is 192.0.2.1' ./check_node auto=false dns.host=head
-        rm has-run
+    for act in 'exit 75' 'exec sleep 1000'; do
+        script lib/nodegate/worker "$act"
+        expect 1 'the worker process did not start' ./host auto=false dns.host=head
     done
     eventually not pgrep sleep
 }
