@@ -73,6 +73,6 @@ pub(crate) struct Look {
     pub(crate) basis: Basis,
     /// Whether it passes, and has yet to do so for long enough.
     pub(crate) is_settling: bool,
-    /// How long ago it ended. `None` before the first one has.
-    pub(crate) age: Option<Duration>,
+    /// When it ended, as a span since the boot. `None` before the first one has.
+    pub(crate) at: Option<Duration>,
 }

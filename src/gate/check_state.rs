@@ -168,13 +168,13 @@ impl CheckState {
     }
 
     /// A look that is stuck goes on confirming its own verdict.
-    pub(super) fn look(&self, now: Duration) -> Look {
+    pub(super) fn look(&self, began: Duration, now: Duration) -> Look {
         let verdict = self.verdict.as_ref().filter(|_| self.trouble.is_empty());
         Look {
             id: self.spec.id.clone(),
             basis: verdict.map_or(Basis::Unknown, |verdict| verdict.basis),
             is_settling: self.is_settling(),
-            age: self.recorded_at.map(|at| if self.is_stuck() { Duration::ZERO } else { now - at }),
+            at: self.recorded_at.map(|at| began + if self.is_stuck() { now } else { at }),
         }
     }
 

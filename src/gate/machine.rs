@@ -116,9 +116,9 @@ impl Machine {
         self.listed().map(CheckState::report).collect()
     }
 
-    /// One for each of [`checks`](Self::checks).
-    pub(super) fn looks(&self, now: Duration) -> Vec<Look> {
-        self.listed().map(|check| check.look(now)).collect()
+    /// One for each of [`checks`](Self::checks). `began` is a span since the boot.
+    pub(super) fn looks(&self, began: Duration, now: Duration) -> Vec<Look> {
+        self.listed().map(|check| check.look(began, now)).collect()
     }
 
     pub(super) fn spec(&self, index: usize) -> &CheckSpec {

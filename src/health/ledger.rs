@@ -112,8 +112,8 @@ impl Entry {
     }
 
     /// Whether a look says anything that this entry does not know better.
-    fn yields_to(&self, look: &Look, at: Duration) -> bool {
-        let is_later = self.check.history.since.is_none_or(|since| since <= at);
+    fn yields_to(&self, look: &Look, state: State, at: Duration) -> bool {
+        let is_later = state == self.check.state || self.check.history.since.is_none_or(|since| since <= at);
         is_later && (look.basis == Basis::Seen || self.fault_since.is_none())
     }
 }
@@ -142,9 +142,8 @@ impl Ledger {
         self.drop_absent(report, by);
         let (mut unknown, mut news) = (Vec::new(), Vec::new());
         for (look, check) in report.looks() {
-            let at = look.age.map(|age| now.saturating_sub(age));
             let before = self.entry(&look.id).map(|entry| entry.check.state);
-            let is_taken = at.is_some_and(|at| self.take(look, check, at, by, policy));
+            let is_taken = look.at.is_some_and(|at| self.take(look, check, at, by, policy));
             let is_change = before.map_or(!check.state.passes(), |state| state != check.state);
             if is_taken && is_change && by.occasion == Occasion::Service {
                 news.push(format!("{} {}: {}", check.name, check.state, check.message));
@@ -157,7 +156,7 @@ impl Ledger {
         self.warnings.clone_from(&report.warnings);
         let is_usable = by.occasion == Occasion::Service || report.is_ready();
         let has_failure = report.looks().any(|(look, check)| check.holds() && !look.is_settling);
-        let has_answers = report.looks.iter().all(|look| look.age.is_some());
+        let has_answers = report.looks.iter().all(|look| look.at.is_some());
         Sight {
             has_looked: true,
             news,
@@ -200,7 +199,7 @@ impl Ledger {
     ) -> bool {
         let index = self.entries.iter().position(|entry| entry.id == look.id);
         let old = index.map(|index| &self.entries[index]);
-        if look.basis == Basis::Unknown || old.is_some_and(|old| !old.yields_to(look, at)) {
+        if look.basis == Basis::Unknown || old.is_some_and(|old| !old.yields_to(look, check.state, at)) {
             return false;
         }
         let (fails, history) = (!check.state.passes(), old.map(|old| &old.check.history));
@@ -411,7 +410,7 @@ impl Ledger {
             let known = self.entry(&look.id).filter(|entry| match look.basis {
                 Basis::Seen => false,
                 Basis::Unverified => self.outage.is_open && entry.fault_since.is_some(),
-                Basis::Unknown => look.age.is_some(),
+                Basis::Unknown => look.at.is_some(),
             });
             if let Some(Entry { check: known, .. }) = known {
                 (check.state, check.message) = (known.state, known.message.clone());

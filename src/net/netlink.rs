@@ -1,4 +1,4 @@
-//! The framing of rtnetlink: requests, replies, attributes and change notices.
+//! The framing of netlink: requests, replies, attributes and change notices.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -17,9 +17,13 @@ pub(crate) struct Netlink(OwnedFd);
 
 impl Netlink {
     pub(super) fn open() -> io::Result<Self> {
+        Self::open_for(SockProtocol::NetlinkRoute)
+    }
+
+    pub(super) fn open_for(protocol: SockProtocol) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let protocol = SockProtocol::NetlinkRoute;
-        Ok(Self(socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?))
+        let opened = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol);
+        opened.map(Self).map_err(io::Error::from).inspect_err(crate::sys::trouble::note_shortage)
     }
 
     /// A socket that becomes readable when a link, an address or a route changes.

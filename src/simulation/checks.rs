@@ -126,7 +126,7 @@ impl Session {
                 id: id(fault),
                 basis,
                 is_settling: false,
-                age: Some(Duration::ZERO),
+                at: Some(world.disk.uptime.get()),
             });
             checks.push(check);
         }

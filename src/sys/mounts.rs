@@ -40,7 +40,8 @@ impl Mount {
 
 /// In the order of mounting.
 pub(crate) fn table() -> io::Result<Vec<Mount>> {
-    Ok(fs::read(TABLE)?.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
+    let table = fs::read(TABLE).inspect_err(super::trouble::note_shortage)?;
+    Ok(table.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
 }
 
 pub(crate) fn parse_mount(line: &[u8]) -> Option<Mount> {
@@ -108,7 +109,7 @@ pub(crate) fn with_private_file(path: &Path, content: &str) -> io::Result<File> 
     for entry in entries.iter().filter(|entry| entry.path() != path) {
         symlink(way_back.join(entry.file_name()), entry.path())?;
     }
-    fs::write(path, content).map(|()| covered)
+    super::replace_file(path, content.as_bytes()).map(|()| covered)
 }
 
 /// Hides the system log and the control groups from a program, where we may make mounts.

@@ -170,7 +170,7 @@ test_a_watch_waits_for_a_bad_config_to_be_corrected() {
     echo 'not toml' >/etc/nodegate/nodegate.toml
     start_watched_slurmd
     eventually logged watch 'waiting for it to be corrected'
-    expect 2 'nodegate.toml:1' nodegate watch --timeout 5
+    expect 1 'timed out: .*waiting for it to be corrected' nodegate watch --timeout 2
     rm /etc/nodegate/nodegate.toml
     expect_end watch 0
     node_is IDLE

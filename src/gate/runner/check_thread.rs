@@ -34,9 +34,10 @@ impl Runner {
     fn run(&mut self, worker: &mut Worker, limit: TimeLimit<'_>, baseline: &Baseline) -> Verdict {
         let (slurm, max_age) = (&*self.slurm, self.max_age);
         let slurmd = &slurm.slurmd;
-        let verdict =
-            self.probe.run(&mut ProbeContext { limit, slurmd, slurm, worker, baseline, max_age });
-        let own_fault = worker.own_fault.take();
+        let context = &mut ProbeContext { limit, slurmd, slurm, worker, baseline, max_age };
+        // A job that takes all memory or processes must not get the node drained, nor returned.
+        let (verdict, trouble) = sys::trouble::during(|| self.probe.run(context));
+        let verdict = trouble.or(worker.own_fault.take()).map_or(verdict, Verdict::unknown);
         if !self.has_descriptors {
             *worker = Worker::new(find_task);
         }
@@ -47,11 +48,7 @@ impl Runner {
             }
             slurm.end_workers();
         }
-        match own_fault.filter(|_| !verdict.state.passes()) {
-            // A job that takes all memory or processes must not get the node drained.
-            Some(cause) => Verdict::unknown(cause),
-            None => verdict,
-        }
+        verdict
     }
 }
 

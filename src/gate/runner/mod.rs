@@ -24,7 +24,7 @@ use crate::probe::{Verdict, Watched};
 use crate::report::{CheckSource, Outcome, Report, State};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
 use crate::threads::Threads;
-use crate::{jitter, text};
+use crate::{jitter, sys, text};
 
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
 /// descriptor, which slurmd would close.
@@ -46,6 +46,8 @@ pub(crate) struct Session {
     machine: Machine,
     progress_log: ProgressLog,
     began: Instant,
+    /// The same as a span since the boot.
+    began_at: Duration,
     /// Those about the whole gate.
     warnings: Vec<String>,
     /// The timeout of a hold that this session stands in for.
@@ -113,6 +115,7 @@ impl Session {
             progress_log: ProgressLog::new(machine.checks()),
             machine,
             began,
+            began_at: sys::uptime().saturating_sub(began.elapsed()),
             warnings: Vec::new(),
             trial_timeout: None,
             wake_at: Some(Duration::ZERO),
@@ -133,6 +136,7 @@ impl Session {
     /// Makes its clock start at `spent`. To be called before its first step.
     pub(crate) fn begun_earlier(&mut self, spent: Duration) {
         self.began = self.began.checked_sub(spent).unwrap_or(self.began);
+        self.began_at = self.began_at.saturating_sub(spent);
     }
 
     /// Makes the next [`run`](Self::run) go on towards another goal.
@@ -223,7 +227,7 @@ impl Session {
         }
         let warnings = [self.warnings.clone(), self.machine.unlisted_warnings()].concat();
         let report = Report {
-            looks: self.machine.looks(now),
+            looks: self.machine.looks(self.began_at, now),
             worked: std::mem::take(&mut self.worked),
             ..Report::with_warnings(outcome, now, checks, warnings)
         };
