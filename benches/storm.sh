@@ -155,7 +155,7 @@ shared_filesystem() {
 
     local began=$SECONDS
     kill -STOP "${pids[server]}"
-    eventually nodes_are "$1" 'drain.* nodegate: mount: /shared is hung'
+    eventually nodes_are "$1" '(drain|fail).* nodegate: mount: /shared is hung'
     note 'all drained after %d s' $((SECONDS - began))
     seq "$1" >&9
     eventually jobs_are "$1" COMPLETED
@@ -163,7 +163,7 @@ shared_filesystem() {
 
     began=$SECONDS
     kill -CONT "${pids[server]}"
-    PATIENCE=240 eventually nodes_are 0 drain
+    PATIENCE=240 eventually nodes_are 0 'drain|fail'
     note 'all returned after %d s' $((SECONDS - began))
     seq "$1" >&9
     eventually jobs_are $((2 * $1)) COMPLETED

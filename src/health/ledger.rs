@@ -48,8 +48,8 @@ pub(crate) struct Ledger {
 pub(crate) struct Entry {
     pub(crate) id: CheckId,
     pub(crate) check: CheckReport,
-    /// The [`Observer::config`] that last had the check.
-    pub(crate) config: String,
+    /// The [`Observer::config`] that last had the check. `None` if only a guest has had it.
+    pub(crate) config: Option<String>,
     /// Since when its failing has counted as a fault.
     #[serde(rename = "fault_since_ms", with = "OptionalMillis")]
     pub(crate) fault_since: Option<Duration>,
@@ -71,6 +71,16 @@ pub(crate) struct Observer {
     /// Tells its choice of files, arguments and custom checks from any other.
     pub(crate) config: String,
     pub(crate) rank: Rank,
+}
+
+impl Observer {
+    /// A check that somebody adds to one command by hand is not the node's.
+    fn config_for(&self, old: Option<&Entry>) -> Option<String> {
+        match self.rank {
+            Rank::Guest => old?.config.clone(),
+            Rank::Round | Rank::Owner => Some(self.config.clone()),
+        }
+    }
 }
 
 /// What an observer may forget of the checks that only another configuration had.
@@ -99,6 +109,11 @@ pub(crate) struct Sight {
 }
 
 impl Entry {
+    /// A check that has never been able to run neither passes nor fails.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.check.history.failing_since.is_some()
+    }
+
     fn counts(&self) -> bool {
         self.check.required && !self.is_excused
     }
@@ -106,14 +121,16 @@ impl Entry {
     fn finding(&self) -> Finding {
         match self.fault_since {
             Some(_) => Finding::Faulty,
+            None if self.is_failing() => Finding::Suspect,
             None if self.check.state.passes() => Finding::Passing,
-            None => Finding::Suspect,
+            None => Finding::Unknown,
         }
     }
 
     /// Whether a look says anything that this entry does not know better.
     fn yields_to(&self, look: &Look, state: State, at: Duration) -> bool {
-        let is_later = state == self.check.state || self.check.history.since.is_none_or(|since| since <= at);
+        let is_later =
+            state == self.check.state || self.check.history.since.is_none_or(|since| since <= at);
         is_later && (look.basis == Basis::Seen || self.fault_since.is_none())
     }
 }
@@ -179,7 +196,7 @@ impl Ledger {
             let matters =
                 entry.is_excused || (is_out && entry.counts() && entry.fault_since.is_some());
             let may_drop = match by.rank {
-                _ if entry.config == by.config => true,
+                _ if entry.config.as_ref().is_none_or(|config| *config == by.config) => true,
                 Rank::Guest => false,
                 Rank::Round => !matters,
                 Rank::Owner => !matters || entry.check.kind != custom::KIND.name,
@@ -198,8 +215,26 @@ impl Ledger {
         policy: &Policy,
     ) -> bool {
         let index = self.entries.iter().position(|entry| entry.id == look.id);
+        if look.basis == Basis::Unknown {
+            let check =
+                CheckReport { ready_after: None, history: History::default(), ..check.clone() };
+            match index {
+                Some(index) => self.entries[index].check.warnings = check.warnings,
+                None => {
+                    let (id, config) = (look.id.clone(), by.config_for(None));
+                    self.entries.push(Entry {
+                        id,
+                        check,
+                        config,
+                        fault_since: None,
+                        is_excused: false,
+                    });
+                }
+            }
+            return false;
+        }
         let old = index.map(|index| &self.entries[index]);
-        if look.basis == Basis::Unknown || old.is_some_and(|old| !old.yields_to(look, check.state, at)) {
+        if old.is_some_and(|old| !old.yields_to(look, check.state, at)) {
             return false;
         }
         let (fails, history) = (!check.state.passes(), old.map(|old| &old.check.history));
@@ -220,7 +255,7 @@ impl Ledger {
         let entry = Entry {
             id: look.id.clone(),
             check: CheckReport { ready_after: None, required, history, ..check.clone() },
-            config: by.config.clone(),
+            config: by.config_for(old),
             fault_since: old
                 .and_then(|old| old.fault_since)
                 .or(is_fault.then_some(at))
@@ -326,7 +361,7 @@ impl Ledger {
     }
 
     pub(super) fn failures(&self) -> Cause {
-        let failing = self.entries.iter().filter(|entry| entry.counts() && entry.check.holds());
+        let failing = self.entries.iter().filter(|entry| entry.counts() && entry.is_failing());
         Cause::of(failing.map(|entry| &entry.check))
     }
 
@@ -368,7 +403,7 @@ impl Ledger {
             has_excused |= was_seen;
         }
         let has_later_fault = match is_booting {
-            true => self.entries.iter().any(|entry| entry.counts() && entry.check.holds()),
+            true => self.entries.iter().any(|entry| entry.counts() && entry.is_failing()),
             false => self.faults().next().is_some(),
         };
         if !has_later_fault {

@@ -126,7 +126,7 @@ pub(super) fn cause(report: &Report) -> Cause {
 /// Whether all that holds the node is trouble of nodegate's own.
 pub(super) fn is_only_unknown(report: &Report, ledger: &health::Ledger) -> bool {
     report.looks().filter(|(_, check)| check.holds()).all(|(look, check)| {
-        let is_known = ledger.entry(&look.id).is_some_and(|entry| entry.check.holds());
+        let is_known = ledger.entry(&look.id).is_some_and(health::Entry::is_failing);
         look.basis == Basis::Unknown && !check.warnings.is_empty() && !is_known
     })
 }

@@ -13,6 +13,9 @@ pub(super) const REBOOT_REQUESTED: &str = "reboot requested";
 const REBOOT_ISSUED: &str = " : reboot issued";
 /// Slurm adds it where the operator asked for the node to stay down.
 const REBOOT_COMPLETE: &str = " : reboot complete";
+/// Slurm 24.11 without accounting leaves the last reason on a node that returns, and keeps it for a
+/// drain or DOWN of its own. So that must not be one of ours.
+pub(super) const RETURNED: &str = "none; an earlier one was nodegate's";
 /// Ends a reason of which the store has no note, so that a later process still knows it for ours.
 pub(super) const UNSAVED: &str = " (nodegate cannot save its state)";
 
@@ -28,9 +31,9 @@ pub(super) fn stem(reason: &str) -> &str {
     appended.iter().find_map(|tail| reason.strip_suffix(tail)).map_or(reason, stem)
 }
 
-/// Whether Slurm made this reason up, for a reboot that was given none.
+/// Whether it is what a reboot gets that was given no reason.
 pub(crate) fn is_default(reason: &str) -> bool {
-    [REBOOT_REQUESTED, "Reboot ASAP"].contains(&reason)
+    [REBOOT_REQUESTED, "Reboot ASAP", RETURNED].contains(&reason)
 }
 
 /// Whether it starts with what Slurm appends to the reason of a reboot.
@@ -53,7 +56,7 @@ pub(super) fn for_drain(cause: &str) -> String {
 
 /// Whether it is as nodegate wrote it, with nothing appended.
 pub(super) fn is_plainly_ours(reason: &str) -> bool {
-    reason.starts_with(PREFIX) && !reason.contains(" : ")
+    reason == RETURNED || (reason.starts_with(PREFIX) && !reason.contains(" : "))
 }
 
 /// Whether Slurm has added to it for a reboot that somebody asked for.

@@ -155,7 +155,7 @@ impl Request {
         {
             written = Ok(());
         }
-        Ok(Some(Box::new(Answer { node, change, written })))
+        Ok(Some(Box::new(Answer { node: node.normalised(), change, written })))
     }
 
     fn read(
@@ -172,7 +172,7 @@ impl Request {
         if self.detail() != Detail::Full && snapshot.as_ref().is_some_and(has_release) {
             snapshot = controller.read(node, Detail::Full)?;
         }
-        Ok(snapshot.map(NodeSnapshot::normalised))
+        Ok(snapshot)
     }
 
     fn detail(&self) -> Detail {

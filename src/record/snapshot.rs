@@ -9,6 +9,8 @@ use crate::slurm::{Flag, NodeRecord, ServiceRules};
 /// Slurm's times are whole seconds, and a reply takes a moment.
 pub(crate) const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
+const REST_OF_SECOND: Duration = Duration::from_millis(999);
+
 /// A request of `nodegate release`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ReleaseRequest {
@@ -37,6 +39,14 @@ pub(crate) struct NodeSnapshot {
 }
 
 impl NodeSnapshot {
+    /// Whether the node is in service, and still has a reason of ours.
+    pub(super) fn has_our_leftover(&self) -> bool {
+        let record = &self.record;
+        !record.is_out_of_service()
+            && !record.awaits_reboot()
+            && record.reason.text.starts_with(marks::PREFIX)
+    }
+
     /// Gives the reason the form that the rules expect.
     ///
     /// Without accounting, Slurm 24.11 leaves the reason on a node that returns to service, and
@@ -62,7 +72,7 @@ impl NodeSnapshot {
     pub(super) fn release_request(&self) -> Option<ReleaseRequest> {
         let (cause, _) = marks::in_comment(&self.record.comment)?;
         let (user, at) = marks::release_in(&cause)?;
-        let seen_at = (at + CLOCK_SLACK).checked_sub(self.booted_at)?;
+        let seen_at = (at + REST_OF_SECOND).checked_sub(self.booted_at)?;
         let is_current = seen_at + marks::RELEASE_LIFETIME >= self.uptime;
         is_current.then(|| ReleaseRequest {
             by: crate::text::one_line(user),

@@ -84,6 +84,7 @@ impl fmt::Display for Obstacle {
 }
 
 pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
+    let (has_leftover, mut node) = (node.has_our_leftover(), node.clone().normalised());
     let (mut history, cause) = (request.history.clone(), request.cause.as_str());
     let is_this_node = request.target != Target::WrongNode;
     if is_this_node {
@@ -91,9 +92,8 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         history.readings.note_reason(&node.record.reason.text);
     }
     if let Some(first) = request.first_read {
-        history.note_record(node, first.hold_began);
+        history.note_record(&node, first.hold_began);
     }
-    let mut node = node.clone();
     let conceded = is_this_node.then(|| takeover::concede(&mut node, &history)).flatten();
     let node = &node;
     let had_our_drain = has_our_drain(node, &history);
@@ -121,6 +121,9 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     let mut update = keeping_reason(update, node);
     if let Some(Update { state, reason, .. }) = conceded.filter(|_| update.state.is_none()) {
         (update.state, update.reason) = (state, reason);
+    }
+    if has_leftover && effect == Effect::InService {
+        update.reason = Some(reason::RETURNED.to_owned());
     }
     if is_this_node {
         note_reading(&mut history, &request.target, node, &update, effect);
@@ -407,7 +410,8 @@ fn with_drain(reason: String, has_jobs: bool, node: &NodeSnapshot, rest: Update)
 fn resumed(node: &NodeSnapshot) -> (Update, Effect) {
     let needs_more = node.record.is(Flag::Down) || node.record.is(Flag::Fail);
     let state = if needs_more { NewState::Resume } else { NewState::Undrain };
-    (Update { state: Some(state), ..site_comment(node) }, Effect::Resumed)
+    let reason = Some(reason::RETURNED.to_owned());
+    (Update { state: Some(state), reason, ..site_comment(node) }, Effect::Resumed)
 }
 
 /// `None` if the record is right. Without our plugin, the features are the site's alone.

@@ -128,7 +128,10 @@ fn without_a_status_file_the_record_shows_that_the_node_is_to_be_kept_out() {
     world.run(23);
     world.operator(SetState::Resume, None);
     world.run(11);
-    assert_eq!(world.controller.node.reason, "nodegate: rdma: down");
+    assert_eq!(
+        world.controller.node.reason,
+        "nodegate: rdma: down (nodegate cannot save its state)"
+    );
 }
 
 #[test]

@@ -170,12 +170,14 @@ fn a_hold_that_cannot_hand_over_its_arguments_drains_and_goes_on() {
 }
 
 #[test]
-fn not_responding_gives_way_to_the_cause() {
-    let mut world = World::new(0);
-    world.stop_unit();
-    world.run(200);
-    assert_eq!(world.controller.node.reason, "Not responding");
-    world.restart_with(&[RAIL]);
-    world.run(30);
-    assert_eq!(world.controller.node.reason, "nodegate: rdma: down");
+fn an_earlier_not_responding_gives_way_to_the_cause_only_if_slurm_would_lift_it() {
+    for (return_to_service, reason) in [(0, "Not responding"), (1, "nodegate: rdma: down")] {
+        let mut world = World::new(0);
+        world.controller.return_to_service = return_to_service;
+        world.stop_unit();
+        world.run(200);
+        world.restart_with(&[RAIL]);
+        world.run(30);
+        assert_eq!((&*world.controller.node.reason, world.has_slurmd()), (reason, true));
+    }
 }

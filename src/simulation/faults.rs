@@ -249,7 +249,7 @@ fn a_node_that_is_ready_but_for_a_crash_says_so_and_returns_once_that_is_forgive
     let reason = "nodegate: ready, and left for an operator to resume; unexpectedly rebooted";
     assert_eq!(world.controller.node.reason, reason);
     world.policy.resume_reasons = vec!["Node unexpectedly rebooted".to_owned()];
-    world.run(2);
+    world.run(3);
     assert_eq!(world.record(), IN_SERVICE);
 }
 

@@ -17,7 +17,7 @@ const VERDICT_LIFETIME: u64 = 3 + MESSAGE_TIMEOUT;
 #[derive(Default)]
 pub(super) struct Observations {
     pub(super) last_write: Option<(Node, Node)>,
-    /// The boot that the next six are about.
+    /// The boot that the next seven are about.
     pub(super) boot: u64,
     pub(super) has_been_ready: bool,
     pub(super) has_live_job: bool,
@@ -25,6 +25,8 @@ pub(super) struct Observations {
     pub(super) has_guess_worked: bool,
     /// Whether nodegate has had nowhere to write, so that a process may lack what an earlier one knew.
     pub(super) has_lost_store: bool,
+    /// Whether the configuration was unusable too, with no copy of it.
+    pub(super) has_lost_config: bool,
     /// The faults that were there at a release, and still are.
     pub(super) released: Vec<(Fault, u64)>,
     pub(super) last_release: Option<u64>,
@@ -110,7 +112,9 @@ impl Schedule {
                 })
             })
             && self.past.last_long_fault == Some(world.now);
-        let is_exposed = ((!self.past.has_been_ready && !is_let_start) || has_gone_bad)
+        // Without a store, a watch learns of the hold's drain only if it reads the record in time.
+        let is_forgotten = self.past.has_lost_store && !world.is_holding() && !world.is_kept_out();
+        let is_exposed = ((!self.past.has_been_ready && !is_let_start && !is_forgotten) || has_gone_bad)
             && self.past.last_trouble != Some(world.now)
             && world.service == Service::Serves
             && world.controller.is_schedulable()
@@ -142,6 +146,7 @@ impl Schedule {
     fn note_readiness(&mut self) {
         let (world, past) = (&self.world, &mut self.past);
         if world.booted_at != past.boot {
+            past.has_lost_config = false;
             (past.boot, past.has_been_ready, past.has_live_job) = (world.booted_at, false, false);
             (past.has_guess_worked, past.has_lost_store, past.released) =
                 (false, false, Vec::new());
@@ -151,6 +156,7 @@ impl Schedule {
         past.has_guess_worked |= !world.faults.contains(&GUESS);
         past.released.retain(|(fault, _)| world.faults.contains(fault) || world.cannot_run(*fault));
         let has_no_config = world.config_file != ConfigFile::Sound && past.has_lost_store;
+        past.has_lost_config |= has_no_config;
         past.last_trouble = (is_blind || has_no_config).then_some(world.now).or(past.last_trouble);
         let must_stay_out = |fault: &Fault| {
             *fault != GUESS
@@ -180,6 +186,9 @@ impl Schedule {
     fn judge_return(&self) {
         let (world, past) = (&self.world, &self.past);
         self.expect("Slurm's own drain survives", past.failed_epilog.is_none());
+        if past.has_lost_config {
+            return;
+        }
         let is_open = |(fault, seen_at): &(Fault, u64)| {
             // Without a store, only the running process knows what has worked.
             let is_known = *fault != GUESS

@@ -43,6 +43,24 @@ fn a_failed_epilog_on_top_of_our_drain_waits_for_a_person_even_after_a_reboot() 
 }
 
 #[test]
+fn a_drain_of_slurms_under_the_reason_that_24_11_leaves_behind_is_not_ours() {
+    for is_resumed_by_hand in [false, true] {
+        let mut world = drained();
+        (world.controller.version, world.faults) = (VERSIONS[1], Vec::new());
+        world.run(2);
+        if is_resumed_by_hand {
+            world.operator(SetState::Resume, None);
+        }
+        world.run(80);
+        world.controller.fail_epilog();
+        world.power_cycle(5);
+        world.run(30);
+        fails_and_recovers(&mut world);
+        assert!(world.controller.node.is_drained);
+    }
+}
+
+#[test]
 fn a_busy_node_is_plainly_drained_once_its_jobs_have_ended() {
     let mut world = busy_and_drained(watched(WatchPolicy::Drain, None));
     world.controller.node.has_job = false;

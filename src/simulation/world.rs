@@ -280,6 +280,17 @@ impl World {
         state.watch.is_some_and(|watch| watch.policy.is_some()).then_some(state)
     }
 
+    pub(super) fn is_kept_out(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| {
+            let outage = &watch.runner.state().ledger.outage;
+            outage.is_open && outage.is_from_boot
+        })
+    }
+
+    pub(super) fn has_failed_unit(&self) -> bool {
+        self.unit == UnitState::Failed
+    }
+
     pub(super) fn is_at_rest(&self) -> bool {
         self.watch.as_ref().is_some_and(|watch| watch.runner.is_at_rest())
     }

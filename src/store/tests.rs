@@ -77,7 +77,15 @@ fn the_state_of_each_release_survives_being_written() {
     for json in [OF_0_1, OF_0_2] {
         let state = stored(json).state;
         let written = file::text(&shown(json), &state, Duration::ZERO).unwrap();
-        assert_eq!(Stored::parse(&written).unwrap().state, state);
+        let read = Stored::parse(&written).unwrap().state;
+        assert_eq!(
+            (&read.hold, &read.ledger, &read.record),
+            (&state.hold, &state.ledger, &state.record)
+        );
+        assert_eq!(
+            HoldStatus::of(&read, String::new(), Duration::ZERO),
+            HoldStatus::of(&state, String::new(), Duration::ZERO)
+        );
     }
 }
 
@@ -178,7 +186,7 @@ fn a_watched_node_shows_its_present_state_before_the_hold() {
     let (mut state, seconds) = (stored(OF_0_1).state, Duration::from_secs);
     let mut rails = crate::CheckReport { message: "6 of 8".into(), ..drained().checks[3].clone() };
     rails.history = History { since: Some(seconds(3600)), ..History::default() };
-    let (id, config) = (CheckId::new("rdma", ""), String::new());
+    let (id, config) = (CheckId::new("rdma", ""), None);
     state.ledger.entries = vec![crate::health::Entry {
         id,
         check: rails,

@@ -142,7 +142,7 @@ pub(super) fn state_of(
         let failing_since = check.history.failing_since.or(since).filter(|_| !check.state.passes());
         ledger.entries.push(Entry {
             id: id(&check, &ledger.baseline),
-            config: invocation.choice_of_checks(check.kind == custom::KIND.name),
+            config: Some(invocation.choice_of_checks(check.kind == custom::KIND.name)),
             fault_since: failing_since.filter(|_| ledger.outage.is_open),
             is_excused: failing_since.is_some() && excused.contains(&check.name),
             check: CheckReport {

@@ -20,7 +20,8 @@ use crate::sys;
 /// The argument that makes a program a worker is this, and then a version. An upgrade can replace the
 /// program under a running host, whose messages it may not understand.
 const ARGUMENT: &str = "--nodegate-worker=";
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The number after it tells builds between two releases apart. Raise it when a task changes.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 /// The first byte that a worker sends.
 const GREETING: u8 = b'\n';
 /// What a program of another version sends, since a host may take its exit status.

@@ -4,7 +4,7 @@
 # A time namespace gives what `start` runs next an uptime of one second.
 new_boot() {
     [[ ! -v pids[slurmd] ]] || halt slurmd
-    rm -rf /run/nodegate /run/slurm
+    rm -rf /run/nodegate /var/lib/nodegate/run /run/slurm
     # Slurm compares whole seconds.
     sleep 4
     local uptime

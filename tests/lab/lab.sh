@@ -23,6 +23,8 @@ source /src/tests/lab/incidents.sh
 source /src/tests/lab/systemd.sh
 # shellcheck source=tests/lab/programs.sh
 source /src/tests/lab/programs.sh
+# shellcheck source=tests/lab/watching.sh
+source /src/tests/lab/watching.sh
 
 HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
 declare -A pids

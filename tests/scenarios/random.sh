@@ -78,7 +78,7 @@ kill_watch() { [[ ! -s /tmp/watch-pid ]] || kill -KILL "$(</tmp/watch-pid)" 2>/d
 queue_job() { job=$(on_head sbatch --parsable --output=/dev/null --wrap 'test -e /tmp/was-ready'); }
 
 is_kept_out() {
-    [[ -e /tmp/was-ready ]] || node_has DRAIN || { node_has NOT_RESPONDING && not says :6818 ss -Hltn; }
+    [[ -e /tmp/was-ready ]] || node_has '(DRAIN|FAIL)' || { node_has NOT_RESPONDING && not says :6818 ss -Hltn; }
 }
 
 # exposing COMMAND...: it may return an unready node to service until nodegate's next read. So the job
@@ -156,7 +156,7 @@ write_service() {
         '    [[ -e /tmp/stopping ]] || run slurmd -D' \
         '    kill $watcher "$(</tmp/watch-pid)"; sleep 0.3' \
         '    rm /tmp/rebooting 2>/dev/null || continue' \
-        '    rm -rf /run/nodegate/{released,status.json} /run/slurm; sleep 4' \
+        '    rm -rf /run/nodegate/{released,status.json} /var/lib/nodegate/run/status.json /run/slurm; sleep 4' \
         '    boot=(unshare --time --boottime "-$(($(cut -d . -f 1 /proc/uptime) - 1))")' \
         'done'
 }
@@ -195,8 +195,6 @@ set_the_scene() {
     0) tell '/run is read-only' && mount -t tmpfs -o ro tmpfs /run/nodegate ;;
     1) tell '/run is full' && mount -t tmpfs -o size=4k tmpfs /run/nodegate && echo >/run/nodegate/filler ;;
     esac
-    # Only the status tells the watch of a drain that is gone before it has seen it.
-    ((rolled > 1)) || mapfile -t MISHAPS < <(printf '%s\n' "${MISHAPS[@]}" | grep -Ev 'resumes|loses')
     on_head scontrol update NodeName=n1 Comment="$site_comment"
     if chance 5; then
         tell 'an operator drains the node'

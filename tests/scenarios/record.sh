@@ -129,7 +129,7 @@ test_a_bare_allocation_outlasts_a_restart_of_the_controller() {
     restart_controller
     gate_config 300
     start_watched_slurmd
-    eventually node_is 'ALLOCATED\+DRAIN'
+    eventually node_is 'ALLOCATED\+FAIL'
     expect 0 '^n1$' on_head srun --jobid=1 hostname
     rdma_port mlx5_0 ACTIVE
     eventually node_is ALLOCATED

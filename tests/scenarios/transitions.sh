@@ -3,6 +3,7 @@
 
 full_test_operator() { play operator; }
 full_test_job() { play job; }
+full_test_epilog() { play epilog; }
 full_test_crash() { play crash; }
 full_test_silence() { play silence; }
 full_test_silence_forgiven() { play silence_forgiven; }
@@ -39,6 +40,7 @@ apply() {
     stop) stop slurmd ;;
     boot) new_boot ;;
     allocate) on_head salloc --no-shell ;;
+    fail-epilog) on_head scancel --user=root ;;
     # Some are refused, which the next state shows.
     update) on_head scontrol update NodeName=n1 "${@:2}" || true ;;
     reboot) on_head scontrol reboot "${@:2}" n1 ;;

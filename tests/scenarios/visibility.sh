@@ -104,7 +104,7 @@ test_a_bare_allocation_is_not_held() {
         start_gated_slurmd --set rdma.ports=1 --timeout 0 --set on_timeout=$policy
         eventually logged slurmd 'a job holds the node, and may still be alive; drained the node'
         expect 0 '^n1$' on_head srun --jobid=1 hostname
-        node_is 'ALLOCATED\+DRAIN'
+        node_is 'ALLOCATED\+FAIL'
     done
 }
 

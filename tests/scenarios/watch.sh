@@ -1,65 +1,6 @@
 # A node that goes bad after its boot, under watch = "drain" and "report".
 # shellcheck shell=bash disable=SC2016,SC2034,SC2154 # Scripts expand their own variables; the lab shares ours.
 
-CONFIG=/etc/nodegate/nodegate.toml
-
-# watch_config POLICY LINES...: with times that suit a test. The file is replaced in one step.
-watch_config() {
-    printf '%s\n' "watch = \"$1\"" 'watch_interval = 1' "watch_grace = ${GRACE:-1}" \
-        "watch_settle = ${SETTLE:-1}" "${@:2}" >$CONFIG.new
-    mv $CONFIG.new $CONFIG
-}
-
-watch_is() { [[ $(jq ".watch | $1" /run/nodegate/status.json) == true ]]; }
-
-is_at_rest() { watch_is .is_record_clear; }
-
-boot_and_watch() {
-    start_gated_slurmd
-    eventually node_is IDLE
-    start watch nodegate watch
-    eventually is_at_rest
-}
-
-rails() {
-    local rail
-    for rail in 0 1; do rdma_port "mlx5_$rail" ACTIVE; done
-    rdma_port mlx5_2 DOWN
-}
-
-# watched_rails POLICY LINES...
-watched_rails() {
-    watch_config "$@"
-    rails
-    start_cluster
-    boot_and_watch
-}
-
-calls_to_the_controller() {
-    on_head sdiag | sed -En 's/.*REQUEST_(UPDATE_NODE|NODE_INFO_SINGLE) .* count:([0-9]+).*/\2/p' | paste -sd ' '
-}
-
-long_job() {
-    submit 'until [ -e /tmp/finish ]; do sleep 0.1; done'
-    eventually job_is 1 RUNNING
-}
-
-# drains_and_returns REASON FAULT CURE: on a node that is in service.
-drains_and_returns() {
-    long_job
-    submit true
-    eval "$2"
-    eventually reason_is "nodegate: $1"
-    grep -x 'nodegate_ready 0' /run/nodegate/nodegate.prom
-    touch /tmp/finish
-    eventually job_is 1 COMPLETED
-    throughout 2 job_is 2 PENDING
-    eval "$3"
-    eventually job_is 2 COMPLETED
-    eventually node_is IDLE
-    eventually watch_is '.drains == 1 and (.is_drained | not)'
-}
-
 test_without_the_key_the_watch_ends_and_a_lost_rail_goes_unnoticed() {
     rails
     start_cluster
@@ -97,19 +38,6 @@ test_a_rail_that_is_lost_before_the_watch_begins() {
     eventually reason_is 'nodegate: rdma: 1 of 2 ports active*'
 }
 
-watched_gpus() {
-    watch_config drain
-    gpu_cluster gpu:2
-    install_fake_nvml
-    nvml count=2
-    devices /dev/nvidia{0,1}
-    mkdir -p /etc/head
-    echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/head/gres.conf
-    start_cluster
-    copy_config_to_node
-    boot_and_watch
-}
-
 test_a_lost_gpu() {
     watched_gpus
     drains_and_returns 'gpu: 1 of 2 *' 'nvml count=1' 'nvml count=2'
@@ -126,7 +54,7 @@ test_an_edit_of_slurms_files_drains_nothing_and_hides_nothing() {
     throughout 4 node_is IDLE
     nvml count=1
     rm /dev/nvidia1
-    eventually reason_is 'nodegate: gres: 1 of 2 device files*/dev/nvidia1*gpu: 1 of 2*'
+    eventually reason_is 'nodegate: gres, gpu: 1 of 2 device files*/dev/nvidia1*gpu: 1 of 2*'
 }
 
 test_a_gpu_that_the_site_gives_up_is_no_longer_expected() {
@@ -157,11 +85,11 @@ test_of_fstabs_mounts_only_those_that_have_worked_are_expected() {
     throughout 3 is_at_rest
     expect 0 '\(optional\) /old is not mounted' nodegate status
     umount /scratch
-    eventually reason_is 'nodegate: mount-?: /scratch is not mounted*'
+    eventually reason_is 'nodegate: mount:/scratch: /scratch is not mounted*'
     sed -i /scratch/d /etc/fstab
     eventually node_is IDLE
     umount /home
-    eventually reason_is 'nodegate: mount: /home is not mounted*'
+    eventually reason_is 'nodegate: mount:/home: /home is not mounted*'
 }
 
 test_a_blip_makes_no_call_and_nor_does_a_check_that_is_left_to_the_boot() {
@@ -367,11 +295,14 @@ test_a_hold_later_in_the_boot_does_not_forget_a_lost_rail() {
 }
 
 test_health_checks_lift_their_drain_after_the_key_is_taken_out() {
-    GRACE=0 watched_rails drain
+    GRACE=0 SETTLE=3600 watched_rails drain
     stop watch
     rdma_port mlx5_1 DOWN
     expect 1 'drained the node' nodegate-health
-    rm $CONFIG
+    echo '# Nothing is watched.' >$CONFIG
+    expect 1 '1 of 2 ports' nodegate-health
+    node_has DRAIN
+    rdma_port mlx5_1 ACTIVE
     eventually says 'no health_program is set' nodegate-health
     not node_has DRAIN
     expect_json '.watch == null' nodegate status --json
@@ -383,16 +314,4 @@ test_a_check_that_hangs_from_the_first_health_check_on() {
     start_slurmd
     eventually node_is IDLE
     expect 1 'drained the node: command: sleep hung' nodegate-health
-}
-
-test_a_check_that_cannot_be_started_for_lack_of_descriptors_drains_nothing() {
-    watch_config drain '[command]' 'run = ["true"]'
-    start_cluster
-    boot_and_watch
-    prlimit --pid "${pids[watch]}" --nofile=3:
-    eventually logged watch 'nodegate cannot run this check now'
-    sleep 3
-    prlimit --pid "${pids[watch]}" --nofile=1024:
-    throughout 3 node_is IDLE
-    not logged watch 'command waiting'
 }

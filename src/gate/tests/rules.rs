@@ -149,6 +149,16 @@ fn a_lookup_that_is_slower_than_its_limit_passes_in_the_end() {
     wait(300_000, &[capped]).ends(Outcome::TimedOut, 300_000..=300_600);
 }
 
+#[test]
+fn a_limit_that_has_grown_shrinks_again_after_a_quick_look() {
+    let phases = [(0, Waiting, NEVER), (100_000, Waiting, 1), (220_000, Waiting, NEVER)];
+    let mut simulation = Simulation::new(Goal::ReadyBy(ms(300_000)), &[slow_remote(&phases)]);
+    simulation.run();
+    let looks = &simulation.looks[0];
+    let long = looks.windows(2).map(|pair| (pair[1] - pair[0]) / 10_000).filter(|tens| *tens > 0);
+    assert_eq!(Vec::from_iter(long.take(4)), [3, 6, 12, 3]);
+}
+
 fn files(age: u64, phases: &[(u64, State)]) -> Script {
     Script { age: Some(age), ..local(phases) }.with(|spec| spec.settle = ms(1000))
 }

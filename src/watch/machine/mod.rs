@@ -121,6 +121,8 @@ pub(super) struct Machine {
     /// `None` while slurmd is being asked.
     next_ask: Option<Duration>,
     record: Record,
+    /// Whether any call has read it since the hold.
+    has_read: bool,
     /// Whether the record has a reason that a ready node would be returned from.
     has_reason_to_clear: bool,
     /// Whether the record has had something of ours. If so, a clean record is read a second time,
@@ -150,6 +152,7 @@ impl Machine {
             slurmd: Slurmd::default(),
             next_ask: Some(now),
             record: Record::Unread,
+            has_read: false,
             has_reason_to_clear: false,
             was_marked: false,
             resumed_from: None,
@@ -209,6 +212,9 @@ impl Machine {
         let wanted = match settings {
             None => {
                 self.checks = None;
+                if state.is_held() {
+                    self.ask_slurmd_if_due();
+                }
                 None
             }
             Some(settings) => {
@@ -235,7 +241,7 @@ impl Machine {
             state.record.clear_at = None;
         }
         (self.hold, self.checks, self.has_reason_to_clear) = (Some(hold), None, false);
-        self.slurmd.state = None;
+        (self.slurmd.state, self.has_read) = (None, false);
         self.forget_looks();
         self.compare_anew(state);
     }
@@ -249,11 +255,32 @@ impl Machine {
         self.next_ask = self.next_ask.map(|at| at.min(self.now));
     }
 
-    fn take_slurmd(&mut self, slurmd: SlurmdState, state: &State) {
+    fn ask_slurmd_if_due(&mut self) {
+        if self.next_ask.take_if(|at| *at <= self.now).is_some() {
+            self.actions.push(Action::AskSlurmd);
+        }
+    }
+
+    /// Whether only the record can show if the node was drained before it had been ready: in an
+    /// earlier boot, or by a hold that could not save that.
+    fn must_read_first(&self, state: &State) -> bool {
+        let is_undecided = state.slurmds_hold().is_some_and(|hold| hold.decision.is_none());
+        let is_unread = !state.history.readings.is_complete || (is_undecided && !self.has_read);
+        self.duty.may_drain && is_unread && state.ledger.first_ready.is_none()
+    }
+
+    fn take_slurmd(&mut self, slurmd: SlurmdState, state: &mut State) {
         self.slurmd.state = Some(slurmd);
         let max = if self.duty.may_drain { MAX_WATCH_PAUSE } else { MAX_PAUSE };
         let pause = self.reconciler.schedule.growing_pause(self.now - self.since, max);
         self.next_ask = Some(self.now + pause);
+        // A hold that could not save its end is over all the same, even one inside slurmd.
+        if let (Some(daemon), Some(hold)) = (self.slurmd.daemon(), &mut state.hold)
+            && (!hold.is_running || hold.process.pid == daemon.pid.cast_unsigned())
+        {
+            hold.is_running = false;
+            state.history.ended.get_or_insert(self.now);
+        }
         let was_cut_short = state.slurmds_hold().is_none_or(|hold| hold.decision.is_none());
         if self.slurmd.unit() == Some(UnitState::Killed) && was_cut_short && !state.is_held() {
             self.start_slurmd("the hold was killed");
@@ -297,8 +324,8 @@ impl Machine {
         }
         let is_out_in_service = state.ledger.outage.is_open && !state.ledger.outage.is_from_boot;
         let needs_slurmd = !is_out_in_service || !self.duty.may_drain;
-        if needs_slurmd && self.next_ask.take_if(|at| *at <= self.now).is_some() {
-            self.actions.push(Action::AskSlurmd);
+        if needs_slurmd {
+            self.ask_slurmd_if_due();
         }
         let wait = self.wait(state).filter(|_| needs_slurmd);
         if let Some(wait) = wait.filter(|wait| Some(wait) != self.waiting_for.as_ref()) {
@@ -365,17 +392,15 @@ impl Machine {
     }
 
     /// Whether the watch is to go on after the boot.
-    fn goes_on(&self, settings: &Settings, state: &State) -> bool {
-        self.duty.may_drain
-            && settings.policy.watch.policy != WatchPolicy::Boot
-            && state.slurmds_hold().is_none_or(HoldState::has_started_slurmd)
+    fn goes_on(&self, settings: &Settings) -> bool {
+        self.duty.may_drain && settings.policy.watch.policy != WatchPolicy::Boot
     }
 
     /// Whether the status is to follow the checks until they have all passed once.
     fn must_become_ready(&self, settings: &Settings, state: &State) -> bool {
         let was_judged = |hold: &HoldState| !hold.checks.is_empty() || hold.decision.is_none();
         self.duty.may_drain
-            && !self.goes_on(settings, state)
+            && !self.goes_on(settings)
             && state.ledger.occasion == Occasion::Boot
             && state.ledger.first_ready.is_none()
             && state.history.release.is_none()

@@ -17,7 +17,7 @@ impl Machine {
         settings: Option<&Settings>,
         state: &mut State,
     ) {
-        let is_first_reading = !state.history.readings.is_complete;
+        let is_first_reading = self.must_read_first(state);
         let target = self.reconciler.finish(reply, &mut state.history, self.now);
         let Some((target, settings)) = target.zip(settings) else {
             return;
@@ -58,14 +58,10 @@ impl Machine {
             let (node, hosts) = (node.record.name.clone(), node.host_names.clone());
             state.record.known_as = Some(KnownAs { node, hosts });
         }
-        // Of an earlier boot, or of a hold that could not save its state, only the record is left.
+        self.has_read = true;
         let is_undecided = state.slurmds_hold().is_none_or(|hold| hold.decision.is_none());
         let is_marked = change.had_our_drain || (is_undecided && change.update.comment.is_some());
-        if self.duty.may_drain
-            && is_first_reading
-            && is_marked
-            && state.ledger.first_ready.is_none()
-        {
+        if is_first_reading && is_marked && !state.ledger.outage.is_open {
             state.ledger.keep_out();
         }
     }
@@ -124,7 +120,7 @@ impl Machine {
                 if state.watch.is_some() && !state.ledger.is_released {
                     state.record.recovered = Some(self.now);
                 }
-                if self.goes_on(settings, state) {
+                if self.goes_on(settings) {
                     self.note(Level::Info, "returned the node to service".to_owned(), state);
                 }
             }
@@ -189,7 +185,7 @@ impl Machine {
     /// For a record that has nothing of ours.
     fn finish(&mut self, settings: &Settings, state: &mut State) {
         state.ledger.is_released &= !self.duty.may_drain;
-        if self.goes_on(settings, state) {
+        if self.goes_on(settings) {
             state.record.clear_at = Some(state.ledger.revision);
             (self.was_marked, self.resumed_from) = (false, None);
             return self.reconciler.schedule.call_after_interval(self.now);

@@ -34,7 +34,7 @@ impl Machine {
             Some(if outage.is_from_boot { Occasion::Boot } else { Occasion::Service })
         } else if is_in_service {
             Some(Occasion::Service)
-        } else if self.goes_on(settings, state) && self.slurmd.daemon().is_some() {
+        } else if self.goes_on(settings) && self.slurmd.daemon().is_some() {
             has_tried_record.then_some(Occasion::Service)
         } else if ledger.is_released {
             None
@@ -76,15 +76,11 @@ impl Machine {
         let (ledger, has_slurmd) = (&state.ledger, self.slurmd.daemon().is_some());
         let unknown = || has_slurmd.then(|| (Health::Unknown, Cause::default()));
         let as_it_is = Some((Health::Unready(KeepOut::AsItIs), Cause::default()));
-        // Only the record can show that a hold has drained the node for a check of the boot's.
-        let may_be_drained_unseen = self.duty.may_drain
-            && ledger.first_ready.is_none()
-            && !state.history.readings.is_complete;
         let is_clear = matches!(self.record, Record::Read { clear_since: Some(_), .. });
         let (keep_out, cause) = match decide(ledger, &settings.policy, &self.sight) {
             // A record that is clear is read for its features alone.
             _ if state.is_record_clear() && self.duty.may_drain => return unknown(),
-            _ if may_be_drained_unseen && !ledger.outage.is_open => return unknown(),
+            _ if self.must_read_first(state) && !ledger.outage.is_open => return unknown(),
             Intent::Serve if has_slurmd => {
                 let was_reloaded = self.slurmd.was_reloaded(self.now);
                 return Some((Health::Ready { was_reloaded }, Cause::default()));
@@ -106,6 +102,7 @@ impl Machine {
                 return None;
             }
             Intent::Undecided => return unknown(),
+            Intent::Keep(_) if self.checks.is_none() && !ledger.outage.is_open => return unknown(),
             Intent::Settle => return as_it_is,
             Intent::Keep(cause) => (KeepOut::No, cause),
             Intent::Warn(cause) => (KeepOut::OnlyComment, cause),
