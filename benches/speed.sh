@@ -60,7 +60,7 @@ bench_file() {
     row 'Lag: file' ms lags
 }
 
-rails() {
+set_rails() {
     local rail
     for rail in {0..7}; do
         rdma_port "mlx5_$rail" "$1"
@@ -86,7 +86,7 @@ bench_rdma() {
     local baseline others reads EVENTS=100
     baseline=$(polling "grep -q ACTIVE $PORT_STATE")
     for others in ACTIVE:8 INIT:1; do
-        rails "${others%:*}"
+        set_rails "${others%:*}"
         lags no_active_port rename $PORT_STATE "$WAIT --set rdma.ports=${others#*:}" "$baseline"
         row "Lag: RDMA, ${others#*:} of 8 ports wanted" ms lags
         no_active_port
@@ -169,7 +169,7 @@ bench_check_with_no_config() {
 
 # shellcheck disable=SC2016 # The script expands them.
 bench_check() {
-    rails ACTIVE
+    set_rails ACTIVE
     touch /run/marker
     fuse_mount server /scratch answer
     printf '%s\n' 'auto = false' '[rdma]' 'ports = 8' '[network]' 'interface = "eth0"' \
@@ -250,7 +250,7 @@ bench_cpu() {
     echo 'Name=gpu File=/dev/gpu[0-7]' >/etc/slurm/gres.conf
     devices /dev/gpu{0..7}
     fuse_mount server /scratch answer
-    rails INIT
+    set_rails INIT
     sleep 2
     local awaited=rdma.ports=8
     cpu_ms() {
@@ -270,9 +270,9 @@ bench_cpu() {
             os.makedirs(path := b"/mnt/%d" % number)
             assert not ctypes.CDLL(None).mount(b"tmpfs", path, b"tmpfs", 0, None)'
     cpu_row '  5,000 mounts and 1,000 links'
-    rails ACTIVE
+    set_rails ACTIVE
     awaited=file.path=/run/marker cpu_row '    for a file, and not for ports'
-    rails INIT
+    set_rails INIT
 
     # About a thousand changes a second.
     while sleep 0.01; do

@@ -16,8 +16,6 @@ node_in_service() {
     eventually node_is IDLE
 }
 
-is_at_rest() { grep -qs '"is_record_clear":true' /run/nodegate/status.json; }
-
 # The settle time is not what is measured, and would double with each fault.
 bench_watch_lag() {
     node_in_service 'watch_settle = 0'

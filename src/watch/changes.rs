@@ -58,3 +58,47 @@ impl Changes {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn files(texts: &[(&str, &str)]) -> Sources {
+        let source = |&(name, text): &(&str, &str)| Source {
+            name: name.into(),
+            bytes: text.into(),
+            distrust: None,
+        };
+        Sources { files: texts.iter().map(source).collect(), warnings: Vec::new() }
+    }
+
+    /// The second in which the last of the readings, made one a second, is first taken.
+    fn taken_at(readings: &[&[(&str, &str)]]) -> Option<u64> {
+        let old = files(&[("main", "[rdma]"), ("drop-in", "[gpu]")]).files;
+        let (mut changes, mut missing_since) = (Changes::default(), None);
+        (0..100).find(|&second| {
+            let new = files(readings.get(second as usize).unwrap_or(readings.last().unwrap()));
+            let now = Duration::from_secs(second);
+            changes.judge(&new, &old, &mut missing_since, now) == Reading::Whole
+        })
+    }
+
+    #[test]
+    fn an_edit_is_taken_once_it_reads_the_same_for_a_second() {
+        let edited = |text| [("main", text), ("drop-in", "[gpu]")];
+        assert_eq!(taken_at(&[&edited("[rdma]")]), Some(0));
+        assert_eq!(taken_at(&[&edited("# none")]), Some(1));
+        assert_eq!(taken_at(&[&edited("#"), &edited("# no"), &edited("# none")]), Some(3));
+    }
+
+    #[test]
+    fn a_removed_drop_in_is_given_time_to_come_back() {
+        assert_eq!(taken_at(&[&[("main", "[rdma]")]]), Some(31));
+    }
+
+    #[test]
+    fn no_files_at_all_and_an_emptied_file_are_never_taken() {
+        assert_eq!(taken_at(&[&[]]), None);
+        assert_eq!(taken_at(&[&[("main", "\n"), ("drop-in", "[gpu]")]]), None);
+    }
+}

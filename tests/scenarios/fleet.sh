@@ -1,8 +1,6 @@
 # validate, fleet and release, conf.d and the selectors. The power cut is in storm.sh.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
-CONFIG=/etc/nodegate/nodegate.toml
-
 as_user() { on_head "${AS_NOBODY[@]}" "$@"; }
 
 test_validate_agrees_with_check_for_each_kind_of_selector() {

@@ -7,7 +7,7 @@ rdma() {
     nodegate check --only rdma "${settings[@]}"
 }
 
-rails() {
+active_rails() {
     local number
     for ((number = 0; number < $1; number++)); do
         rdma_port "mlx5_$number" ACTIVE
@@ -37,7 +37,7 @@ test_a_card_whose_driver_is_not_loaded() {
 }
 
 test_spare_ports_do_not_matter() {
-    rails 8
+    active_rails 8
     rdma_port mlx5_8 DOWN Ethernet
     rdma_port mlx5_9 DOWN Ethernet
     expect 0 '8 ports active' rdma ports=8 min_rate=400
@@ -48,7 +48,7 @@ test_spare_ports_do_not_matter() {
 }
 
 test_nvswitch_management_ports_are_not_rails_and_counters_stay_shut() {
-    rails 12
+    active_rails 12
     rdma_port mlx5_7 DOWN
     local number card
     for number in {8..11}; do
@@ -76,7 +76,7 @@ test_roce_waits_for_an_address_on_a_real_link() {
 }
 
 test_a_card_that_never_answers_is_reported_and_leaves_no_worker() {
-    rails 1
+    active_rails 1
     local state=/sys/class/infiniband/mlx5_0/ports/1/state
     rm "$state"
     mkfifo "$state"
@@ -87,9 +87,9 @@ test_a_card_that_never_answers_is_reported_and_leaves_no_worker() {
 
 full_test_the_rust_example() {
     start example /opt/wait_for_fabric 2
-    rails 1
+    active_rails 1
     eventually logged example '1 of 2 ports active'
-    rails 2
+    active_rails 2
     expect_end example 0
 }
 
@@ -180,7 +180,7 @@ test_an_active_port_needs_its_verbs_device_and_the_stated_pkey() {
 
 test_ports_that_fall_short_of_their_like_are_named_and_hold_nothing() {
     local number
-    rails 8
+    active_rails 8
     expect_json '.state == "ready" and .warnings == []' guess --json
     attributes /sys/class/infiniband/mlx5_2/ports/1 'rate=200 Gb/sec (2X NDR)'
     expect 0 'warning: rdma: mlx5_2/1 runs at 200 Gb/s, and like cards at 400' guess

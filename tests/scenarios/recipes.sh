@@ -1,8 +1,6 @@
 # The manual's recipes, run as they are printed. The power cut is in storm.sh.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
-CONFIG=/etc/nodegate/nodegate.toml
-
 as_admin() { SLURM_CONF=/etc/head/slurm.conf as_documented "$@"; }
 
 test_a_maintenance_window() {
