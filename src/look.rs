@@ -73,6 +73,8 @@ pub(crate) struct Look {
     pub(crate) basis: Basis,
     /// Whether it passes, and has yet to do so for long enough.
     pub(crate) is_settling: bool,
+    /// Whether a watch runs the check only if it has failed since the boot.
+    pub(crate) is_boot_only: bool,
     /// When it ended, as a span since the boot. `None` before the first one has.
     pub(crate) at: Option<Duration>,
 }

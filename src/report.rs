@@ -234,6 +234,9 @@ pub struct Report {
     /// One for each of `checks`, if the report comes from the gate.
     #[serde(skip)]
     pub(crate) looks: Vec<Look>,
+    /// Those of the checks that `checks` leaves out for another of the same name.
+    #[serde(skip)]
+    pub(crate) hidden: Vec<Look>,
     /// What was found to work, in place of what the baseline has for the same subjects.
     #[serde(skip)]
     pub(crate) worked: Baseline,
@@ -278,8 +281,8 @@ impl Report {
             Outcome::NotReady | Outcome::TimedOut | Outcome::Cancelled => State::Waiting,
         };
         let summary = summarise(&checks);
-        let (looks, worked) = Default::default();
-        Self { state, outcome, summary, elapsed, checks, warnings, looks, worked }
+        let (looks, hidden, worked) = Default::default();
+        Self { state, outcome, summary, elapsed, checks, warnings, looks, hidden, worked }
     }
 
     /// For checks that have no deadline, with their warnings as they are.

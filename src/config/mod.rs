@@ -22,7 +22,7 @@ pub(crate) use invocation::Invocation;
 use overrides::Override;
 pub(crate) use schema::{CheckOptions, GATE_DEFAULTS, GateOptions, OnTimeout};
 pub(crate) use selection::Selection;
-pub(crate) use sources::{DISABLED, Source, Sources, disabling_file};
+pub(crate) use sources::{DISABLED, Source, Sources, disabling_file, loss};
 use sources::{MAIN_FILE, MAX_FILE_MIB, Reader};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};

@@ -27,6 +27,24 @@ pub(crate) struct Sources {
     pub(crate) warnings: Vec<String>,
 }
 
+impl Source {
+    pub(crate) fn is_blank(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+}
+
+/// What `new` lacks of `old`, if that looks more like an accident than an edit.
+pub(crate) fn loss(old: &[Source], new: &[Source]) -> Option<String> {
+    old.iter().filter(|file| !file.is_blank()).find_map(|Source { name, .. }| {
+        let problem = match new.iter().find(|file| file.name == *name) {
+            Some(file) if file.is_blank() => "become empty; if that is meant, put a comment in it",
+            None if new.is_empty() => "gone; if that is meant, leave one with only a comment",
+            _ => return None,
+        };
+        Some(format!("{name}: the file has {problem}"))
+    })
+}
+
 pub(crate) const DISABLED: &str = "the file `disable` exists";
 
 /// The file with which an operator has turned nodegate off, if there is one.

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::pace::Pace;
 use super::plan::CheckSpec;
 use crate::look::{Basis, Look};
-use crate::probe::{Retry, Verdict};
+use crate::probe::{Retry, Verdict, Watched};
 use crate::report::{CheckReport, CheckSource, History, State};
 use crate::{jitter, text};
 
@@ -174,6 +174,7 @@ impl CheckState {
             id: self.spec.id.clone(),
             basis: verdict.map_or(Basis::Unknown, |verdict| verdict.basis),
             is_settling: self.is_settling(),
+            is_boot_only: self.spec.watched == Watched::Never,
             at: self.recorded_at.map(|at| began + if self.is_stuck() { now } else { at }),
         }
     }

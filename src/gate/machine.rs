@@ -121,12 +121,18 @@ impl Machine {
         self.listed().map(|check| check.look(began, now)).collect()
     }
 
+    /// Those of the checks that are for this node, as far as is known, and yield to a twin.
+    pub(super) fn hidden_looks(&self, began: Duration, now: Duration) -> Vec<Look> {
+        let hidden = self.checks.iter().filter(|own| !own.is_unlisted() && !self.is_listed(own));
+        hidden.map(|check| check.look(began, now)).collect()
+    }
+
     pub(super) fn spec(&self, index: usize) -> &CheckSpec {
         &self.checks[index].spec
     }
 
-    pub(super) fn require(&mut self, index: usize) {
-        self.checks[index].spec.required = true;
+    pub(super) fn set_required(&mut self, index: usize, is_required: bool) {
+        self.checks[index].spec.required = is_required;
     }
 
     pub(super) fn excuse(&mut self, ids: &[CheckId]) {

@@ -149,11 +149,13 @@ impl Plan {
         Self::of(config, Occasion::Boot, Baseline::new())
     }
 
-    /// The checks of a watch. None may take longer than `limit`.
+    /// The checks of a watch. None may take longer than `limit`. Of those that are only for the
+    /// boot, a node in service runs the ones in `unmet`.
     pub(crate) fn for_watch(
         config: &Config,
         occasion: Occasion,
         baseline: Baseline,
+        unmet: &[CheckId],
         limit: Duration,
     ) -> Result<Self, ConfigError> {
         let mut plan = Self::of(config, occasion, baseline)?;
@@ -163,7 +165,7 @@ impl Plan {
             Occasion::Boot => {
                 check.required && check.kind.name != probe::kinds::controller::KIND.name
             }
-            Occasion::Service => check.watched != Watched::Never,
+            Occasion::Service => check.watched != Watched::Never || unmet.contains(&check.id),
         });
         for Planned { spec, .. } in &mut plan.checks {
             spec.timeout = spec.timeout.min(limit);
@@ -411,7 +413,7 @@ mod tests {
     #[test]
     fn a_watch_bounds_the_growth_of_a_timeout() {
         let config = Config::from_toml("auto = false\n[dns]\nhost = 'a'").unwrap();
-        let plan = Plan::for_watch(&config, Occasion::Service, Baseline::new(), Duration::MAX);
+        let plan = Plan::for_watch(&config, Occasion::Service, Baseline::new(), &[], Duration::MAX);
         assert_eq!(plan.unwrap().checks[0].spec.max_timeout, MAX_WATCHED_TIMEOUT);
     }
 
@@ -449,6 +451,7 @@ mod tests {
             &Config::from_toml(toml).unwrap(),
             Occasion::Service,
             Baseline::new(),
+            &[],
             Duration::MAX,
         )
         .unwrap();

@@ -53,8 +53,9 @@ pub(crate) struct Entry {
     /// Since when its failing has counted as a fault.
     #[serde(rename = "fault_since_ms", with = "OptionalMillis")]
     pub(crate) fault_since: Option<Duration>,
-    /// Whether a release excuses it, until it has passed once.
+    /// Whether the node may serve in spite of it, until it has passed once.
     pub(crate) is_excused: bool,
+    pub(crate) is_boot_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +115,10 @@ impl Entry {
         self.check.history.failing_since.is_some()
     }
 
+    fn is_unmet(&self) -> bool {
+        self.is_boot_only && self.check.required && self.is_failing()
+    }
+
     fn counts(&self) -> bool {
         self.check.required && !self.is_excused
     }
@@ -153,7 +158,11 @@ impl Ledger {
             && !self.outage.is_open
         {
             // What failed at boot and was let through has to fail again before it drains the node.
-            self.entries.iter_mut().for_each(|entry| entry.fault_since = None);
+            // A check that is only for the boot never does.
+            for entry in &mut self.entries {
+                entry.fault_since = None;
+                entry.is_excused |= entry.is_unmet();
+            }
         }
         self.occasion = by.occasion;
         self.drop_absent(report, by);
@@ -167,13 +176,15 @@ impl Ledger {
             }
             unknown.extend((!is_taken).then(|| (look.id.clone(), check.required)));
         }
+        let hidden = report.hidden.iter().filter_map(|look| self.entry(&look.id));
+        unknown.extend(hidden.map(|entry| (entry.id.clone(), entry.check.required)));
         news.iter().for_each(|line| self.note(now, line.clone()));
         let position = |id: &CheckId| report.looks.iter().position(|look| look.id == *id);
         self.entries.sort_by_key(|entry| position(&entry.id).unwrap_or(usize::MAX));
         self.warnings.clone_from(&report.warnings);
         let is_usable = by.occasion == Occasion::Service || report.is_ready();
         let has_failure = report.looks().any(|(look, check)| check.holds() && !look.is_settling);
-        let has_answers = report.looks.iter().all(|look| look.at.is_some());
+        let has_answers = report.looks.iter().chain(&report.hidden).all(|look| look.at.is_some());
         Sight {
             has_looked: true,
             news,
@@ -201,7 +212,14 @@ impl Ledger {
                 Rank::Round => !matters,
                 Rank::Owner => !matters || entry.check.kind != custom::KIND.name,
             };
-            !may_drop || report.looks.iter().any(|look| look.id == entry.id)
+            let outweighs = |look: &Look| match look.basis {
+                Basis::Seen => false,
+                Basis::Unverified => entry.fault_since.is_some(),
+                Basis::Unknown => entry.check.history.since.is_some(),
+            };
+            !may_drop
+                || report.looks.iter().any(|look| look.id == entry.id)
+                || report.hidden.iter().any(|look| look.id == entry.id && outweighs(look))
         });
     }
 
@@ -228,6 +246,7 @@ impl Ledger {
                         config,
                         fault_since: None,
                         is_excused: false,
+                        is_boot_only: look.is_boot_only,
                     });
                 }
             }
@@ -261,6 +280,7 @@ impl Ledger {
                 .or(is_fault.then_some(at))
                 .filter(|_| fails),
             is_excused,
+            is_boot_only: look.is_boot_only,
         };
         match index {
             Some(index) => self.entries[index] = entry,
@@ -374,6 +394,11 @@ impl Ledger {
         self.entries.iter().filter(|entry| entry.is_excused)
     }
 
+    /// The checks that are only for the boot, and that a watch must go on with until they pass.
+    pub(crate) fn unmet(&self) -> Vec<CheckId> {
+        self.entries.iter().filter(|entry| entry.is_unmet()).map(|entry| entry.id.clone()).collect()
+    }
+
     /// At boot there is no grace, so all that fails is a fault.
     pub(crate) fn confirm_failures(&mut self) {
         for entry in &mut self.entries {
@@ -435,7 +460,8 @@ impl Ledger {
     }
 
     /// Makes a report agree with what is known: a check that says nothing now keeps its last state.
-    /// With `adds_faults`, so does one that the report lacks, if the node is out for it.
+    /// With `adds_faults`, so does one that the report lacks, if the node is out for it
+    /// or only another program can run it.
     pub(crate) fn show_in(&self, report: &mut Report, adds_faults: bool) {
         let mut checks = report.checks.clone();
         for (look, check) in report.looks.iter().zip(&mut checks) {
@@ -452,7 +478,8 @@ impl Ledger {
             }
         }
         let is_absent = |entry: &&Entry| report.looks.iter().all(|look| look.id != entry.id);
-        let absent = self.open_faults().filter(|_| adds_faults).filter(is_absent);
+        let custom = self.excused().filter(|entry| entry.check.kind == custom::KIND.name);
+        let absent = self.open_faults().chain(custom).filter(|_| adds_faults).filter(is_absent);
         checks.extend(absent.map(|entry| entry.check.clone()));
         if checks != report.checks {
             let outcome = match (report.outcome, Outcome::of(&checks)) {

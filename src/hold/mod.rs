@@ -288,6 +288,12 @@ impl Hold {
 
     fn config(&self) -> Result<Config, Error> {
         let mut config = self.invocation.config()?;
+        if let Some(files) =
+            Store::open().kept_config(self.invocation.portable().file(), &config.sources)
+        {
+            config = Config::from_files(files)?;
+            config.set_all(self.invocation.settings())?;
+        }
         config.add_checks(&self.checks)?;
         Ok(config)
     }

@@ -2,6 +2,7 @@
 //! record the other's. No later run of nodegate, in this boot or another, takes it for ours.
 
 use super::history::HoldHistory;
+use super::marks::PREFIX;
 use super::reason::{self, NOT_RESPONDING};
 use super::snapshot::NodeSnapshot;
 use crate::slurm::{Flag, NewState, Update};
@@ -10,10 +11,17 @@ use crate::slurm::{Flag, NewState, Update};
 pub(super) const SLURMS_DRAIN: &str =
     "Drained by Slurm while nodegate had it out, as for a failed Epilog; see slurmctld's log";
 
+/// Goes before an operator's reason that begins like one of ours.
+const OPERATORS: &str = "operator: ";
+
 /// The update that makes the record the other's, if it needs one. `node` then shows the record as
 /// it will be.
 pub(super) fn concede(node: &mut NodeSnapshot, history: &HoldHistory) -> Option<Update> {
-    let (state, text) = difference(node, history)?;
+    let Some((state, text)) = difference(node, history) else {
+        let text = disowned_reason(node, history)?;
+        node.record.reason.text.clone_from(&text);
+        return Some(Update { reason: Some(text), ..Update::default() });
+    };
     node.record.clear(&[Flag::Fail, Flag::DrainOnFail]);
     if state == NewState::Undrain {
         node.record.clear(&[Flag::Drain]);
@@ -21,6 +29,15 @@ pub(super) fn concede(node: &mut NodeSnapshot, history: &HoldHistory) -> Option<
     node.record.reason.text.clone_from(&text);
     node.record.reason.set_at = Some(node.booted_at + node.uptime);
     Some(Update { state: Some(state), reason: Some(text), ..Update::default() })
+}
+
+/// Only this boot knows that the words are not ours.
+fn disowned_reason(node: &NodeSnapshot, history: &HoldHistory) -> Option<String> {
+    let (record, text) = (&node.record, &node.record.reason.text);
+    let is_lookalike = text.starts_with(PREFIX) && !history.readings.knows(text);
+    // The time of the reason says how long a reboot has left.
+    let may_change = record.reason.is_exact && !record.is(Flag::RebootIssued);
+    (is_lookalike && record.is_out_of_service() && may_change).then(|| format!("{OPERATORS}{text}"))
 }
 
 fn difference(node: &NodeSnapshot, history: &HoldHistory) -> Option<(NewState, String)> {

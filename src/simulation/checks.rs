@@ -50,6 +50,7 @@ impl Session {
     pub(super) fn new(
         config: &Config,
         occasion: Occasion,
+        unmet: &[CheckId],
         baseline: &Baseline,
         world: &World,
     ) -> Self {
@@ -58,10 +59,10 @@ impl Session {
         let mut planned: Vec<_> =
             [RAIL, MOUNT, BROKEN, CUSTOM].into_iter().filter(is_configured).collect();
         planned.push(GUESS);
-        if occasion == Occasion::Boot {
-            planned.extend([MARKER].into_iter().filter(is_configured));
-            planned.extend([MUNGE, GRES, SLOW]);
-        }
+        let for_boot = [MARKER].into_iter().filter(is_configured).chain([MUNGE, GRES, SLOW]);
+        planned.extend(
+            for_boot.filter(|fault| occasion == Occasion::Boot || unmet.contains(&id(*fault))),
+        );
         Self {
             planned,
             excused: Vec::new(),
@@ -126,6 +127,7 @@ impl Session {
                 id: id(fault),
                 basis,
                 is_settling: false,
+                is_boot_only: !WATCHED.contains(&fault) && fault != CUSTOM,
                 at: Some(world.disk.uptime.get()),
             });
             checks.push(check);

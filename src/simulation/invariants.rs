@@ -265,9 +265,11 @@ impl Schedule {
                 && (**fault != GUESS || entry.is_some_and(|entry| entry.check.required))
         };
         let failing: Vec<_> = world.faults.iter().filter(is_required).collect();
+        let unmet = state.ledger.unmet();
+        let has_unmet = world.faults.iter().any(|fault| unmet.contains(&super::checks::id(*fault)));
         self.expect(
             "the status says whether the node is ready",
-            status.is_ready() == failing.is_empty(),
+            status.is_ready() == (failing.is_empty() && !has_unmet),
         );
         let metric = format!("\nnodegate_ready {}\n", u8::from(status.is_ready()));
         self.expect(

@@ -105,9 +105,9 @@ fn an_operators_words_stay_even_if_they_are_slurms_or_ours() {
         for state in [SetState::Down, SetState::Drain] {
             for mut world in [watched(WatchPolicy::Drain, None), drained()] {
                 world.operator(state, Some(words));
-                let before = world.record();
+                let kept = world.record().replacen("| nodegate:", "| operator: nodegate:", 1);
                 fails_and_recovers(&mut world);
-                assert_eq!(world.record(), before);
+                assert_eq!(world.record(), kept);
             }
         }
     }

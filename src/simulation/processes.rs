@@ -157,7 +157,8 @@ impl watch::Surroundings for Around<'_> {
                 libc::EMFILE,
             )));
         }
-        let mut session = Session::new(config, checks.occasion, baseline, self.world);
+        let mut session =
+            Session::new(config, checks.occasion, &checks.unmet, baseline, self.world);
         let is_known = look::has_worked(baseline, &super::checks::id(GUESS));
         session
             .planned
@@ -243,7 +244,8 @@ impl HoldProcess {
         let config = Config::from_files(world.sound_config_files()).unwrap();
         let mut recorder = Recorder::new(world.disk.spawn(), invocation, Held::Slurmd, false);
         recorder.take_config(&config);
-        let mut session = Session::new(&config, Occasion::Boot, &recorder.ledger().baseline, world);
+        let mut session =
+            Session::new(&config, Occasion::Boot, &[], &recorder.ledger().baseline, world);
         session.excused.extend(recorder.ledger().excused().map(|entry| entry.id.clone()));
         let policy = hold::Policy::new(&config.options, vec!["gres".to_owned()], Held::Slurmd);
         let timeout = config.options.timeout;

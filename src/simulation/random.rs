@@ -204,7 +204,10 @@ impl Schedule {
                 let node = &world.controller.node;
                 // A drain of somebody else's would hide it under stock Slurm too.
                 let is_hidden = !node.is_in_service() && !node.reason.starts_with(marks::PREFIX);
-                let is_sure = !is_hidden && !node.is_drained && !node.is_reboot_requested;
+                // The limit that docs/boot.md gives for a node that an operator has just resumed.
+                let has_leftover = node.is_in_service() && node.reason.starts_with(marks::PREFIX);
+                let is_sure =
+                    !is_hidden && !has_leftover && !node.is_drained && !node.is_reboot_requested;
                 self.past.failed_epilog = is_sure.then_some(world.now).or(self.past.failed_epilog);
                 (self.past.has_live_job, self.past.has_slurms_drain) = (false, true);
                 world.controller.fail_epilog();

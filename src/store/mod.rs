@@ -27,7 +27,7 @@ pub(crate) use file::fuzz;
 pub(crate) use state::{HoldState, Process, State, WatchState};
 pub use status::HoldStatus;
 
-use crate::config::Source;
+use crate::config::{self, Source, Sources};
 use crate::text;
 
 /// The second is used only while the first cannot be, and only if it is local.
@@ -268,6 +268,16 @@ impl Store {
         let copies = self.folders().filter_map(read).filter(|copy| copy.0 == self.boot_id);
         let (.., saved_for, sources) = copies.max_by_key(|copy| copy.1)?;
         (saved_for.as_deref() == file).then_some(sources)
+    }
+
+    /// The last good files, if those that were `read` are lost while a check fails.
+    pub(crate) fn kept_config(&self, file: Option<&Path>, read: &[Source]) -> Option<Sources> {
+        let mut entries = self.state.ledger.entries.iter();
+        entries.find(|entry| entry.check.required && entry.is_failing())?;
+        let files = self.saved_config(file)?;
+        let problem = config::loss(&files, read)?;
+        let warnings = vec![format!("{problem}; the last good configuration stays in force")];
+        Some(Sources { files, warnings })
     }
 
     /// `None` if neither a hold nor a watch has anything to show.

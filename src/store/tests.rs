@@ -193,6 +193,7 @@ fn a_watched_node_shows_its_present_state_before_the_hold() {
         config,
         fault_since: None,
         is_excused: false,
+        is_boot_only: false,
     }];
     state.ledger.note(seconds(3610), "drained the node:\nrails".into());
     (state.record.is_drained, state.record.drains, state.ledger.relapses) = (true, 3, 2);

@@ -145,6 +145,7 @@ pub(super) fn state_of(
             config: Some(invocation.choice_of_checks(check.kind == custom::KIND.name)),
             fault_since: failing_since.filter(|_| ledger.outage.is_open),
             is_excused: failing_since.is_some() && excused.contains(&check.name),
+            is_boot_only: false,
             check: CheckReport {
                 history: History { since, failing_since, ..History::default() },
                 ..check

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Source, Sources};
+use crate::config::{self, Source, Sources};
 
 /// How long a changed file must stay as it is. Half of a file is a good configuration too.
 const WRITE_TIME: Duration = Duration::from_secs(1);
@@ -33,22 +33,20 @@ impl Changes {
         missing_since: &mut Option<Duration>,
         now: Duration,
     ) -> Reading {
-        let is_blank = |file: &Source| file.bytes.trim_ascii().is_empty();
-        let present = |old: &Source| new.files.iter().find(|file| file.name == old.name);
-        let mut had_text = old.iter().filter(|file| !is_blank(file));
-        let missing = had_text.clone().find(|file| present(file).is_none());
+        let is_missing = |old: &&Source| new.files.iter().all(|file| file.name != old.name);
+        let missing = old.iter().filter(|file| !file.is_blank()).find(is_missing);
         *missing_since = missing.map(|_| missing_since.unwrap_or(now));
         let earlier = self.pending.take().filter(|(files, _)| files == new);
-        let doubt = |file: &Source, problem| Reading::Doubtful(format!("{}: {problem}", file.name));
-        if let Some(file) = had_text.find(|file| present(file).is_some_and(is_blank)) {
-            return doubt(file, "the file has become empty; if that is meant, put a comment in it");
+        if let Some(problem) = config::loss(old, &new.files) {
+            return Reading::Doubtful(problem);
         }
         match missing {
-            Some(file) if new.files.is_empty() => {
-                doubt(file, "the file has gone; if that is meant, leave one with only a comment")
-            }
-            Some(file) if missing_since.is_some_and(|at| now < at + REMOVAL_TIME) => {
-                doubt(file, "the file has gone, and is given 30 s to come back")
+            Some(Source { name, .. })
+                if missing_since.is_some_and(|at| now < at + REMOVAL_TIME) =>
+            {
+                Reading::Doubtful(format!(
+                    "{name}: the file has gone, and is given 30 s to come back"
+                ))
             }
             _ if old.is_empty() || new.files == old => Reading::Whole,
             _ => {

@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::health::Policy;
 use crate::look::{Baseline, Occasion};
 use crate::record::Request;
-use crate::report::Report;
+use crate::report::{History, Report};
 use crate::settings::ConfigError;
 use crate::slurm::{KnownAs, NodeIdentity};
 use crate::store::{Lock, Store};
@@ -94,7 +94,7 @@ pub(crate) struct Runner {
     lock: Option<Lock>,
     /// Whether the configuration or the ledger has given it a node in service to watch.
     pub(super) has_task: bool,
-    has_looked: bool,
+    last_looks: Option<Report>,
 }
 
 impl Runner {
@@ -114,7 +114,7 @@ impl Runner {
             next_start: now,
             lock: None,
             has_task: false,
-            has_looked: false,
+            last_looks: None,
             store,
         }
     }
@@ -131,7 +131,18 @@ impl Runner {
     /// What the checks last found, if any had to run.
     pub(super) fn report(&self) -> Option<Report> {
         let elapsed = self.store.now().saturating_sub(self.began);
-        self.has_looked.then(|| self.store.state().ledger.report(elapsed))
+        let (last, ledger) = (self.last_looks.as_ref()?, &self.store.state().ledger);
+        let mut report = ledger.report(elapsed);
+        // The ledger has no times that are only about one process.
+        for (entry, check) in ledger.entries.iter().zip(&mut report.checks) {
+            let same = last.looks().find(|(look, _)| look.id == entry.id);
+            if let Some((_, own)) = same.filter(|(_, own)| own.state == check.state) {
+                let History { since, failing_since, .. } = check.history;
+                check.history = History { since, failing_since, ..own.history.clone() };
+                check.ready_after = own.ready_after;
+            }
+        }
+        Some(report)
     }
 
     /// How long the next turn may be put off, unless a check or a call ends.
@@ -248,7 +259,7 @@ impl Runner {
         }
         if let Some(mut report) = around.looks(&self.store.state().ledger.baseline, control)? {
             report.warnings.extend(self.config.fault.clone());
-            self.has_looked = true;
+            self.last_looks = Some(report.clone());
             inputs.push(Input::Looks(Box::new(report)));
         }
         Ok(inputs)

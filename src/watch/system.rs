@@ -72,7 +72,8 @@ impl Surroundings for System {
         baseline: &Baseline,
         limit: Duration,
     ) -> Result<(), Error> {
-        let mut plan = Plan::for_watch(config, checks.occasion, baseline.clone(), limit)?;
+        let mut plan =
+            Plan::for_watch(config, checks.occasion, baseline.clone(), &checks.unmet, limit)?;
         plan.excuse(&checks.excused);
         let pace = Pace::new(checks.occasion, &plan.options.watch, &mut jitter::generator());
         let mut slurmd = self.subject.slurmd(if checks.may_fetch {

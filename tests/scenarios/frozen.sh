@@ -95,10 +95,10 @@ interface_of_0_2() {
     eventually node_is IDLE
     touch /tmp/marker
     start watch nodegate watch -- -N n1
-    eventually grep -q '"watch"' /run/nodegate/status.json
+    eventually watch_is '. != null'
     rm /tmp/marker
     eventually node_has DRAIN
-    eventually grep -q '"drains":1' /run/nodegate/status.json
+    eventually watch_is '.drains == 1'
     outline status
     metrics
     halt watch

@@ -127,6 +127,101 @@ test_a_custom_checks_fault_stays_until_that_check_passes() {
     eventually node_is IDLE
 }
 
+# views_say STATUS: of `check` and of `status`.
+views_say() {
+    expect "$1" . nodegate check
+    expect "$1" . nodegate status
+    grep -x "nodegate_ready $((1 - $1))" /run/nodegate/nodegate.prom
+}
+
+test_a_released_custom_check_shows_in_every_view() {
+    build ffi-tests/command.c
+    watch_config drain
+    start_cluster
+    start_gated_slurmd
+    eventually node_is IDLE
+    LICENCES=/tmp/licences start program ./command watch -1
+    eventually reason_is 'nodegate: licences: there are none*'
+    stop program
+    start watch nodegate watch
+    sleep 2
+    on_head nodegate release n1
+    eventually node_is IDLE
+    views_say 1
+}
+
+FOR_OTHERS=('[[rdma]]' 'nodes = "other[1-4]"')
+
+test_a_table_for_other_nodes_hides_no_fault_from_health_checks() {
+    watch_config drain "${FOR_OTHERS[@]}"
+    rails
+    start_cluster
+    start_gated_slurmd
+    eventually node_is IDLE
+    rdma_port mlx5_1 DOWN
+    eventually says 'drained the node' nodegate-health
+}
+
+test_a_table_for_other_nodes_loses_no_release() {
+    watched_rails drain "${FOR_OTHERS[@]}"
+    lose_a_rail
+    on_head nodegate release n1
+    eventually node_is IDLE
+    echo '# a comment' >>$CONFIG
+    eventually logged watch 'the configuration has changed'
+    throughout 4 node_is IDLE
+}
+
+BOOT_ONLY=('[file]' 'path = "/tmp/marker"' 'watch = false')
+
+test_a_fault_that_a_second_hold_finds_keeps_a_drained_node_out() {
+    touch /tmp/marker
+    watch_config drain 'timeout = 2' "${BOOT_ONLY[@]}"
+    rails
+    start_cluster
+    start_slurmd
+    eventually node_is IDLE
+    start watch nodegate watch
+    eventually watch_is '.is_record_clear'
+    eventually says '2 ports' nodegate status
+    lose_a_rail
+    rm /tmp/marker
+    halt slurmd
+    halt watch
+    start_gated_slurmd
+    eventually says 'drained' jq .decision /run/nodegate/status.json
+    rdma_port mlx5_1 ACTIVE
+    start watch nodegate watch
+    stays_drained 5
+    views_say 1
+    touch /tmp/marker
+    eventually node_is IDLE
+}
+
+test_a_boot_check_that_was_let_through_shows_until_it_passes_and_drains_nothing() {
+    watch_config drain 'timeout = 1' 'on_timeout = "proceed"' "${BOOT_ONLY[@]}"
+    start_cluster
+    boot_and_watch
+    throughout 3 node_is IDLE
+    views_say 1
+    touch /tmp/marker
+    eventually nodegate status
+    eventually not says /tmp/marker jq .checks /run/nodegate/status.json
+    rm /tmp/marker
+    throughout 3 node_is IDLE
+}
+
+test_a_hold_whose_config_is_away_forgets_no_fault() {
+    watch_config drain 'timeout = 1' 'on_timeout = "fail"' '[file]' 'path = "/tmp/marker"'
+    start_cluster
+    expect 1 /tmp/marker nodegate hold
+    mv /etc/nodegate /etc/away
+    expect 1 'the file has gone.*/tmp/marker' nodegate hold
+    mkdir /etc/nodegate
+    echo '# none' >$CONFIG
+    expect 0 'releasing slurmd' nodegate hold
+}
+
 watched_mounts() {
     watch_config drain
     printf '%s\n' 'a:/h /home nfs defaults' 'a:/s /scratch nfs defaults' >/etc/fstab
@@ -247,4 +342,14 @@ test_files_have_their_modes_whatever_the_umask() {
         expect 0 '^755 644 644 644 700$' \
             bash -c 'stat -c %a /run/nodegate/{,released,status.json,nodegate.prom,state} | xargs'
     done
+}
+
+test_a_line_that_is_put_back_in_fstab_is_expected_once_it_has_worked_again() {
+    watched_mounts
+    sed -i 's|^a:/s|#&|' /etc/fstab
+    eventually node_is IDLE
+    sed -i 's/^#//' /etc/fstab
+    eventually says '/scratch is not mounted' nodegate status
+    throughout 3 node_is IDLE
+    views_say 0
 }

@@ -69,9 +69,9 @@ test_fstab_gives_guesses_that_hold_for_a_while() {
         >/etc/fstab
     fuse_mount a /a answer
     fuse_mount b /b hang
-    expect_json '[.checks[].name] == ["mount", "mount-2", "mount-3"] and .checks[2].state == "skipped"' \
+    expect_json '[.checks[].name] == ["mount:/a", "mount:/b", "mount"] and .checks[2].state == "skipped"' \
         nodegate check --json --timeout 1
-    expect 0 'warning: mount-2: no longer waited for, since it was only a guess.*releasing slurmd' \
+    expect 0 'warning: mount:/b: no longer waited for, since it was only a guess.*releasing slurmd' \
         nodegate hold --set on_timeout=fail --timeout 1
     expect 0 '1 optional check not ready' nodegate wait --set guess_timeout=1 --timeout 7d
 }

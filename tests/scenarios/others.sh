@@ -64,7 +64,8 @@ test_an_operators_down_in_slurms_words_is_untouched() {
     reason_is 'reboot requested'
 }
 
-test_an_operators_drain_in_our_words_is_untouched() {
+test_an_operators_drain_in_our_words_survives_even_a_reboot() {
+    SLURM_CONF_LINES=ReturnToService=2
     watched_rails drain
     rdma_port mlx5_1 DOWN
     eventually node_has DRAIN
@@ -73,7 +74,13 @@ test_an_operators_drain_in_our_words_is_untouched() {
     on_head scontrol update NodeName=n1 State=DRAIN Reason="$words"
     fails_and_recovers
     node_has DRAIN
-    [[ $(node_line Reason) == "$words" ]]
+    [[ $(node_line Reason) == "operator: $words" ]]
+    new_boot
+    start_gated_slurmd
+    start watch "${ON_NODE[@]}" nodegate watch
+    sleep 3
+    node_has DRAIN
+    [[ $(node_line Reason) == "operator: $words" ]]
 }
 
 # falls_silent COMMAND...: after the boot, and after that command.

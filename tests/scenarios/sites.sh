@@ -181,7 +181,7 @@ test_a_guess_does_not_outlast_resume_timeout_without_scontrol() {
     new_boot
     PATH=${PATH#*:} start_gated_slurmd
     eventually job_is 1 COMPLETED
-    logged slurmd 'mount: no longer waited for'
+    logged slurmd 'mount:/a: no longer waited for'
     logged slurmd 'warning: .*scontrol is neither beside slurmd nor in PATH'
 }
 

@@ -123,7 +123,7 @@ test_a_guess_ends_before_slurm_gives_up() {
     idle_node_without_slurmd
     echo 'server:/a /a nfs defaults' >/etc/fstab
     start_gated_slurmd --set guess_timeout=1h --timeout 1h
-    eventually logged slurmd 'mount: no longer waited for'
+    eventually logged slurmd 'mount:/a: no longer waited for'
     eventually node_is IDLE
 }
 

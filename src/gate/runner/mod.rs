@@ -228,6 +228,7 @@ impl Session {
         let warnings = [self.warnings.clone(), self.machine.unlisted_warnings()].concat();
         let report = Report {
             looks: self.machine.looks(self.began_at, now),
+            hidden: self.machine.hidden_looks(self.began_at, now),
             worked: std::mem::take(&mut self.worked),
             ..Report::with_warnings(outcome, now, checks, warnings)
         };
@@ -265,12 +266,15 @@ impl Session {
         if verdict.wants_refetch {
             self.slurm.request_refetch();
         }
-        let is_expected = self.had_worked[check]
-            || (verdict.state == State::Ready
-                && look::has_worked(&verdict.worked, &self.machine.spec(check).id));
-        let is_guess = self.machine.spec(check).source == CheckSource::Guess;
-        if is_guess && is_expected && self.occasion == Occasion::Service {
-            self.machine.require(check);
+        let spec = self.machine.spec(check);
+        if spec.source == CheckSource::Guess && self.occasion == Occasion::Service {
+            // A guess is required while the baseline has it.
+            let is_expected = match (verdict.state, verdict.worked.get(&spec.id)) {
+                (State::Ready, Some(parts)) if !parts.is_empty() => true,
+                (State::Skipped, Some(parts)) if parts.is_empty() => false,
+                _ => spec.required || self.had_worked[check],
+            };
+            self.machine.set_required(check, is_expected);
         }
         self.machine.observe(check, verdict, self.began.elapsed());
     }

@@ -85,6 +85,8 @@ pub(crate) struct Checks {
     pub(crate) may_fetch: bool,
     /// Those that the others need not pass together with.
     pub(crate) excused: Vec<CheckId>,
+    /// Those that are only for the boot, and have yet to pass.
+    pub(crate) unmet: Vec<CheckId>,
 }
 
 /// What the last call showed.

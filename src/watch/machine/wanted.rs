@@ -17,6 +17,7 @@ impl Machine {
             occasion,
             may_fetch: is_boot && self.slurmd.has_failed(),
             excused: excused.collect(),
+            unmet: if is_boot { Vec::new() } else { state.ledger.unmet() },
         })
     }
 
