@@ -48,6 +48,8 @@ pub(crate) struct ShownCause {
     /// With every check that has been named in this outage.
     #[serde(flatten)]
     pub(super) cause: Cause,
+    /// The checks that the present words name.
+    named: Vec<String>,
     /// How often it was changed for checks that had been named already.
     rewordings: usize,
     /// Other words that are not shown yet, and since when they have been true.
@@ -60,16 +62,23 @@ impl ShownCause {
             Self { rewordings: if is_relapse { self.rewordings } else { 0 }, ..Self::default() };
     }
 
-    pub(super) fn update(&mut self, Cause { text, mut checks }: Cause, now: Duration) {
+    pub(super) fn update(&mut self, Cause { text, checks }: Cause, now: Duration) {
         let earlier = self.pending.take().filter(|pending| pending.message == text);
         let at = earlier.map_or(now, |pending| pending.at);
-        checks.retain(|name| !self.cause.checks.contains(name));
-        if !checks.is_empty() {
-            self.cause.checks.extend(checks);
-            self.cause.text = text;
+        let new =
+            Vec::from_iter(checks.iter().filter(|name| !self.cause.checks.contains(name)).cloned());
+        if !new.is_empty() {
+            self.cause.checks.extend(new);
+            (self.cause.text, self.named) = (text, checks);
         } else if !text.is_empty() && text != self.cause.text {
-            match now >= at + REWORDING_TIMES[self.rewordings.min(REWORDING_TIMES.len() - 1)] {
-                true => (self.cause.text, self.rewordings) = (text, self.rewordings + 1),
+            // A fault that the words lack is hidden from `fleet`, so its wait does not grow.
+            let is_hidden = checks.iter().any(|name| !self.named.contains(name));
+            let step = if is_hidden { 0 } else { self.rewordings.min(REWORDING_TIMES.len() - 1) };
+            match now >= at + REWORDING_TIMES[step] {
+                true => {
+                    (self.cause.text, self.named) = (text, checks);
+                    self.rewordings += 1;
+                }
                 false => self.pending = Some(Change { at, message: text }),
             }
         }

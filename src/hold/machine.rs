@@ -406,7 +406,7 @@ impl Machine {
                 let drain = self.drain(state);
                 let is_due = self.now >= self.quiet_until || drain != Drain::No;
                 let can_call = holding(report).next().is_some() && !lacks_configuration;
-                return (is_due && can_call).then(|| self.held(drain, report));
+                return (is_due && can_call).then(|| self.held(drain, report, state));
             }
             Stage::Ending { decision, until, is_told } => (decision, until, is_told),
         };
@@ -419,7 +419,7 @@ impl Machine {
                 && (self.policy.held == Held::Slurmd || state.ledger.is_released);
             let resume_reasons = self.policy.resume_reasons.clone();
             return Some(match decision {
-                Decision::Refused => self.held(Drain::No, report),
+                Decision::Refused => self.held(Drain::No, report, state),
                 Decision::Released | Decision::Proceeded if may_lift => {
                     Wanted::of(Target::Released { resume_reasons })
                 }
@@ -433,8 +433,8 @@ impl Machine {
         None
     }
 
-    fn held(&self, drain: Drain, report: &Report) -> Wanted {
-        let is_blameless = !policy::blames_node(report);
+    fn held(&self, drain: Drain, report: &Report, state: &State) -> Wanted {
+        let is_blameless = !policy::blames_node(report, &state.ledger);
         let on_job = match is_blameless || self.policy.on_timeout == OnTimeout::Proceed {
             _ if self.policy.held == Held::Mounts => OnJob::Ignore,
             true => OnJob::Start,

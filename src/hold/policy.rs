@@ -123,17 +123,26 @@ pub(super) fn cause(report: &Report) -> Cause {
     Cause::of(holding(report).filter(|check| !any_has || has_answered(check)))
 }
 
-/// Whether all that holds the node is trouble of nodegate's own.
-pub(super) fn is_only_unknown(report: &Report, ledger: &health::Ledger) -> bool {
-    report.looks().filter(|(_, check)| check.holds()).all(|(look, check)| {
+/// The checks that hold the node for more than trouble of nodegate's own.
+fn really_holding<'a>(
+    report: &'a Report,
+    ledger: &'a health::Ledger,
+) -> impl Iterator<Item = &'a CheckReport> {
+    report.looks().filter_map(|(look, check)| {
         let is_known = ledger.entry(&look.id).is_some_and(health::Entry::is_failing);
-        look.basis == Basis::Unknown && !check.warnings.is_empty() && !is_known
+        let is_ours = look.basis == Basis::Unknown && !check.warnings.is_empty() && !is_known;
+        (check.holds() && !is_ours).then_some(check)
     })
 }
 
+/// Whether all that holds the node is trouble of nodegate's own.
+pub(super) fn is_only_unknown(report: &Report, ledger: &health::Ledger) -> bool {
+    really_holding(report, ledger).next().is_none()
+}
+
 /// Whether anything is surely wrong with the node itself.
-pub(super) fn blames_node(report: &Report) -> bool {
-    holding(report)
+pub(super) fn blames_node(report: &Report, ledger: &health::Ledger) -> bool {
+    really_holding(report, ledger)
         .any(|check| check.source != CheckSource::Guess && check.kind != controller::KIND.name)
 }
 

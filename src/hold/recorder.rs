@@ -48,7 +48,7 @@ impl Recorder {
             earlier.as_ref().filter(|hold| hold.is_for_mounts && held == Held::Slurmd);
         let fabric_wait = fabric_wait.map(|hold| hold.elapsed).unwrap_or_default();
         if !earlier.is_some_and(|hold| is_later_stage || !hold.has_started_slurmd()) {
-            state.history = HoldHistory::beginning_at(now);
+            state.history.begin_again(now);
         }
         (state.invocation, state.watch, state.history.ended) = (invocation, None, None);
         (state.ledger.first_ready, state.ledger.is_released) = (None, false);

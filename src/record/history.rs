@@ -82,6 +82,8 @@ pub(crate) struct Readings {
     pub(crate) is_complete: bool,
     /// Those that we may have written, and one that was there before.
     reasons: Vec<String>,
+    /// A reason that begins like ours, and that the last reading did not know.
+    pub(super) lookalike: Option<String>,
     /// Whether slurmd has registered, and the node was not DOWN then. No later DOWN is the hold's doing.
     pub(super) was_up: bool,
     /// Whether the node has the state FAIL from us.
@@ -130,8 +132,14 @@ impl Readings {
 }
 
 impl HoldHistory {
-    pub(crate) fn beginning_at(began: Duration) -> Self {
-        Self { began, ..Self::default() }
+    /// For a hold after slurmd has run. A watch's call may yet write one of the earlier reasons.
+    pub(crate) fn begin_again(&mut self, began: Duration) {
+        let reasons = std::mem::take(&mut self.readings.reasons);
+        *self = Self {
+            began,
+            readings: Readings { reasons, ..Readings::default() },
+            ..Self::default()
+        };
     }
 
     /// For a boot with no hold on record, in which no span of time is ours.

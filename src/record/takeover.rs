@@ -16,7 +16,7 @@ const OPERATORS: &str = "operator: ";
 
 /// The update that makes the record the other's, if it needs one. `node` then shows the record as
 /// it will be.
-pub(super) fn concede(node: &mut NodeSnapshot, history: &HoldHistory) -> Option<Update> {
+pub(super) fn concede(node: &mut NodeSnapshot, history: &mut HoldHistory) -> Option<Update> {
     let Some((state, text)) = difference(node, history) else {
         let text = disowned_reason(node, history)?;
         node.record.reason.text.clone_from(&text);
@@ -31,10 +31,13 @@ pub(super) fn concede(node: &mut NodeSnapshot, history: &HoldHistory) -> Option<
     Some(Update { state: Some(state), reason: Some(text), ..Update::default() })
 }
 
-/// Only this boot knows that the words are not ours.
-fn disowned_reason(node: &NodeSnapshot, history: &HoldHistory) -> Option<String> {
-    let (record, text) = (&node.record, &node.record.reason.text);
-    let is_lookalike = text.starts_with(PREFIX) && !history.readings.knows(text);
+/// Only this boot knows that the words are not ours. It takes two readings to be sure, since
+/// another process of ours may have written them during the first.
+fn disowned_reason(node: &NodeSnapshot, history: &mut HoldHistory) -> Option<String> {
+    let (record, text, readings) = (&node.record, &node.record.reason.text, &mut history.readings);
+    let lookalike = (text.starts_with(PREFIX) && !readings.knows(text)).then(|| text.clone());
+    let earlier = std::mem::replace(&mut readings.lookalike, lookalike);
+    let is_lookalike = earlier.is_some() && earlier == readings.lookalike;
     // The time of the reason says how long a reboot has left.
     let may_change = record.reason.is_exact && !record.is(Flag::RebootIssued);
     (is_lookalike && record.is_out_of_service() && may_change).then(|| format!("{OPERATORS}{text}"))

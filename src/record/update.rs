@@ -94,7 +94,7 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     if let Some(first) = request.first_read {
         history.note_record(&node, first.hold_began);
     }
-    let conceded = is_this_node.then(|| takeover::concede(&mut node, &history)).flatten();
+    let conceded = is_this_node.then(|| takeover::concede(&mut node, &mut history)).flatten();
     let node = &node;
     let had_our_drain = has_our_drain(node, &history);
     let release = new_release(&request.target, node, &history);

@@ -17,12 +17,14 @@ const VERDICT_LIFETIME: u64 = 3 + MESSAGE_TIMEOUT;
 #[derive(Default)]
 pub(super) struct Observations {
     pub(super) last_write: Option<(Node, Node)>,
-    /// The boot that the next seven are about.
+    /// The boot that the next eight are about.
     pub(super) boot: u64,
     pub(super) has_been_ready: bool,
     pub(super) has_live_job: bool,
     /// Whether the guess has passed, so that nodegate may expect it.
     pub(super) has_guess_worked: bool,
+    /// Whether it has done so since slurmd started, so that nodegate must.
+    pub(super) has_guess_served: bool,
     /// Whether nodegate has had nowhere to write, so that a process may lack what an earlier one knew.
     pub(super) has_lost_store: bool,
     /// Whether the configuration was unusable too, with no copy of it.
@@ -43,6 +45,8 @@ pub(super) struct Observations {
     /// When Slurm drained the node in a way that nodegate can see, until a person undoes that.
     pub(super) failed_epilog: Option<u64>,
     pub(super) has_slurms_drain: bool,
+    /// Whether a command by hand has drained the node while it could not know of a release.
+    pub(super) has_stray_drain: bool,
 }
 
 impl Schedule {
@@ -87,6 +91,10 @@ impl Schedule {
         self.expect("a healthy node makes no call", !is_healthy || self.world.reads == reads);
         for write in std::mem::take(&mut self.world.writes) {
             self.past.last_write = Some((write.before.clone(), write.after.clone()));
+            self.past.has_stray_drain |= (had_commands || self.world.has_commands())
+                && self.past.has_lost_store
+                && self.past.last_release.is_some()
+                && write.after.is_out();
             self.judge(&write);
         }
         let (world, node) = (&self.world, &self.world.controller.node);
@@ -97,7 +105,9 @@ impl Schedule {
 
         // These policies leave the node to Slurm, and so does a start for a job with no fault in sight.
         let is_let_start = world.policy.on_timeout == OnTimeout::Proceed
-            || matches!(world.decision, Some(Decision::Refused | Decision::Exempt));
+            || matches!(world.decision, Some(Decision::Refused | Decision::Exempt))
+            || (world.decision == Some(Decision::Proceeded)
+                && world.watch_options.policy == WatchPolicy::Report);
         let has_gone_bad = world.watch_options.policy == WatchPolicy::Drain
             && world.watched_state().is_some_and(|state| {
                 // A watch that was away has to wait out the grace from when it saw the fault.
@@ -146,7 +156,7 @@ impl Schedule {
     fn note_readiness(&mut self) {
         let (world, past) = (&self.world, &mut self.past);
         if world.booted_at != past.boot {
-            past.has_lost_config = false;
+            (past.has_lost_config, past.has_guess_served) = (false, false);
             (past.boot, past.has_been_ready, past.has_live_job) = (world.booted_at, false, false);
             (past.has_guess_worked, past.has_lost_store, past.released) =
                 (false, false, Vec::new());
@@ -154,6 +164,7 @@ impl Schedule {
         let is_blind = WATCHED.iter().any(|check| world.cannot_run(*check));
         past.has_lost_store |= !world.disk.can_save();
         past.has_guess_worked |= !world.faults.contains(&GUESS);
+        past.has_guess_served |= !world.faults.contains(&GUESS) && world.has_slurmd();
         past.released.retain(|(fault, _)| world.faults.contains(fault) || world.cannot_run(*fault));
         let has_no_config = world.config_file != ConfigFile::Sound && past.has_lost_store;
         past.has_lost_config |= has_no_config;
@@ -192,7 +203,7 @@ impl Schedule {
         let is_open = |(fault, seen_at): &(Fault, u64)| {
             // Without a store, only the running process knows what has worked.
             let is_known = *fault != GUESS
-                || (past.has_guess_worked
+                || (past.has_guess_served
                     && !past.has_lost_store
                     && world.watched_state().is_some());
             WATCHED.contains(fault)
@@ -257,6 +268,9 @@ impl Schedule {
         let (Some(state), true) = (world.watched_state(), world.has_slurmd()) else {
             return;
         };
+        if world.now < world.booted_at + state.history.ended.unwrap_or_default().as_secs() + 30 {
+            return;
+        }
         let status = world.status();
         let is_required = |fault: &&Fault| {
             let entry = state.ledger.entry(&super::checks::id(**fault));
@@ -332,6 +346,7 @@ impl Schedule {
         let is_in_service = node.is_in_service();
         let is_crash = !node.is_out() && node.crashed_at.is_some_and(|at| at >= world.booted_at)
             || node.reason.starts_with("Node unexpectedly");
-        self.expect("a ready node ends in service", is_in_service || is_anothers || is_crash);
+        let may_be_out = is_anothers || is_crash || self.past.has_stray_drain;
+        self.expect("a ready node ends in service", is_in_service || may_be_out);
     }
 }

@@ -180,6 +180,18 @@ fn a_check_that_cannot_run_at_boot_drains_nothing_at_the_deadline() {
     world.run(30);
     assert_eq!((&*world.record(), world.decision), (CLEAN, Some(Decision::Proceeded)));
     assert!(!world.status().is_ready());
+    (world.workerless, world.faults) = (Vec::new(), vec![RAIL]);
+    world.run(30);
+    assert_eq!(world.record(), DRAINED);
+}
+
+#[test]
+fn a_check_that_cannot_run_at_a_restart_drains_no_busy_node() {
+    let mut world = World::new(0);
+    (world.workerless, world.controller.node.has_job) = (vec![RAIL], true);
+    world.restart_with(&[]);
+    world.run(30);
+    assert!(world.has_slurmd() && world.controller.node.is_in_service(), "{}", world.record());
 }
 
 #[test]

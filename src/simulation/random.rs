@@ -97,7 +97,10 @@ impl Schedule {
                 world.dropped.extend(rng.choice([RAIL, MOUNT]));
                 "an edit drops a check"
             }
-            8 if world.service == Service::Serves && has_our_words(&world.controller.node) => {
+            8 if world.service == Service::Serves
+                && !world.is_over()
+                && has_our_words(&world.controller.node) =>
+            {
                 let failing = world.faults.iter().map(|fault: &Fault| (*fault, world.now));
                 self.past.released.extend(failing);
                 self.past.last_release = Some(world.now);

@@ -14,7 +14,7 @@ use fastrand::Rng;
 
 use self::slurmd::Slurmd;
 use super::{Duty, RecoveryOutcome, Until};
-use crate::config::{DISABLED, Invocation, WatchPolicy};
+use crate::config::{DISABLED, Invocation, OnTimeout, WatchPolicy};
 use crate::control::{Level, Log};
 use crate::controller::SlurmdState;
 use crate::health::{Intent, Observer, Policy, Sight, decide};
@@ -304,6 +304,9 @@ impl Machine {
     fn step_enabled(&mut self, settings: &Settings, state: &mut State) -> Option<Wanted> {
         if self.checks.is_some() {
             state.ledger.advance(&settings.policy, &self.sight, self.now);
+            if self.finds_what_the_hold_could_not(settings, state) {
+                state.ledger.keep_out();
+            }
             self.show(settings, state);
         }
         if state.ledger.revision != self.revision {
@@ -335,6 +338,14 @@ impl Machine {
             self.waiting_for = Some(wait);
         }
         wanted
+    }
+
+    /// A hold lets slurmd start if its checks cannot run. `on_timeout` applies once one can, and fails.
+    fn finds_what_the_hold_could_not(&self, settings: &Settings, state: &State) -> bool {
+        state.slurmds_hold().is_some_and(|hold| hold.decision == Some(Decision::Proceeded))
+            && settings.policy.on_timeout == OnTimeout::Drain
+            && self.must_become_ready(settings, state)
+            && matches!(decide(&state.ledger, &settings.policy, &self.sight), Intent::Keep(_))
     }
 
     /// Makes the status show the ledger, once that has more to say than that the checks have begun.
