@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::record::marks::{self, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT};
+use crate::record::reason::REBOOT_COMPLETE;
 use crate::slurm::{Flag, NodeRecord};
 
 /// Comes before each thing that Slurm appends to a reason.
@@ -37,7 +38,9 @@ impl Marked {
     pub(super) fn of(record: &NodeRecord, now: Duration) -> Option<Self> {
         // Slurm 24.11 leaves the last reason on a node that is back in service.
         let reason = Some(record.reason.text.as_str()).filter(|_| record.is_out_of_service());
-        let drain = reason.and_then(|text| text.strip_prefix(PREFIX)?.split(APPENDED).next());
+        // An operator who reboots a node into DOWN has made the reason their own.
+        let drain = reason.filter(|text| !text.contains(REBOOT_COMPLETE));
+        let drain = drain.and_then(|text| text.strip_prefix(PREFIX)?.split(APPENDED).next());
         let drain = drain.map(str::trim);
         let drained_at = drain.and(record.reason.set_at);
         let mut comment = marks::in_comment(&record.comment);

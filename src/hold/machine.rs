@@ -191,6 +191,15 @@ impl Machine {
             let left = timeouts::least_left(&rules, state.history.began, now);
             self.steer(Steering::EndGuessesBy(left.map(|left| report.elapsed + left)));
         }
+        // What the hold gave up on has passed, and only checks that cannot run are left.
+        if self.has_given_up
+            && matches!(self.stage, Stage::Waiting)
+            && !state.ledger.outage.is_open
+            && holding(report).next().is_some()
+            && policy::is_only_unknown(report, &state.ledger)
+        {
+            self.start_unchecked(report, state);
+        }
         if gate.is_done && matches!(self.stage, Stage::Waiting | Stage::Rechecking) {
             self.apply_policy(&gate, state);
         }
@@ -255,8 +264,7 @@ impl Machine {
                 Goal::Ready
             }
             (_, OnTimeout::Drain, _) if policy::is_only_unknown(report, &state.ledger) => {
-                log(Level::Error, "slurmd starts UNCHECKED, since the fault is nodegate's own");
-                return self.begin_ending(Proceeded, state);
+                return self.start_unchecked(report, state);
             }
             (_, OnTimeout::Drain, _) => {
                 log(Level::Error, "the node is to be drained (on_timeout=drain)");
@@ -265,6 +273,12 @@ impl Machine {
             }
         };
         self.steer(Steering::SetGoal(goal));
+    }
+
+    fn start_unchecked(&mut self, report: &Report, state: &State) {
+        let line = format!("slurmd starts UNCHECKED, since the fault is nodegate's own; {report}");
+        self.log.push(Level::Error, line);
+        self.begin_ending(Decision::Proceeded, state);
     }
 
     fn begin_ending(&mut self, decision: Decision, state: &State) {

@@ -12,7 +12,7 @@ pub(super) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
 pub(super) const REBOOT_REQUESTED: &str = "reboot requested";
 const REBOOT_ISSUED: &str = " : reboot issued";
 /// Slurm adds it where the operator asked for the node to stay down.
-const REBOOT_COMPLETE: &str = " : reboot complete";
+pub(crate) const REBOOT_COMPLETE: &str = " : reboot complete";
 /// Slurm 24.11 without accounting leaves the last reason on a node that returns, and keeps it for a
 /// drain or DOWN of its own. So that must not be one of ours.
 pub(super) const RETURNED: &str = "none; an earlier one was nodegate's";

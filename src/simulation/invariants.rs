@@ -45,6 +45,8 @@ pub(super) struct Observations {
     /// When Slurm drained the node in a way that nodegate can see, until a person undoes that.
     pub(super) failed_epilog: Option<u64>,
     pub(super) has_slurms_drain: bool,
+    /// Whether slurmd has been refused, so that it could not carry out a reboot.
+    pub(super) has_been_refused: bool,
     /// Whether a command by hand has drained the node while it could not know of a release.
     pub(super) has_stray_drain: bool,
 }
@@ -162,6 +164,7 @@ impl Schedule {
                 (false, false, Vec::new());
         }
         let is_blind = WATCHED.iter().any(|check| world.cannot_run(*check));
+        past.has_been_refused |= world.decision == Some(Decision::Refused);
         past.has_lost_store |= !world.disk.can_save();
         past.has_guess_worked |= !world.faults.contains(&GUESS);
         past.has_guess_served |= !world.faults.contains(&GUESS) && world.has_slurmd();
@@ -301,6 +304,8 @@ impl Schedule {
             "the status says whether our drain stands",
             state.record.is_drained == (fleet.drained > 0)
                 || !state.ledger.outage.is_open
+                // A reboot that times out on 22.05 leaves our words, and no drain.
+                || (node.is_down && !node.is_out())
                 || node.is_reboot_requested,
         );
     }
@@ -333,13 +338,16 @@ impl Schedule {
             && node.is_drained
             && !node.reason.starts_with(marks::PREFIX))
             || (node.reason.ends_with("Not responding")
-                && world.controller.return_to_service == 0
+                // Under 1, Slurm lifts only the bare reason.
+                && (world.controller.return_to_service == 0
+                    || (world.controller.return_to_service == 1 && node.reason != "Not responding"))
                 && !held.contains(&node.reason_at));
         let is_anothers = is_slurms
             || (node.reason.starts_with(TYPED) && !is_leftover)
             || (!node.reason.starts_with("nodegate:") && node.is_invalid)
             || node.reason.starts_with("Low TmpDisk")
             || (node.reason.ends_with("reboot timed out") && !held.contains(&node.reason_at))
+            || (node.reason.starts_with("Not responding : reboot") && self.past.has_been_refused)
             || node.reason.contains("reboot complete")
             || node.reason.contains("reboot ")
                 && (!node.reboot_returns || node.reboot_issued_at.is_some());

@@ -271,33 +271,3 @@ fn every_schedule_keeps_the_invariants() {
         }
     });
 }
-
-#[test]
-#[ignore]
-fn tally() {
-    std::panic::set_hook(Box::new(|_| {}));
-    let r: Vec<u64> = std::env::var("R").unwrap().split(' ').map(|x| x.parse().unwrap()).collect();
-    let found = std::sync::Mutex::new(std::collections::BTreeMap::<String, (u32, String)>::new());
-    std::thread::scope(|s| {
-        for k in 0..2 {
-            let (found, r) = (&found, &r);
-            s.spawn(move || {
-                for seed in (r[0] + k..r[1]).step_by(2) {
-                    if let Err(e) = std::panic::catch_unwind(|| Schedule::new(seed).play()) {
-                        let t = crate::error::panic_text(&*e).to_owned();
-                        let key = t.lines().next().unwrap().rsplit(": ").next().unwrap().to_owned();
-                        let mut f = found.lock().unwrap();
-                        let e = f.entry(key).or_insert((0, t.clone()));
-                        e.0 += 1;
-                        if t.len() < e.1.len() {
-                            e.1 = t;
-                        }
-                    }
-                }
-            });
-        }
-    });
-    for (k, (n, t)) in found.into_inner().unwrap() {
-        println!("#### {n} x {k}\n{t}");
-    }
-}

@@ -104,7 +104,9 @@ impl Machine {
         }
         state.record.is_drained = match change.effect {
             Effect::Drained => true,
-            Effect::Waits(_) | Effect::NotRegistered | Effect::Crashed => state.record.is_drained,
+            Effect::Waits(_) | Effect::NotRegistered | Effect::Crashed => {
+                state.record.is_drained || change.had_our_drain
+            }
             _ => false,
         };
         self.has_reason_to_clear = match change.effect {
