@@ -14,7 +14,7 @@ test_validate_agrees_with_check_for_each_kind_of_selector() {
             >"/etc/nodegate/conf.d/$count.toml"
     done
     printf '%s\n' '[gres]' 'nodes = "slow"' '[munge]' 'nodes = "fast"' 'required = false' \
-        '[[override]]' 'partition = "batch"' 'only = "file,gres,munge,node"' >$CONFIG
+        '[[override]]' 'partition = "batch"' 'only = "file,gres,munge,node"' >"$CONFIG"
     nodegate validate --node gpu07 --json | jq -c '[.checks[] | [.name, .source]]' >listed
     { nodegate check --json || true; } | jq -c '[.checks[] | select(.message | test("is not among") | not) | [.name, .source]]' >run
     # Where a table is for other nodes, check shows that table in place of an automatic check with no news.
@@ -24,13 +24,13 @@ test_validate_agrees_with_check_for_each_kind_of_selector() {
 
 test_validate_runs_nothing_and_finds_a_list_that_matches_no_node() {
     write_slurm_conf
-    printf '[command]\nrun = ["touch", "/tmp/ran"]\nnodes = "n*"\n' >$CONFIG
+    printf '[command]\nrun = ["touch", "/tmp/ran"]\nnodes = "n*"\n' >"$CONFIG"
     expect 0 'n1 would check.*command +command +/etc/nodegate/nodegate.toml:1' as_user nodegate validate --node n1
     expect 0 'valid' on_head nodegate validate
     not test -e /tmp/ran
     expect 2 'no node named "n2"' on_head nodegate validate --node n2
     expect 0 'not verified, since there is no slurm.conf' nodegate validate
-    sed -i 's/n\*/gpu*/' $CONFIG
+    sed -i 's/n\*/gpu*/' "$CONFIG"
     expect 2 'nodegate.toml:3:1: nodes: "gpu\*" matches no node' as_user nodegate validate
     expect_json '.valid == false and (.errors | length == 1)' on_head nodegate validate --json
     echo MaxNodeCount=8 >>/etc/head/slurm.conf
@@ -54,7 +54,7 @@ test_the_ownership_rule_covers_conf_d_and_overrides() {
 
 test_a_configless_node_takes_its_partitions_override_and_check_once_it_has_fetched() {
     printf '%s\n' 'timeout = "1h"' '[rdma]' 'partition = "main"' '[[override]]' 'partition = "main"' 'timeout = 2' \
-        'on_timeout = "fail"' >$CONFIG
+        'on_timeout = "fail"' >"$CONFIG"
     start_controller
     start hold nodegate hold
     eventually logged hold 'controller waiting'
@@ -67,7 +67,7 @@ test_a_configless_node_takes_its_partitions_override_and_check_once_it_has_fetch
 
 test_a_node_that_gets_its_name_late_takes_its_override() {
     printf '%s\n' 'auto = false' 'timeout = "1h"' '[rdma]' '[[override]]' 'nodes = "n*"' 'timeout = 1' \
-        'on_timeout = "proceed"' >$CONFIG
+        'on_timeout = "proceed"' >"$CONFIG"
     hostname localhost
     start hold nodegate hold
     eventually logged hold 'rdma waiting'
@@ -78,7 +78,7 @@ test_a_node_that_gets_its_name_late_takes_its_override() {
 
 # held_node [CONFIG_LINES...]
 held_node() {
-    printf '%s\n' "$@" '[rdma]' >$CONFIG
+    printf '%s\n' "$@" '[rdma]' >"$CONFIG"
     start_cluster
     on_head scontrol update NodeName=n1 Comment='rack 4'
     start_gated_slurmd
@@ -121,7 +121,7 @@ test_a_released_node_is_drained_again_only_after_its_check_has_passed() {
 test_a_crashed_node_that_is_ready_waits_for_a_person() {
     idle_node_without_slurmd
     new_boot
-    printf 'timeout = 1\n[rdma]\n' >$CONFIG
+    printf 'timeout = 1\n[rdma]\n' >"$CONFIG"
     start_gated_slurmd
     start watch nodegate watch
     eventually node_has DRAIN

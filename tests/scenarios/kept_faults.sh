@@ -97,7 +97,7 @@ test_a_new_host_name_and_an_edit_do_not_drop_a_check_for_this_node() {
     rm /tmp/marker
     eventually node_has DRAIN
     hostname dhcp-17
-    echo '# A comment.' >>$CONFIG
+    echo '# A comment.' >>"$CONFIG"
     eventually logged watch 'the configuration has changed'
     stays_drained
     halt watch
@@ -167,7 +167,7 @@ test_a_table_for_other_nodes_loses_no_release() {
     lose_a_rail
     on_head nodegate release n1
     eventually node_is IDLE
-    echo '# a comment' >>$CONFIG
+    echo '# a comment' >>"$CONFIG"
     eventually logged watch 'the configuration has changed'
     throughout 4 node_is IDLE
 }
@@ -218,7 +218,7 @@ test_a_hold_whose_config_is_away_forgets_no_fault() {
     mv /etc/nodegate /etc/away
     expect 1 'the file has gone.*/tmp/marker' nodegate hold
     mkdir /etc/nodegate
-    echo '# none' >$CONFIG
+    echo '# none' >"$CONFIG"
     expect 0 'releasing slurmd' nodegate hold
 }
 

@@ -4,7 +4,7 @@
 as_admin() { SLURM_CONF=/etc/head/slurm.conf as_documented "$@"; }
 
 test_a_maintenance_window() {
-    printf 'timeout = 1\n[rdma]\n' >$CONFIG
+    printf 'timeout = 1\n[rdma]\n' >"$CONFIG"
     idle_node_without_slurmd
     as_admin docs/recipes.md maintenance
     new_boot
@@ -58,7 +58,7 @@ test_a_slurm_upgrade_with_a_stale_features_plugin() {
 
 test_a_mixed_cluster() {
     mkdir /etc/nodegate/conf.d
-    fenced docs/recipes.md common >$CONFIG
+    fenced docs/recipes.md common >"$CONFIG"
     fenced docs/recipes.md gpu >/etc/nodegate/conf.d/gpu.toml
     printf '%s\n' 'NodeName=gpu[001-128] Gres=gpu:8' 'NodeName=cpu[001-512]' 'PartitionName=gpu Nodes=gpu[001-128]' \
         'PartitionName=mpi Nodes=cpu[001-256]' >/etc/slurm/slurm.conf
@@ -69,7 +69,7 @@ test_a_mixed_cluster() {
 }
 
 test_a_configless_cloud_node() {
-    { echo 'timeout = 1' && fenced docs/recipes.md cloud; } >$CONFIG
+    { echo 'timeout = 1' && fenced docs/recipes.md cloud; } >"$CONFIG"
     SLURM_CONF_LINES='PartitionName=cloud Nodes=ALL'
     cloud_cluster 300
     submit true
@@ -85,7 +85,7 @@ test_a_configless_cloud_node() {
 
 test_a_stateless_image() {
     as_documented docs/recipes.md image
-    fenced docs/recipes.md overlay >$CONFIG
+    fenced docs/recipes.md overlay >"$CONFIG"
     start_cluster
     mount -t tmpfs tmpfs /var/spool/slurmd
     boot_systemd slurmd.service
@@ -100,14 +100,14 @@ test_slurm_built_from_source() {
     expect 0 'slurmd: /sw/slurm/built/sbin/slurmd' as_documented docs/recipes.md from-source
     sed -i 's|^ExecStart=[^ ]*|ExecStart=/bin/sh /usr/local/bin/start-slurmd|' /etc/systemd/system/slurmd.service
     not says /sw/ nodegate which
-    fenced docs/recipes.md slurmd-path >$CONFIG
+    fenced docs/recipes.md slurmd-path >"$CONFIG"
     expect 0 'slurmd: /sw/slurm/built/sbin/slurmd' nodegate which
 }
 
 # fabric_before_mounts TIMEOUT: on a node that the controller takes for idle, with a job for it.
 fabric_before_mounts() {
     idle_node_without_slurmd
-    printf 'timeout = %s\n[rdma]\n[mount]\npath = "/scratch"\n' "$1" >$CONFIG
+    printf 'timeout = %s\n[rdma]\n[mount]\npath = "/scratch"\n' "$1" >"$CONFIG"
     fenced docs/recipes.md fstab | sed 's/^[^ ]*/tmpfs/; s/lustre/tmpfs/' >/etc/fstab
     install_drop_in hold
     boot_systemd slurmd.service remote-fs.target nodegate-fabric.service
@@ -140,7 +140,7 @@ test_and_shares_its_deadline_with_the_hold() {
 
 test_and_a_release_excuses_the_fabric_in_both_waits_and_nothing_else() {
     fabric_before_mounts 300
-    printf '[file]\npath = "/etc/provisioned"\n' >>$CONFIG
+    printf '[file]\npath = "/etc/provisioned"\n' >>"$CONFIG"
     on_head nodegate release n1
     eventually comment_is 'nodegate: file: *'
     touch /etc/provisioned

@@ -178,7 +178,7 @@ test_a_cloud_node_that_is_to_power_down_is_not_drained() {
 
 test_a_typo_leaves_the_last_good_config_in_force_even_across_a_restart() {
     watched_rails drain
-    echo '[rdmma]' >>$CONFIG
+    echo '[rdmma]' >>"$CONFIG"
     eventually says 'warning: .*rdmma.*last good configuration' nodegate status
     throughout 2 is_at_rest
     halt watch
@@ -254,10 +254,10 @@ test_a_health_check_by_hand_and_beside_a_watch() {
     expect 0 '^$' nodegate-health
     stop watch
     rdma_port mlx5_1 DOWN
-    echo 'oops' >>$CONFIG
+    echo 'oops' >>"$CONFIG"
     expect 2 'drained the node.*oops' nodegate-health
     node_has DRAIN
-    sed -i /oops/d $CONFIG
+    sed -i /oops/d "$CONFIG"
     expect 1 'waiting +rdma +1 of 2' nodegate-health
     rdma_port mlx5_1 ACTIVE
     expect 0 'returned the node to service' nodegate-health
@@ -266,10 +266,10 @@ test_a_health_check_by_hand_and_beside_a_watch() {
 
 test_a_file_that_is_being_written_or_has_a_wrong_path_changes_nothing() {
     watched_gpus
-    cp $CONFIG good
-    : >$CONFIG
+    cp "$CONFIG" good
+    : >"$CONFIG"
     eventually logged watch 'has become empty'
-    { echo 'slurmd_path = "/opt/slrum/sbin/slurmd"' && cat good; } >$CONFIG
+    { echo 'slurmd_path = "/opt/slrum/sbin/slurmd"' && cat good; } >"$CONFIG"
     eventually logged watch 'the configuration has changed'
     throughout 3 node_is IDLE
     nvml count=1
@@ -299,7 +299,7 @@ test_health_checks_lift_their_drain_after_the_key_is_taken_out() {
     stop watch
     rdma_port mlx5_1 DOWN
     expect 1 'drained the node' nodegate-health
-    echo '# Nothing is watched.' >$CONFIG
+    echo '# Nothing is watched.' >"$CONFIG"
     expect 1 '1 of 2 ports' nodegate-health
     node_has DRAIN
     rdma_port mlx5_1 ACTIVE
