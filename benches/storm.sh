@@ -160,6 +160,7 @@ shared_filesystem() {
     seq "$1" >&9
     eventually jobs_are "$1" COMPLETED
     jobs_are 0 RUNNING
+    eventually nodes_are "$1" '^drain'
 
     began=$SECONDS
     kill -CONT "${pids[server]}"
@@ -168,7 +169,7 @@ shared_filesystem() {
     seq "$1" >&9
     eventually jobs_are $((2 * $1)) COMPLETED
     note '%d writes, and all %d jobs completed' "$(calls_so_far REQUEST_UPDATE_NODE)" $((2 * $1))
-    (($(calls_so_far REQUEST_UPDATE_NODE) == 2 * $1)) || fail 'not two writes a node'
+    (($(calls_so_far REQUEST_UPDATE_NODE) == 3 * $1)) || fail 'not three writes a node'
     not grep -i requeue "$CONTROLLER_LOG"
 }
 

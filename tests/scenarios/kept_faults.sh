@@ -108,7 +108,7 @@ test_a_new_host_name_and_an_edit_do_not_drop_a_check_for_this_node() {
     eventually node_is IDLE
 }
 
-test_a_custom_checks_fault_stays_until_that_check_passes() {
+drained_by_a_program() {
     build ffi-tests/command.c
     watch_config drain
     start_cluster
@@ -117,6 +117,10 @@ test_a_custom_checks_fault_stays_until_that_check_passes() {
     LICENCES=/tmp/licences start program ./command watch -1
     eventually reason_is 'nodegate: licences: there are none*'
     stop program
+}
+
+test_a_custom_checks_fault_stays_until_that_check_passes() {
+    drained_by_a_program
     throughout 1 says 'licences +there are none' nodegate-health
     start watch nodegate watch
     stays_drained
@@ -135,14 +139,7 @@ views_say() {
 }
 
 test_a_released_custom_check_shows_in_every_view() {
-    build ffi-tests/command.c
-    watch_config drain
-    start_cluster
-    start_gated_slurmd
-    eventually node_is IDLE
-    LICENCES=/tmp/licences start program ./command watch -1
-    eventually reason_is 'nodegate: licences: there are none*'
-    stop program
+    drained_by_a_program
     start watch nodegate watch
     sleep 2
     on_head nodegate release n1

@@ -151,8 +151,8 @@ fn a_lookup_that_is_slower_than_its_limit_passes_in_the_end() {
 
 #[test]
 fn a_limit_that_has_grown_shrinks_again_after_a_quick_look() {
-    let phases = [(0, Waiting, NEVER), (100_000, Waiting, 1), (220_000, Waiting, NEVER)];
-    let mut simulation = Simulation::new(Goal::ReadyBy(ms(300_000)), &[slow_remote(&phases)]);
+    let phases = [(0, Waiting, NEVER), (100_000, Waiting, 1), (300_000, Waiting, NEVER)];
+    let mut simulation = Simulation::new(Goal::ReadyBy(ms(600_000)), &[slow_remote(&phases)]);
     simulation.run();
     let looks = &simulation.looks[0];
     let long = looks.windows(2).map(|pair| (pair[1] - pair[0]) / 10_000).filter(|tens| *tens > 0);
