@@ -160,7 +160,7 @@ shared_filesystem() {
     seq "$1" >&9
     eventually jobs_are "$1" COMPLETED
     jobs_are 0 RUNNING
-    eventually nodes_are "$1" '^drain'
+    eventually nodes_are "$1" 'drain.* nodegate'
 
     began=$SECONDS
     kill -CONT "${pids[server]}"

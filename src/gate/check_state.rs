@@ -136,6 +136,8 @@ impl CheckState {
     }
 
     /// Whether the verdict comes from a look that began at `time` or later.
+    // Inlined, it branches on the unused part of a `None`, which valgrind reports in a host.
+    #[inline(never)]
     pub(super) fn seen_since(&self, time: Duration) -> bool {
         self.seen_at.is_some_and(|seen| seen >= time)
     }
