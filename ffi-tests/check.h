@@ -51,7 +51,7 @@ static inline void use_everything(void)
 					"[network]\nconnect = 'head:53'\n"
 					"[rdma]\n[gpu]\ncount = 4\n");
 
-	CHECK(nodegate_gate_check(gate, NULL, NULL, NULL) == NODEGATE_OK);
+	CHECK_FAILS(nodegate_gate_check(gate, NULL, NULL, &error), NODEGATE_OK, "");
 	CHECK(nodegate_gate_wait(gate, NULL, NULL, NULL) == NODEGATE_OK);
 	CHECK(nodegate_srv_resolve(NULL, NULL, LONG_ENOUGH_MS, NULL, NULL) == NODEGATE_OK);
 	CHECK(nodegate_rdma_wait(NULL, "stuck0", 1, 200, NULL, NULL) == NODEGATE_NOT_READY);

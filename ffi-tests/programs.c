@@ -21,7 +21,7 @@ static void answers_are_right(void)
 	expect("[command]\nrun = ['false']", NODEGATE_NOT_READY, "exited with 1");
 	expect("[command]\nrun = ['sh', '-c', 'exit 7']\nfail_on = [7]", NODEGATE_FAILED, "exited with 7");
 	expect("[command]\nrun = ['sh', '-c', 'kill $$; sleep 5']", NODEGATE_NOT_READY, "signal 15");
-	expect("[command]\nrun = ['sleep', '600']\ntimeout = 0.5", NODEGATE_NOT_READY, "hung");
+	expect("[command]\nrun = ['sleep', '600']\ntimeout = 2", NODEGATE_NOT_READY, "hung");
 	expect("[mount]\npath = '/etc'", NODEGATE_NOT_READY, "not mounted");
 }
 
