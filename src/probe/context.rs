@@ -11,7 +11,7 @@ use crate::report::Fault;
 use crate::slurm::{
     CachedConf, NoConf, ParsedConf, Printed, SRV_NAME, Scontrol, SlurmState, SlurmVersion, Slurmd,
 };
-use crate::sys::TimeLimit;
+use crate::sys::{TimeLimit, trouble};
 use crate::text;
 use crate::worker::program::{End, Run, RunProgram};
 use crate::worker::{NoAnswer, Task, Worker};
@@ -65,9 +65,13 @@ impl<'a> ProbeContext<'a> {
     /// Slurm's files, if they are on the node and answer promptly. For a check that can do without.
     pub(super) fn read_without_fetch(&self) -> Option<CachedConf> {
         const NO_FETCH_TIMEOUT: Duration = Duration::from_secs(2);
-        self.slurm.read_without_fetch(
-            self.limit.at_most(NO_FETCH_TIMEOUT.min(self.limit.remaining() / 2)),
-        )
+        let whole = self.limit.at_most(self.limit.remaining() / 2);
+        // Time that went to waiting for another caller's read is not the files' to lose.
+        trouble::repeating(|| {
+            let limit = whole.at_most(NO_FETCH_TIMEOUT);
+            let files = self.slurm.read_without_fetch(limit);
+            (files, limit.has_ended() && !whole.has_ended())
+        })
     }
 
     /// The node's name in slurm.conf, if that is at hand.

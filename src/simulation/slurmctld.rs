@@ -189,6 +189,10 @@ impl Slurmctld {
         }
     }
 
+    pub(super) fn allocate(&mut self) {
+        (self.node.has_job, self.node.reason) = (true, String::new());
+    }
+
     pub(super) fn register(&mut self, slurmd: Registration) {
         let is_22_05 = self.is_22_05();
         let (booted_at, node) = (self.now - slurmd.uptime, &mut self.node);

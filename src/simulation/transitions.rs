@@ -37,7 +37,7 @@ impl Cluster {
                 self.run(4);
                 self.booted_at = self.controller.now;
             }
-            "allocate" => self.controller.node.has_job = true,
+            "allocate" => self.controller.allocate(),
             "fail-epilog" => self.controller.fail_epilog(),
             "update" => {
                 let state = value("State=").map(|word| match word {

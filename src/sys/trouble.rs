@@ -28,6 +28,18 @@ pub(crate) fn during<T>(look: impl FnOnce() -> T) -> (T, Option<String>) {
     (result, cause)
 }
 
+/// Makes another attempt after one that met trouble and gave `true`. Only the last one's counts.
+pub(crate) fn repeating<T>(mut attempt: impl FnMut() -> (T, bool)) -> T {
+    let outer = NOTED.take();
+    loop {
+        let ((result, may_repeat), cause) = (attempt(), NOTED.take());
+        if cause.is_none() || !may_repeat {
+            NOTED.set(outer.or(cause));
+            return result;
+        }
+    }
+}
+
 /// Keeps the first cause, since later ones follow from it.
 pub(crate) fn note(cause: &str) {
     NOTED.set(NOTED.take().or_else(|| Some(cause.to_owned())));
@@ -67,6 +79,22 @@ mod tests {
         assert_eq!(cause_of(note_shortage, libc::ENOENT), None);
         assert_eq!(cause_of(note_shortage, libc::EAGAIN), None);
         assert!(cause_of(note_failed_start, libc::EAGAIN).is_some());
+    }
+
+    #[test]
+    fn trouble_counts_only_if_the_last_attempt_meets_it() {
+        let look = |troubled: u32, allowed: u32| {
+            let mut attempts = 0;
+            during(|| {
+                repeating(|| {
+                    attempts += 1;
+                    (attempts <= troubled).then(|| note("no turn"));
+                    (attempts, attempts < allowed)
+                })
+            })
+        };
+        assert_eq!(look(2, 5), (3, None));
+        assert_eq!(look(9, 5), (5, Some("no turn".to_owned())));
     }
 
     #[test]
