@@ -15,6 +15,10 @@ impl CheckId {
         Self(format!("{kind}:{subject}"))
     }
 
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// For a stored check whose subject was not kept.
     pub(crate) fn unknown(name: &str) -> Self {
         Self::new("", name)

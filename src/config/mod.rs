@@ -26,7 +26,7 @@ pub(crate) use sources::{DISABLED, Source, Sources, disabling_file, loss};
 use sources::{MAIN_FILE, MAX_FILE_MIB, Reader};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
-pub(crate) use watch::{WatchOptions, WatchPolicy};
+pub(crate) use watch::{CheckWatch, WatchOptions, WatchPolicy};
 
 use crate::custom::CustomCheck;
 use crate::probe::{Kind, ProbeFactory};
@@ -59,6 +59,8 @@ pub struct Config {
     pub(crate) is_the_nodes: bool,
     /// About the folders that it was read from.
     source_warnings: Vec<String>,
+    /// What is broken in the files or arguments, and so is not in force. One line each.
+    pub(crate) faults: Vec<String>,
 }
 
 /// One check's table, read.

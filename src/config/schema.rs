@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::selection::Selection;
 use super::tables::Table;
-use super::watch::WatchOptions;
+use super::watch::{CheckWatch, WatchOptions};
 use crate::probe::{KINDS, Kind};
 use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 
@@ -24,21 +24,23 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "watch_interval",
     "watch_grace",
     "watch_settle",
+    "watch_trial",
 ];
 pub(super) const CHECK_KEYS: &[&str] =
     &["name", "nodes", "partition", "settle", "timeout", "required", "feature", "watch"];
 
 /// How the defaults would be written, for the keys that have one.
-pub(crate) const GATE_DEFAULTS: [(&str, &str); 9] = [
+pub(crate) const GATE_DEFAULTS: [(&str, &str); 10] = [
     ("timeout", "5m"),
     ("on_timeout", "drain"),
     ("auto", "true"),
     ("guess_timeout", "2m"),
     ("health_timeout", "50s"),
-    ("watch", "boot"),
+    ("watch", "drain"),
     ("watch_interval", "30s"),
     ("watch_grace", "10s"),
     ("watch_settle", "60s"),
+    ("watch_trial", "10m"),
 ];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -115,7 +117,7 @@ impl GateOptions {
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             on_timeout: on_timeout.unwrap_or(OnTimeout::Drain),
             auto: settings.get("auto", value::boolean)?.unwrap_or(true),
-            watch: WatchOptions::read(settings)?,
+            watch: WatchOptions::read(settings, on_timeout == Some(OnTimeout::Proceed))?,
             only,
             health_program,
         })
@@ -129,7 +131,7 @@ pub(crate) struct CheckOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) required: bool,
     pub(crate) feature: Option<String>,
-    pub(crate) watch: Option<bool>,
+    pub(crate) watch: Option<CheckWatch>,
 }
 
 impl CheckOptions {

@@ -9,11 +9,10 @@ use crate::settings::{ConfigError, Settings, value};
 const POLICIES: [(&str, WatchPolicy); 3] =
     [("boot", WatchPolicy::Boot), ("report", WatchPolicy::Report), ("drain", WatchPolicy::Drain)];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WatchPolicy {
     /// Nothing, once the node has been ready.
-    #[default]
     Boot,
     /// The comment, the status and the metrics follow the node.
     Report,
@@ -30,17 +29,29 @@ pub(crate) struct WatchOptions {
     pub(crate) grace: Duration,
     /// How long all must pass before it is taken for good again, if this is no relapse.
     pub(crate) settle: Duration,
+    /// How long a check that an edit has brought only reports, unless it passes.
+    pub(crate) trial: Duration,
+}
+
+/// The key `watch` of one check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CheckWatch {
+    No,
+    /// It never drains a running node.
+    Report,
+    Yes,
 }
 
 impl Default for WatchOptions {
     fn default() -> Self {
-        let [interval, grace, settle] = [30, 10, 60].map(Duration::from_secs);
-        Self { policy: WatchPolicy::Boot, interval, grace, settle }
+        let [interval, grace, settle, trial] = [30, 10, 60, 600].map(Duration::from_secs);
+        Self { policy: WatchPolicy::Drain, interval, grace, settle, trial }
     }
 }
 
 impl WatchOptions {
-    pub(super) fn read(settings: &Settings) -> Result<Self, ConfigError> {
+    /// A site that lets an unready node start does not want a running one drained either.
+    pub(super) fn read(settings: &Settings, proceeds: bool) -> Result<Self, ConfigError> {
         let usual = Self::default();
         let interval = settings.get("watch_interval", |text| match value::duration(text)? {
             Duration::ZERO => Err("expected more than zero".to_owned()),
@@ -48,18 +59,24 @@ impl WatchOptions {
         })?;
         let policy = settings.get("watch", |text| value::choice(text, &POLICIES))?;
         Ok(Self {
-            policy: policy.unwrap_or(usual.policy),
+            policy: policy.unwrap_or(if proceeds { WatchPolicy::Report } else { usual.policy }),
             interval: interval.unwrap_or(usual.interval),
             grace: settings.get("watch_grace", value::duration)?.unwrap_or(usual.grace),
             settle: settings.get("watch_settle", value::duration)?.unwrap_or(usual.settle),
+            trial: settings.get("watch_trial", value::duration)?.unwrap_or(usual.trial),
         })
     }
 }
 
 /// A line that is appended to the file lands in its last check.
-pub(super) fn of_check(text: &str) -> Result<bool, String> {
-    value::boolean(text).map_err(|hint| match value::choice(text, &POLICIES) {
-        Ok(_) => "which is for the whole gate; move it above the first [heading]".to_owned(),
-        Err(_) => hint,
-    })
+pub(super) fn of_check(text: &str) -> Result<CheckWatch, String> {
+    match (value::boolean(text), value::choice(text, &POLICIES)) {
+        (Ok(true), _) => Ok(CheckWatch::Yes),
+        (Ok(false), _) => Ok(CheckWatch::No),
+        (_, Ok(WatchPolicy::Report)) => Ok(CheckWatch::Report),
+        (_, Ok(_)) => {
+            Err("which is for the whole gate; move it above the first [heading]".to_owned())
+        }
+        (_, Err(_)) => Err("expected true, false or \"report\"".to_owned()),
+    }
 }

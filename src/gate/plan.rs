@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{self, CheckConfig, Config, GateOptions, Selection};
+use crate::config::{self, CheckConfig, CheckWatch, Config, GateOptions, Selection};
 use crate::custom;
 use crate::look::{self, Baseline, CheckId, Occasion};
 use crate::probe::{
@@ -201,7 +201,9 @@ impl Plan {
         plan.keep_selected()?;
         plan.order_after_controller();
         for CheckConfig { name, options, kind, .. } in &config.checks {
-            if options.watch == Some(true) && kind.watched == Watched::Never {
+            if options.watch.is_some_and(|watch| watch != CheckWatch::No)
+                && kind.watched == Watched::Never
+            {
                 plan.warnings.push(format!("{name}: a {} check runs only at boot", kind.name));
             }
             let own = options.timeout;
@@ -354,7 +356,7 @@ fn planned(check: &CheckConfig, occasion: Occasion) -> Result<Planned, ConfigErr
         required: options.required,
         feature: options.feature,
         settle: options.settle.unwrap_or(usual.settle),
-        watched: if options.watch == Some(false) { Watched::Never } else { usual.watched },
+        watched: if options.watch == Some(CheckWatch::No) { Watched::Never } else { usual.watched },
         ..usual
     };
     Ok(Planned { spec, probe })

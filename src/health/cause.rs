@@ -5,13 +5,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Change;
+use crate::look::CheckId;
 use crate::report::{CheckReport, State};
+use crate::settings::value;
 use crate::text;
 
 /// How long other words about checks that were named already must be true before they are shown. It
 /// grows each time, so that a link which flaps between two bad states costs few writes.
 const REWORDING_TIMES: [Duration; 3] =
     [Duration::from_secs(30), Duration::from_secs(120), Duration::from_secs(480)];
+
+/// Begins the end of a cause, as in ` [expects rdma:infiniband=8]`. A node without a disk learns
+/// from it after a reboot what it has lost.
+const EXPECTS: &str = " [expects ";
+const MAX_EXPECTS_BYTES: usize = 160;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,12 +40,50 @@ impl Cause {
             0 => format!("{}: {}", text::abridged(&names, ", "), check.message),
             _ => format!("{name}: {}", check.message),
         });
-        Self { text: text::abridged(messages, "; "), checks: names }
+        // A check's own words must not pass for that end.
+        Self { text: text::abridged(messages, "; ").replace(EXPECTS, " [ expects "), checks: names }
+    }
+
+    /// Adds how many parts of each subject are expected, as far as there is room.
+    pub(crate) fn expecting<'a>(
+        mut self,
+        subjects: impl Iterator<Item = (&'a CheckId, usize)>,
+    ) -> Self {
+        let mut list = String::new();
+        for (id, count) in subjects {
+            let item = format!("{}={count}", id.as_str());
+            let is_plain = item.chars().all(|c| c.is_ascii_graphic() && !"|[".contains(c));
+            if is_plain && list.len() + item.len() < MAX_EXPECTS_BYTES {
+                list = format!("{list} {item}");
+            }
+        }
+        if !list.is_empty() {
+            self.text = format!("{}{EXPECTS}{}]", self.text, list.trim_start());
+        }
+        self
     }
 
     pub(crate) fn said(text: impl Into<String>) -> Self {
         Self { text: text.into(), checks: Vec::new() }
     }
+}
+
+/// A cause's words, and the end that says what the node is expected to have.
+pub(crate) fn split_expected(cause: &str) -> (&str, &str) {
+    let is_an_end =
+        |at: &usize| cause.ends_with(']') && cause.len() - at <= EXPECTS.len() + MAX_EXPECTS_BYTES;
+    cause.split_at(cause.rfind(EXPECTS).filter(is_an_end).unwrap_or(cause.len()))
+}
+
+pub(crate) fn expected_in(cause: &str) -> Vec<(CheckId, usize)> {
+    let list =
+        split_expected(cause).1.strip_prefix(EXPECTS).and_then(|list| list.strip_suffix(']'));
+    let read = |item: &str| {
+        let (id, count) = item.rsplit_once('=')?;
+        let (kind, subject) = id.split_once(':')?;
+        Some((CheckId::new(kind, subject), value::count(count).ok()?))
+    };
+    list.unwrap_or_default().split(' ').filter_map(read).collect()
 }
 
 /// The cause of an outage after the boot, which changes seldom.

@@ -7,7 +7,7 @@ mod features;
 mod ledger;
 mod outage;
 
-pub(crate) use cause::{Cause, ShownCause};
+pub(crate) use cause::{Cause, ShownCause, expected_in, split_expected};
 pub(crate) use decide::{Intent, Policy, decide};
 pub use features::NodeFeature;
 pub(crate) use features::of as features_of;

@@ -1,5 +1,6 @@
 //! Holding a slurmd: a wait, with rules for when not to wait and for what follows the deadline.
 
+mod config;
 mod decision;
 mod exempt;
 mod fabric;
@@ -148,7 +149,8 @@ impl Hold {
     pub fn features(&self, control: &mut Control<'_>) -> Result<Vec<NodeFeature>, Error> {
         const LIMIT: Duration = Duration::from_secs(5);
         let slurmd = self.stage.slurmd();
-        let mut plan = Plan::new(&self.config()?.on_this_node(|| self.stage.slurmd()))?;
+        let mut plan =
+            Plan::new(&self.config(&Store::open())?.on_this_node(|| self.stage.slurmd()))?;
         plan.retain(|check| check.feature.is_some());
         let mut session = Session::new(plan, slurmd, Goal::Once(LIMIT))?;
         Ok(health::features_of(&session.run(control)?.checks))
@@ -243,7 +245,7 @@ impl Hold {
         notifier: &mut Option<Notifier>,
         control: &mut Control<'_>,
     ) -> Result<(HoldReport, bool), Error> {
-        let general = self.config()?;
+        let general = self.config(&recorder.store)?;
         let (mut node, mut spent) =
             (general.identify(|| self.stage.slurmd()), recorder.fabric_wait);
         loop {
@@ -286,18 +288,6 @@ impl Hold {
         }
     }
 
-    fn config(&self) -> Result<Config, Error> {
-        let mut config = self.invocation.config()?;
-        if let Some(files) =
-            Store::open().kept_config(self.invocation.portable().file(), &config.sources)
-        {
-            config = Config::from_files(files)?;
-            config.set_all(self.invocation.settings())?;
-        }
-        config.add_checks(&self.checks)?;
-        Ok(config)
-    }
-
     /// Keeps the status and the metrics from saying that slurmd is held, or was refused.
     fn show_exemption(&self, held: &HoldReport, slurmd: &Slurmd, control: &mut Control<'_>) {
         let store = Store::open();
@@ -311,7 +301,7 @@ impl Hold {
             return;
         }
         let mut recorder = self.recorder(store, Held::Slurmd, slurmd);
-        if let Ok(config) = self.config() {
+        if let Ok(config) = self.config(&recorder.store) {
             recorder.take_config(&config.on_this_node(|| self.stage.slurmd()));
         }
         recorder.close(held, control);

@@ -20,7 +20,7 @@ const LATER_STAGE_DELAY: Duration = Duration::from_secs(1);
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Recorder {
-    store: Store,
+    pub(super) store: Store,
     pub(crate) state: State,
     hold: HoldState,
     /// It becomes the baseline only once slurmd starts.

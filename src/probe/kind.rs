@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use super::{KINDS, Probe};
-use crate::look::{Baseline, Occasion};
+use crate::look::{Baseline, CheckId, Occasion};
 use crate::settings::{ConfigError, Settings, TomlWriter};
 use crate::sys::{TimeLimit, pci};
 use crate::worker::{self, Handler, Worker};
@@ -36,6 +36,11 @@ pub(crate) struct Kind {
     /// Whether it must pass anew on a fresh copy of Slurm's files at the end of a long hold.
     pub(crate) reruns_after_fetch: bool,
     pub(crate) watched: Watched,
+    /// Whether what has worked of a subject is expected after a reboot, until a release accepts its
+    /// loss. What Slurm's files state needs no such memory.
+    pub(crate) is_remembered: fn(&str) -> bool,
+    /// Whether its faults are mostly those of a server, which all nodes share.
+    pub(crate) is_shared: bool,
 }
 
 /// How often the checks of a kind run after the boot.
@@ -90,6 +95,8 @@ impl Kind {
             runs_before_gres: false,
             reruns_after_fetch: false,
             watched: Watched::Often,
+            is_remembered: |_| false,
+            is_shared: false,
         }
     }
 
@@ -100,6 +107,10 @@ impl Kind {
     pub(crate) fn names<'a>() -> Vec<&'a str> {
         KINDS.iter().map(|kind| kind.name).collect()
     }
+}
+
+pub(crate) fn outlasts_boot(id: &CheckId) -> bool {
+    KINDS.iter().any(|kind| id.subject_as(kind.name).is_some_and(kind.is_remembered))
 }
 
 /// Finds any task that a probe may hand to the worker.

@@ -17,7 +17,7 @@ use std::time::Duration;
 pub(crate) use context::ProbeContext;
 pub(crate) use despite_edits::DespiteEdits;
 pub(crate) use kind::{
-    Automatic, Built, Clues, Kind, NeededToStart, ProbeFactory, Watched, find_task,
+    Automatic, Built, Clues, Kind, NeededToStart, ProbeFactory, Watched, find_task, outlasts_boot,
 };
 pub(crate) use kinds::KINDS;
 pub(crate) use on_nodes::{Fallback, OnNodes};

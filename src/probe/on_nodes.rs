@@ -2,9 +2,7 @@
 
 use super::{Probe, ProbeContext, Triggers, Verdict, delegate_timing};
 use crate::slurm::{NodeIdentity, Selector, Slurmd};
-
-/// What a machine is called before it has been given its name.
-const PLACEHOLDER_NAMES: [&str; 3] = ["localhost", "(none)", ""];
+use crate::sys::machine::PLACEHOLDER_NAMES;
 
 /// A table that has one of the keys.
 pub(crate) struct OnNodes {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::text;
+use crate::{health, text};
 
 pub(crate) const PREFIX: &str = "nodegate:";
 pub(crate) const AFTER_CRASH: &str = "; unexpectedly rebooted";
@@ -12,6 +12,9 @@ pub(crate) const READY: &str = "ready, ";
 pub(crate) const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
 /// How long a release waits to be read. It is longer than the longest time between two reads.
 pub(crate) const RELEASE_LIFETIME: Duration = Duration::from_secs(30 * 60);
+/// Ends the comment of a node that nodegate lets serve although something is wrong or unchecked.
+/// Such a node does not read its record, and so would never see a release.
+pub(crate) const ONLY_WARNING: &str = " (only a warning)";
 const SITE_SEPARATOR: &[u8] = b" | ";
 const SINCE: &str = " (since ";
 const RELEASED_BY: &str = "released by ";
@@ -21,8 +24,9 @@ const MAX_CAUSE_BYTES: usize = 200;
 pub(crate) fn ours(cause: &str) -> String {
     // The first separator must be the one before the site's comment.
     let cause = cause.replace('|', "/");
+    let (cause, expected) = health::split_expected(&cause);
     let end = (0..=MAX_CAUSE_BYTES).rfind(|end| cause.is_char_boundary(*end)).unwrap_or(0);
-    format!("{PREFIX} {}{}", &cause[..end], if end < cause.len() { "..." } else { "" })
+    format!("{PREFIX} {}{}{expected}", &cause[..end], if end < cause.len() { "..." } else { "" })
 }
 
 /// Our part, if there is one, and the site's.
@@ -43,7 +47,14 @@ pub(crate) fn site_comment(comment: &[u8]) -> &[u8] {
 /// `since` is Unix time. Slurm keeps no time for a comment.
 pub(crate) fn comment(cause: &str, since: Option<Duration>, current: &[u8]) -> Vec<u8> {
     let since = since.map_or(String::new(), |at| format!("{SINCE}{})", text::time(at)));
-    let own = ours(cause) + &since;
+    before_site_comment(ours(cause) + &since, current)
+}
+
+pub(crate) fn warning(cause: &str, current: &[u8]) -> Vec<u8> {
+    before_site_comment(ours(cause) + ONLY_WARNING, current)
+}
+
+fn before_site_comment(own: String, current: &[u8]) -> Vec<u8> {
     match site_comment(current) {
         b"" => own.into_bytes(),
         site => [own.as_bytes(), SITE_SEPARATOR, site].concat(),

@@ -18,6 +18,8 @@ pub(crate) enum Target {
     Released { resume_reasons: Vec<String> },
     /// The hold is over with no verdict. The comment is the site's.
     Withdrawn,
+    /// nodegate has been turned off. Nothing of ours is left.
+    Disabled,
     /// slurmd has been let start.
     Started(Started),
     /// slurmd has stopped. No job may be sent.
@@ -41,6 +43,8 @@ pub(crate) struct Started {
     pub(crate) resume_reasons: Vec<String>,
     /// Those that the record is to have, or to lack.
     pub(crate) features: Vec<NodeFeature>,
+    /// What the comment is to say unless it has a cause, or our drain stands.
+    pub(crate) warning: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -184,7 +188,9 @@ impl Request {
                 ..
             }) => Detail::Brief,
             Target::Started(started) if !started.resume_reasons.is_empty() => Detail::Full,
-            Target::Started(_) | Target::Released { .. } => Detail::FullIfOutOfService,
+            Target::Started(_) | Target::Released { .. } | Target::Disabled => {
+                Detail::FullIfOutOfService
+            }
             Target::Held(_) | Target::Withdrawn | Target::Stopped | Target::WrongNode => {
                 Detail::Brief
             }

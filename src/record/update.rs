@@ -9,7 +9,8 @@ use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
 use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
 use super::snapshot::{NodeSnapshot, ReleaseRequest};
 use super::takeover;
-use crate::health::NodeFeature;
+use crate::health::{self, NodeFeature};
+use crate::look::CheckId;
 use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
 
 const READY_BUT_CRASHED: &str = "ready, and left for an operator to resume";
@@ -28,6 +29,8 @@ pub(crate) struct Change {
     pub(crate) had_our_drain: bool,
     /// A request that has not been read before. Nothing is changed until the caller has judged it.
     pub(crate) release: Option<ReleaseRequest>,
+    /// What our words from an earlier boot say that the node had. The same holds for those.
+    pub(crate) expected: Vec<(CheckId, usize)>,
 }
 
 impl Change {
@@ -86,6 +89,7 @@ impl fmt::Display for Obstacle {
 pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     let (has_leftover, mut node) = (node.has_our_leftover(), node.clone().normalised());
     let (mut history, cause) = (request.history.clone(), request.cause.as_str());
+    let expected = if history.readings.is_complete { Vec::new() } else { expected_by(&node) };
     let is_this_node = request.target != Target::WrongNode;
     if is_this_node {
         history.note_name(&node.record.name);
@@ -101,6 +105,9 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     let on_job = request.first_read.filter(|own| own.finds_job(node)).map(|own| own.on_job);
     let (update, effect) = match &request.target {
         _ if release.is_some() => (Update::default(), Effect::None),
+        Target::Released { .. } | Target::Started(_) if !expected.is_empty() => {
+            (Update::default(), Effect::None)
+        }
         Target::Held(drain) => {
             let name = node.record.name.clone();
             history.marked_node = Some(MarkedNode { name, cause: cause.to_owned() });
@@ -108,8 +115,16 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         }
         Target::Released { resume_reasons } => released(resume_reasons, node, &history),
         Target::Withdrawn => (site_comment(node), Effect::None),
+        Target::Disabled => disabled(node, &history),
         Target::Started(started) => {
-            let (update, effect) = after_start(started, request, node, &history);
+            let (mut update, effect) = after_start(started, request, node, &history);
+            let comment = update.comment.as_ref().unwrap_or(&node.record.comment);
+            let has_our_words = marks::in_comment(comment).is_some()
+                || effect == Effect::Drained
+                || (had_our_drain && effect != Effect::Resumed);
+            if let Some(warning) = started.warning.as_ref().filter(|_| !has_our_words) {
+                update.comment = with_comment(marks::warning(warning, comment), node).comment;
+            }
             (Update { features: with_features(&started.features, node), ..update }, effect)
         }
         Target::Stopped => {
@@ -130,7 +145,16 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     }
     history.readings.release_at =
         release.as_ref().map(|new| new.at).or(history.readings.release_at);
-    Change { update, effect, history, has_job: on_job.is_some(), had_our_drain, release }
+    Change { update, effect, history, has_job: on_job.is_some(), had_our_drain, release, expected }
+}
+
+fn expected_by(node: &NodeSnapshot) -> Vec<(CheckId, usize)> {
+    let record = &node.record;
+    let reason = Some(reason::as_first_written(&record.reason.text))
+        .filter(|words| record.is_out_of_service() && words.starts_with(marks::PREFIX))
+        .map(|words| words.trim_end_matches(reason::UNSAVED).to_owned());
+    let comment = marks::in_comment(&record.comment).map(|(cause, _)| cause);
+    reason.iter().chain(&comment).flat_map(|cause| health::expected_in(cause)).collect()
 }
 
 fn note_reading(
@@ -254,6 +278,25 @@ fn released(listed: &[String], node: &NodeSnapshot, history: &HoldHistory) -> (U
         // `slurmd -b` would be taken for a crash once the node is back in service.
         && !node.has_reboot_flag;
     if lifts { resumed(node) } else { (site_comment(node), Effect::None) }
+}
+
+/// A drain that cannot be lifted gets the reason that Slurm would have given the node.
+fn disabled(node: &NodeSnapshot, history: &HoldHistory) -> (Update, Effect) {
+    let record = &node.record;
+    let (update, effect) = released(&[], node, history);
+    if effect == Effect::Resumed || !has_our_drain(node, history) {
+        return (update, effect);
+    }
+    let reason = if record.is(Flag::InvalidRegistration) {
+        "Slurm refuses the registration; see slurmctld's log"
+    } else if !reason::may_clear(node, history, &[]) {
+        marks::UNEXPECTED_REBOOT
+    } else if node.has_reboot_flag && !record.awaits_reboot() && !record.is(Flag::NotResponding) {
+        return resumed(node);
+    } else {
+        return (update, Effect::Waits(Wait::Reboot));
+    };
+    (Update { reason: Some(reason.to_owned()), ..update }, Effect::LeftOut)
 }
 
 fn after_start(

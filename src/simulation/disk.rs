@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::store::{Disk, Lock, Process, Store};
+use crate::sys::machine::MachineId;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Room {
@@ -107,6 +108,10 @@ impl Disk for View {
         Ok(())
     }
 
+    fn replace_durably(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        self.replace(path, content)
+    }
+
     fn remove(&self, path: &Path) {
         if self.machine.room(path).is_ok_and(|room| room != Room::ReadOnly) {
             self.machine.files.borrow_mut().remove(path);
@@ -127,6 +132,10 @@ impl Disk for View {
 
     fn is_local(&self, _: &Path) -> bool {
         true
+    }
+
+    fn machine(&self) -> MachineId {
+        MachineId::default()
     }
 
     fn boot_id(&self) -> io::Result<String> {

@@ -136,9 +136,8 @@ impl watch::Surroundings for Around<'_> {
         self.world.is_disabled
     }
 
-    fn aim_at(&mut self, subject: &Subject) -> bool {
+    fn aim_at(&mut self, subject: &Subject) {
         self.work.node = subject.known_as.as_ref().map(|known| known.node.clone());
-        true
     }
 
     fn identify(&self, _: &Config) -> Option<NodeIdentity> {

@@ -10,7 +10,7 @@ use super::checks::{Fault, GRES, RAIL, TABLES};
 use super::disk::{Machine, Room};
 use super::processes::{HoldProcess, WatchProcess};
 use super::slurmctld::{Node, Registration, SetState, Slurmctld};
-use crate::config::{OnTimeout, Source, Sources, WatchOptions};
+use crate::config::{OnTimeout, Source, Sources, WatchOptions, WatchPolicy};
 use crate::controller::SlurmdState;
 use crate::record::{Controller, NodeSnapshot, Request, marks};
 use crate::report::Decision;
@@ -153,7 +153,7 @@ impl World {
             dropped: Vec::new(),
             duty: Duty::WATCH,
             program: Recovery::new(),
-            watch_options: WatchOptions::default(),
+            watch_options: WatchOptions { policy: WatchPolicy::Boot, ..WatchOptions::default() },
             health_check_interval: None,
             message: "down",
             is_disabled: false,

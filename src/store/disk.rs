@@ -12,6 +12,7 @@ use nix::fcntl::{Flock, FlockArg};
 
 use super::Process;
 use crate::sys;
+use crate::sys::machine::MachineId;
 
 const MAX_MIB: u64 = 16;
 const LOCK_POLL: Duration = Duration::from_millis(1);
@@ -24,12 +25,15 @@ pub(crate) trait Disk {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
     /// A reader sees the old content or the new, never a part.
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()>;
+    /// The same for a file that is closed to other users, and is whole after a power cut.
+    fn replace_durably(&self, path: &Path, content: &[u8]) -> io::Result<()>;
     fn remove(&self, path: &Path);
     /// Makes a folder that is closed to other users, and locks it. `None` if another process has it
     /// for longer than `patience`.
     fn lock(&self, folder: &Path, patience: Duration) -> io::Result<Option<Lock>>;
     /// Whether a path can be used without asking a server.
     fn is_local(&self, path: &Path) -> bool;
+    fn machine(&self) -> MachineId;
     fn boot_id(&self) -> io::Result<String>;
     fn uptime(&self) -> Duration;
     /// Unix time.
@@ -48,6 +52,11 @@ impl Disk for RealDisk {
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         sys::create_folder(&path.with_file_name(""))?;
         sys::replace_file(path, content)
+    }
+
+    fn replace_durably(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        sys::create_folder(&path.with_file_name(""))?;
+        sys::replace_file_durably(path, content)
     }
 
     fn remove(&self, path: &Path) {
@@ -75,6 +84,10 @@ impl Disk for RealDisk {
 
     fn is_local(&self, path: &Path) -> bool {
         sys::locality::is_local(path)
+    }
+
+    fn machine(&self) -> MachineId {
+        MachineId::read()
     }
 
     fn boot_id(&self) -> io::Result<String> {

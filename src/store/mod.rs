@@ -3,9 +3,12 @@
 //! Each change is made under a lock, to the latest state. If no file can be written, the process
 //! goes on from memory and tries again.
 
+mod config_copy;
 mod disk;
 mod file;
+mod lasting;
 pub(crate) mod marker;
+mod memory;
 mod metrics;
 mod state;
 mod status;
@@ -24,10 +27,11 @@ pub(crate) use disk::{Disk, Lock};
 use file::Stored;
 #[cfg(any(test, fuzzing))]
 pub(crate) use file::fuzz;
+use memory::Memory;
+pub(crate) use memory::Recall;
 pub(crate) use state::{HoldState, Process, State, WatchState};
 pub use status::HoldStatus;
 
-use crate::config::{self, Source, Sources};
 use crate::text;
 
 /// The second is used only while the first cannot be, and only if it is local.
@@ -37,7 +41,6 @@ const METRICS: &str = "/run/nodegate/nodegate.prom";
 /// Closed to other users, who must neither take a lock nor read the configuration.
 const STATE_LOCK: &str = "state";
 const WATCH_LOCK: &str = "watch";
-const CONFIG: &str = "state/config.json";
 /// A change takes far less. A process that was stopped in one must not stop the others.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -53,6 +56,8 @@ pub(crate) struct Store {
     /// Whether the files lack what `saved` has.
     is_lost: bool,
     boot_id: Option<String>,
+    /// `None` until it has been needed.
+    memory: Option<Memory>,
     /// `None` for the default.
     pub(crate) metrics_file: Option<PathBuf>,
     /// What went wrong with the last reading or writing.
@@ -75,6 +80,7 @@ impl Store {
             is_read: false,
             is_lost: false,
             boot_id: None,
+            memory: None,
             metrics_file: None,
             trouble: None,
             metrics_trouble: None,
@@ -139,6 +145,7 @@ impl Store {
         self.is_read = true;
         let result = if found == self.seen { Ok(()) } else { self.take(&found) };
         self.seen = found;
+        self.recall();
         // A hold that is killed writes nothing.
         if let Some(hold) = self.state.hold.as_mut().filter(|hold| hold.is_running) {
             hold.is_running = self.disk.is_running(hold.process);
@@ -189,6 +196,7 @@ impl Store {
         if self.state.is_shown() {
             self.metrics_trouble = self.write_metrics(&status.metrics(booted_at)).err();
         }
+        self.remember();
         let json = file::text(&status, &self.state, now).map_err(|error| error.to_string())?;
         let index = self.replace(STATUS, &json)?;
         if index == 0 && self.seen[1].take().is_some() {
@@ -236,48 +244,6 @@ impl Store {
     /// `None` while another process watches the node.
     pub(crate) fn lock_watch(&self) -> io::Result<Option<Lock>> {
         self.lock(WATCH_LOCK, Duration::ZERO)
-    }
-
-    /// Keeps a copy of a good configuration. `file` is the one that was asked for, if that is not the
-    /// default.
-    pub(crate) fn save_config(
-        &self,
-        file: Option<&Path>,
-        sources: &[Source],
-    ) -> Result<(), String> {
-        if sources.is_empty() || self.saved_config(file).is_some_and(|saved| saved == sources) {
-            return Ok(());
-        }
-        let json = serde_json::to_vec(&(&self.boot_id, self.now(), file, sources));
-        let json = json.map_err(|error| error.to_string())?;
-        // The lock's folder is what keeps other users out.
-        let written = self.in_any_folder(CONFIG, |path| {
-            let _lock = self.disk.lock(&path.with_file_name(""), Duration::ZERO)?;
-            self.disk.replace(path, &json)
-        });
-        written.map(drop).map_err(|error| {
-            format!("cannot keep a copy of the configuration: {}", text::cause(&error))
-        })
-    }
-
-    pub(crate) fn saved_config(&self, file: Option<&Path>) -> Option<Vec<Source>> {
-        type Copy = (Option<String>, Duration, Option<PathBuf>, Vec<Source>);
-        let read = |(_, folder): (usize, &Path)| {
-            serde_json::from_slice::<Copy>(&self.disk.read(&folder.join(CONFIG)).ok()?).ok()
-        };
-        let copies = self.folders().filter_map(read).filter(|copy| copy.0 == self.boot_id);
-        let (.., saved_for, sources) = copies.max_by_key(|copy| copy.1)?;
-        (saved_for.as_deref() == file).then_some(sources)
-    }
-
-    /// The last good files, if those that were `read` are lost while a check fails.
-    pub(crate) fn kept_config(&self, file: Option<&Path>, read: &[Source]) -> Option<Sources> {
-        let mut entries = self.state.ledger.entries.iter();
-        entries.find(|entry| entry.check.required && entry.is_failing())?;
-        let files = self.saved_config(file)?;
-        let problem = config::loss(&files, read)?;
-        let warnings = vec![format!("{problem}; the last good configuration stays in force")];
-        Some(Sources { files, warnings })
     }
 
     /// `None` if neither a hold nor a watch has anything to show.

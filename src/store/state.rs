@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Recall;
 use crate::config::{Invocation, WatchPolicy};
 use crate::health::Ledger;
 use crate::record::{HoldHistory, Release, ReleaseRequest};
@@ -22,6 +23,8 @@ pub(crate) struct State {
     #[serde(skip)]
     pub(crate) history: HoldHistory,
     pub(crate) ledger: Ledger,
+    /// `None` until the baseline has what earlier boots have left.
+    pub(crate) recall: Option<Recall>,
     pub(crate) record: RecordState,
     /// `None` until a watch has looked at the node since the hold.
     pub(crate) watch: Option<WatchState>,
@@ -38,6 +41,7 @@ impl Default for State {
             invocation,
             history: HoldHistory::none(),
             ledger,
+            recall: None,
             record,
             watch,
             file_missing_since,

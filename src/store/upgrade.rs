@@ -162,6 +162,7 @@ pub(super) fn state_of(
         invocation,
         history,
         ledger,
+        recall: None,
         record,
         watch,
         file_missing_since: None,

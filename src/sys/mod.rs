@@ -8,6 +8,7 @@ pub(crate) mod last_words;
 pub(crate) mod launch;
 pub(crate) mod libslurm;
 pub(crate) mod locality;
+pub(crate) mod machine;
 pub(crate) mod mounts;
 #[cfg(feature = "nvml")]
 pub(crate) mod nvml;
@@ -97,6 +98,14 @@ pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut draft = draft_in(&path.with_file_name(""))?;
     draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
     draft.as_file_mut().write_all(content)?;
+    draft.persist(path).map(drop).map_err(|refusal| refusal.error)
+}
+
+/// The same for content that only its owner may read, and that a power cut must not spoil.
+pub(crate) fn replace_file_durably(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut draft = draft_in(&path.with_file_name(""))?;
+    draft.as_file_mut().write_all(content)?;
+    draft.as_file().sync_data()?;
     draft.persist(path).map(drop).map_err(|refusal| refusal.error)
 }
 

@@ -45,8 +45,8 @@ pub(crate) struct Subject {
 pub(crate) trait Surroundings {
     fn read_config(&self, file: Option<&Path>) -> Result<Sources, ConfigError>;
     fn is_disabled(&self) -> bool;
-    /// For all that follows. False if the controller chooses that slurmd's record.
-    fn aim_at(&mut self, subject: &Subject) -> bool;
+    /// For all that follows.
+    fn aim_at(&mut self, subject: &Subject);
     /// What the node goes by, if any override asks.
     fn identify(&self, config: &Config) -> Option<NodeIdentity>;
     /// No check may take longer than `limit`.
@@ -192,11 +192,7 @@ impl Runner {
         }
         let nothing_to_do = |why: &str| Ok(Some((RecoveryOutcome::NothingToClear, why.to_owned())));
         if self.store.now() >= self.next_reread {
-            if !self.reread(around, control)? {
-                return nothing_to_do(
-                    "the controller chooses this node's record, so no hold has changed it",
-                );
-            }
+            self.reread(around, control)?;
             let is_idle = !self.has_task || self.settings.is_none() || self.store.state().is_held();
             if self.duty.until == Until::EndOfRound && is_idle && !self.config.is_changing {
                 return nothing_to_do("no round is needed");
@@ -270,18 +266,16 @@ impl Runner {
         self.store.new_warnings().into_iter().for_each(|line| control.log(Level::Warning, line));
     }
 
-    /// False if the controller chooses this slurmd's record.
-    fn aim(&mut self, around: &mut impl Surroundings) -> bool {
+    fn aim(&mut self, around: &mut impl Surroundings) {
         let path =
             self.config.config.as_ref().and_then(|config| config.options.slurmd_path.clone());
         let known_as = self.store.state().record.known_as.clone();
         let subject =
             Subject { options: self.config.invocation.slurmd_options.clone(), path, known_as };
-        if self.subject.as_ref() == Some(&subject) {
-            return true;
+        if self.subject.as_ref() != Some(&subject) {
+            self.stop_checks(around);
+            around.aim_at(self.subject.insert(subject));
         }
-        self.stop_checks(around);
-        around.aim_at(self.subject.insert(subject))
     }
 
     fn stop_checks(&mut self, around: &mut impl Surroundings) {
@@ -319,21 +313,18 @@ impl Runner {
         Ok(())
     }
 
-    /// False if there is no record to watch.
     fn reread(
         &mut self,
         around: &mut impl Surroundings,
         control: &mut Control<'_>,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Error> {
         self.store.refresh();
         let hold = HoldId::of(self.store.state());
         if self.hold.replace(hold.clone()).as_ref() != Some(&hold) {
             let held = &self.store.state().invocation;
             self.config = CurrentConfig::new(&self.recovery, held, self.duty.may_drain);
             self.settings = None;
-            if !self.aim(around) {
-                return Ok(false);
-            }
+            self.aim(around);
         }
         let old_fault = self.config.fault.clone();
         if self.config.reread(&self.recovery, &mut self.store, around)? {
@@ -357,7 +348,7 @@ impl Runner {
         // The copy may be older than what a command that has just begun is meant to go by.
         let is_early = self.config.is_changing && self.settings.is_none();
         let Some(options) = options.filter(|_| self.store.is_read() && !is_early) else {
-            return Ok(true);
+            return Ok(());
         };
         self.store.metrics_file.clone_from(&options.metrics_file);
         let (ledger, is_asked) =
@@ -370,7 +361,7 @@ impl Runner {
             config: self.config.invocation.choice_of_checks(!self.recovery.checks.is_empty()),
             hold,
         });
-        Ok(true)
+        Ok(())
     }
 
     /// One process is enough to watch a node. False while another does.

@@ -56,9 +56,8 @@ impl Surroundings for System {
         config::disabling_file().is_some()
     }
 
-    fn aim_at(&mut self, subject: &Subject) -> bool {
+    fn aim_at(&mut self, subject: &Subject) {
         (self.subject, self.are_calls_stale) = (subject.clone(), true);
-        subject.known_as.is_some() || !Slurmd::running(&subject.options).options.takes_any_record()
     }
 
     fn identify(&self, config: &Config) -> Option<NodeIdentity> {

@@ -68,6 +68,7 @@ impl Machine {
             health,
             daemon: self.slurmd.daemon(),
             resume_reasons: settings.resume_reasons.clone(),
+            warning: None,
             features: if has_features { state.ledger.features() } else { Vec::new() },
         };
         Some(Wanted { cause, ..Wanted::of(Target::Started(started)) })
