@@ -28,9 +28,27 @@ impl CheckId {
         self.subject_as("").is_some()
     }
 
+    /// In the baseline, it says that a boot has waited in vain for this subject.
+    pub(crate) fn of_guess(&self) -> Self {
+        Self::new("guess", &self.0)
+    }
+
+    pub(crate) fn is_of_guess(&self) -> bool {
+        self.subject_as("guess").is_some()
+    }
+
     /// `None` if the check is of another kind.
     pub(crate) fn subject_as(&self, kind: &str) -> Option<&str> {
         self.0.strip_prefix(kind)?.strip_prefix(':')
+    }
+
+    /// Whether the two differ in no more than the number that [`unless_among`](Self::unless_among) gives.
+    pub(crate) fn has_subject_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|id| match id.0.rsplit_once('#') {
+            Some((subject, number)) if number.parse::<u32>().is_ok() => subject,
+            _ => &id.0,
+        });
+        own == other
     }
 
     /// Numbered, if another check has the same subject.
@@ -41,7 +59,8 @@ impl CheckId {
     }
 }
 
-/// The parts of each subject that have worked in this boot, such as a fabric's ports.
+/// The parts of each subject that have worked, such as a fabric's ports. Under
+/// [`CheckId::of_guess`], it also has the guesses that were waited for in vain.
 pub(crate) type Baseline = BTreeMap<CheckId, Vec<String>>;
 
 /// Whether any part of a subject has worked.
@@ -60,6 +79,30 @@ pub(crate) enum Occasion {
     Service,
 }
 
+/// Why the node must have what a check asks for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Need {
+    /// Slurm's files, fstab or the configuration say so.
+    #[default]
+    Stated,
+    /// It has had so many parts of this subject. A release accepts their loss.
+    Expected(CheckId, usize),
+    /// Something only suggests it, so it is waited for a limited time.
+    Guessed,
+}
+
+impl Need {
+    /// For a subject of one part that no file states.
+    pub(crate) fn by_baseline(baseline: &Baseline, id: CheckId) -> Self {
+        if has_worked(baseline, &id) { Self::Expected(id, 1) } else { Self::Guessed }
+    }
+
+    pub(crate) fn expected(&self) -> Option<(&CheckId, usize)> {
+        if let Self::Expected(id, count) = self { Some((id, *count)) } else { None }
+    }
+}
+
 /// What a state rests on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Basis {
@@ -75,6 +118,11 @@ pub(crate) enum Basis {
 pub(crate) struct Look {
     pub(crate) id: CheckId,
     pub(crate) basis: Basis,
+    pub(crate) need: Need,
+    /// Changes with each edit of the check's table. `None` for a check that no file can change.
+    pub(crate) definition: Option<u64>,
+    /// Whether it never drains a running node.
+    pub(crate) only_reports: bool,
     /// Whether it passes, and has yet to do so for long enough.
     pub(crate) is_settling: bool,
     /// Whether a watch runs the check only if it has failed since the boot.

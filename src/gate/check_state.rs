@@ -6,9 +6,9 @@ use fastrand::Rng;
 
 use super::pace::Pace;
 use super::plan::CheckSpec;
-use crate::look::{Basis, Look};
+use crate::look::{Basis, Look, Need};
 use crate::probe::{Retry, Verdict, Watched};
-use crate::report::{CheckReport, CheckSource, History, State};
+use crate::report::{CheckReport, History, State};
 use crate::{jitter, text};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
@@ -61,6 +61,8 @@ pub(super) struct CheckState {
     pub(super) spec: CheckSpec,
     /// Looks from before this do not confirm the check.
     pub(super) recheck_after: Duration,
+    /// Whether the time to wait for it as a guess is over.
+    pub(super) is_past_guess: bool,
     /// The limit for the next look, which may have grown.
     timeout: Duration,
     verdict: Option<Verdict>,
@@ -99,6 +101,7 @@ impl CheckState {
     pub(super) fn new(spec: CheckSpec) -> Self {
         Self {
             timeout: spec.timeout,
+            is_past_guess: spec.guess_ends.is_none(),
             spec,
             recheck_after: Duration::ZERO,
             verdict: None,
@@ -125,6 +128,14 @@ impl CheckState {
 
     pub(super) fn state(&self) -> Option<State> {
         self.verdict.as_ref().map(|verdict| verdict.state)
+    }
+
+    pub(super) fn is_required(&self) -> bool {
+        self.spec.required && !self.is_given_up()
+    }
+
+    fn is_given_up(&self) -> bool {
+        self.spec.need == Need::Guessed && self.is_past_guess
     }
 
     pub(super) fn lacked_files(&self) -> bool {
@@ -175,6 +186,9 @@ impl CheckState {
         Look {
             id: self.spec.id.clone(),
             basis: verdict.map_or(Basis::Unknown, |verdict| verdict.basis),
+            need: self.spec.need.clone(),
+            definition: self.spec.definition,
+            only_reports: self.spec.only_reports,
             is_settling: self.is_settling(),
             is_boot_only: self.spec.watched == Watched::Never,
             at: self.recorded_at.map(|at| began + if self.is_stuck() { now } else { at }),
@@ -243,6 +257,9 @@ impl CheckState {
             self.trouble = verdict.warnings;
             (self.seen_at, self.recorded_at) = (Some(seen_at), Some(now));
             return;
+        }
+        if let Some(need) = verdict.need.take() {
+            self.spec.need = need;
         }
         let settle_left = self.spec.settle.saturating_sub(verdict.steady_for.unwrap_or_default());
         if verdict.state == State::Failed && verdict.steady_for.is_some() && !settle_left.is_zero()
@@ -387,10 +404,10 @@ impl CheckState {
             message += &format!("; must stay so for {}", text::duration(self.spec.settle));
         }
         warnings.extend(self.trouble.iter().cloned());
-        if self.spec.source == CheckSource::Guess && !self.spec.required && !state.passes() {
-            warnings.push(match self.spec.holds_until {
+        if self.spec.required && self.is_given_up() && !state.passes() {
+            warnings.push(match self.spec.guess_ends {
                 Some(_) => format!("no longer waited for, since it was only a guess: {message}"),
-                None => "it has not worked in this boot, so it is not required".to_owned(),
+                None => "it has not worked on this machine, so it is not required".to_owned(),
             });
         }
         CheckReport {
@@ -399,7 +416,7 @@ impl CheckState {
             state,
             message,
             ready_after: self.settled_at().filter(|_| state == State::Ready),
-            required: self.spec.required,
+            required: self.is_required(),
             feature: self.spec.feature.clone(),
             source: self.spec.source,
             warnings,
@@ -409,7 +426,8 @@ impl CheckState {
 
     fn history(&self, state: State) -> History {
         let passed_at = self.settled_at().filter(|_| state.passes());
-        let released_at = (!self.spec.required).then(|| self.spec.holds_until.unwrap_or_default());
+        let released_at = (!self.is_required())
+            .then(|| self.spec.guess_ends.filter(|_| self.is_given_up()).unwrap_or_default());
         History {
             first_run: self.first_started.filter(|_| self.verdict.is_some()),
             held_until: passed_at.into_iter().chain(released_at).min(),

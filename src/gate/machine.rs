@@ -58,7 +58,7 @@ pub(super) struct Machine {
     checks: Vec<CheckState>,
     /// How many looks may be under way at once, if not all.
     pub(super) max_running: Option<usize>,
-    /// For each guess, when it ends if Slurm's clocks do not end it sooner.
+    /// For each check, when it ends as a guess if Slurm's clocks do not end it sooner.
     own_guess_ends: Vec<Option<Duration>>,
     goal: Goal,
     /// Since when the gate has been taking its last look before giving up.
@@ -74,7 +74,7 @@ impl Machine {
         }
         Self {
             max_running: None,
-            own_guess_ends: specs.iter().map(|spec| spec.holds_until).collect(),
+            own_guess_ends: specs.iter().map(|spec| spec.guess_ends).collect(),
             checks: specs.into_iter().map(CheckState::new).collect(),
             goal,
             closing_since: None,
@@ -96,8 +96,8 @@ impl Machine {
     /// A guess that has ended stays so.
     pub(super) fn end_guesses_by(&mut self, time: Option<Duration>) {
         for (check, own) in self.checks.iter_mut().zip(&self.own_guess_ends) {
-            if check.spec.required {
-                check.spec.holds_until = own.map(|own| own.min(time.unwrap_or(own)));
+            if !check.is_past_guess {
+                check.spec.guess_ends = own.map(|own| own.min(time.unwrap_or(own)));
             }
         }
     }
@@ -129,10 +129,6 @@ impl Machine {
 
     pub(super) fn spec(&self, index: usize) -> &CheckSpec {
         &self.checks[index].spec
-    }
-
-    pub(super) fn set_required(&mut self, index: usize, is_required: bool) {
-        self.checks[index].spec.required = is_required;
     }
 
     pub(super) fn excuse(&mut self, ids: &[CheckId]) {
@@ -185,9 +181,7 @@ impl Machine {
         let mut actions = Vec::new();
         for (index, check) in self.checks.iter_mut().enumerate() {
             let is_once = matches!(self.goal, Goal::Once(_));
-            if !is_once && check.spec.holds_until.is_some_and(|until| until <= now) {
-                check.spec.required = false;
-            }
+            check.is_past_guess |= !is_once && check.spec.guess_ends.is_some_and(|at| at <= now);
             if check.supervise(now) {
                 actions.push(Action::Interrupt { index });
             }
@@ -213,7 +207,7 @@ impl Machine {
                 actions.push(Action::RunProbe { index, limit });
             }
             alarms.extend(
-                [due, check.next_supervision(), check.spec.holds_until].into_iter().flatten(),
+                [due, check.next_supervision(), check.spec.guess_ends].into_iter().flatten(),
             );
         }
         if let Goal::ReadyBy(deadline) = self.goal {
@@ -224,7 +218,7 @@ impl Machine {
     }
 
     fn required(&self) -> impl Iterator<Item = &CheckState> {
-        self.checks.iter().filter(|check| check.spec.required)
+        self.checks.iter().filter(|check| check.is_required())
     }
 
     fn any_failed(&self) -> bool {
@@ -249,7 +243,7 @@ impl Machine {
 
     /// When a check needs another look to show that it passes together with the others.
     fn confirmation_due(&self, check: &CheckState) -> Option<Duration> {
-        let all_passed_at = self.all_passed_at().filter(|_| check.spec.required)?;
+        let all_passed_at = self.all_passed_at().filter(|_| check.is_required())?;
         let settled_at = check.settled_at()?;
         let together = all_passed_at.saturating_sub(if check.lacked_files() {
             Duration::ZERO

@@ -29,7 +29,7 @@ use crate::store::Store;
 
 /// A set of checks, to be run once or waited for. It changes nothing in Slurm.
 ///
-/// It expects what a hold or a watch has seen working in this boot. A gate of the default
+/// It expects what a hold or a watch has seen working on this machine. A gate of the default
 /// configuration is also not ready while nodegate keeps the node out for a check that it lacks.
 ///
 /// A gate holds no thread and no descriptor between calls, and may be used from several threads
@@ -108,6 +108,7 @@ impl Gate {
         if ledger.occasion == Occasion::Service {
             plan.forgo_guesses();
         }
+        plan.warnings.extend(store.state().memory_warning());
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let is_trial = plan.options.auto && matches!(goal(timeout), Goal::Once(_));

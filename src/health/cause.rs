@@ -33,13 +33,21 @@ impl Cause {
     /// whatever the messages say, and wherever the line is cut.
     pub(crate) fn of<'a>(checks: impl IntoIterator<Item = &'a CheckReport>) -> Self {
         let mut checks: Vec<_> = checks.into_iter().collect();
+        checks.sort_by_key(|check| check.state != State::Failed);
+        Self::of_messages(
+            checks.iter().map(|check| (&*check.name, check.message.clone())).collect(),
+        )
+    }
+
+    pub(super) fn of_messages(mut checks: Vec<(&str, String)>) -> Self {
         // A line that begins "ready, " is for a node without a fault.
-        checks.sort_by_key(|check| (check.name == "ready", check.state != State::Failed));
-        let names: Vec<_> = checks.iter().map(|check| check.name.replace(": ", ":")).collect();
-        let messages = names.iter().zip(&checks).enumerate().map(|(at, (name, check))| match at {
-            0 => format!("{}: {}", text::abridged(&names, ", "), check.message),
-            _ => format!("{name}: {}", check.message),
-        });
+        checks.sort_by_key(|(name, _)| *name == "ready");
+        let names: Vec<_> = checks.iter().map(|(name, _)| name.replace(": ", ":")).collect();
+        let messages =
+            names.iter().zip(&checks).enumerate().map(|(at, (name, (_, message)))| match at {
+                0 => format!("{}: {message}", text::abridged(&names, ", ")),
+                _ => format!("{name}: {message}"),
+            });
         // A check's own words must not pass for that end.
         Self { text: text::abridged(messages, "; ").replace(EXPECTS, " [ expects "), checks: names }
     }

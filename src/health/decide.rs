@@ -41,13 +41,12 @@ pub(crate) fn decide(ledger: &Ledger, policy: &Policy, sight: &Sight) -> Intent 
         return match finding {
             _ if ledger.is_released => Intent::Serve,
             Finding::Passing => Intent::Serve,
-            Finding::Suspect | Finding::Faulty if ledger.occasion == Occasion::Boot => {
-                Intent::Keep(ledger.failures())
-            }
-            Finding::Unknown | Finding::Suspect | Finding::Faulty => Intent::Undecided,
+            Finding::Unknown => Intent::Undecided,
+            _ if ledger.occasion == Occasion::Boot => Intent::Keep(ledger.failures()),
+            _ => Intent::Undecided,
         };
     }
-    if finding != Finding::Faulty {
+    if !finding.is_fault() {
         return Intent::Settle;
     }
     match (ledger.outage.is_from_boot, policy.on_timeout, policy.watch.policy) {

@@ -49,7 +49,7 @@ impl Feature {
             _ if self.outage.is_open => Some(false),
             Finding::Unknown => self.is_wanted,
             // slurmd may report the feature missing meanwhile, so the record is read afterwards.
-            Finding::Suspect | Finding::Faulty => None,
+            Finding::Suspect | Finding::SharedFault | Finding::Faulty => None,
             Finding::Passing => Some(true),
         };
         std::mem::replace(&mut self.is_wanted, is_wanted) != is_wanted && is_wanted.is_some()

@@ -11,11 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::cause::ShownCause;
 use super::features::Feature;
 use super::outage::{Finding, Transition};
-use super::{Cause, NodeFeature, Outage, Policy};
+use super::trial::Trials;
+use super::warning::Warning;
+use super::{Cause, Entry, NodeFeature, Outage, Policy};
 use crate::config::WatchPolicy;
 use crate::custom;
-use crate::look::{Baseline, Basis, CheckId, Look, Occasion};
-use crate::report::{CheckReport, History, Millis, OptionalMillis, Outcome, Report, State};
+use crate::look::{Baseline, Basis, CheckId, Look, Need, Occasion};
+use crate::report::{CheckReport, Millis, OptionalMillis, Outcome, Report, State};
 
 const MAX_CHANGES: usize = 32;
 
@@ -24,6 +26,10 @@ const MAX_CHANGES: usize = 32;
 pub(crate) struct Ledger {
     pub(crate) entries: Vec<Entry>,
     pub(crate) baseline: Baseline,
+    /// Rises when the record adds to the baseline. The checks must then be planned anew.
+    pub(crate) recalls: u64,
+    pub(crate) trials: Trials,
+    pub(crate) warning: Warning,
     /// Those of the last report.
     pub(crate) warnings: Vec<String>,
     /// What the last report's checks were run for.
@@ -41,21 +47,6 @@ pub(crate) struct Ledger {
     pub(crate) relapses: u64,
     /// The last few, oldest first.
     pub(crate) changes: VecDeque<Change>,
-}
-
-/// The last that is known of one subject.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub(crate) id: CheckId,
-    pub(crate) check: CheckReport,
-    /// The [`Observer::config`] that last had the check. `None` if only a guest has had it.
-    pub(crate) config: Option<String>,
-    /// Since when its failing has counted as a fault.
-    #[serde(rename = "fault_since_ms", with = "OptionalMillis")]
-    pub(crate) fault_since: Option<Duration>,
-    /// Whether the node may serve in spite of it, until it has passed once.
-    pub(crate) is_excused: bool,
-    pub(crate) is_boot_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,37 +100,6 @@ pub(crate) struct Sight {
     unknown: Vec<(CheckId, bool)>,
 }
 
-impl Entry {
-    /// A check that has never been able to run neither passes nor fails.
-    pub(crate) fn is_failing(&self) -> bool {
-        self.check.history.failing_since.is_some()
-    }
-
-    fn is_unmet(&self) -> bool {
-        self.is_boot_only && self.check.required && self.is_failing()
-    }
-
-    fn counts(&self) -> bool {
-        self.check.required && !self.is_excused
-    }
-
-    fn finding(&self) -> Finding {
-        match self.fault_since {
-            Some(_) => Finding::Faulty,
-            None if self.is_failing() => Finding::Suspect,
-            None if self.check.state.passes() => Finding::Passing,
-            None => Finding::Unknown,
-        }
-    }
-
-    /// Whether a look says anything that this entry does not know better.
-    fn yields_to(&self, look: &Look, state: State, at: Duration) -> bool {
-        let is_later =
-            state == self.check.state || self.check.history.since.is_none_or(|since| since <= at);
-        is_later && (look.basis == Basis::Seen || self.fault_since.is_none())
-    }
-}
-
 impl Ledger {
     pub(crate) fn entry(&self, id: &CheckId) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.id == *id)
@@ -165,6 +125,7 @@ impl Ledger {
             }
         }
         self.occasion = by.occasion;
+        self.begin_trials(report, by, policy, now);
         self.drop_absent(report, by);
         let (mut unknown, mut news) = (Vec::new(), Vec::new());
         for (look, check) in report.looks() {
@@ -174,10 +135,12 @@ impl Ledger {
             if is_taken && is_change && by.occasion == Occasion::Service {
                 news.push(format!("{} {}: {}", check.name, check.state, check.message));
             }
-            unknown.extend((!is_taken).then(|| (look.id.clone(), check.required)));
+            let counts = check.required && !self.only_reports(look, by.occasion, now);
+            unknown.extend((!is_taken).then(|| (look.id.clone(), counts)));
         }
         let hidden = report.hidden.iter().filter_map(|look| self.entry(&look.id));
         unknown.extend(hidden.map(|entry| (entry.id.clone(), entry.check.required)));
+        self.apply_trials(report, by.occasion, now);
         news.iter().for_each(|line| self.note(now, line.clone()));
         let position = |id: &CheckId| report.looks.iter().position(|look| look.id == *id);
         self.entries.sort_by_key(|entry| position(&entry.id).unwrap_or(usize::MAX));
@@ -233,55 +196,24 @@ impl Ledger {
         policy: &Policy,
     ) -> bool {
         let index = self.entries.iter().position(|entry| entry.id == look.id);
+        let old = index.map(|index| &self.entries[index]);
+        let config = by.config_for(old);
         if look.basis == Basis::Unknown {
-            let check =
-                CheckReport { ready_after: None, history: History::default(), ..check.clone() };
-            match index {
-                Some(index) => self.entries[index].check.warnings = check.warnings,
-                None => {
-                    let (id, config) = (look.id.clone(), by.config_for(None));
-                    self.entries.push(Entry {
-                        id,
-                        check,
-                        config,
-                        fault_since: None,
-                        is_excused: false,
-                        is_boot_only: look.is_boot_only,
-                    });
-                }
-            }
+            let index = index.unwrap_or_else(|| {
+                self.entries.push(Entry::unanswered(look, check, config));
+                self.entries.len() - 1
+            });
+            self.entries[index].note_trouble(check, at);
             return false;
         }
-        let old = index.map(|index| &self.entries[index]);
         if old.is_some_and(|old| !old.yields_to(look, check.state, at)) {
             return false;
         }
-        let (fails, history) = (!check.state.passes(), old.map(|old| &old.check.history));
-        let is_changed = old.is_none_or(|old| old.check.state != check.state);
-        let failing_since = history.and_then(|old| old.failing_since).unwrap_or(at);
-        let is_fault = match by.occasion {
-            Occasion::Boot => self.outage.is_open,
-            Occasion::Service => at >= failing_since.saturating_add(policy.watch.grace),
+        let grace = match by.occasion {
+            Occasion::Boot => self.outage.is_open.then_some(Duration::ZERO),
+            Occasion::Service => Some(policy.watch.grace),
         };
-        let is_excused = fails && old.is_some_and(|old| old.is_excused);
-        let history = History {
-            since: history.and_then(|old| old.since).filter(|_| !is_changed).or(Some(at)),
-            failing_since: fails.then_some(failing_since),
-            ..History::default()
-        };
-        // The gate does not wait for an excused check, but the node still lacks it.
-        let required = check.required || (is_excused && old.is_some_and(|old| old.check.required));
-        let entry = Entry {
-            id: look.id.clone(),
-            check: CheckReport { ready_after: None, required, history, ..check.clone() },
-            config: by.config_for(old),
-            fault_since: old
-                .and_then(|old| old.fault_since)
-                .or(is_fault.then_some(at))
-                .filter(|_| fails),
-            is_excused,
-            is_boot_only: look.is_boot_only,
-        };
+        let entry = Entry { config, ..Entry::after(old, look, check, at, grace) };
         match index {
             Some(index) => self.entries[index] = entry,
             None => self.entries.push(entry),
@@ -333,8 +265,12 @@ impl Ledger {
         let mut findings: BTreeMap<&String, Finding> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.check.state != State::Skipped) {
             let is_seen = sight.is_usable && sight.unknown.iter().all(|(id, _)| *id != entry.id);
-            let finding =
-                entry.finding().max(if is_seen { Finding::Passing } else { Finding::Unknown });
+            let finding = match self.trials.has(&entry.id) {
+                true => Finding::Unknown,
+                false => {
+                    entry.finding().max(if is_seen { Finding::Passing } else { Finding::Unknown })
+                }
+            };
             if let Some(name) = &entry.check.feature {
                 findings
                     .entry(name)
@@ -359,6 +295,7 @@ impl Ledger {
 
     fn present_cause(&self) -> Cause {
         Cause::of(self.faults().map(|entry| &entry.check))
+            .expecting(self.faults().filter_map(|entry| entry.need.expected()))
     }
 
     pub(crate) fn cause(&self) -> Cause {
@@ -382,7 +319,8 @@ impl Ledger {
 
     pub(super) fn failures(&self) -> Cause {
         let failing = self.entries.iter().filter(|entry| entry.counts() && entry.is_failing());
-        Cause::of(failing.map(|entry| &entry.check))
+        Cause::of(failing.clone().map(|entry| &entry.check))
+            .expecting(failing.filter_map(|entry| entry.need.expected()))
     }
 
     /// The faults for which the node is out.
@@ -427,6 +365,7 @@ impl Ledger {
             entry.is_excused |= was_seen;
             has_excused |= was_seen;
         }
+        self.forget_excused();
         let has_later_fault = match is_booting {
             true => self.entries.iter().any(|entry| entry.counts() && entry.is_failing()),
             false => self.faults().next().is_some(),
@@ -467,7 +406,8 @@ impl Ledger {
         for (look, check) in report.looks.iter().zip(&mut checks) {
             // The gate does not wait for an excused check, but the node still lacks it.
             check.required |=
-                self.entry(&look.id).is_some_and(|entry| entry.is_excused && entry.check.required);
+                self.entry(&look.id).is_some_and(|entry| entry.is_excused && entry.check.required)
+                    && look.need != Need::Guessed;
             let known = self.entry(&look.id).filter(|entry| match look.basis {
                 Basis::Seen => false,
                 Basis::Unverified => self.outage.is_open && entry.fault_since.is_some(),

@@ -1,15 +1,22 @@
 //! The node's health: what has been seen of each check, and whether the node may serve. Pure.
 //! Times are spans since the boot.
 
+mod baseline;
 mod cause;
 mod decide;
+mod entry;
 mod features;
 mod ledger;
 mod outage;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod warning;
 
 pub(crate) use cause::{Cause, ShownCause, expected_in, split_expected};
 pub(crate) use decide::{Intent, Policy, decide};
+pub(crate) use entry::Entry;
 pub use features::NodeFeature;
 pub(crate) use features::of as features_of;
-pub(crate) use ledger::{Change, Entry, Ledger, Observer, Rank, Sight};
+pub(crate) use ledger::{Change, Ledger, Observer, Rank, Sight};
 pub(crate) use outage::Outage;

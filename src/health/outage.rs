@@ -17,7 +17,15 @@ pub(super) enum Finding {
     Unknown,
     /// One has not passed, for less than the grace.
     Suspect,
+    /// All that fails is what a server gives to every node.
+    SharedFault,
     Faulty,
+}
+
+impl Finding {
+    pub(super) fn is_fault(self) -> bool {
+        self >= Self::SharedFault
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +46,8 @@ pub(crate) struct Outage {
     #[serde(rename = "ended_ms", with = "OptionalMillis")]
     ended: Option<Duration>,
     relapses_in_a_row: u32,
+    /// Whether it has had no fault of the node's own. It then neither is a relapse nor leads to one.
+    is_shared: bool,
 }
 
 impl Outage {
@@ -48,13 +58,21 @@ impl Outage {
         now: Duration,
     ) -> Option<Transition> {
         match (finding, self.is_open) {
-            (Finding::Faulty, false) => {
-                let is_relapse = self.ended.is_some_and(|at| now < at + HOUR);
-                self.relapses_in_a_row = if is_relapse { self.relapses_in_a_row + 1 } else { 0 };
-                (self.is_open, self.is_from_boot) = (true, false);
-                return Some(Transition::Began { is_relapse });
+            (Finding::SharedFault, false) => {
+                (self.is_open, self.is_from_boot, self.is_shared) = (true, false, true);
+                return Some(Transition::Began { is_relapse: false });
             }
-            (Finding::Faulty | Finding::Suspect, true) => self.passing_since = None,
+            (Finding::Faulty, false) => {
+                (self.is_open, self.is_from_boot) = (true, false);
+                return Some(Transition::Began { is_relapse: self.blame_node(now) });
+            }
+            (Finding::Faulty, true) if self.is_shared => {
+                self.passing_since = None;
+                self.blame_node(now);
+            }
+            (Finding::Faulty | Finding::SharedFault | Finding::Suspect, true) => {
+                self.passing_since = None
+            }
             (Finding::Passing, true) => {
                 self.passing_since.get_or_insert(now);
                 if self.ends_at(settle).is_some_and(|at| at <= now) {
@@ -67,15 +85,26 @@ impl Outage {
         None
     }
 
+    /// Says whether that is a relapse.
+    fn blame_node(&mut self, now: Duration) -> bool {
+        let is_relapse = self.ended.is_some_and(|at| now < at + HOUR);
+        self.relapses_in_a_row = if is_relapse { self.relapses_in_a_row + 1 } else { 0 };
+        self.is_shared = false;
+        is_relapse
+    }
+
     pub(super) fn end(&mut self, now: Duration) {
-        (self.is_open, self.passing_since, self.ended) =
-            (false, None, (!self.is_from_boot).then_some(now));
+        if !self.is_shared {
+            self.ended = (!self.is_from_boot).then_some(now);
+        }
+        (self.is_open, self.passing_since, self.is_shared) = (false, None, false);
     }
 
     /// If all goes on passing.
     pub(crate) fn ends_at(&self, settle: Duration) -> Option<Duration> {
         let settle = if self.is_from_boot { Duration::ZERO } else { settle };
-        let doubled = settle.saturating_mul(2_u32.saturating_pow(self.relapses_in_a_row));
+        let relapses = if self.is_shared { 0 } else { self.relapses_in_a_row };
+        let doubled = settle.saturating_mul(2_u32.saturating_pow(relapses));
         Some(self.passing_since?.saturating_add(doubled.min(HOUR).max(settle)))
     }
 }

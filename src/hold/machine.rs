@@ -18,7 +18,7 @@ use crate::record::{
 };
 use crate::report::{CheckReport, Decision, Outcome, Report};
 use crate::slurm::{KnownAs, ServiceRules, timeouts};
-use crate::store::State;
+use crate::store::{Recall, State};
 
 /// A hold that ends within this of the controller's answering is never mentioned to it.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
@@ -281,9 +281,19 @@ impl Machine {
         self.begin_ending(Decision::Proceeded, state);
     }
 
+    /// A node without a disk knows only from its record what it has lost, and the registration after a
+    /// reboot may erase that.
+    fn must_ask_record(&self, state: &State) -> bool {
+        self.policy.held == Held::Slurmd
+            && self.began < FRESH_BOOT
+            && state.recall != Some(Recall::Found)
+            && !state.history.readings.is_complete
+    }
+
     fn begin_ending(&mut self, decision: Decision, state: &State) {
         let (timeout, is_told) = match decision {
             Decision::Refused => (REFUSE_TIMEOUT, false),
+            Decision::Released if self.must_ask_record(state) => (WITHDRAW_TIMEOUT, false),
             _ => (WITHDRAW_TIMEOUT, !state.history.told_controller),
         };
         self.stage = Stage::Ending { decision, until: self.now + timeout, is_told };
@@ -302,6 +312,12 @@ impl Machine {
         let Some(target) = &self.reconciler.finish(reply, &mut state.history, self.now) else {
             return;
         };
+        let expected =
+            reply.iter().flatten().next().map_or(&[][..], |answer| &answer.change.expected);
+        state.ledger.expect(expected);
+        if !expected.is_empty() && matches!(target, Target::Released { .. }) {
+            return self.reconciler.schedule.forget();
+        }
         let failure = match reply {
             Ok(answer) => answer.as_ref().and_then(|answer| answer.written.as_ref().err()),
             Err(error) => Some(error),
@@ -311,7 +327,7 @@ impl Machine {
         }
         let Target::Held(drain) = target else {
             match (failure, reply) {
-                (Some(error), _) => self.warn_of_late_withdrawal(&error.to_string()),
+                (Some(error), _) => self.warn_of_late_withdrawal(&error.to_string(), state),
                 (None, Ok(Some(answer))) if answer.change.effect == Effect::Resumed => {
                     self.log.push(Level::Info, "returned the node to service");
                 }
@@ -430,6 +446,7 @@ impl Machine {
         if !is_complete && self.now < until {
             // The fabric alone vouches for no node.
             let may_lift = self.intent(state) == Intent::Serve
+                && state.history.told_controller
                 && (self.policy.held == Held::Slurmd || state.ledger.is_released);
             let resume_reasons = self.policy.resume_reasons.clone();
             return Some(match decision {
@@ -437,11 +454,12 @@ impl Machine {
                 Decision::Released | Decision::Proceeded if may_lift => {
                     Wanted::of(Target::Released { resume_reasons })
                 }
+                Decision::Exempt => Wanted::of(Target::Disabled),
                 _ => Wanted::of(Target::Withdrawn),
             });
         }
         if !is_complete && !is_refused {
-            self.warn_of_late_withdrawal("no answer in time");
+            self.warn_of_late_withdrawal("no answer in time", state);
         }
         self.end(decision);
         None
@@ -504,9 +522,11 @@ impl Machine {
         self.log.warn_once(format!("still holding slurmd, and not draining the node: {obstacle}"));
     }
 
-    fn warn_of_late_withdrawal(&mut self, problem: &str) {
-        self.log.warn_once(format!(
-            "cannot tell the controller that the hold has ended: {problem}; `nodegate watch` will"
-        ));
+    fn warn_of_late_withdrawal(&mut self, problem: &str, state: &State) {
+        if state.history.told_controller {
+            self.log.warn_once(format!(
+                "cannot tell the controller that the hold has ended: {problem}; `nodegate watch` will"
+            ));
+        }
     }
 }

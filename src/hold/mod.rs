@@ -236,7 +236,8 @@ impl Hold {
     }
 
     /// A node may get its name and its slurm.conf only during the hold. If other overrides then turn
-    /// out to be for it, the hold starts over with those, on the same clock.
+    /// out to be for it, the hold starts over with those, on the same clock. So it does if the record
+    /// adds to the baseline.
     fn wait(
         &self,
         what: Held,
@@ -253,7 +254,9 @@ impl Hold {
                 node.as_ref().map_or_else(|| general.clone(), |node| general.on_node(node));
             let mut plan = self.plan(&config, recorder.ledger().baseline.clone())?;
             plan.excuse(&Vec::from_iter(recorder.ledger().excused().map(|entry| entry.id.clone())));
+            plan.warnings.extend(recorder.state.memory_warning());
             recorder.take_config(&config);
+            let recalls = recorder.ledger().recalls;
             let mut policy = Policy::new(&plan.options, need_files(&plan), what);
             policy.runs_all_checks &= self.stage != Stage::BeforeGres;
             let mut runner =
@@ -262,12 +265,15 @@ impl Hold {
             let needs_other_plan = |node: &mut NodeIdentity, slurm: &SlurmState| {
                 learn_identity(node, slurm) && general.on_node(node).gate != config.gate
             };
-            loop {
+            let news = loop {
                 let ending = runner.turn(recorder, &mut system, control)?;
                 let report = runner.report().expect("each turn has one");
+                spent = report.elapsed;
                 if node.as_mut().is_some_and(|node| needs_other_plan(node, &system.slurm)) {
-                    spent = report.elapsed;
-                    break;
+                    break "the node is known now; taking the overrides that are for it";
+                }
+                if recorder.ledger().recalls != recalls {
+                    break "the node's record says what it had before this boot; expecting that";
                 }
                 if let Some(held) = ending {
                     return Ok((held, system.session.needs_restart()));
@@ -282,8 +288,8 @@ impl Hold {
                     notifier.show(&line, report.elapsed);
                 }
                 system.wait(runner.is_checking());
-            }
-            control.log(Level::Info, "the node is known now; taking the overrides that are for it");
+            };
+            control.log(Level::Info, news);
             slurmd = self.stage.slurmd();
         }
     }

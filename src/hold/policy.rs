@@ -6,7 +6,7 @@ use super::machine::GateState;
 use crate::config::{GateOptions, OnTimeout};
 use crate::custom;
 use crate::health::{self, Cause};
-use crate::look::Basis;
+use crate::look::{Basis, Look, Need};
 use crate::probe::kinds::controller;
 use crate::probe::{Kind, NeededToStart};
 use crate::report::{CheckReport, CheckSource, Report};
@@ -120,18 +120,20 @@ pub(super) fn holding(report: &Report) -> impl Iterator<Item = &CheckReport> {
 pub(super) fn cause(report: &Report) -> Cause {
     let has_answered = |check: &CheckReport| check.history.first_run.is_some();
     let any_has = holding(report).any(has_answered);
+    let holding_looks = report.looks().filter(|(_, check)| check.holds());
     Cause::of(holding(report).filter(|check| !any_has || has_answered(check)))
+        .expecting(holding_looks.filter_map(|(look, _)| look.need.expected()))
 }
 
 /// The checks that hold the node for more than trouble of nodegate's own.
 fn really_holding<'a>(
     report: &'a Report,
     ledger: &'a health::Ledger,
-) -> impl Iterator<Item = &'a CheckReport> {
-    report.looks().filter_map(|(look, check)| {
+) -> impl Iterator<Item = (&'a Look, &'a CheckReport)> {
+    report.looks().filter(|(look, check)| {
         let is_known = ledger.entry(&look.id).is_some_and(health::Entry::is_failing);
         let is_ours = look.basis == Basis::Unknown && !check.warnings.is_empty() && !is_known;
-        (check.holds() && !is_ours).then_some(check)
+        check.holds() && !is_ours
     })
 }
 
@@ -143,7 +145,7 @@ pub(super) fn is_only_unknown(report: &Report, ledger: &health::Ledger) -> bool 
 /// Whether anything is surely wrong with the node itself.
 pub(super) fn blames_node(report: &Report, ledger: &health::Ledger) -> bool {
     really_holding(report, ledger)
-        .any(|check| check.source != CheckSource::Guess && check.kind != controller::KIND.name)
+        .any(|(look, check)| look.need != Need::Guessed && check.kind != controller::KIND.name)
 }
 
 /// Only this process can run such a check, so a watch would return the node too soon.

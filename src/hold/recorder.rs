@@ -52,6 +52,7 @@ impl Recorder {
         }
         (state.invocation, state.watch, state.history.ended) = (invocation, None, None);
         (state.ledger.first_ready, state.ledger.is_released) = (None, false);
+        state.ledger.warning = Default::default();
         (state.record.known_as, state.record.clear_at, state.record.recovered) = (None, None, None);
         Self {
             hold: HoldState {
@@ -79,6 +80,7 @@ impl Recorder {
 
     /// Keeps a copy for the watch, which may find the files broken or gone.
     pub(crate) fn take_config(&mut self, config: &Config) {
+        self.hold.has_broken_config = !config.faults.is_empty();
         self.store.metrics_file.clone_from(&config.options.metrics_file);
         // The status cannot be written either then, and that is warned of.
         let _ = self.store.save_config(self.state.invocation.file(), &config.sources);
@@ -127,7 +129,8 @@ impl Recorder {
         if self.hold.is_for_mounts {
             (self.hold.decision, self.hold.state) = (None, report::State::Waiting);
         } else if held.starts_slurmd() {
-            ledger.baseline.append(&mut self.worked);
+            ledger.learn(std::mem::take(&mut self.worked));
+            held.report.iter().for_each(|report| ledger.learn_guesses(report));
         }
         let has_news = ledger.baseline != self.store.state().ledger.baseline;
         if !self.is_later_stage || self.has_written || held.decision != Decision::Released {

@@ -59,11 +59,11 @@ pub(crate) enum Watched {
 pub(crate) enum Automatic {
     /// Slurm's files ask for it, on a machine that runs slurmd.
     FromSlurm(fn() -> Box<dyn Probe>),
-    /// The machine only suggests them, so they hold slurmd for a limited time.
+    /// The machine's hardware, its fstab or its past gives them.
     Guessed(Guess),
 }
 
-/// What guesses are made from. One that has worked is made again, even if its hardware has gone.
+/// What those checks are made from. One that has worked is made again, even if its hardware has gone.
 pub(crate) struct Clues<'a> {
     pub(crate) functions: &'a [pci::Function],
     pub(crate) baseline: &'a Baseline,
@@ -110,7 +110,8 @@ impl Kind {
 }
 
 pub(crate) fn outlasts_boot(id: &CheckId) -> bool {
-    KINDS.iter().any(|kind| id.subject_as(kind.name).is_some_and(kind.is_remembered))
+    id.is_of_guess()
+        || KINDS.iter().any(|kind| id.subject_as(kind.name).is_some_and(kind.is_remembered))
 }
 
 /// Finds any task that a probe may hand to the worker.

@@ -24,7 +24,7 @@ pub(crate) use on_nodes::{Fallback, OnNodes};
 pub(crate) use with_slurmd::WithSlurmd;
 
 use crate::dns::{DnsReply, SrvLookup};
-use crate::look::{Baseline, Basis, CheckId};
+use crate::look::{Baseline, Basis, CheckId, Need};
 use crate::report::{Fault, State};
 use crate::slurm::Slurmd;
 use crate::text;
@@ -46,9 +46,25 @@ pub(crate) trait Probe: Send {
         Duration::ZERO
     }
 
-    /// What a guess is about, among those of its kind.
+    /// What it is about, among those of its kind. Where this is empty, a table's keys say that.
     fn subject(&self) -> String {
         String::new()
+    }
+
+    /// Whether a table's probe takes the place of the automatic check of this subject. It must then ask
+    /// for all that that one would, but for what its own keys say.
+    fn refines(&self, subject: &str) -> bool {
+        subject == self.subject()
+    }
+
+    /// Until a verdict says otherwise.
+    fn need(&self, _: &Baseline) -> Need {
+        Need::Stated
+    }
+
+    /// Whether a boot waits for it while it is only a guess.
+    fn is_awaited(&self) -> bool {
+        true
     }
 
     /// The name of a guess of which there may be many, in place of its kind and a number.
@@ -110,6 +126,8 @@ pub(crate) struct Verdict {
     pub(crate) state: State,
     pub(crate) message: String,
     pub(crate) basis: Basis,
+    /// `None` leaves it as it was.
+    pub(crate) need: Option<Need>,
     /// How long things have been so, where the probe can tell. It counts towards `settle`.
     pub(crate) steady_for: Option<Duration>,
     /// Unless zero: with `Retry::Poll` the least time until the next run, and with
@@ -141,6 +159,7 @@ impl Verdict {
             state,
             message,
             basis: if state == State::Skipped { Basis::Unverified } else { Basis::Seen },
+            need: None,
             steady_for: None,
             retry_delay: Duration::ZERO,
             warnings: Vec::new(),
@@ -192,6 +211,10 @@ impl Verdict {
     fn having_worked(mut self, id: CheckId, parts: Vec<String>) -> Self {
         self.worked.insert(id, parts);
         self
+    }
+
+    fn needed_as(self, need: Need) -> Self {
+        Self { need: Some(need), ..self }
     }
 
     pub(crate) fn with_warning(mut self, line: impl fmt::Display) -> Self {

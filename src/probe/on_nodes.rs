@@ -10,7 +10,7 @@ pub(crate) struct OnNodes {
     probe: Box<dyn Probe>,
 }
 
-/// An automatic check, on the nodes that none of the tables of its kind is for.
+/// An automatic check, on the nodes that none of the tables that refine it is for.
 pub(crate) struct Fallback {
     selectors: Selectors,
     probe: Box<dyn Probe>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::world::World;
 use crate::config::Config;
-use crate::look::{self, Baseline, Basis, CheckId, Look, Occasion};
+use crate::look::{self, Baseline, Basis, CheckId, Look, Need, Occasion};
 use crate::report::{CheckReport, CheckSource, History, Report, State};
 
 /// A check that may not pass: its kind, and where it comes from.
@@ -126,6 +126,9 @@ impl Session {
             looks.push(Look {
                 id: id(fault),
                 basis,
+                need: if fault == GUESS && !is_expected { Need::Guessed } else { Need::Stated },
+                definition: None,
+                only_reports: false,
                 is_settling: false,
                 is_boot_only: !WATCHED.contains(&fault) && fault != CUSTOM,
                 at: Some(world.disk.uptime.get()),

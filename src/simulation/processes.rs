@@ -136,6 +136,10 @@ impl watch::Surroundings for Around<'_> {
         self.world.is_disabled
     }
 
+    fn has_new_mount(&self) -> bool {
+        false
+    }
+
     fn aim_at(&mut self, subject: &Subject) {
         self.work.node = subject.known_as.as_ref().map(|known| known.node.clone());
     }

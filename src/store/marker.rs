@@ -1,17 +1,21 @@
 //! Remembers that slurmd was released in this boot.
 //!
-//! The file has the boot's id and, while a later stage may still hold, a second line that says so.
+//! The file has the boot's id and, while a later stage may still hold, a line that says so. A container
+//! has its host's boot id, so another line says when PID 1 started.
 
 use std::ffi::CString;
 use std::path::Path;
 use std::{env, fs};
 
+use super::Process;
 use super::disk::{Disk, RealDisk};
-use crate::text;
+use crate::{sys, text};
 
 pub(crate) const MARKER: &str = "/run/nodegate/released";
 /// Takes the marker's place in a slurmd that is started over where the marker cannot be written.
 const VARIABLE: &str = "NODEGATE_RELEASED";
+
+const INIT_STARTED: &str = "init-started ";
 
 /// How far into its start slurmd has been let.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,9 +28,9 @@ pub(crate) enum ReleasedStage {
 impl ReleasedStage {
     fn line(self) -> &'static str {
         match self {
-            Self::BeforeStart => "before-start\n",
-            Self::BeforeGres => "before-gres\n",
-            Self::Final => "",
+            Self::BeforeStart => "before-start",
+            Self::BeforeGres => "before-gres",
+            Self::Final => "final",
         }
     }
 }
@@ -36,14 +40,21 @@ pub(crate) fn read() -> Option<ReleasedStage> {
         return Some(ReleasedStage::Final);
     }
     let marker = fs::read_to_string(MARKER).ok()?;
-    let rest = marker.strip_prefix(&RealDisk.boot_id().ok()?)?.trim_start();
+    let lines = marker.strip_prefix(&RealDisk.boot_id().ok()?)?.lines();
+    let started = lines.clone().find_map(|line| line.strip_prefix(INIT_STARTED)?.parse().ok());
+    if !RealDisk.is_running(Process { pid: 1, started }) {
+        return None;
+    }
     let mut earlier = [ReleasedStage::BeforeStart, ReleasedStage::BeforeGres].into_iter();
-    Some(earlier.find(|release| rest == release.line()).unwrap_or(ReleasedStage::Final))
+    let has_line = |stage: &ReleasedStage| lines.clone().any(|line| line == stage.line());
+    Some(earlier.find(has_line).unwrap_or(ReleasedStage::Final))
 }
 
 pub(crate) fn write(release: ReleasedStage) -> Result<(), String> {
     let write = || {
-        let content = format!("{}\n{}", RealDisk.boot_id()?, release.line());
+        let started = sys::start_ticks(1).map(|ticks| format!("{INIT_STARTED}{ticks}\n"));
+        let content =
+            format!("{}\n{}\n{}", RealDisk.boot_id()?, release.line(), started.unwrap_or_default());
         RealDisk.replace(Path::new(MARKER), content.as_bytes())
     };
     write().map_err(|error| format!("cannot write {MARKER}: {}", text::cause(&error)))

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Store;
+use super::{State, Store};
 use crate::look::Baseline;
-use crate::probe;
+use crate::{probe, sys};
 
 const FILE: &str = "baseline.json";
 
@@ -22,9 +22,9 @@ pub(crate) enum Recall {
     PassedOver(String),
 }
 
-impl Recall {
-    pub(crate) fn warning(&self) -> Option<String> {
-        if let Self::PassedOver(line) = self { Some(line.clone()) } else { None }
+impl State {
+    pub(crate) fn memory_warning(&self) -> Option<String> {
+        if let Some(Recall::PassedOver(line)) = &self.recall { Some(line.clone()) } else { None }
     }
 }
 
@@ -40,7 +40,12 @@ impl Store {
         if self.state.recall.is_some() {
             return;
         }
-        let memory = self.memory().clone();
+        let (memory, trouble) = sys::trouble::during(|| self.memory().clone());
+        // A lack of descriptors says nothing of the file.
+        if trouble.is_some() {
+            self.memory = None;
+            return;
+        }
         for state in [&mut self.state, &mut self.saved] {
             for (id, parts) in memory.iter().flatten().flatten() {
                 state.ledger.baseline.entry(id.clone()).or_insert_with(|| parts.clone());
@@ -55,6 +60,9 @@ impl Store {
 
     /// Writes the file if it differs, and else tries again with the next status.
     pub(super) fn remember(&mut self) {
+        if self.state.recall.is_none() {
+            return;
+        }
         let mut lasting = self.state.ledger.baseline.clone();
         lasting.retain(|id, _| probe::outlasts_boot(id));
         // Another process may have written it since.

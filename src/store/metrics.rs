@@ -43,8 +43,8 @@ impl HoldStatus {
             ("holding", "Whether slurmd is being held.", alone(self.is_running.into())),
             (
                 "hold_error",
-                "Whether a bad configuration or a fault ended the hold.",
-                alone(has_faulted.into()),
+                "Whether the hold had a broken configuration, or was ended by a fault.",
+                alone((has_faulted || self.hold.has_broken_config).into()),
             ),
             (
                 "hold_start_time_seconds",

@@ -66,6 +66,8 @@ pub(crate) struct HoldState {
     pub(crate) process: Process,
     /// Whether this is the wait for the fabric, which the hold of slurmd will take up.
     pub(crate) is_for_mounts: bool,
+    #[serde(default)]
+    pub(crate) has_broken_config: bool,
 }
 
 impl HoldState {
@@ -81,6 +83,7 @@ impl HoldState {
             is_running: true,
             process,
             is_for_mounts: false,
+            has_broken_config: false,
         }
     }
 
@@ -105,6 +108,8 @@ pub(crate) struct RecordState {
     pub(crate) clear_at: Option<u64>,
     /// Whether our drain stands.
     pub(crate) is_drained: bool,
+    /// Whether all of ours has been taken back since the file `disable` appeared.
+    pub(crate) is_withdrawn: bool,
     /// After the boot.
     pub(crate) drains: u64,
     /// Whether its features have had to be changed. slurmd repeats those that it started with in

@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::look::CheckId;
+use crate::look::{Baseline, CheckId};
 use crate::report::History;
 
 /// What each release wrote. They never change, and every later release must open them whole.
@@ -186,15 +186,7 @@ fn a_watched_node_shows_its_present_state_before_the_hold() {
     let (mut state, seconds) = (stored(OF_0_1).state, Duration::from_secs);
     let mut rails = crate::CheckReport { message: "6 of 8".into(), ..drained().checks[3].clone() };
     rails.history = History { since: Some(seconds(3600)), ..History::default() };
-    let (id, config) = (CheckId::new("rdma", ""), None);
-    state.ledger.entries = vec![crate::health::Entry {
-        id,
-        check: rails,
-        config,
-        fault_since: None,
-        is_excused: false,
-        is_boot_only: false,
-    }];
+    state.ledger.entries = vec![crate::health::Entry::new(CheckId::new("rdma", ""), rails)];
     state.ledger.note(seconds(3610), "drained the node:\nrails".into());
     (state.record.is_drained, state.record.drains, state.ledger.relapses) = (true, 3, 2);
     let policy = Some(crate::config::WatchPolicy::Drain);
@@ -223,5 +215,27 @@ Recent changes:
         r#"nodegate_check_held_seconds{check="gres",kind="gres",source="slurm"} 1"#,
     ] {
         assert!(metrics.lines().any(|own| own == line), "{line} is not in {metrics}");
+    }
+}
+
+#[test]
+fn what_a_machine_remembers_opens_whole_and_only_there() {
+    let json = include_str!("../../tests/frozen/baseline-1.json");
+    let own =
+        serde_json::from_value(serde_json::from_str::<Value>(json).unwrap()["machine"].take());
+    let own = own.unwrap();
+    let read = |json: &str, machine| lasting::parse::<Baseline>(json.as_bytes(), machine);
+    let baseline = read(json, &own).unwrap();
+    assert_eq!(baseline[&CheckId::new("rdma", "infiniband")], ["mlx5_0/1", "mlx5_1/1"]);
+    assert!(baseline.contains_key(&CheckId::new("mount", "/gpfs").of_guess()));
+    assert!(baseline.len() == 4 && baseline.keys().all(crate::probe::outlasts_boot));
+
+    let other = Default::default();
+    assert_eq!(read(json, &other).unwrap_err(), "it is from another machine");
+    assert!(
+        read(&json.replace(r#""format":1"#, r#""format":2"#), &own).unwrap_err().contains("later")
+    );
+    for end in 0..json.trim_end().len() {
+        assert!(read(&json[..end], &own).unwrap_err().starts_with("it is damaged"));
     }
 }

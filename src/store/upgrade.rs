@@ -105,6 +105,7 @@ pub(super) fn state_of(
         is_running: old.is_running,
         process: Process { pid: old.pid, started: None },
         is_for_mounts: old.is_before_mounts,
+        has_broken_config: false,
     };
     let was_drained = old.decision == Some(Decision::Drained) || old.needs_drain;
     let marked = history.marked_node.as_ref().filter(|_| was_drained).map(|node| node.name.clone());
@@ -140,16 +141,12 @@ pub(super) fn state_of(
     for check in old.present.checks.into_iter().filter(|_| !is_back) {
         let since = check.history.since.or(Some(history.began));
         let failing_since = check.history.failing_since.or(since).filter(|_| !check.state.passes());
+        let history = History { since, failing_since, ..History::default() };
         ledger.entries.push(Entry {
-            id: id(&check, &ledger.baseline),
             config: Some(invocation.choice_of_checks(check.kind == custom::KIND.name)),
             fault_since: failing_since.filter(|_| ledger.outage.is_open),
             is_excused: failing_since.is_some() && excused.contains(&check.name),
-            is_boot_only: false,
-            check: CheckReport {
-                history: History { since, failing_since, ..History::default() },
-                ..check
-            },
+            ..Entry::new(id(&check, &ledger.baseline), CheckReport { history, ..check })
         });
     }
     if was_drained && !was_ready && history.release.is_none() {

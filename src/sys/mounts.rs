@@ -18,7 +18,7 @@ use nix::sched::{CloneFlags, unshare};
 pub(crate) const TABLE: &str = "/proc/self/mountinfo";
 
 /// Filesystems that need no server. Any other may hang.
-const LOCAL_TYPES: [&str; 19] = [
+pub(crate) const LOCAL_TYPES: [&str; 19] = [
     "btrfs", "cgroup", "cgroup2", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay",
     "proc", "ramfs", "rootfs", "squashfs", "sysfs", "tmpfs", "vfat", "xfs", "zfs",
 ];

@@ -160,7 +160,7 @@ impl Recovery {
     /// `nodegate watch` does. Until then it keeps a node that the hold drained out of service,
     /// whatever happens to its record, and keeps the cause, the status and the metrics true.
     ///
-    /// With `watch = "report"` or `"drain"` in the configuration it goes on following the node, until
+    /// Unless the configuration has `watch = "boot"`, it goes on following the node, until
     /// the timeout or a cancellation.
     pub fn watch(&self, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
         self.run_as(Duty::WATCH, control)

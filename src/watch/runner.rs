@@ -45,6 +45,8 @@ pub(crate) struct Subject {
 pub(crate) trait Surroundings {
     fn read_config(&self, file: Option<&Path>) -> Result<Sources, ConfigError>;
     fn is_disabled(&self) -> bool;
+    /// Whether fstab has a mount that it lacked when the checks were started.
+    fn has_new_mount(&self) -> bool;
     /// For all that follows.
     fn aim_at(&mut self, subject: &Subject);
     /// What the node goes by, if any override asks.
@@ -255,6 +257,7 @@ impl Runner {
         }
         if let Some(mut report) = around.looks(&self.store.state().ledger.baseline, control)? {
             report.warnings.extend(self.config.fault.clone());
+            report.warnings.extend(self.store.state().memory_warning());
             self.last_looks = Some(report.clone());
             inputs.push(Input::Looks(Box::new(report)));
         }
@@ -333,6 +336,10 @@ impl Runner {
             }
             self.stop_checks(around);
         }
+        if self.checks.is_some() && around.has_new_mount() {
+            control.log(Level::Info, "fstab has changed");
+            self.stop_checks(around);
+        }
         if let Some(fault) = self.config.fault.as_ref().filter(|_| self.config.fault != old_fault) {
             control.log(Level::Warning, fault);
         }
@@ -358,6 +365,11 @@ impl Runner {
             policy: Policy::of(&options),
             resume_reasons: options.resume_reasons,
             is_disabled: around.is_disabled(),
+            config_fault: self
+                .config
+                .config
+                .as_ref()
+                .and_then(|config| config.faults.first().cloned()),
             config: self.config.invocation.choice_of_checks(!self.recovery.checks.is_empty()),
             hold,
         });

@@ -1,7 +1,7 @@
 //! What a real watch runs with: the files, the checks and the controller.
 
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Pace, Progress, Session};
 use crate::look::Baseline;
+use crate::probe::kinds::mount::fstab;
 use crate::report::Report;
 use crate::settings::ConfigError;
 use crate::slurm::{NodeIdentity, SlurmState, Slurmd};
@@ -23,6 +24,8 @@ use crate::{jitter, sys, text};
 pub(super) struct System {
     subject: Subject,
     session: Option<Session>,
+    /// What fstab had when the session began.
+    mounts: Vec<PathBuf>,
     calls: Calls,
     /// Whether `calls` is about another slurmd than the subject.
     are_calls_stale: bool,
@@ -32,6 +35,10 @@ impl Subject {
     fn slurmd(&self, describe: fn(&[String]) -> Slurmd) -> Slurmd {
         describe(&self.options).known_as(self.known_as.as_ref())
     }
+}
+
+fn mounts_in_fstab() -> impl Iterator<Item = PathBuf> {
+    fstab::entries().into_iter().flatten().map(|entry| entry.point)
 }
 
 impl System {
@@ -56,6 +63,10 @@ impl Surroundings for System {
         config::disabling_file().is_some()
     }
 
+    fn has_new_mount(&self) -> bool {
+        mounts_in_fstab().any(|point| !self.mounts.contains(&point))
+    }
+
     fn aim_at(&mut self, subject: &Subject) {
         (self.subject, self.are_calls_stale) = (subject.clone(), true);
     }
@@ -71,6 +82,7 @@ impl Surroundings for System {
         baseline: &Baseline,
         limit: Duration,
     ) -> Result<(), Error> {
+        self.mounts = mounts_in_fstab().collect();
         let mut plan =
             Plan::for_watch(config, checks.occasion, baseline.clone(), &checks.unmet, limit)?;
         plan.excuse(&checks.excused);

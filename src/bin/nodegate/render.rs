@@ -55,7 +55,9 @@ pub(crate) fn programs(found: &SlurmPrograms) -> String {
 fn heading(source: CheckSource) -> &'static str {
     match source {
         CheckSource::Slurm => "From Slurm's files:",
-        CheckSource::Guess => "Guessed from this machine, and held for guess_timeout at most:",
+        CheckSource::Guess => {
+            "From this machine's hardware and fstab, and from what has worked on it:"
+        }
         _ => "From the config:",
     }
 }

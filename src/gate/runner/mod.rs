@@ -19,9 +19,9 @@ use super::machine::{Action, Goal, Machine, Step};
 use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
-use crate::look::{self, Baseline, CheckId, Occasion};
+use crate::look::{Baseline, CheckId, Occasion};
 use crate::probe::{Verdict, Watched};
-use crate::report::{CheckSource, Outcome, Report, State};
+use crate::report::{Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
 use crate::threads::Threads;
 use crate::{jitter, sys, text};
@@ -57,8 +57,8 @@ pub(crate) struct Session {
     needs_restart: bool,
     occasion: Occasion,
     baseline: Arc<Baseline>,
-    /// Whether each check's subject had worked when its last look began.
-    had_worked: Vec<bool>,
+    /// Whether a look goes by what the earlier ones have found. In a watch, the ledger decides that.
+    learns: bool,
     /// Since the last report.
     worked: Baseline,
     slurm: Arc<SlurmState>,
@@ -122,7 +122,7 @@ impl Session {
             needs_restart: false,
             occasion,
             baseline: Arc::new(baseline),
-            had_worked: vec![false; check_threads.len()],
+            learns: !matches!(goal, Goal::Follow(_)),
             worked: Baseline::new(),
             slurm,
             check_threads,
@@ -243,7 +243,6 @@ impl Session {
                 // A slurmd that starts reads its files anew, so what it had before does not count.
                 let is_void = self.occasion == Occasion::Boot && spec.kind.runs_before_gres;
                 let baseline = if is_void { Arc::default() } else { self.baseline.clone() };
-                self.had_worked[index] = look::has_worked(&self.baseline, &spec.id);
                 self.check_threads[index].run(self.began + limit, baseline);
             }
             Action::Interrupt { index } => self.check_threads[index].interrupt(),
@@ -266,15 +265,8 @@ impl Session {
         if verdict.wants_refetch {
             self.slurm.request_refetch();
         }
-        let spec = self.machine.spec(check);
-        if spec.source == CheckSource::Guess && self.occasion == Occasion::Service {
-            // A guess is required while the baseline has it.
-            let is_expected = match (verdict.state, verdict.worked.get(&spec.id)) {
-                (State::Ready, Some(parts)) if !parts.is_empty() => true,
-                (State::Skipped, Some(parts)) if parts.is_empty() => false,
-                _ => spec.required || self.had_worked[check],
-            };
-            self.machine.set_required(check, is_expected);
+        if self.learns {
+            Arc::make_mut(&mut self.baseline).extend(verdict.worked.clone());
         }
         self.machine.observe(check, verdict, self.began.elapsed());
     }

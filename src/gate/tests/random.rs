@@ -1,6 +1,7 @@
 //! What must hold on any schedule.
 
 use super::*;
+use crate::look::Need;
 
 const SCHEDULES: u64 = 100_000;
 const SPAN: u64 = 6000;
@@ -24,7 +25,8 @@ fn any_script(rng: &mut Rng, index: usize, deadline: u64, heals_at: Option<u64>)
         required: rng.u8(..4) > 0,
         timeout: ms(pick(rng, &[500, 4000])),
         after: (index > 0 && rng.u8(..4) == 0).then_some(0),
-        holds_until: (rng.u8(..5) == 0).then(|| ms(rng.u64(..=deadline))),
+        need: if rng.u8(..5) == 0 { Need::Guessed } else { Need::Stated },
+        guess_ends: Some(ms(rng.u64(..=deadline))),
         ..CheckSpec::plain(&crate::probe::kinds::dns::KIND, retry)
     };
     // Nothing frees a deaf look, so a check that has one cannot be counted on to heal.

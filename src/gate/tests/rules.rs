@@ -192,7 +192,11 @@ fn a_check_does_not_look_before_the_one_that_it_needs_passes() {
 
 #[test]
 fn a_guess_holds_for_a_while_and_never_times_the_gate_out() {
-    let guess = |phases, until| local(phases).with(|spec| spec.holds_until = Some(ms(until)));
+    let guess = |phases, until| {
+        local(phases).with(|spec| {
+            (spec.need, spec.guess_ends) = (crate::look::Need::Guessed, Some(ms(until)))
+        })
+    };
     wait(9000, &[guess(&[(0, Waiting), (1000, Ready)], 2000)]).ends(Outcome::Ready, 1000..=1055);
     let run = wait(9000, &[guess(&[(0, Waiting)], 2000)]).ends(Outcome::Ready, 2000..=2000);
     assert!(!run.machine.checks()[0].required);

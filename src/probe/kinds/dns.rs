@@ -7,8 +7,12 @@ use crate::settings::Settings;
 use crate::slurm::{SRV_NAME, Slurmd};
 use crate::text;
 
-pub(crate) const KIND: Kind =
-    Kind { keys: &["srv", "host"], needs_one_of: &["srv", "host"], ..Kind::new("dns", build) };
+pub(crate) const KIND: Kind = Kind {
+    keys: &["srv", "host"],
+    needs_one_of: &["srv", "host"],
+    is_shared: true,
+    ..Kind::new("dns", build)
+};
 
 #[derive(Clone)]
 enum Dns {

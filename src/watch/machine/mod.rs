@@ -59,6 +59,8 @@ pub(super) struct Settings {
     pub(super) policy: Policy,
     pub(super) resume_reasons: Vec<String>,
     pub(super) is_disabled: bool,
+    /// What is broken in the configuration.
+    pub(super) config_fault: Option<String>,
     /// As in [`Observer::config`].
     pub(super) config: String,
     /// The hold that they were read after.
@@ -87,6 +89,8 @@ pub(crate) struct Checks {
     pub(crate) excused: Vec<CheckId>,
     /// Those that are only for the boot, and have yet to pass.
     pub(crate) unmet: Vec<CheckId>,
+    /// The ledger's.
+    recalls: u64,
 }
 
 /// What the last call showed.
@@ -132,8 +136,17 @@ pub(super) struct Machine {
     was_marked: bool,
     /// The reason that it has cleared.
     resumed_from: Option<String>,
-    /// Once the watch is disabled: until when it tries to take its comment back.
+    /// Once the watch is disabled: until when it tries to take back what may not be there.
     withdraws_until: Option<Duration>,
+}
+
+/// What leaves the node unchecked through no fault of its own, each with its name in `fleet`.
+fn own_faults(settings: &Settings, state: &State) -> Vec<(&'static str, String)> {
+    let has_faulted =
+        |hold: &&HoldState| hold.checks.is_empty() && hold.state == crate::State::Failed;
+    let hold = state.slurmds_hold().filter(has_faulted).filter(|_| state.watch.is_none());
+    let hold = hold.map(|hold| ("hold", format!("slurmd started unchecked: {}", hold.summary)));
+    settings.config_fault.clone().map(|fault| ("config", fault)).into_iter().chain(hold).collect()
 }
 
 impl Machine {
@@ -298,7 +311,10 @@ impl Machine {
         let by = Observer { occasion, config: settings.config.clone(), rank: self.duty.rank };
         self.sight = state.ledger.observe(report, &by, &settings.policy, self.now);
         self.sight.news.drain(..).for_each(|line| self.log.push(Level::Info, line));
-        state.ledger.baseline.extend(report.worked.clone());
+        state.ledger.learn(report.worked.clone());
+        if occasion == Occasion::Service {
+            state.ledger.learn_guesses(report);
+        }
     }
 
     fn step_enabled(&mut self, settings: &Settings, state: &mut State) -> Option<Wanted> {
@@ -308,6 +324,10 @@ impl Machine {
                 state.ledger.keep_out();
             }
             self.show(settings, state);
+        }
+        if self.duty.may_drain {
+            state.ledger.revision += u64::from(std::mem::take(&mut state.record.is_withdrawn));
+            state.ledger.update_warning(own_faults(settings, state), &settings.policy, self.now);
         }
         if state.ledger.revision != self.revision {
             self.compare_anew(state);
@@ -364,13 +384,13 @@ impl Machine {
         });
     }
 
-    /// A drain is left for the administrator, since the node may be as bad as it says.
+    /// It does not leave while a drain of ours is known to stand, since nothing would lift that.
     fn step_disabled(&mut self, state: &mut State) -> Option<Wanted> {
         self.checks = None;
-        let is_marked = self.was_marked || state.ledger.outage.is_open;
-        let time = if is_marked { WITHDRAW_TIMEOUT } else { Duration::ZERO };
-        if self.now < *self.withdraws_until.get_or_insert(self.now + time) {
-            return Some(Wanted::of(Target::Withdrawn));
+        let until = *self.withdraws_until.get_or_insert(self.now + WITHDRAW_TIMEOUT);
+        let is_out = state.ledger.outage.is_open || state.record.is_drained;
+        if !state.record.is_withdrawn && (self.now < until || is_out) {
+            return Some(Wanted::of(Target::Disabled));
         }
         self.end(RecoveryOutcome::NothingToClear, format!("not watching: {DISABLED}"), state);
         None

@@ -3,8 +3,8 @@
 use super::{Action, Machine, Record, SAVE_TIME, Settings};
 use crate::config::WatchPolicy;
 use crate::control::Level;
-use crate::look::Occasion;
-use crate::record::{Answer, Effect, ReleaseRequest, Reply, Target, Wait, reason};
+use crate::look::{CheckId, Occasion};
+use crate::record::{Answer, Effect, ReleaseRequest, Reply, Target, Wait, marks, reason};
 use crate::slurm::{Flag, KnownAs, NewState};
 use crate::store::State;
 use crate::watch::{RecoveryOutcome, Until};
@@ -22,15 +22,17 @@ impl Machine {
         let Some((target, settings)) = target.zip(settings) else {
             return;
         };
-        if target == Target::Withdrawn {
-            self.withdraws_until = Some(self.now);
-            return;
+        if target == Target::Disabled {
+            return self.take_withdrawal(reply, state);
         }
         let problem = match reply {
             Ok(Some(answer)) => {
                 self.learn(answer, is_first_reading, state);
                 match (&answer.change.release, &answer.written) {
                     (Some(request), _) => return self.take_release(request, state),
+                    (None, _) if !answer.change.expected.is_empty() => {
+                        return self.take_expected(&answer.change.expected, state);
+                    }
                     (None, Ok(())) => return self.take_answer(&target, answer, settings, state),
                     (None, Err(error)) => format!("cannot change the node's record: {error}"),
                 }
@@ -60,9 +62,37 @@ impl Machine {
         }
         self.has_read = true;
         let is_undecided = state.slurmds_hold().is_none_or(|hold| hold.decision.is_none());
-        let is_marked = change.had_our_drain || (is_undecided && change.update.comment.is_some());
+        let was_held =
+            marks::in_comment(&node.record.comment).is_some_and(|(_, since)| since.is_some());
+        let is_marked = change.had_our_drain || (is_undecided && was_held);
         if is_first_reading && is_marked && !state.ledger.outage.is_open {
             state.ledger.keep_out();
+        }
+    }
+
+    fn take_withdrawal(&mut self, reply: &Reply, state: &mut State) {
+        let answer = match reply {
+            Ok(answer) if answer.as_ref().is_none_or(|answer| answer.written.is_ok()) => answer,
+            Ok(_) | Err(_) => {
+                let line = "nodegate is disabled, and cannot yet take back what it has written";
+                return self.log.warn_once(line.to_owned());
+            }
+        };
+        let effect = answer.as_ref().map(|answer| answer.change.effect);
+        if effect == Some(Effect::Resumed) {
+            self.log.push(Level::Info, "returned the node to service");
+        }
+        state.record.is_drained = matches!(effect, Some(Effect::Waits(_)));
+        state.record.is_withdrawn = !state.record.is_drained;
+    }
+
+    /// The node was out for something that this boot did not know it should have.
+    fn take_expected(&mut self, subjects: &[(CheckId, usize)], state: &mut State) {
+        self.reconciler.schedule.forget();
+        if state.ledger.expect(subjects) {
+            state.ledger.keep_out();
+            self.checks = None;
+            self.forget_looks();
         }
     }
 

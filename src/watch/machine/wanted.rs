@@ -18,6 +18,7 @@ impl Machine {
             may_fetch: is_boot && self.slurmd.has_failed(),
             excused: excused.collect(),
             unmet: if is_boot { Vec::new() } else { state.ledger.unmet() },
+            recalls: state.ledger.recalls,
         })
     }
 
@@ -68,7 +69,7 @@ impl Machine {
             health,
             daemon: self.slurmd.daemon(),
             resume_reasons: settings.resume_reasons.clone(),
-            warning: None,
+            warning: state.ledger.warning.text(),
             features: if has_features { state.ledger.features() } else { Vec::new() },
         };
         Some(Wanted { cause, ..Wanted::of(Target::Started(started)) })

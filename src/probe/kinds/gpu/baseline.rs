@@ -65,7 +65,6 @@ impl Gpu {
 
     /// `None` if no card has worked.
     fn plan_as_before(&self, context: &ProbeContext<'_>) -> Option<Plan> {
-        let candidates = self.vendor.as_ref().map_or(&VENDORS[..], std::slice::from_ref);
         let expect = |&vendor: &&'static Vendor| {
             let cards = context.worked(&id(vendor)).filter(|own| !own.is_empty())?;
             let is_nvidia = vendor.name == nvidia::VENDOR.name;
@@ -73,8 +72,8 @@ impl Gpu {
             let demands = vec![(Unit::Card, cards.len() as u64)];
             Some((vendor, vec![Expectation { demands, evidence, ..Expectation::default() }]))
         };
-        let mut vendors: Vec<_> = candidates.iter().filter_map(expect).collect();
-        let (_, first) = vendors.first_mut()?;
+        let mut vendors: Vec<_> = self.vendors().iter().filter_map(expect).collect();
+        let (_, first) = vendors.first_mut().filter(|(vendor, _)| self.may_demand_of(vendor))?;
         if !self.demands.is_empty() {
             first.insert(0, Expectation { demands: self.demands.clone(), ..Default::default() });
         }

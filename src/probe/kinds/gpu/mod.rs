@@ -42,6 +42,7 @@ pub(super) const KIND: Kind = Kind {
     needed_to_start: NeededToStart::IfSlurmCountsGpus,
     runs_before_gres: true,
     watched: Watched::Seldom,
+    is_remembered: |subject| subject == fabric_manager::SUBJECT,
     ..Kind::new("gpu", build)
 };
 
@@ -118,6 +119,11 @@ impl Probe for Gpu {
 
     fn default_timeout(&self) -> Option<Duration> {
         Some(PROBE_TIMEOUT)
+    }
+
+    fn refines(&self, subject: &str) -> bool {
+        subject.is_empty()
+            || matches!(self.fabric, Some(FabricPolicy::Required | FabricPolicy::Ignore))
     }
 
     fn needs_slurm_files(&self) -> bool {
@@ -202,13 +208,27 @@ impl Gpu {
         baseline::noting_cards(Verdict { needs_restart, ..worst }, vendor, &inventory)
     }
 
+    /// Whether the table's own keys may be about this vendor.
+    fn may_demand_of(&self, vendor: &Vendor) -> bool {
+        self.vendor.is_none_or(|stated| stated.name == vendor.name)
+    }
+
+    /// The stated one comes first. What Slurm's files ask of the others still counts.
+    fn vendors(&self) -> Vec<&'static Vendor> {
+        let mut vendors = VENDORS.to_vec();
+        vendors.sort_by_key(|vendor| !self.may_demand_of(vendor));
+        vendors
+    }
+
     fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Verdict> {
-        let (slurms, has_files) = self.read_slurms(context)?;
+        let (mut slurms, has_files) = self.read_slurms(context)?;
         let is_detected = slurms.iter().any(|own| own.gpus.detection != AutoDetect::Off);
         let candidates = self.vendor.as_ref().map_or(&VENDORS[..], std::slice::from_ref);
         let functions = std::cell::LazyCell::new(|| pci::functions(pci::SYSFS.as_ref()));
         let (mut vendors, mut doubted, mut why) = (Vec::new(), None, None);
-        for &vendor in candidates {
+        for vendor in self.vendors() {
+            let is_stated = self.vendor.is_some_and(|stated| stated.name == vendor.name);
+            slurms.iter_mut().for_each(|slurms| slurms.is_vendor_stated = is_stated);
             match slurms.as_ref().map_err(|why| *why).and_then(vendor.expect) {
                 Ok(own)
                     if own.evidence != Evidence::None || functions.iter().any(vendor.is_card) =>
@@ -226,14 +246,14 @@ impl Gpu {
                 (None, why) => baseline::noting_none(Verdict::not_asked(why)),
             });
         }
-        if vendors.is_empty() {
+        if vendors.first().is_none_or(|(first, _)| !self.may_demand_of(first)) {
             // The files that would name the vendor are still to be fetched.
             let is_early = !has_files && context.slurmd.may_fetch();
             let on_pci =
                 candidates.iter().find(|own| is_early && functions.iter().any(own.is_card));
             let vendor = *on_pci.unwrap_or(&candidates[0]);
             let own = doubted.filter(|(own, _)| own.name == vendor.name && self.demands.is_empty());
-            vendors.push((vendor, own.map(|(_, own)| own).into_iter().collect()));
+            vendors.insert(0, (vendor, own.map(|(_, own)| own).into_iter().collect()));
         }
         if !self.is_from_slurm {
             let expected = &mut vendors[0].1;
@@ -302,7 +322,7 @@ impl Gpu {
         };
         // With too few, the gres check holds, and our own count gives the better message.
         let used = used.filter(|used| used.len() as u64 >= wanted);
-        Ok(Ok(SlurmsGpus { gpus, used, is_vendor_stated: self.vendor.is_some() }))
+        Ok(Ok(SlurmsGpus { gpus, used, is_vendor_stated: false }))
     }
 }
 

@@ -7,6 +7,10 @@ use super::{KIND, fstab};
 use crate::settings::TomlWriter;
 use crate::sys::mounts::{self, Mount};
 
+/// A mount that is not in fstab is described only if it has one of these types. Any user may make
+/// a FUSE mount of another.
+const NETWORK_TYPES: &str = "beegfs ceph cifs cvmfs daos fuse.glusterfs glusterfs gpfs lustre nfs nfs4 panfs pvfs2 smb3 wekafs";
+
 /// Jobs, logins and containers mount things here, and a fresh boot has none of them.
 const TRANSIENT_PLACES: [&str; 8] = [
     "/proc",
@@ -53,9 +57,7 @@ fn write_mounts(toml: &mut TomlWriter, table: &[Mount], in_fstab: &[PathBuf]) {
 }
 
 fn is_lasting_network_mount(mount: &Mount) -> bool {
-    // Any user may make an sshfs mount.
-    fstab::NETWORK_TYPES.contains(&mount.kind.as_str())
-        && mount.kind != "fuse.sshfs"
+    NETWORK_TYPES.split(' ').any(|kind| kind == mount.kind)
         && mount.point != Path::new("/")
         && !TRANSIENT_PLACES.iter().any(|place| mount.point.starts_with(place))
 }

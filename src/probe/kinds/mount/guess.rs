@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::examine::ExamineMount;
+use super::fstab::Demand;
 use super::{KIND, fstab};
-use crate::look::{self, CheckId, Occasion};
+use crate::look::{self, Baseline, CheckId, Need, Occasion};
 use crate::probe::{Clues, Probe, ProbeContext, Retry, Triggers, Verdict, delegate_timing};
 use crate::slurm::Slurmd;
 use crate::sys::locality::Locality;
@@ -14,62 +15,92 @@ use crate::text;
 
 const OPTIONAL_INTERVAL: Duration = Duration::from_secs(5);
 /// Each is a thread and a process.
-const MAX_GUESSES: usize = 64;
+const MAX_MOUNTS: usize = 64;
 
 fn id(path: &Path) -> CheckId {
     CheckId::new(KIND.name, &path.display().to_string())
 }
 
-/// A boot does not wait for a mount with `nofail` that has not worked yet.
+/// A boot does not touch a mount with `nofail` that has not worked yet. One that has worked is looked
+/// at even if fstab lacks it, since only a look ends what is expected.
 pub(super) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
     let has_worked = |path: &Path| look::has_worked(clues.baseline, &id(path));
-    let entries = fstab::entries().unwrap_or_else(|_| {
-        let paths = clues.baseline.keys().filter_map(|id| id.subject_as(KIND.name));
-        let paths = paths.filter(|path| has_worked(path.as_ref()));
-        paths.map(|path| fstab::Entry { point: path.into(), is_optional: false }).collect()
-    });
+    let mut entries = fstab::entries().unwrap_or_default();
+    for path in clues.baseline.keys().filter_map(|id| id.subject_as(KIND.name)).map(Path::new) {
+        if has_worked(path) && entries.iter().all(|entry| entry.point != path) {
+            entries.push(fstab::Entry { point: path.into(), demand: Demand::Optional });
+        }
+    }
     let (optional, mut examined): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| {
-        entry.is_optional && clues.occasion == Occasion::Boot && !has_worked(&entry.point)
+        entry.demand == Demand::Optional
+            && clues.occasion == Occasion::Boot
+            && !has_worked(&entry.point)
     });
-    examined.sort_by_key(|entry| entry.is_optional);
-    let examine = |path| ExamineMount { path, types: Vec::new(), writable: false, min_free: None };
-    let examined = examined.into_iter().take(MAX_GUESSES);
+    examined.sort_by_key(|entry| entry.demand);
+    let probe = |fstab::Entry { point: path, demand }| {
+        let mount = ExamineMount { path, types: Vec::new(), writable: false, min_free: None };
+        Box::new(InFstab { mount, demand }) as _
+    };
     let mut probes: Vec<Box<dyn Probe>> =
-        examined.map(|entry| Box::new(InFstab(examine(entry.point))) as _).collect();
+        examined.into_iter().take(MAX_MOUNTS).map(probe).collect();
     let optional = Optional(optional.into_iter().map(|entry| entry.point).collect());
     probes.extend((!optional.0.is_empty()).then(|| Box::new(optional) as _));
     probes
 }
 
-struct InFstab(ExamineMount);
+struct InFstab {
+    mount: ExamineMount,
+    /// By the last reading of fstab that had the mount.
+    demand: Demand,
+}
 
 impl Probe for InFstab {
-    delegate_timing!(0);
+    delegate_timing!(mount);
 
     fn subject(&self) -> String {
-        self.0.path.display().to_string()
+        self.mount.subject()
+    }
+
+    fn need(&self, baseline: &Baseline) -> Need {
+        match self.demand {
+            Demand::Stated => Need::Stated,
+            Demand::Likely | Demand::Optional => Need::by_baseline(baseline, id(&self.mount.path)),
+        }
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.demand != Demand::Optional
     }
 
     fn name(&self) -> Option<String> {
         // A comma would split the name in `--only` and in a reason.
-        Some(text::one_line(&format!("{}:{}", KIND.name, self.0.path.display())).replace(',', "_"))
+        Some(
+            text::one_line(&format!("{}:{}", KIND.name, self.mount.path.display()))
+                .replace(',', "_"),
+        )
     }
 
     fn triggers(&self, slurmd: &Slurmd) -> Triggers {
-        self.0.triggers(slurmd)
+        self.mount.triggers(slurmd)
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let (path, entries) = (self.0.path.clone(), fstab::entries());
-        if entries.as_ref().is_ok_and(|entries| entries.iter().all(|entry| entry.point != path)) {
-            return Verdict::not_asked(format!("{} is no longer in fstab", path.display()))
-                .having_worked(id(&path), Vec::new());
-        }
-        match (self.0.run(context), entries) {
-            (verdict, _) if verdict.state.passes() => {
-                verdict.having_worked(id(&path), vec![self.subject()])
+        let (path, entries) = (self.mount.path.clone(), fstab::entries());
+        match entries.as_ref().map(|entries| entries.iter().find(|entry| entry.point == path)) {
+            Ok(Some(entry)) => self.demand = entry.demand,
+            Ok(None) => {
+                return Verdict::not_asked(format!("{} is no longer in fstab", path.display()))
+                    .having_worked(id(&path), Vec::new());
             }
-            (verdict, Ok(_)) => verdict,
+            Err(_) => {}
+        }
+        match (self.mount.run(context), entries) {
+            (verdict, _) if verdict.state.passes() => {
+                let verdict = verdict.having_worked(id(&path), vec![self.subject()]);
+                let need = self.need(&verdict.worked);
+                verdict.needed_as(need)
+            }
+            (verdict, Ok(_)) => verdict.needed_as(self.need(context.baseline)),
             // Its line may have been taken out.
             (verdict, Err(problem)) => Verdict::unknown(format!("{problem}; {}", verdict.message)),
         }

@@ -6,6 +6,7 @@ pub(crate) mod fstab;
 mod guess;
 mod space;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use examine::ExamineMount;
@@ -23,6 +24,8 @@ pub(super) const KIND: Kind = Kind {
     automatic: &[Automatic::Guessed(guess::guess)],
     tasks: &[Handler::of::<ExamineMount>()],
     describe: Some(|toml, _, _| describe::describe(toml)),
+    is_remembered: |_| true,
+    is_shared: true,
     ..Kind::new("mount", build)
 };
 
@@ -45,6 +48,10 @@ impl Probe for ExamineMount {
 
     fn default_timeout(&self) -> Option<Duration> {
         Some(PROBE_TIMEOUT)
+    }
+
+    fn subject(&self) -> String {
+        PathBuf::from_iter(self.path.components()).display().to_string()
     }
 
     fn triggers(&self, _: &Slurmd) -> Triggers {

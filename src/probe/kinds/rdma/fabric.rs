@@ -67,8 +67,10 @@ pub(super) struct ReadPorts {
     pub(super) layer: String,
     pub(super) device: Option<String>,
     pub(super) pkey: Option<u16>,
+    /// Whether no table has asked for it.
+    pub(super) is_automatic: bool,
     /// Whether all cards count, and not only enough of them.
-    pub(super) is_guess: bool,
+    pub(super) counts_cards: bool,
     pub(super) lists_pkeys: bool,
     pub(super) memory: Memory,
 }
@@ -165,7 +167,8 @@ impl ReadPorts {
             layer: wanted.layer.name().to_owned(),
             device: wanted.device.as_ref().map(ToString::to_string),
             pkey: wanted.pkey,
-            is_guess: false,
+            is_automatic: wanted.is_automatic(),
+            counts_cards: !wanted.is_count_stated && wanted.device.is_none(),
             lists_pkeys: false,
             memory: Memory::default(),
         }
@@ -196,7 +199,7 @@ impl ReadPorts {
         };
         let mut functions =
             all.iter().filter_map(|(_, other)| Function::behind(&other.join("device")));
-        self.is_guess || functions.any(|own| own.path == physical.path)
+        self.is_automatic || functions.any(|own| own.path == physical.path)
     }
 
     /// Fills in what is found in the same way for every layer.
@@ -249,7 +252,7 @@ impl Task for ReadPorts {
         };
         (layer.read)(&self, &devices, &mut fabric);
         let has_ports = fabric.ports.iter().any(|port| port.layer.as_deref() == Some(layer.label));
-        if !has_ports || (self.is_guess && layer.guess != Guess::Nothing) {
+        if !has_ports || (self.counts_cards && layer.guess != Guess::Nothing) {
             let functions = pci::functions(&self.sysfs());
             let cards: Vec<_> = layer.cards(&functions).collect();
             let has_any_driver = cards.iter().any(|card| card.driver().is_some());

@@ -1,5 +1,5 @@
-//! The automatic check for a fabric that the machine shows. Nothing says how many of its ports are
-//! meant to be cabled, so it asks only for what any working node has.
+//! What the cards of a fabric suggest. Nothing says how many of their ports are meant to be cabled, so
+//! it asks only for what any working node has.
 
 use super::fabric::{Fabric, Guess, Link, Port};
 use super::{Wanted, judge, verbs};

@@ -3,8 +3,15 @@
 use super::Wanted;
 use super::fabric::{Fabric, Port, Status};
 use crate::net::{Family, Interface};
-use crate::probe::pcie;
+use crate::probe::{Verdict, pcie};
 use crate::text;
+
+pub(super) fn verdict(wanted: &Wanted, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {
+    match judge(wanted, fabric, interfaces) {
+        Err(missing) if needs_repair(wanted, fabric) => Verdict::failed(missing),
+        result => Verdict::ready_or_waiting(result),
+    }
+}
 
 /// Ready with what was found, or not yet with what is missing.
 pub(super) fn judge(

@@ -1,8 +1,8 @@
 //! `rdma`: enough ports of a fabric can carry jobs. Each fabric has a folder, listed in `fabric.rs`.
 
-mod baseline;
 mod degraded;
 mod describe;
+mod expected;
 mod fabric;
 mod guess;
 mod judge;
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use fabric::{Fabric, Guess, LAYERS, Layer, ReadPorts};
 use watch::{AwaitChange, HasChanged};
 
-use crate::look::{self, CheckId};
+use crate::look::{self, Baseline, CheckId, Need};
 use crate::net::Interface;
 use crate::probe::{
     Automatic, Built, Clues, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
@@ -30,10 +30,10 @@ use crate::{net, text};
 
 pub(crate) const KIND: Kind = Kind {
     keys: &["ports", "device", "link_layer", "min_rate", "min_pcie_width", "pkey"],
-    subject_keys: &["link_layer", "device"],
     automatic: &[Automatic::Guessed(guess)],
     tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>(), Handler::of::<HasChanged>()],
     describe: Some(describe::describe),
+    is_remembered: |_| true,
     ..Kind::new("rdma", build)
 };
 
@@ -47,6 +47,7 @@ const SHORT_LIMIT: Duration = Duration::from_millis(600);
 #[derive(Debug, Clone)]
 struct Wanted {
     layer: &'static Layer,
+    /// The least. More may be expected unless it is stated.
     ports: usize,
     is_count_stated: bool,
     device: Option<glob::Pattern>,
@@ -66,6 +67,24 @@ impl Wanted {
             min_pcie_width: None,
             pkey: None,
         }
+    }
+
+    /// A machine may have a card that it does not use, so no port is required from the start.
+    fn automatic(layer: &'static Layer) -> Self {
+        Self { ports: 0, ..Self::any_port(layer) }
+    }
+
+    fn is_automatic(&self) -> bool {
+        self.ports == 0
+    }
+
+    fn subject(&self) -> String {
+        let device = self.device.as_ref().map(|pattern| format!(":{pattern}"));
+        self.layer.name().to_owned() + &device.unwrap_or_default()
+    }
+
+    fn id(&self) -> CheckId {
+        CheckId::new(KIND.name, &self.subject())
     }
 }
 
@@ -98,22 +117,18 @@ fn build(settings: &Settings) -> Built {
         min_pcie_width: settings.get("min_pcie_width", pcie::parse_width)?,
         pkey,
     };
-    Ok(ProbeFactory::new(move || Rdma::new(wanted.clone(), false)))
-}
-
-fn id(layer: &Layer) -> CheckId {
-    CheckId::new(KIND.name, layer.name())
+    Ok(ProbeFactory::new(move || Rdma::new(wanted.clone())))
 }
 
 fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
-    let is_seen = |layer: &&Layer| {
+    let is_seen = |layer: &&'static Layer| {
         let devices = || sysfs::entries(&Path::new(pci::SYSFS).join(layer.devices));
         (layer.guess != Guess::Nothing && layer.cards(clues.functions).next().is_some())
-            || look::has_worked(clues.baseline, &id(layer))
+            || look::has_worked(clues.baseline, &Wanted::automatic(layer).id())
             || devices().iter().any(|(_, device)| (layer.has_port)(device))
     };
     let seen = LAYERS.into_iter().filter(is_seen);
-    seen.map(|layer| Box::new(Rdma::new(Wanted::any_port(layer), true)) as _).collect()
+    seen.map(|layer| Box::new(Rdma::new(Wanted::automatic(layer))) as _).collect()
 }
 
 impl Probe for Rdma {
@@ -123,7 +138,16 @@ impl Probe for Rdma {
     }
 
     fn subject(&self) -> String {
-        self.wanted.layer.name().to_owned()
+        self.wanted.subject()
+    }
+
+    fn need(&self, baseline: &Baseline) -> Need {
+        match baseline.get(&self.wanted.id()).map_or(0, Vec::len) {
+            _ if self.wanted.is_count_stated => Need::Stated,
+            0 if self.wanted.is_automatic() => Need::Guessed,
+            0 => Need::Stated,
+            count => Need::Expected(self.wanted.id(), count),
+        }
     }
 
     fn triggers(&self, _: &Slurmd) -> Triggers {
@@ -131,11 +155,12 @@ impl Probe for Rdma {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let need = self.need(context.baseline);
         let verdict = self.examine(context).unwrap_or_else(|cause| match self.wanted.layer.guess {
-            Guess::Nothing if self.request.is_guess && self.expected(context).is_empty() => {
+            Guess::Nothing if need == Need::Guessed => {
                 Verdict::skipped("not verified").with_warning(cause)
             }
-            _ => Verdict::waiting(cause),
+            _ => Verdict::waiting(cause).needed_as(need),
         });
         let retry_delay =
             match self.watched_ports.is_empty() || context.limit.remaining() <= SHORT_LIMIT {
@@ -150,8 +175,8 @@ impl Probe for Rdma {
 }
 
 impl Rdma {
-    fn new(wanted: Wanted, is_guess: bool) -> Self {
-        let request = ReadPorts { is_guess, ..ReadPorts::new("/".as_ref(), &wanted) };
+    fn new(wanted: Wanted) -> Self {
+        let request = ReadPorts::new("/".as_ref(), &wanted);
         Self { wanted, request, watched_ports: Vec::new(), devices: Vec::new(), reading: None }
     }
 
@@ -170,24 +195,19 @@ impl Rdma {
         // A device that has just appeared may not show its ports yet.
         let may_watch =
             std::mem::replace(&mut self.devices, fabric.devices.clone()) == fabric.devices;
-        let (interfaces, expected) = (interfaces_for(&fabric)?, self.expected(context));
-        let (verdict, watched_ports) = self.judge(expected, &fabric, &interfaces);
+        let known = context.worked(&self.wanted.id()).unwrap_or_default();
+        let (verdict, watched_ports) = self.judge(known, &fabric, &interfaces_for(&fabric)?);
         if !verdict.state.passes() && may_watch && context.max_age.is_zero() {
             self.watched_ports = watched_ports;
         }
-        let is_unexpected = self.request.is_guess && expected.is_empty();
-        let mut verdict = match verdict.state.passes() {
+        let verdict = match verdict.state.passes() {
             true => degraded::warnings(&self.wanted, &fabric)
                 .into_iter()
                 .fold(verdict, Verdict::with_warning),
             false => verdict,
         };
         // The cure of a fault need not show in a port's state.
-        if verdict.state.passes() || is_unexpected {
-            if self.request.is_guess {
-                let working = self.working_ports(&fabric, &interfaces);
-                verdict = verdict.having_worked(id(self.wanted.layer), working);
-            }
+        if verdict.state.passes() || verdict.need == Some(Need::Guessed) {
             self.reading = Some((fabric, read_at));
         }
         Ok(verdict)
@@ -215,24 +235,19 @@ impl Rdma {
     /// With the ports of which one must change before the verdict can.
     fn judge(
         &self,
-        expected: &[String],
+        known: &[String],
         fabric: &Fabric,
         interfaces: &[Interface],
     ) -> (Verdict, Vec<watch::WatchedPort>) {
-        match (self.request.is_guess, expected) {
-            (true, []) => (guess::judge(&self.wanted, fabric), watch::for_guess(fabric)),
-            (true, _) => (self.judge_by_what_worked(expected, fabric, interfaces), Vec::new()),
-            (false, _) => (
-                self.judge_as_stated(fabric, interfaces),
-                watch::watched_ports(&self.wanted, fabric, interfaces),
+        let wanted = &self.wanted;
+        match wanted.is_count_stated {
+            true => (
+                judge::verdict(wanted, fabric, interfaces),
+                watch::watched_ports(wanted, fabric, interfaces),
             ),
-        }
-    }
-
-    fn judge_as_stated(&self, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {
-        match judge::judge(&self.wanted, fabric, interfaces) {
-            Err(missing) if judge::needs_repair(&self.wanted, fabric) => Verdict::failed(missing),
-            result => Verdict::ready_or_waiting(result),
+            false => {
+                (expected::judge(wanted, known, fabric, interfaces), watch::without_count(fabric))
+            }
         }
     }
 }

@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
 use super::verbs::{EFA, ETHERNET, INFINIBAND};
 use super::*;
 use crate::net::{Address, AddressState, Interface};
@@ -63,18 +66,24 @@ impl Sysfs {
         self.0.write(&format!("dev/cxi{number}"), "");
     }
 
-    fn read(&self, wanted: &Wanted, is_guess: bool) -> Fabric {
-        ReadPorts { is_guess, ..ReadPorts::new(self.0.path(), wanted) }.run(&Default::default())
+    fn read(&self, wanted: &Wanted) -> Fabric {
+        ReadPorts::new(self.0.path(), wanted).run(&Default::default())
     }
 
     fn guess(&self, layer: &'static Layer) -> (State, Vec<String>) {
-        let any = Wanted::any_port(layer);
-        let fabric = self.read(&any, true);
-        (guess::judge(&any, &fabric).state, degraded::warnings(&any, &fabric))
+        let any = Wanted::automatic(layer);
+        let fabric = self.read(&any);
+        (expected::judge(&any, &[], &fabric, &[]).state, degraded::warnings(&any, &fabric))
+    }
+
+    /// For a node on which `known` ports have worked.
+    fn expect(&self, wanted: &Wanted, known: usize) -> Verdict {
+        let known = Vec::from_iter((0..known).map(|n| format!("mlx5_{n}/1")));
+        expected::judge(wanted, &known, &self.read(wanted), &[])
     }
 
     fn judge_with(&self, wanted: &Wanted, interfaces: &[Interface]) -> Result<String, String> {
-        judge::judge(wanted, &self.read(wanted, false), interfaces)
+        judge::judge(wanted, &self.read(wanted), interfaces)
     }
 
     fn judge(&self, wanted: &Wanted) -> Result<String, String> {
@@ -281,7 +290,7 @@ fn a_pkey_is_found_at_any_index_and_with_either_membership() {
     assert!(sysfs.judge(&wanted).unwrap_err().contains("lacks the P_Key 0x8012, and has 0xffff ("));
     sysfs.set("mlx5_0", "pkeys/127", "0x0012");
     assert!(sysfs.judge(&wanted).is_ok());
-    assert!(sysfs.read(&wanted, false).memory.pkey_files["mlx5_0/1"].ends_with("127"));
+    assert!(sysfs.read(&wanted).memory.pkey_files["mlx5_0/1"].ends_with("127"));
 }
 
 #[test]
@@ -314,7 +323,7 @@ fn only_a_port_that_falls_short_of_its_like_draws_a_warning() {
     ];
     assert_eq!(sysfs.guess(&INFINIBAND), (State::Ready, warnings.map(String::from).into()));
     let stated = Wanted { min_rate: Some(100.0), ..infiniband(3) };
-    assert!(degraded::warnings(&stated, &sysfs.read(&stated, false)).is_empty());
+    assert!(degraded::warnings(&stated, &sysfs.read(&stated)).is_empty());
 }
 
 #[test]
@@ -350,5 +359,64 @@ fn both_cassinis_need_a_link_a_device_file_an_address_and_a_retry_handler() {
         assert!(sysfs.judge(&wanted).unwrap_err().contains("cxi_eth"));
         sysfs.remove("dev/cxi0");
         assert!(sysfs.judge(&wanted).unwrap_err().contains("cxi_user"));
+    }
+}
+
+#[test]
+fn a_port_is_required_once_it_has_had_a_link() {
+    let (sysfs, automatic) = (Sysfs::new(), Wanted::automatic(&INFINIBAND));
+    let shown = |known| {
+        let verdict = sysfs.expect(&automatic, known);
+        (verdict.state, verdict.need.unwrap().expected().map(|(_, count)| count))
+    };
+    sysfs.port("mlx5_0", "InfiniBand", POLLING);
+    sysfs.port("mlx5_1", "InfiniBand", POLLING);
+    assert_eq!([shown(0), shown(1)], [(State::Waiting, None), (State::Waiting, Some(1))]);
+    sysfs.port("mlx5_0", "InfiniBand", INIT);
+    assert_eq!(shown(0), (State::Waiting, Some(1)));
+    sysfs.port("mlx5_0", "InfiniBand", ACTIVE);
+    assert_eq!([shown(0), shown(2)], [(State::Ready, Some(1)), (State::Waiting, Some(2))]);
+}
+
+#[test]
+fn a_rate_is_expected_of_every_rail() {
+    let (sysfs, table) =
+        (Sysfs::new(), Wanted { min_rate: Some(400.0), ..Wanted::any_port(&INFINIBAND) });
+    sysfs.rails(8);
+    assert_eq!(sysfs.expect(&table, 0).state, State::Ready);
+    (1..8).for_each(|n| sysfs.set(&format!("mlx5_{n}"), "rate", "100 Gb/sec (4X EDR)"));
+    assert!(
+        sysfs.expect(&table, 0).message.starts_with("1 of 8 ports active; mlx5_1/1 runs at 100")
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(6817), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn a_table_without_a_count_passes_no_node_that_the_automatic_check_fails(
+        ports in prop::collection::vec(prop::sample::select(&[ACTIVE, ACTIVE, INIT, POLLING, DISABLED]), 0..5),
+        has_idle_card: bool,
+        known in 0..5usize,
+        min_rate in prop::option::of(0.0..500.0),
+        min_pcie_width in prop::option::of(1..=16u8),
+    ) {
+        let sysfs = Sysfs::new();
+        for (number, state) in ports.into_iter().enumerate() {
+            sysfs.port(&format!("mlx5_{number}"), "InfiniBand", state);
+        }
+        if has_idle_card {
+            sysfs.write("bus/pci/devices/0000:3b:00.0/class", "0x020700");
+            sysfs.write("bus/pci/devices/0000:3c:00.0/class", "0x020700");
+            sysfs.write("bus/pci/drivers/mlx5_core/bind", "");
+            sysfs.0.link("sys/bus/pci/devices/0000:3c:00.0/driver", "sys/bus/pci/drivers/mlx5_core");
+        }
+        let table = Wanted { min_rate, min_pcie_width, ..Wanted::any_port(&INFINIBAND) };
+        let [without, with] = [Wanted::automatic(&INFINIBAND), table].map(|own| sysfs.expect(&own, known));
+        prop_assert!(without.state.passes() || !with.state.passes());
+        let is_required = |verdict: &Verdict| !verdict.state.passes() && verdict.need != Some(Need::Guessed);
+        prop_assert!(!is_required(&without) || is_required(&with));
     }
 }

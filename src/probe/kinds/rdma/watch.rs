@@ -39,8 +39,8 @@ pub(super) fn watched_ports(
     inactive(fabric).get(..=spare).unwrap_or_default().to_vec()
 }
 
-/// Empty while the guess waits for something other than a link.
-pub(super) fn for_guess(fabric: &Fabric) -> Vec<WatchedPort> {
+/// Empty while the check waits for something other than a link.
+pub(super) fn without_count(fabric: &Fabric) -> Vec<WatchedPort> {
     let has_other_fault =
         fabric.selected().any(|(_, own)| own.link == Link::Active && own.fault.is_some());
     if has_other_fault || !fabric.idle_cards.is_empty() { Vec::new() } else { inactive(fabric) }

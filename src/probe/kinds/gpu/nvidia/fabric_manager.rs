@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::look::{self, CheckId};
+use crate::look::{self, Baseline, CheckId, Need};
 use crate::probe::{Clues, Probe, ProbeContext, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::sys::pci::{self, Function};
 use crate::worker::{Task, TaskContext};
 use crate::{sys, text};
 
-const SUBJECT: &str = "fabric-manager";
+pub(crate) const SUBJECT: &str = "fabric-manager";
 const SWITCH_CLASS: u32 = 0x0680;
 const SILENT_SWITCHES: [u32; 2] = [0x1ac2, 0x1af1];
 const CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
@@ -91,6 +91,14 @@ impl Probe for AskFabricManager {
         SUBJECT.to_owned()
     }
 
+    fn name(&self) -> Option<String> {
+        Some(id().as_str().to_owned())
+    }
+
+    fn need(&self, baseline: &Baseline) -> Need {
+        Need::by_baseline(baseline, id())
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::default()
     }
@@ -99,7 +107,9 @@ impl Probe for AskFabricManager {
         let answer = context.run_in_worker(self);
         let answer = answer.unwrap_or_else(|no_answer| Err(format!("Fabric Manager {no_answer}")));
         answer.map_or_else(Verdict::waiting, |found| {
-            Verdict::ready(found).having_worked(id(), vec![SUBJECT.to_owned()])
+            Verdict::ready(found)
+                .having_worked(id(), vec![SUBJECT.to_owned()])
+                .needed_as(Need::Expected(id(), 1))
         })
     }
 }

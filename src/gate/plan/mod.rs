@@ -1,16 +1,18 @@
 //! From a configuration, and what the machine implies, to the list of checks to run.
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use crate::config::{self, CheckConfig, CheckWatch, Config, GateOptions, Selection};
 use crate::custom;
-use crate::look::{self, Baseline, CheckId, Occasion};
+use crate::look::{Baseline, CheckId, Need, Occasion};
 use crate::probe::{
     self, Automatic, Clues, DespiteEdits, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched,
     WithSlurmd,
 };
 use crate::report::CheckSource;
-use crate::settings::{ConfigError, Value, did_you_mean};
+use crate::settings::{ConfigError, Origin, Setting, Value, did_you_mean};
 use crate::slurm::{NodeIdentity, Selector};
 use crate::sys::pci;
 
@@ -38,8 +40,13 @@ pub(crate) struct CheckSpec {
     /// The check that must have passed before this one can look.
     pub(crate) after: Option<usize>,
     pub(crate) source: CheckSource,
-    /// For a guess, when it stops being required.
-    pub(crate) holds_until: Option<Duration>,
+    /// Until a verdict says otherwise.
+    pub(crate) need: Need,
+    /// Until when it is required while it is only a guess. `None` if it is not at all.
+    pub(crate) guess_ends: Option<Duration>,
+    /// As in [`Look`](crate::look::Look).
+    pub(crate) definition: Option<u64>,
+    pub(crate) only_reports: bool,
     pub(crate) watched: Watched,
     pub(crate) scope: Scope,
 }
@@ -48,7 +55,7 @@ pub(crate) struct CheckSpec {
 #[derive(Debug, Clone)]
 pub(crate) enum Scope {
     Only(Selector),
-    /// An automatic check gives way to the tables of its kind.
+    /// An automatic check gives way to the tables that refine it.
     Except(Vec<Selector>),
 }
 
@@ -79,7 +86,10 @@ impl CheckSpec {
             retry,
             after: None,
             source: CheckSource::Config,
-            holds_until: None,
+            need: Need::Stated,
+            guess_ends: None,
+            definition: None,
+            only_reports: false,
             scope: Scope::Except(Vec::new()),
             watched: match kind.watched {
                 Watched::Often if retry == Retry::Backoff => Watched::Seldom,
@@ -93,9 +103,20 @@ impl CheckSpec {
         self.source == CheckSource::Slurm
     }
 
-    fn usual(kind: &'static Kind, name: String, subject: &str, probe: &dyn Probe) -> Self {
+    fn usual(
+        kind: &'static Kind,
+        name: String,
+        subject: &str,
+        probe: &dyn Probe,
+        options: &GateOptions,
+        baseline: &Baseline,
+    ) -> Self {
         let (id, settle) = (CheckId::new(kind.name, subject), probe.default_settle());
-        Self { id, name, settle, ..Self::plain(kind, probe.retry()) }
+        let is_awaited = probe.is_awaited() && !baseline.contains_key(&id.of_guess());
+        // Never past the deadline, where a guess would trigger the policy.
+        let guess_ends = is_awaited.then(|| options.guess_timeout.min(options.timeout));
+        let need = probe.need(baseline);
+        Self { id, name, settle, need, guess_ends, ..Self::plain(kind, probe.retry()) }
             .within(probe.default_timeout())
     }
 
@@ -189,7 +210,7 @@ impl Plan {
             checks.extend(KINDS.iter().flat_map(|kind| automatic(kind, config, clues)));
         }
         for check in &config.checks {
-            checks.push(planned(check, occasion)?);
+            checks.push(planned(check, &config.options, occasion, &baseline)?);
         }
         let mut ids = Vec::new();
         for Planned { spec, .. } in &mut checks {
@@ -222,11 +243,9 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Makes the guesses that have not worked optional.
+    /// Makes a check optional for as long as it is only a guess.
     pub(crate) fn forgo_guesses(&mut self) {
-        for Planned { spec, .. } in &mut self.checks {
-            spec.required &= spec.holds_until.take().is_none();
-        }
+        self.checks.iter_mut().for_each(|check| check.spec.guess_ends = None);
     }
 
     /// Makes these checks optional.
@@ -288,15 +307,9 @@ impl Plan {
     }
 }
 
-/// The automatic checks of a kind. A table of that kind replaces them, on the nodes that it is for.
+/// The automatic checks of a kind. Each gives way to the tables that refine it, on the nodes that
+/// those are for.
 fn automatic(kind: &'static Kind, config: &Config, clues: &Clues<'_>) -> Vec<Planned> {
-    let options = &config.options;
-    let (tables, others): (Vec<_>, Vec<_>) =
-        config.checks.iter().partition(|check| check.kind.name == kind.name);
-    let lists = tables.iter().map(|check| Some(check.options.selection.clone()?.selector));
-    let Some(lists) = lists.collect::<Option<Vec<Selector>>>() else {
-        return Vec::new();
-    };
     let probes = kind.automatic.iter().flat_map(|automatic| match automatic {
         Automatic::FromSlurm(probe) => {
             let probe: Box<dyn Probe> = match clues.occasion {
@@ -309,42 +322,67 @@ fn automatic(kind: &'static Kind, config: &Config, clues: &Clues<'_>) -> Vec<Pla
             probes(clues).into_iter().map(|probe| (probe, CheckSource::Guess)).collect()
         }
     });
-    let mut taken: Vec<String> = others.iter().map(|check| check.name.clone()).collect();
+    let mut names: Vec<String> = Vec::new();
     let plan = |(mut probe, source): (Box<dyn Probe>, _)| {
-        let name = probe.name().filter(|name| !taken.contains(name));
+        let subject = probe.subject();
+        let refines = |check: &&CheckConfig| {
+            check.kind.name == kind.name
+                && check.probe.as_ref().is_ok_and(|table| table.make().refines(&subject))
+        };
+        let (tables, others): (Vec<_>, Vec<_>) = config.checks.iter().partition(refines);
+        let lists = tables.iter().map(|check| Some(check.options.selection.clone()?.selector));
+        let lists = lists.collect::<Option<Vec<Selector>>>()?;
+        let taken =
+            Vec::from_iter(others.iter().map(|check| check.name.clone()).chain(names.clone()));
+        let by_subject = (!subject.is_empty()).then(|| format!("{}:{subject}", kind.name));
+        let candidates = [probe.name(), Some(kind.name.to_owned()), by_subject];
+        let name = candidates.into_iter().flatten().find(|name| !taken.contains(name));
         let name = name.unwrap_or_else(|| config::unused_name(kind, &taken));
-        let usual = CheckSpec::usual(kind, name, &probe.subject(), &*probe);
-        let is_doubtful =
-            source == CheckSource::Guess && !look::has_worked(clues.baseline, &usual.id);
-        // Never past the deadline, where a guess would trigger the policy.
-        let holds_until = is_doubtful.then(|| options.guess_timeout.min(options.timeout));
-        taken.push(usual.name.clone());
+        names.push(name.clone());
+        let usual =
+            CheckSpec::usual(kind, name, &subject, &*probe, &config.options, clues.baseline);
         if !lists.is_empty() {
             probe =
                 Box::new(Fallback::new(lists.clone(), clues.occasion == Occasion::Service, probe));
         }
-        Planned {
-            spec: CheckSpec { source, holds_until, scope: Scope::Except(lists.clone()), ..usual },
-            probe,
-        }
+        let spec = CheckSpec { source, definition: Some(0), scope: Scope::Except(lists), ..usual };
+        Some(Planned { spec, probe })
     };
-    probes.map(plan).collect()
+    probes.filter_map(plan).collect()
+}
+
+fn written(setting: &Setting) -> String {
+    match &setting.value {
+        Value::Text(text) => text.clone(),
+        Value::List(items) => items.join(" "),
+    }
 }
 
 /// What a table is about.
-fn subject(CheckConfig { kind, settings, .. }: &CheckConfig) -> String {
-    let keys = kind.needs_one_of.iter().chain(kind.subject_keys);
-    let words = keys.filter_map(|key| settings.find(key)).map(|setting| match &setting.value {
-        Value::Text(text) => text.clone(),
-        Value::List(items) => items.join(" "),
-    });
-    words.collect::<Vec<_>>().join(" ")
+fn subject(CheckConfig { kind, settings, .. }: &CheckConfig, probe: &dyn Probe) -> String {
+    Some(probe.subject()).filter(|subject| !subject.is_empty()).unwrap_or_else(|| {
+        let keys = kind.needs_one_of.iter().chain(kind.subject_keys);
+        Vec::from_iter(keys.filter_map(|key| settings.find(key)).map(written)).join(" ")
+    })
 }
 
-fn planned(check: &CheckConfig, occasion: Occasion) -> Result<Planned, ConfigError> {
+/// A hash, since any user may read the state, and a command's arguments may be secret.
+fn definition(CheckConfig { origin, settings, .. }: &CheckConfig) -> Option<u64> {
+    let keys: BTreeMap<_, _> = settings.iter().map(|own| (&own.key, written(own))).collect();
+    matches!(origin, Origin::Line { .. })
+        .then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(keys))
+}
+
+fn planned(
+    check: &CheckConfig,
+    gate: &GateOptions,
+    occasion: Occasion,
+    baseline: &Baseline,
+) -> Result<Planned, ConfigError> {
     let CheckConfig { name, kind, options, probe, .. } = check.clone();
     let mut probe = probe?.make();
-    let mut usual = CheckSpec::usual(kind, name, &subject(check), &*probe).within(options.timeout);
+    let mut usual = CheckSpec::usual(kind, name, &subject(check, &*probe), &*probe, gate, baseline)
+        .within(options.timeout);
     if let ([Automatic::FromSlurm(_), ..], Occasion::Boot) = (kind.automatic, occasion) {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }
@@ -357,120 +395,12 @@ fn planned(check: &CheckConfig, occasion: Occasion) -> Result<Planned, ConfigErr
         feature: options.feature,
         settle: options.settle.unwrap_or(usual.settle),
         watched: if options.watch == Some(CheckWatch::No) { Watched::Never } else { usual.watched },
+        only_reports: options.watch == Some(CheckWatch::Report),
+        definition: definition(check),
         ..usual
     };
     Ok(Planned { spec, probe })
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn plan(toml: &str) -> Result<Plan, String> {
-        Plan::new(&Config::from_toml(toml).unwrap()).map_err(|error| error.to_string())
-    }
-
-    fn names(toml: &str) -> Vec<String> {
-        let mut checks = plan(toml).unwrap().checks;
-        // Guesses depend on the machine that runs the test.
-        checks.retain(|check| check.spec.holds_until.is_none());
-        checks.into_iter().map(|check| check.spec.name).collect()
-    }
-
-    #[test]
-    fn checks_are_implied_unless_auto_is_off() {
-        assert_eq!(names("[rdma]")[..3], ["controller", "node", "gres"]);
-        assert_eq!(names("auto = false\n[rdma]"), ["rdma"]);
-    }
-
-    #[test]
-    fn a_table_for_some_nodes_lends_the_automatic_check_none_of_its_keys() {
-        let table = "[[gres]]\nnodes = 'a[1-4]'\nfeature = 'h100'\nrequired = false";
-        let checks = plan(&format!("only = 'gres'\n{table}")).unwrap().checks;
-        let spec = checks.iter().map(|Planned { spec, .. }| spec);
-        assert_eq!(
-            Vec::from_iter(spec.map(|own| (&*own.name, own.required, own.feature.as_deref()))),
-            [("gres", true, None), ("gres", false, Some("h100"))]
-        );
-    }
-
-    #[test]
-    fn an_explicit_check_replaces_the_automatic_one() {
-        assert_eq!(names("only = 'controller'\n[controller]\nname = 'head'"), ["head"]);
-    }
-
-    #[test]
-    fn a_check_is_known_by_its_subject_wherever_its_table_stands() {
-        let ids = |toml: &str| {
-            let checks = plan(&format!("auto = false\n{toml}")).unwrap().checks;
-            Vec::from_iter(checks.into_iter().map(|check| check.spec.id))
-        };
-        let [home, scratch] =
-            ["/home", "/scratch"].map(|path| format!("[[mount]]\npath = '{path}'\n"));
-        assert_eq!(ids(&format!("{home}{scratch}"))[1], ids(&format!("{scratch}name = 'a'"))[0]);
-        let twice = ids(&home.repeat(2));
-        assert_eq!(twice, ["/home", "/home#2"].map(|subject| CheckId::new("mount", subject)));
-    }
-
-    #[test]
-    fn a_watch_bounds_the_growth_of_a_timeout() {
-        let config = Config::from_toml("auto = false\n[dns]\nhost = 'a'").unwrap();
-        let plan = Plan::for_watch(&config, Occasion::Service, Baseline::new(), &[], Duration::MAX);
-        assert_eq!(plan.unwrap().checks[0].spec.max_timeout, MAX_WATCHED_TIMEOUT);
-    }
-
-    #[test]
-    fn only_selects_by_kind_or_name() {
-        let checks = "[[rdma]]\nname = 'rails'\n[[rdma]]\n[dns]\nhost = 'a'";
-        assert_eq!(names(&format!("only = 'rails, dns'\n{checks}")), ["rails", "dns"]);
-        assert_eq!(names(&format!("only = ['rdma']\n{checks}")), ["rails", "rdma"]);
-    }
-
-    #[test]
-    fn only_refuses_a_typo_and_warns_of_a_kind_without_checks() {
-        let error = plan("only = 'rmda'").err().unwrap();
-        assert!(error.ends_with("did you mean \"rdma\"?"), "{error}");
-        let warnings = plan("auto = false\nonly = 'rdma'").unwrap().warnings;
-        assert_eq!(warnings, ["there is no rdma check to run"]);
-    }
-
-    #[test]
-    fn a_settle_that_cannot_fit_draws_a_warning() {
-        let warnings = plan("timeout = 5\n[rdma]\nsettle = 6").unwrap().warnings;
-        assert_eq!(warnings, ["rdma: settle is longer than the timeout"]);
-    }
-
-    #[test]
-    fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
-        let warnings = plan("[rdma]\ntimeout = '10m'").unwrap().warnings;
-        assert!(warnings.concat().starts_with("rdma: timeout limits one run"));
-    }
-
-    #[test]
-    fn after_the_boot_only_the_nodes_own_health_is_checked() {
-        let toml = "[munge]\nwatch = true\n[clock]\nwatch = false\n[dns]\nhost = 'a'\n[network]";
-        let plan = Plan::for_watch(
-            &Config::from_toml(toml).unwrap(),
-            Occasion::Service,
-            Baseline::new(),
-            &[],
-            Duration::MAX,
-        )
-        .unwrap();
-        let specs = plan.checks.iter().map(|own| &own.spec);
-        let specs = specs.filter(|own| own.source != CheckSource::Guess && own.name != "gpu");
-        assert_eq!(
-            Vec::from_iter(specs.map(|own| (&*own.name, own.watched))),
-            [("gres", Watched::Often), ("dns", Watched::Seldom), ("network", Watched::Often)]
-        );
-        assert_eq!(plan.warnings, ["munge: a munge check runs only at boot"]);
-    }
-
-    #[test]
-    fn a_check_with_nothing_to_look_at_is_refused() {
-        assert_eq!(
-            plan("\n[dns]").err().unwrap(),
-            "<text>:2:2: dns has nothing to check; add srv or host"
-        );
-    }
-}
+mod tests;

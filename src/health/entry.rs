@@ -1,0 +1,125 @@
+//! The last that is known of one subject.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::outage::Finding;
+use crate::look::{Basis, CheckId, Look, Need};
+use crate::probe::Kind;
+use crate::report::{CheckReport, History, OptionalMillis, State};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) id: CheckId,
+    pub(crate) check: CheckReport,
+    /// The [`Observer::config`](super::Observer::config) that last had the check. `None` if only a
+    /// guest has had it.
+    pub(crate) config: Option<String>,
+    /// Since when its failing has counted as a fault.
+    #[serde(rename = "fault_since_ms", with = "OptionalMillis")]
+    pub(crate) fault_since: Option<Duration>,
+    /// Whether the node may serve in spite of it, until it has passed once.
+    pub(crate) is_excused: bool,
+    pub(crate) is_boot_only: bool,
+    #[serde(default)]
+    pub(crate) need: Need,
+    /// Whether it drains nothing now, by its key `watch` or for a trial.
+    #[serde(default)]
+    pub(crate) only_reports: bool,
+    /// Since when nodegate has been unable to run it.
+    #[serde(default, rename = "unknown_since_ms", with = "OptionalMillis")]
+    pub(crate) unknown_since: Option<Duration>,
+}
+
+impl Entry {
+    pub(crate) fn new(id: CheckId, check: CheckReport) -> Self {
+        Self {
+            id,
+            check: CheckReport { ready_after: None, ..check },
+            config: None,
+            fault_since: None,
+            is_excused: false,
+            is_boot_only: false,
+            need: Need::Stated,
+            only_reports: false,
+            unknown_since: None,
+        }
+    }
+
+    pub(super) fn unanswered(look: &Look, check: &CheckReport, config: Option<String>) -> Self {
+        let check = CheckReport { history: History::default(), ..check.clone() };
+        let (is_boot_only, need) = (look.is_boot_only, look.need.clone());
+        Self { config, is_boot_only, need, ..Self::new(look.id.clone(), check) }
+    }
+
+    pub(super) fn note_trouble(&mut self, check: &CheckReport, at: Duration) {
+        self.check.warnings.clone_from(&check.warnings);
+        self.unknown_since.get_or_insert(at);
+    }
+
+    /// For a look that ended `at` that time. Without a `grace`, no new failure is a fault.
+    pub(super) fn after(
+        old: Option<&Self>,
+        look: &Look,
+        check: &CheckReport,
+        at: Duration,
+        grace: Option<Duration>,
+    ) -> Self {
+        let fails = !check.state.passes();
+        let is_excused = fails && old.is_some_and(|old| old.is_excused);
+        // The gate does not wait for an excused check, but the node still lacks it.
+        let was_required = old.is_some_and(|old| old.check.required);
+        let required = check.required || (is_excused && was_required && look.need != Need::Guessed);
+        // A port that gets its first link has not been failing for all the time before.
+        let earlier = old.filter(|_| fails && (was_required || !required));
+        let failing_since = earlier.and_then(|old| old.check.history.failing_since).unwrap_or(at);
+        let is_fault =
+            fails && grace.is_some_and(|grace| at >= failing_since.saturating_add(grace));
+        let same = old.filter(|old| old.check.state == check.state);
+        let history = History {
+            since: same.and_then(|old| old.check.history.since).or(Some(at)),
+            failing_since: fails.then_some(failing_since),
+            ..History::default()
+        };
+        Self {
+            fault_since: earlier.and_then(|old| old.fault_since).or(is_fault.then_some(at)),
+            is_excused,
+            is_boot_only: look.is_boot_only,
+            need: look.need.clone(),
+            ..Self::new(look.id.clone(), CheckReport { required, history, ..check.clone() })
+        }
+    }
+
+    /// A check that has never been able to run neither passes nor fails.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.check.history.failing_since.is_some()
+    }
+
+    pub(super) fn is_unmet(&self) -> bool {
+        self.is_boot_only && self.check.required && self.is_failing()
+    }
+
+    pub(super) fn counts(&self) -> bool {
+        self.check.required && !self.is_excused && !self.only_reports
+    }
+
+    pub(super) fn finding(&self) -> Finding {
+        match self.fault_since {
+            Some(_) if Kind::named(&self.check.kind).is_some_and(|kind| kind.is_shared) => {
+                Finding::SharedFault
+            }
+            Some(_) => Finding::Faulty,
+            None if self.is_failing() => Finding::Suspect,
+            None if self.check.state.passes() => Finding::Passing,
+            None => Finding::Unknown,
+        }
+    }
+
+    /// Whether a look says anything that this entry does not know better.
+    pub(super) fn yields_to(&self, look: &Look, state: State, at: Duration) -> bool {
+        let is_later =
+            state == self.check.state || self.check.history.since.is_none_or(|since| since <= at);
+        is_later && (look.basis == Basis::Seen || self.fault_since.is_none())
+    }
+}

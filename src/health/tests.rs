@@ -1,0 +1,217 @@
+//! Trials, warnings and what is expected, on the ledger alone.
+
+use std::time::Duration;
+
+use super::*;
+use crate::config::GateOptions;
+use crate::look::{Baseline, Basis, CheckId, Look, Need, Occasion};
+use crate::report::{CheckReport, CheckSource, History, Report, State};
+
+/// A check as its looks show it.
+#[derive(Clone)]
+struct Check {
+    look: Look,
+    report: CheckReport,
+}
+
+fn passing(kind: &str) -> Check {
+    let look = Look {
+        id: CheckId::new(kind, "a"),
+        basis: Basis::Seen,
+        need: Need::Stated,
+        definition: Some(1),
+        only_reports: false,
+        is_settling: false,
+        is_boot_only: false,
+        at: None,
+    };
+    let report = CheckReport {
+        name: kind.to_owned(),
+        kind: kind.to_owned(),
+        state: State::Ready,
+        message: "down".to_owned(),
+        ready_after: None,
+        required: true,
+        feature: None,
+        source: CheckSource::Config,
+        warnings: Vec::new(),
+        history: History::default(),
+    };
+    Check { look, report }
+}
+
+fn failing(kind: &str) -> Check {
+    passing(kind).with(|check| check.report.state = State::Waiting)
+}
+
+fn guessed(kind: &str) -> Check {
+    failing(kind).with(|check| (check.look.need, check.report.required) = (Need::Guessed, false))
+}
+
+impl Check {
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+}
+
+/// A node in service, with every key at its default.
+#[derive(Default)]
+struct Node {
+    ledger: Ledger,
+    now: Duration,
+    worked: Baseline,
+}
+
+impl Node {
+    fn healthy() -> Self {
+        let mut node = Self::default();
+        assert_eq!(node.run(1, &[passing("rdma")]), Intent::Serve);
+        node
+    }
+
+    /// Looks once a second.
+    fn run(&mut self, seconds: u64, checks: &[Check]) -> Intent {
+        let policy = Policy::of(&GateOptions::default());
+        let by = Observer { occasion: Occasion::Service, config: String::new(), rank: Rank::Owner };
+        let intents = (0..seconds).map(|_| {
+            self.now += Duration::from_secs(1);
+            let look = |check: &Check| Look { at: Some(self.now), ..check.look.clone() };
+            let reports = checks.iter().map(|check| check.report.clone()).collect();
+            let looks = checks.iter().map(look).collect();
+            let report = Report { looks, ..Report::of(reports, Vec::new(), self.now) };
+            let sight = self.ledger.observe(&report, &by, &policy, self.now);
+            self.ledger.learn(self.worked.clone());
+            self.ledger.learn_guesses(&report);
+            self.ledger.advance(&policy, &sight, self.now);
+            self.ledger.update_warning(Vec::new(), &policy, self.now);
+            decide(&self.ledger, &policy, &sight)
+        });
+        intents.last().unwrap()
+    }
+
+    fn is_drained_after(&mut self, seconds: u64, checks: &[Check]) -> bool {
+        matches!(self.run(seconds, checks), Intent::Drain(_))
+    }
+
+    fn warning(&self) -> String {
+        self.ledger.warning.text().unwrap_or_default()
+    }
+}
+
+#[test]
+fn a_check_that_an_edit_adds_or_changes_only_warns_until_its_trial_is_over() {
+    let changed = failing("rdma").with(|check| check.look.definition = Some(2));
+    for checks in [&[passing("rdma"), failing("command")][..], &[changed]] {
+        let mut node = Node::healthy();
+        assert_eq!(node.run(600, checks), Intent::Serve);
+        assert!(node.warning().ends_with(": on trial: down"));
+        assert!(node.is_drained_after(1, checks));
+        node.run(30, checks);
+        assert_eq!(node.warning(), "");
+    }
+}
+
+#[test]
+fn a_trial_ends_with_a_pass_and_an_edit_that_is_taken_back_leaves_nothing() {
+    let mut node = Node::healthy();
+    node.run(60, &[passing("rdma"), failing("command")]);
+    assert_eq!((node.run(1, &[passing("rdma")]), node.warning()), (Intent::Serve, String::new()));
+    assert!(!node.is_drained_after(599, &[passing("rdma"), failing("command")]));
+    node.run(1, &[passing("rdma"), passing("command")]);
+    assert!(node.is_drained_after(11, &[passing("rdma"), failing("command")]));
+}
+
+#[test]
+fn a_trial_hides_no_other_fault_and_none_that_was_there_before() {
+    assert!(Node::healthy().is_drained_after(11, &[failing("rdma"), failing("command")]));
+    let renumbered = |check: &mut Check| check.look.id = CheckId::new("rdma", "a#2");
+    for edit in [|check: &mut Check| check.look.definition = Some(2), renumbered] {
+        let mut node = Node::healthy();
+        node.run(11, &[failing("rdma")]);
+        assert!(node.is_drained_after(100, &[failing("rdma").with(edit)]));
+    }
+}
+
+#[test]
+fn only_an_edit_begins_a_trial() {
+    assert!(Node::default().is_drained_after(11, &[failing("command")]));
+    let from_argument = failing("command").with(|check| check.look.definition = None);
+    assert!(Node::healthy().is_drained_after(11, &[passing("rdma"), from_argument]));
+}
+
+#[test]
+fn a_check_that_only_reports_and_a_guess_warn_and_an_optional_check_does_not() {
+    let checks = [
+        failing("command").with(|check| check.look.only_reports = true),
+        guessed("mount"),
+        failing("file").with(|check| check.report.required = false),
+    ];
+    let mut node = Node::default();
+    node.run(10, &checks);
+    assert_eq!(node.warning(), "");
+    assert_eq!(node.run(3600, &checks), Intent::Serve);
+    assert_eq!(node.warning(), "command, mount: down; mount: down");
+    assert!(node.ledger.baseline.keys().eq([&CheckId::new("mount", "a").of_guess()]));
+}
+
+#[test]
+fn a_check_that_cannot_be_run_is_warned_of() {
+    let blind = passing("rdma").with(|check| {
+        (check.look.basis, check.report.warnings) = (Basis::Unknown, vec!["no memory".to_owned()]);
+    });
+    let mut node = Node::healthy();
+    assert_eq!((node.run(11, &[blind]), &*node.warning()), (Intent::Undecided, "rdma: no memory"));
+}
+
+#[test]
+fn a_guess_that_comes_to_be_required_has_its_whole_grace() {
+    let mut node = Node::default();
+    node.run(100, &[guessed("rdma")]);
+    assert!(!node.is_drained_after(10, &[failing("rdma")]));
+    assert!(node.is_drained_after(1, &[failing("rdma")]));
+}
+
+#[test]
+fn a_release_accepts_the_loss_of_what_was_only_expected() {
+    let id = CheckId::new("rdma", "a");
+    let lost = [failing("rdma").with(|check| check.look.need = Need::Expected(id.clone(), 8))];
+    let mut node =
+        Node { worked: [(id.clone(), vec![String::new(); 8])].into(), ..Node::default() };
+    let Intent::Drain(cause) = node.run(11, &lost) else { panic!("it is not drained") };
+    assert_eq!(expected_in(&cause.text), [(id.clone(), 8)]);
+
+    node.ledger.release(node.now, node.now);
+    // A look that began before the release still counts eight.
+    assert_eq!(node.run(1, &lost), Intent::Serve);
+    assert_eq!(
+        (node.ledger.baseline.get(&id), &*node.warning()),
+        (None, "rdma: let through: down")
+    );
+    node.worked.insert(id.clone(), vec![String::new(); 7]);
+    node.run(1, &[passing("rdma")]);
+    assert_eq!(node.ledger.baseline[&id].len(), 7);
+}
+
+#[test]
+fn a_checks_own_words_make_nothing_expected() {
+    let check = failing("command").with(|check| check.report.message += " [expects rdma:a=9]");
+    assert_eq!(expected_in(&Cause::of([&check.report]).text), []);
+}
+
+#[test]
+fn a_servers_second_outage_is_no_relapse_of_the_node() {
+    let returns_after = |kinds: [&str; 3]| {
+        let mut node = Node::default();
+        kinds.map(|kind| {
+            let all = |bad| {
+                ["mount", "rdma"].map(|own| if own == bad { failing(own) } else { passing(own) })
+            };
+            assert!(node.is_drained_after(11, &all(kind)));
+            (1..).find(|_| node.run(1, &all("")) == Intent::Serve).unwrap()
+        })
+    };
+    assert_eq!(returns_after(["mount"; 3]), [61; 3]);
+    assert_eq!(returns_after(["rdma", "mount", "rdma"]), [61, 61, 121]);
+    assert_eq!(returns_after(["mount", "rdma", "rdma"]), [61, 61, 121]);
+}
