@@ -141,7 +141,7 @@ jobs_are() { (($(on_head squeue --noheader --states="$2" | wc -l) == $1)); }
 # shared_filesystem COUNT [CONFIG_LINES...]: every node has a job, and as many more are queued.
 shared_filesystem() {
     echo "$1 busy nodes; their shared filesystem hangs, and comes back"
-    printf '%s\n' 'watch = "drain"' "${@:2}" '[mount]' 'path = "/shared"' >/etc/nodegate/nodegate.toml
+    printf '%s\n' "${@:2}" '[mount]' 'path = "/shared"' >/etc/nodegate/nodegate.toml
     fuse_mount server /shared answer
     start_fleet "$1"
     start_dns
@@ -176,6 +176,39 @@ shared_filesystem() {
 # fleet_has JQ_FILTER
 fleet_has() { [[ $(on_head nodegate fleet --json | jq "$1") == true ]]; }
 
+# bad_push COUNT [CONFIG_LINES...]: a check with a misspelt program reaches every running node, twice.
+bad_push() {
+    echo "$1 running nodes; a bad check is pushed and taken back, and then left in place"
+    local began=$SECONDS table=('[[command]]' 'name = "site"' 'run = ["/usr/bin/ture"]')
+    push() { printf '%s\n' "$@" >"$CONFIG.new" && mv "$CONFIG.new" "$CONFIG" && began=$SECONDS; }
+    push '# The defaults.' "${@:2}"
+    start_fleet "$1"
+    start_dns
+    boot_fleet "$1" 0.2
+    eventually nodes_are "$1" '^idle '
+    eventually are_all_at_rest "$1"
+
+    push "${@:2}" "${table[@]}"
+    eventually fleet_has "[.warned, .groups[].check] == [$1, \"site\"]"
+    note 'all showed in fleet after %d s' $((SECONDS - began))
+    push '# The defaults.' "${@:2}"
+    eventually fleet_has '.groups == []'
+    note 'taken back, none showed after %d s' $((SECONDS - began))
+    not grep -i 'state set to DRAIN' "$CONTROLLER_LOG"
+
+    push "${@:2}" "${table[@]}"
+    PATIENCE=720 eventually fleet_has ".drained == $1"
+    note 'left in place, all were drained after %d s' $((SECONDS - began))
+    grep -iq 'state set to DRAIN' "$CONTROLLER_LOG"
+    began=$SECONDS
+    on_head nodegate release --check site >/var/log/lab/release
+    eventually nodes_are "$1" '^idle '
+    note 'after one release, all were in service in %d s' $((SECONDS - began))
+    eventually fleet_has ".warned == $1"
+}
+
+are_all_at_rest() { cat /fleet/n*/run/nodegate/status.json | jq .watch.is_record_clear | has_lines "$1" true; }
+
 # power_cut COUNT: of every ten nodes, four lack a filesystem, two the fabric and one its provisioning.
 power_cut() {
     echo "$1 nodes after a power cut, with three faults"
@@ -207,6 +240,7 @@ power_cut() {
     unset SLURM_CONF
     eventually nodes_are $((7 * tenth)) '^idle '
     note 'all %d released nodes were in service after %.1f s' $((4 * tenth)) "$(calculate "$EPOCHREALTIME - $began")"
-    fleet_has "$outline == [$others] and .held == $((3 * tenth))"
+    eventually fleet_has "$outline == [[\"scratch\", \"${groups[0]}\"], $others] and .warned == $((4 * tenth))"
+    fleet_has ".held == $((3 * tenth))"
     comments | diff before -
 }

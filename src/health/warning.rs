@@ -54,7 +54,8 @@ impl Ledger {
             Some((entry.check.name.as_str(), self.warning_of(entry, policy, now)?))
         });
         let cause = Cause::of_messages(own.into_iter().chain(of_checks).collect());
-        self.revision += u64::from(self.warning.update(cause, policy.watch.settle, now));
+        let settle = self.settle(policy);
+        self.revision += u64::from(self.warning.update(cause, settle, now));
     }
 
     /// A site that has made a check optional is not told of it here.

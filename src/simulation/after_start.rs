@@ -144,7 +144,7 @@ fn without_a_status_file_or_a_mark_nothing_is_drained() {
     world.faults = vec![RAIL];
     world.kill_nodegate();
     world.run(600);
-    assert!(!world.is_over() && world.writes.is_empty());
+    assert!(!world.is_over() && world.writes.iter().all(|write| write.after.is_in_service()));
 }
 
 #[test]

@@ -82,8 +82,8 @@ impl Session {
         let (mut checks, mut looks, mut worked) = (Vec::new(), Vec::new(), Baseline::new());
         for fault @ (kind, source) in outage.into_iter().chain(self.planned.iter().copied()) {
             let fails = world.faults.contains(&fault) || outage == Some(fault);
-            let is_expected =
-                waits_for_guess || !fails || look::has_worked(&self.baseline, &id(fault));
+            let has_worked = !fails || look::has_worked(&self.baseline, &id(fault));
+            let is_expected = waits_for_guess || has_worked;
             let mut check = CheckReport {
                 name: kind.to_owned(),
                 kind: kind.to_owned(),
@@ -126,7 +126,7 @@ impl Session {
             looks.push(Look {
                 id: id(fault),
                 basis,
-                need: if fault == GUESS && !is_expected { Need::Guessed } else { Need::Stated },
+                need: if fault == GUESS && !has_worked { Need::Guessed } else { Need::Stated },
                 definition: None,
                 only_reports: false,
                 is_settling: false,

@@ -97,7 +97,8 @@ fn a_full_or_read_only_run_changes_nothing_across_restarts_and_a_release() {
             world.run(30);
             world.kill_nodegate();
             world.run(100);
-            assert_eq!((&*world.record(), world.status().is_ready()), (CLEAN, false));
+            let warned = "IDLE |  | nodegate: network: let through: down (only a warning)";
+            assert_eq!((&*world.record(), world.status().is_ready()), (warned, false));
         }
     }
 }
@@ -166,7 +167,11 @@ fn a_check_that_cannot_run_neither_drains_nor_returns() {
     world.disk.is_exhausted.set(true);
     world.faults = vec![RAIL];
     world.run(300);
-    assert_eq!(world.record(), CLEAN);
+    assert!(
+        world
+            .record()
+            .starts_with("IDLE |  | nodegate: rdma, mount, command, network: nodegate cannot")
+    );
     world.disk.is_exhausted.set(false);
     world.run(15);
     assert_eq!(world.record(), DRAINED);
@@ -178,7 +183,8 @@ fn a_check_that_cannot_run_at_boot_drains_nothing_at_the_deadline() {
     world.workerless = vec![RAIL];
     world.restart_with(&[]);
     world.run(30);
-    assert_eq!((&*world.record(), world.decision), (CLEAN, Some(Decision::Proceeded)));
+    let warned = "IDLE |  | nodegate: rdma: nodegate cannot run this check now (only a warning)";
+    assert_eq!((&*world.record(), world.decision), (warned, Some(Decision::Proceeded)));
     assert!(!world.status().is_ready());
     (world.workerless, world.faults) = (Vec::new(), vec![RAIL]);
     world.run(30);

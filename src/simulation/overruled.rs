@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::checks::{MOUNT, MUNGE, RAIL};
 use super::slurmctld::SetState;
-use super::world::World;
+use super::world::{Service, World};
 use crate::Decision;
 use crate::config::{OnTimeout, WatchPolicy};
 use crate::record::marks;
@@ -16,6 +16,15 @@ fn held(policy: WatchPolicy) -> World {
     world.restart_with(&[RAIL]);
     world.run(15);
     world
+}
+
+/// The comment of a node that serves although this check fails.
+fn warning(check: &str) -> String {
+    format!("nodegate: {check}: let through: down (only a warning)")
+}
+
+fn let_through(check: &str) -> String {
+    format!("IDLE |  | {} | rack 4", warning(check))
 }
 
 fn released_by(world: &World) -> Option<String> {
@@ -46,7 +55,7 @@ fn a_release_ends_a_hold_under_any_policy() {
             (Some(Decision::Proceeded), Some("ada".into()))
         );
         world.run(60);
-        assert_eq!((&*world.record(), world.is_over()), ("IDLE |  | rack 4", true));
+        assert_eq!((world.record(), world.is_over()), (let_through("munge"), true));
     }
 }
 
@@ -55,14 +64,18 @@ fn a_release_lifts_our_drain_even_after_a_crash_but_not_an_operators() {
     for mut world in [World::drained_for(&[RAIL]), World::crashed_and_drained()] {
         world.release();
         world.run(60);
-        assert_eq!((&*world.record(), world.is_over()), ("IDLE |  | ", true));
+        assert_eq!(
+            (world.record(), world.is_over()),
+            (format!("IDLE |  | {}", warning("rdma")), true)
+        );
         assert_eq!(released_by(&world), Some("ada".into()));
     }
     let mut world = held(WatchPolicy::Boot);
     world.operator(SetState::Drain, Some("fan"));
     world.release();
     world.run(60);
-    assert_eq!((&*world.record(), world.has_slurmd()), ("IDLE+DRAIN | fan | rack 4", true));
+    let record = format!("IDLE+DRAIN | fan | {} | rack 4", warning("rdma"));
+    assert_eq!((world.record(), world.has_slurmd()), (record, true));
 }
 
 #[test]
@@ -71,7 +84,7 @@ fn a_released_check_drains_again_only_after_it_has_passed() {
     for _ in 0..2 {
         world.release();
         world.run(300);
-        assert_eq!((&*world.record(), world.is_at_rest()), ("IDLE |  | rack 4", true));
+        assert_eq!((world.record(), world.is_at_rest()), (let_through("rdma"), true));
         world.faults.push(MOUNT);
         world.run(15);
         assert_eq!(world.record(), "IDLE+DRAIN | nodegate: mount: down | rack 4");
@@ -102,11 +115,33 @@ fn disable_ends_a_hold_and_takes_its_comment_back() {
 }
 
 #[test]
-fn disable_ends_a_watch_and_leaves_a_drain_for_the_administrator() {
-    let mut world = World::drained_for(&[RAIL]);
-    world.is_disabled = true;
-    world.run(10);
-    assert_eq!((&*world.record(), world.is_over()), ("IDLE+DRAIN | nodegate: rdma: down | ", true));
+fn disable_leaves_no_drain_of_ours_behind() {
+    let mut without_controller = super::in_service::drained();
+    without_controller.controller.save();
+    without_controller.set_service(Service::Stopped);
+    let mut rebooted = World::drained_for(&[RAIL]);
+    rebooted.power_cycle(5);
+    let held_and_drained = World::drained_for(&[MUNGE]);
+    for mut world in [World::drained_for(&[RAIL]), held_and_drained, without_controller, rebooted] {
+        (world.is_disabled, world.controller.return_to_service) = (true, 2);
+        world.run(60);
+        world.set_service(Service::Serves);
+        world.run(20);
+        assert_eq!((&*world.record(), world.is_over()), ("IDLE |  | ", true));
+    }
+}
+
+#[test]
+fn disable_leaves_a_crash_and_an_operators_drain_for_a_person() {
+    let mut drained_twice = World::drained_for(&[RAIL]);
+    drained_twice.operator(SetState::Drain, Some("fan"));
+    let crashed = World::crashed_and_drained();
+    for (mut world, reason) in [(crashed, "Node unexpectedly rebooted"), (drained_twice, "fan")] {
+        world.is_disabled = true;
+        world.run(20);
+        let node = &world.controller.node;
+        assert_eq!((&*node.reason, node.is_in_service(), world.is_over()), (reason, false, true));
+    }
 }
 
 #[test]
@@ -148,7 +183,7 @@ fn a_release_does_not_excuse_a_fault_that_came_while_it_was_written() {
     assert!(world.is_holding() && world.record().contains("nodegate: mount: down |"));
     world.faults = vec![RAIL];
     world.run(60);
-    assert_eq!((&*world.record(), world.decision), ("IDLE |  | rack 4", Some(Decision::Proceeded)));
+    assert_eq!((world.record(), world.decision), (let_through("rdma"), Some(Decision::Proceeded)));
     assert!(!world.status().is_ready());
 }
 

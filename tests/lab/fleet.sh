@@ -12,10 +12,11 @@ start_fleet() {
     # The nodes cannot reach each other, so they must not be asked to pass on a ping.
     SLURM_CONF_LINES+=$'\nTreeWidth=65533'
     write_slurm_conf
+    mkdir -p /var/lib/nodegate
     sed -i '/^NodeName/d' /etc/head/slurm.conf
     for ((node = 1; node <= $1; node++)); do
         sed -i "\$i NodeName=n$node NodeAddr=$(fleet_address $node)" /etc/head/slurm.conf
-        mkdir -p "/fleet/n$node/"{run/munge,class,spool}
+        mkdir -p "/fleet/n$node/"{run/munge,class,spool,lib}
         printf 'nameserver %s\nsearch %s\n' "$HEAD_IP" "$DOMAIN" >"/fleet/n$node/resolv.conf"
         ip netns add "n$node"
         on_head ip link add "n$node" up type veth peer name eth0 netns "n$node"
@@ -39,6 +40,7 @@ boot_node() {
         mount --bind /run/munge "/fleet/$1/run/munge"
         mount --rbind "/fleet/$1/run" /run
         mount --bind "/fleet/$1/spool" /var/spool/slurmd
+        mount --bind "/fleet/$1/lib" /var/lib/nodegate
         mount --bind "/fleet/$1/class" /sys/class
         mount --bind "/fleet/$1/resolv.conf" /etc/resolv.conf
         if [[ $2 == gated ]]; then

@@ -6,7 +6,7 @@ CONFIG=/etc/nodegate/nodegate.toml
 # watch_config POLICY LINES...: with times that suit a test. The file is replaced in one step.
 watch_config() {
     printf '%s\n' "watch = \"$1\"" 'watch_interval = 1' "watch_grace = ${GRACE:-1}" \
-        "watch_settle = ${SETTLE:-1}" "${@:2}" >$CONFIG.new
+        "watch_settle = ${SETTLE:-1}" "watch_trial = ${TRIAL:-0}" "${@:2}" >$CONFIG.new
     mv $CONFIG.new $CONFIG
 }
 

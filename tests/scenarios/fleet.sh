@@ -94,9 +94,9 @@ test_only_an_administrator_may_release_and_the_status_says_who() {
     expect 2 'never closed' on_head nodegate release 'n[1'
     comment_is 'nodegate: rdma: *'
     expect_json '.released == "n1" and .count == 1' on_head env SUDO_USER=ada nodegate release n1 --json
-    expect_end watch 0
+    eventually is_at_rest
     expect 0 '^n1$' on_head srun --quiet hostname
-    comment_is 'rack 4'
+    eventually comment_is 'nodegate: rdma: let through: * (only a warning) | rack 4'
     expect 1 'released by ada' nodegate status
     expect 0 'Left as they are.*: n1' on_head nodegate release n1
 }
@@ -115,7 +115,7 @@ test_a_released_node_is_drained_again_only_after_its_check_has_passed() {
         rdma_port mlx5_0 DOWN
     done
     eventually node_has DRAIN
-    comment_is 'rack 4'
+    eventually comment_is 'rack 4'
 }
 
 test_a_crashed_node_that_is_ready_waits_for_a_person() {
@@ -261,7 +261,7 @@ test_a_release_shows_the_reason_that_keeps_a_node_out() {
     on_head scontrol update NodeName=n1 State=DOWN Reason=$'bad \e[2J"DIMM'
     expect_json '.released == "n1" and .kept_out == {"bad \\u{1b}[2J\"DIMM": "n1"}' on_head nodegate release n1 --json
     eventually is_registered
-    eventually comment_is 'rack 4'
+    eventually comment_is 'nodegate: rdma: let through: * | rack 4'
     node_has DOWN
 }
 

@@ -16,7 +16,7 @@ test_a_maintenance_window() {
     expect 0 'rdma: 1 warned of' as_admin docs/recipes.md after-maintenance
     eventually reason_is 'nodegate: rdma*'
     on_head nodegate release n1
-    expect_end watch 0
+    eventually is_at_rest
     expect 0 '^n1$' on_head srun --quiet hostname
 }
 

@@ -26,7 +26,7 @@ test_a_dynamic_node_returns() {
     start_watched_slurmd -Z -N d1
     eventually says 'State=IDLE[^ ]*DRAIN' on_head scontrol show node d1
     rdma_port mlx5_0 ACTIVE
-    expect_end watch 0
+    eventually is_at_rest
     eventually says 'State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
 }
 
@@ -45,7 +45,7 @@ test_a_node_that_is_resumed_after_maintenance_is_drained_again() {
     throughout 2 job_is 1 PENDING
     rdma_port mlx5_0 ACTIVE
     eventually job_is 1 COMPLETED
-    expect_end watch 0
+    eventually is_at_rest
 }
 
 test_the_reason_and_the_metrics_follow_the_cause() {
@@ -63,7 +63,7 @@ test_the_reason_and_the_metrics_follow_the_cause() {
     echo 'not toml' >/etc/nodegate/nodegate.toml
     eventually logged watch 'the last good configuration stays in force'
     touch /tmp/provisioned
-    expect_end watch 0
+    eventually is_at_rest
     node_is IDLE
     expect 0 'became ready.*was returned to service' nodegate status
 }
@@ -172,7 +172,7 @@ test_a_watch_waits_for_a_bad_config_to_be_corrected() {
     eventually logged watch 'waiting for it to be corrected'
     expect 1 'timed out: .*waiting for it to be corrected' nodegate watch --timeout 2
     rm /etc/nodegate/nodegate.toml
-    expect_end watch 0
+    eventually is_at_rest
     node_is IDLE
 }
 
@@ -230,7 +230,7 @@ test_a_slurmd_that_died_of_the_same_cause_is_started_again() {
     is_drained_for rdma
     rdma_port mlx5_0 ACTIVE
     eventually node_is IDLE
-    eventually unit_is nodegate-recover inactive
+    eventually is_at_rest
 }
 
 test_a_hold_that_is_killed_is_started_again() {

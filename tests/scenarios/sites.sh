@@ -30,7 +30,7 @@ survives_each_incident() {
     eventually job_is 1 COMPLETED
     not logged slurmctld 'lower than configured|too low'
     not journal_has 'DNS SRV lookup failed|Gres Name=gpu Type=.null. Count=0|sackd\['
-    eventually unit_is nodegate-recover inactive
+    eventually is_at_rest
 }
 
 # As in a later boot, whose fabric comes only after the deadline.

@@ -15,5 +15,7 @@ test_ready_nodes_neither_write_nor_read_all_records() {
 
 test_a_shared_filesystem_that_hangs() { shared_filesystem 8 watch_{interval,grace,settle}=2; }
 
+test_a_bad_check_that_is_pushed() { bad_push 8 watch_{interval,grace,settle}=1 watch_trial=40; }
+
 # It runs docs/recipes.md power-cut, and docs/recipes.md release.
 test_a_power_cut_with_three_faults() { power_cut 20; }

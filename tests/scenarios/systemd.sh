@@ -74,7 +74,7 @@ test_the_recovery_unit_returns_a_drained_node_and_a_held_slurmd_stops() {
     eventually node_is 'IDLE\+DRAIN'
     rdma_port mlx5_0 ACTIVE
     eventually node_is IDLE
-    eventually unit_is nodegate-recover inactive
+    eventually is_at_rest
 }
 
 test_a_mount_can_be_ordered_after_the_fabric_with_no_cycle() {

@@ -1,7 +1,26 @@
 # A node that goes bad after its boot, under watch = "drain" and "report".
 # shellcheck shell=bash disable=SC2016,SC2034,SC2154 # Scripts expand their own variables; the lab shares ours.
 
-test_without_the_key_the_watch_ends_and_a_lost_rail_goes_unnoticed() {
+test_with_no_config_a_lost_rail_drains_the_node() {
+    rails
+    start_cluster
+    boot_and_watch
+    rdma_port mlx5_1 DOWN
+    eventually reason_is 'nodegate: rdma: 1 of 2 ports active*'
+}
+
+test_a_site_that_proceeds_is_only_told() {
+    printf '%s\n' 'on_timeout = "proceed"' 'watch_grace = 1' >"$CONFIG"
+    rails
+    start_cluster
+    boot_and_watch
+    rdma_port mlx5_1 DOWN
+    eventually says 'rdma: 1 warned of' on_head nodegate fleet
+    throughout 2 node_is IDLE
+}
+
+test_with_boot_the_watch_ends_and_a_lost_rail_goes_unnoticed() {
+    watch_config boot
     rails
     start_cluster
     start_gated_slurmd
@@ -13,7 +32,7 @@ test_without_the_key_the_watch_ends_and_a_lost_rail_goes_unnoticed() {
 
 test_a_rail_that_was_up_is_expected() {
     watched_rails drain
-    drains_and_returns 'rdma: 1 of 2 ports active; mlx5_1/1 has no link (is the cable in, and the switch up?)' \
+    drains_and_returns 'rdma: 1 of 2 ports active; mlx5_1/1 has no link (is the cable in, and the switch up?) ?expects rdma:infiniband=2]' \
         'rdma_port mlx5_1 DOWN' 'rdma_port mlx5_1 ACTIVE'
     expect 0 'The node is ready.*Recent changes:.*rdma waiting.*drained the node.*rdma ready.*returned the node' \
         nodegate status
@@ -77,7 +96,7 @@ test_a_mount_that_hangs() {
 
 test_of_fstabs_mounts_only_those_that_have_worked_are_expected() {
     watch_config drain 'guess_timeout = 1'
-    printf '%s\n' 'a:/h /home nfs defaults' 'a:/o /old nfs defaults' 'a:/s /scratch nfs nofail' >/etc/fstab
+    printf '%s\n' 'a:/h /home nfs defaults' 'old /old gpfs noauto' 'a:/s /scratch nfs nofail' >/etc/fstab
     fuse_mount home /home answer
     fuse_mount scratch /scratch answer
     start_cluster
@@ -299,7 +318,7 @@ test_health_checks_lift_their_drain_after_the_key_is_taken_out() {
     stop watch
     rdma_port mlx5_1 DOWN
     expect 1 'drained the node' nodegate-health
-    echo '# Nothing is watched.' >"$CONFIG"
+    echo 'watch = "boot"' >"$CONFIG"
     expect 1 '1 of 2 ports' nodegate-health
     node_has DRAIN
     rdma_port mlx5_1 ACTIVE
