@@ -25,7 +25,7 @@ static void in_a_child(nodegate_gate *gate, int generations)
 
 int main(void)
 {
-	nodegate_gate *gate = gate_from("auto = false\n[dns]\nsrv = '_slurmctld._tcp'\n[rdma]\n");
+	nodegate_gate *gate = gate_from("auto = false\n[dns]\nsrv = '_slurmctld._tcp'\n[rdma]\nports = 1\n");
 
 	in_a_child(gate, 1);
 	CHECK(nodegate_gate_wait(gate, NULL, NULL, NULL) == NODEGATE_OK);

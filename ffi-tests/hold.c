@@ -31,7 +31,7 @@ static void features(void)
 	char list[NODEGATE_FEATURES_SIZE] = "stale";
 	FILE *config = fopen("/etc/nodegate/nodegate.toml", "w");
 
-	fputs("[[rdma]]\nfeature = 'up'\n[[rdma]]\nfeature = 'both'\n"
+	fputs("[[rdma]]\nfeature = 'up'\nports = 1\n[[rdma]]\nfeature = 'both'\nports = 1\n"
 	      "[[rdma]]\nfeature = 'both'\ndevice = 'stuck0'\n"
 	      "[[rdma]]\nfeature = 'elsewhere'\nnodes = 'n2'\n", config);
 	fclose(config);

@@ -96,7 +96,7 @@ static nodegate_context *kept_context;
 
 static void use_handles_and_keep_them(void)
 {
-	kept_gate = gate_from("auto = false\n[rdma]\n");
+	kept_gate = gate_from("auto = false\n[rdma]\nports = 1\n");
 	kept_context = nodegate_context_new(NULL, NULL);
 	CHECK(nodegate_gate_wait(kept_gate, kept_context, NULL, NULL) == NODEGATE_OK);
 }

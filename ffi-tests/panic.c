@@ -4,7 +4,7 @@
 int main(void)
 {
 	const char *arguments[] = { "panic.in_look=true", "on_error=fail" };
-	nodegate_gate *gate = gate_from("auto = false\n[rdma]\n");
+	nodegate_gate *gate = gate_from("auto = false\n[rdma]\nports = 1\n");
 	nodegate_report *report = GARBAGE;
 	bool start;
 

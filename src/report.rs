@@ -48,7 +48,7 @@ impl fmt::Display for State {
 pub enum CheckSource {
     /// Slurm's own files state it.
     Slurm,
-    /// The machine suggests it, so it holds for a limited time.
+    /// It follows from the machine's hardware or fstab, or from what has worked on it.
     Guess,
     /// The configuration names it.
     Config,

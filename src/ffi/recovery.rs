@@ -61,8 +61,8 @@ pub unsafe extern "C" fn nodegate_recover(
     })
 }
 
-/// Does what `nodegate watch` does, with the arguments of nodegate_recover(). With watch=report or
-/// watch=drain it goes on until the timeout or a cancellation, so give it a thread.
+/// Does what `nodegate watch` does, with the arguments of nodegate_recover(). Unless watch=boot is
+/// set, it goes on until the timeout or a cancellation, so give it a thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nodegate_watch(
     context: Option<&nodegate_context>,

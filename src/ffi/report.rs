@@ -211,7 +211,8 @@ pub extern "C" fn nodegate_check_required(check: Option<&nodegate_check>) -> boo
     check.is_some_and(|check| check.required)
 }
 
-/// Why the check is run: "config", "slurm" (Slurm's files state it) or "guess".
+/// Why the check is run: "config", "slurm" (Slurm's files state it) or "guess" (it follows from
+/// the machine).
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_check_source(check: Option<&nodegate_check>) -> *const c_char {
     borrowed(check.map(|check| &check.source))

@@ -20,3 +20,4 @@ pub use features::NodeFeature;
 pub(crate) use features::of as features_of;
 pub(crate) use ledger::{Change, Ledger, Observer, Rank, Sight};
 pub(crate) use outage::Outage;
+pub(crate) use trial::Trials;

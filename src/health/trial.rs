@@ -19,6 +19,11 @@ pub(crate) struct Trials {
 }
 
 impl Trials {
+    /// An upgrade may bring checks to a running node, as an edit does.
+    pub(crate) fn for_all_checks() -> Self {
+        Self { definitions: Some(BTreeMap::new()), ends: BTreeMap::new() }
+    }
+
     pub(super) fn has(&self, id: &CheckId) -> bool {
         self.ends.contains_key(id)
     }

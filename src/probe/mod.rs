@@ -57,6 +57,11 @@ pub(crate) trait Probe: Send {
         subject == self.subject()
     }
 
+    /// For an automatic check: it changes with an edit of the file that the check is made from.
+    fn definition(&self) -> u64 {
+        0
+    }
+
     /// Until a verdict says otherwise.
     fn need(&self, _: &Baseline) -> Need {
         Need::Stated

@@ -136,7 +136,7 @@ impl watch::Surroundings for Around<'_> {
         self.world.is_disabled
     }
 
-    fn has_new_mount(&self) -> bool {
+    fn has_fstab_changed(&self) -> bool {
         false
     }
 

@@ -10,7 +10,7 @@ use super::state::RecordState;
 use super::{HoldState, Process, State, WatchState};
 use crate::config::{Invocation, WatchPolicy};
 use crate::custom;
-use crate::health::{Entry, Ledger};
+use crate::health::{Entry, Ledger, Trials};
 use crate::look::{Baseline, CheckId, Occasion};
 use crate::record::HoldHistory;
 use crate::report::{self, CheckReport, CheckSource, Decision, History, Millis, OptionalMillis};
@@ -135,6 +135,7 @@ pub(super) fn state_of(
     record.known_as = node.map(|node| KnownAs { node, hosts: Vec::new() });
     record.recovered = old.recovered_ms;
     (ledger.baseline, ledger.warnings) = (baseline(old.worked), old.warnings);
+    ledger.trials = Trials::for_all_checks();
     let is_back = watch.is_none() && old.recovered_ms.is_some();
     let was_ready = is_back || watch.is_some() || old.present.state == report::State::Ready;
     ledger.first_ready = old.ready_ms.or(was_ready.then_some(old.updated_ms));

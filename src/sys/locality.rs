@@ -1,7 +1,7 @@
 //! Whether a path can be used without asking a server. Finds out without touching any other mount.
 
 use std::cell::Cell;
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -27,9 +27,9 @@ struct Kept {
     locality: Locality,
 }
 
-/// The mount points at which a filesystem may hang.
+/// The mount points at which a filesystem may hang, each with the id of its topmost mount.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Locality(Rc<HashSet<PathBuf>>);
+pub(crate) struct Locality(Rc<HashMap<PathBuf, u64>>);
 
 /// While it lives, this thread reads the table again only after a change, since reading thousands of
 /// mounts takes milliseconds. That takes a descriptor.
@@ -79,13 +79,22 @@ impl Locality {
 
     pub(crate) fn of(table: &[Mount]) -> Self {
         let remote = table.iter().filter(|mount| !mount.is_local());
-        Self(Rc::new(remote.map(|mount| mount.point.clone()).collect()))
+        Self(Rc::new(remote.map(|mount| (mount.point.clone(), mount.id)).collect()))
     }
 
     pub(crate) fn is_local(&self, path: &Path) -> bool {
-        let Ok(path) = std::path::absolute(path) else {
-            return false;
-        };
+        self.resolve(path).is_ok()
+    }
+
+    /// The ids of the mounts on the way to a path that may hang, as far as they can be told.
+    pub(crate) fn remote_mounts(&self, path: &Path) -> Vec<u64> {
+        let reached = self.resolve(path).unwrap_or_else(|reached| reached);
+        reached.ancestors().filter_map(|point| self.0.get(point).copied()).collect()
+    }
+
+    /// Follows links. It fails at the first mount that may hang, with the path as far as it is known.
+    fn resolve(&self, path: &Path) -> Result<PathBuf, PathBuf> {
+        let path = std::path::absolute(path).map_err(|_| PathBuf::new())?;
         let steps = |path: &Path| -> VecDeque<OsString> {
             path.components().map(|step| step.as_os_str().to_owned()).collect()
         };
@@ -96,8 +105,9 @@ impl Locality {
                 continue;
             }
             reached.push(step);
-            if self.0.contains(&reached) || links > MAX_LINKS {
-                return false;
+            if self.0.contains_key(&reached) || links > MAX_LINKS {
+                reached.extend(ahead);
+                return Err(reached);
             }
             if let Ok(target) = reached.read_link() {
                 reached.pop();
@@ -105,6 +115,6 @@ impl Locality {
                 links += 1;
             }
         }
-        true
+        Ok(reached)
     }
 }

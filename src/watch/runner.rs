@@ -45,8 +45,8 @@ pub(crate) struct Subject {
 pub(crate) trait Surroundings {
     fn read_config(&self, file: Option<&Path>) -> Result<Sources, ConfigError>;
     fn is_disabled(&self) -> bool;
-    /// Whether fstab has a mount that it lacked when the checks were started.
-    fn has_new_mount(&self) -> bool;
+    /// Whether fstab has other network mounts than when the checks were started.
+    fn has_fstab_changed(&self) -> bool;
     /// For all that follows.
     fn aim_at(&mut self, subject: &Subject);
     /// What the node goes by, if any override asks.
@@ -336,7 +336,7 @@ impl Runner {
             }
             self.stop_checks(around);
         }
-        if self.checks.is_some() && around.has_new_mount() {
+        if self.checks.is_some() && around.has_fstab_changed() {
             control.log(Level::Info, "fstab has changed");
             self.stop_checks(around);
         }

@@ -1,7 +1,7 @@
 //! What a real watch runs with: the files, the checks and the controller.
 
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ pub(super) struct System {
     subject: Subject,
     session: Option<Session>,
     /// What fstab had when the session began.
-    mounts: Vec<PathBuf>,
+    mounts: Vec<fstab::Entry>,
     calls: Calls,
     /// Whether `calls` is about another slurmd than the subject.
     are_calls_stale: bool,
@@ -35,10 +35,6 @@ impl Subject {
     fn slurmd(&self, describe: fn(&[String]) -> Slurmd) -> Slurmd {
         describe(&self.options).known_as(self.known_as.as_ref())
     }
-}
-
-fn mounts_in_fstab() -> impl Iterator<Item = PathBuf> {
-    fstab::entries().into_iter().flatten().map(|entry| entry.point)
 }
 
 impl System {
@@ -63,8 +59,8 @@ impl Surroundings for System {
         config::disabling_file().is_some()
     }
 
-    fn has_new_mount(&self) -> bool {
-        mounts_in_fstab().any(|point| !self.mounts.contains(&point))
+    fn has_fstab_changed(&self) -> bool {
+        fstab::entries().is_ok_and(|entries| entries != self.mounts)
     }
 
     fn aim_at(&mut self, subject: &Subject) {
@@ -82,7 +78,7 @@ impl Surroundings for System {
         baseline: &Baseline,
         limit: Duration,
     ) -> Result<(), Error> {
-        self.mounts = mounts_in_fstab().collect();
+        self.mounts = fstab::entries().unwrap_or_default();
         let mut plan =
             Plan::for_watch(config, checks.occasion, baseline.clone(), &checks.unmet, limit)?;
         plan.excuse(&checks.excused);

@@ -81,7 +81,7 @@ test_a_health_program_holds_registration_until_it_passes() {
 }
 
 test_nodegate_health_returns_with_one_stuck_child_at_most() {
-    expect 2 'no health_program is set' nodegate-health
+    expect 2 'no health_program is set' nodegate-health --set watch=boot
     script /srv/nhc 'echo checking /dead' 'exec stat -f /dead'
     printf 'health_program = ["/srv/nhc"]\nhealth_timeout = 1\n' >/etc/nodegate/nodegate.toml
     mkdir /dead

@@ -100,6 +100,41 @@ test_fstab_types_count_unless_they_are_known_to_be_local() {
         nodegate wait --only mount --set guess_timeout=0 --timeout 1 --json
 }
 
+test_the_65th_mount_is_required_too() {
+    local number
+    for number in {1..65}; do
+        echo "a:/$number /mnt/$number nfs defaults" >>/etc/fstab
+        mkdir "/mnt/$number"
+        ((number == 65)) || mount -t tmpfs tmpfs "/mnt/$number"
+    done
+    expect 1 'in fstab, and not mounted: /mnt/65' nodegate check --only mount
+    mount -t tmpfs tmpfs /mnt/65
+    expect 0 '' nodegate check --only mount
+}
+
+test_a_share_that_refuses_root_and_a_port_that_is_only_seen_keep_no_node_out() {
+    echo 'a:/h /home nfs sec=krb5' >/etc/fstab
+    fuse_mount home /home denied
+    rdma_port mlx5_0 ACTIVE
+    rm -r /dev/infiniband
+    site
+    boot_node
+    serves
+    eventually says 'mount:/home: 1 warned of.*rdma: 1 warned of' on_head nodegate fleet
+}
+
+test_a_hung_mount_that_is_replaced_returns_the_node() {
+    echo 'a:/h /home nfs defaults' >/etc/fstab
+    fuse_mount old /home answer
+    watched_rails drain
+    kill -USR1 "${pids[old]}"
+    eventually reason_is 'nodegate: mount:/home: /home is hung*'
+    umount --lazy --no-canonicalize /home
+    fuse_mount new /home answer
+    eventually node_is IDLE
+    (($(stuck_processes) == 1))
+}
+
 test_a_guess_is_waited_for_once_and_then_shows_in_fleet() {
     echo 'gpfs0 /gpfs gpfs rw,dev=gpfs0,noauto' >/etc/fstab
     site

@@ -66,7 +66,7 @@ test_check_and_recover_agree_with_the_watch_on_a_rail() {
 
 test_check_and_recover_agree_with_the_watch_on_fstabs_mounts() {
     watch_config drain 'guess_timeout = 1'
-    printf '%s\n' 'a:/o /old nfs defaults' 'a:/s /scratch nfs nofail' >/etc/fstab
+    printf '%s\n' 'old /old gpfs noauto' 'a:/s /scratch nfs nofail' >/etc/fstab
     fuse_mount scratch /scratch answer
     start_cluster
     boot_and_watch
@@ -341,12 +341,11 @@ test_files_have_their_modes_whatever_the_umask() {
     done
 }
 
-test_a_line_that_is_put_back_in_fstab_is_expected_once_it_has_worked_again() {
-    watched_mounts
+test_a_line_that_is_put_back_in_fstab_is_on_trial() {
+    TRIAL=3600 watched_mounts
     sed -i 's|^a:/s|#&|' /etc/fstab
     eventually node_is IDLE
     sed -i 's/^#//' /etc/fstab
-    eventually says '/scratch is not mounted' nodegate status
+    eventually comment_is 'nodegate: mount:/scratch: on trial: /scratch is not mounted*'
     throughout 3 node_is IDLE
-    views_say 0
 }

@@ -11,6 +11,23 @@ test_the_trial_roll_out() {
     expect 1 'though the node was not ready' nodegate status
 }
 
+test_the_roll_out_shows_what_would_be_drained_before_anything_is() {
+    start_cluster
+    copy_config_to_node
+    boot_systemd slurmd.service
+    long_job
+    echo 'retired:/x /old nfs defaults' >/etc/fstab
+    fenced docs/install.md trial >/root/trial.sh
+    in_systemd bash -e /root/trial.sh
+    in_systemd systemctl restart slurmd
+    eventually says '0 drained, 1 warned of.*mount:/old' as_documented docs/install.md preview
+    throughout 2 not node_has '(DRAIN|FAIL)'
+    job_is 1 RUNNING
+
+    echo '# The defaults.' >"$CONFIG"
+    eventually reason_is 'nodegate: mount:/old: *'
+}
+
 test_the_way_out_at_night() {
     start_cluster
     printf 'timeout = "1h"\n[rdma]\n' >/etc/nodegate/nodegate.toml

@@ -134,7 +134,7 @@ test_a_sysfs_read_that_is_stuck_in_firmware() {
     rdma_port mlx5_0 ACTIVE
     fuse_mount firmware /sys/class/infiniband/mlx5_0/ports/1 hang
     for _ in 1 2 3; do
-        ends_cleanly 1 "a card's firmware may be stuck" nodegate wait --only rdma --set rdma.ports=1 --timeout 1
+        ends_cleanly 1 "a card's firmware may be stuck" nodegate wait --set auto=false --set rdma.ports=1 --timeout 1
     done
     eventually says '^1$' stuck_processes
 }

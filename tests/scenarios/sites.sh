@@ -175,7 +175,7 @@ test_a_guess_does_not_outlast_resume_timeout_without_scontrol() {
     cloud_cluster 20
     without_packaged_slurm
     cp /usr/lib/head-programs/slurmd /usr/sbin/
-    echo 'gone:/a /a nfs defaults' >/etc/fstab
+    echo 'gone /a gpfs noauto' >/etc/fstab
     submit true
     eventually test -e /tmp/power
     new_boot

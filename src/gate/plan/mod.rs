@@ -341,11 +341,12 @@ fn automatic(kind: &'static Kind, config: &Config, clues: &Clues<'_>) -> Vec<Pla
         names.push(name.clone());
         let usual =
             CheckSpec::usual(kind, name, &subject, &*probe, &config.options, clues.baseline);
+        let definition = Some(probe.definition());
         if !lists.is_empty() {
             probe =
                 Box::new(Fallback::new(lists.clone(), clues.occasion == Occasion::Service, probe));
         }
-        let spec = CheckSpec { source, definition: Some(0), scope: Scope::Except(lists), ..usual };
+        let spec = CheckSpec { source, definition, scope: Scope::Except(lists), ..usual };
         Some(Planned { spec, probe })
     };
     probes.filter_map(plan).collect()

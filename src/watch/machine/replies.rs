@@ -218,21 +218,28 @@ impl Machine {
     fn finish(&mut self, settings: &Settings, state: &mut State) {
         state.ledger.is_released &= !self.duty.may_drain;
         if self.goes_on(settings) {
-            state.record.clear_at = Some(state.ledger.revision);
+            if state.record.clear_at.replace(state.ledger.revision).is_none() {
+                self.log.push(Level::Info, format!("{}; watching it", self.standing()));
+            }
             (self.was_marked, self.resumed_from) = (false, None);
             return self.reconciler.schedule.call_after_interval(self.now);
         }
-        let (outcome, summary) = match (&self.resumed_from, &self.record) {
-            (Some(reason), _) => (
+        let (outcome, summary) = match &self.resumed_from {
+            Some(reason) => (
                 RecoveryOutcome::Resumed,
                 format!("returned the node to service; its reason was: {reason}"),
             ),
-            (None, Record::Read { effect, reason, .. }) if *effect != Effect::InService => (
-                RecoveryOutcome::NothingToClear,
-                format!("leaving the node out of service, since its reason is: {reason}"),
-            ),
-            (None, _) => (RecoveryOutcome::NothingToClear, "the node is in service".to_owned()),
+            None => (RecoveryOutcome::NothingToClear, self.standing()),
         };
         self.end(outcome, summary, state);
+    }
+
+    fn standing(&self) -> String {
+        match &self.record {
+            Record::Read { effect, reason, .. } if *effect != Effect::InService => {
+                format!("leaving the node out of service, since its reason is: {reason}")
+            }
+            _ => "the node is in service".to_owned(),
+        }
     }
 }

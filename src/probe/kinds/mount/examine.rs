@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::space::MinFree;
+use crate::sys::locality::Locality;
 use crate::sys::mounts::{self, Mount};
 use crate::worker::{Task, TaskContext};
 use crate::{sys, text};
@@ -22,13 +23,28 @@ pub(super) struct ExamineMount {
     pub(super) min_free: Option<MinFree>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Missing {
+    pub(super) text: String,
+    /// As by a server that takes only its users' Kerberos tickets.
+    pub(super) is_denied: bool,
+}
+
+impl From<String> for Missing {
+    fn from(text: String) -> Self {
+        Self { text, is_denied: false }
+    }
+}
+
 impl Task for ExamineMount {
     const NAME: &'static str = "examine-mount";
     /// What was found or is missing. Either reads on from the path.
-    type Output = Result<String, String>;
+    type Output = Result<String, Missing>;
 
+    /// A call that is stuck in a mount which has been replaced says nothing of the new one.
     fn subject(&self) -> Option<String> {
-        Some(self.path.display().to_string())
+        let mounts = Locality::read().map(|own| own.remote_mounts(&self.path)).unwrap_or_default();
+        Some(format!("{} {mounts:?}", self.path.display()))
     }
 
     fn run(self, _: &TaskContext<'_>) -> Self::Output {
@@ -41,7 +57,7 @@ impl Task for ExamineMount {
             let usage =
                 nix::sys::statvfs::fstatvfs(&root).map_err(|error| trouble(&error.into()))?;
             let bytes = |blocks| blocks as f64 * usage.fragment_size() as f64;
-            min.judge(bytes(usage.blocks_available()), bytes(usage.blocks()))
+            min.judge(bytes(usage.blocks_available()), bytes(usage.blocks())).map_err(Missing::from)
         });
         let room = room.transpose()?.map_or(String::new(), |found| format!("{found}, "));
         if self.writable {
@@ -88,12 +104,13 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-fn trouble(error: &io::Error) -> String {
-    match error.kind() {
+fn trouble(error: &io::Error) -> Missing {
+    let text = match error.kind() {
         io::ErrorKind::NotFound => "is not mounted: it does not exist".to_owned(),
         io::ErrorKind::StaleNetworkFileHandle => {
             "is stale: its server no longer knows it; mount it again".to_owned()
         }
         _ => format!("does not work: {}", text::cause(error)),
-    }
+    };
+    Missing { text, is_denied: error.kind() == io::ErrorKind::PermissionDenied }
 }

@@ -22,7 +22,7 @@ pub(super) enum Demand {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
-    pub(crate) point: PathBuf,
+    pub(super) point: PathBuf,
     pub(super) demand: Demand,
 }
 

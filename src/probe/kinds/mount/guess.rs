@@ -1,6 +1,6 @@
 //! The automatic checks of the network mounts in fstab.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use super::examine::ExamineMount;
@@ -13,8 +13,8 @@ use crate::sys::locality::Locality;
 use crate::sys::mounts;
 use crate::text;
 
-const OPTIONAL_INTERVAL: Duration = Duration::from_secs(5);
-/// Each is a thread and a process.
+const TABLE_INTERVAL: Duration = Duration::from_secs(5);
+/// Each that is examined takes a thread and a process.
 const MAX_MOUNTS: usize = 64;
 
 fn id(path: &Path) -> CheckId {
@@ -31,7 +31,7 @@ pub(super) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
             entries.push(fstab::Entry { point: path.into(), demand: Demand::Optional });
         }
     }
-    let (optional, mut examined): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| {
+    let (mut others, mut examined): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| {
         entry.demand == Demand::Optional
             && clues.occasion == Occasion::Boot
             && !has_worked(&entry.point)
@@ -39,19 +39,18 @@ pub(super) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
     examined.sort_by_key(|entry| entry.demand);
     let probe = |fstab::Entry { point: path, demand }| {
         let mount = ExamineMount { path, types: Vec::new(), writable: false, min_free: None };
-        Box::new(InFstab { mount, demand }) as _
+        Box::new(InFstab { mount, demand, occasion: clues.occasion }) as _
     };
-    let mut probes: Vec<Box<dyn Probe>> =
-        examined.into_iter().take(MAX_MOUNTS).map(probe).collect();
-    let optional = Optional(optional.into_iter().map(|entry| entry.point).collect());
-    probes.extend((!optional.0.is_empty()).then(|| Box::new(optional) as _));
+    others.extend(examined.drain(MAX_MOUNTS.min(examined.len())..));
+    let mut probes: Vec<Box<dyn Probe>> = examined.into_iter().map(probe).collect();
+    probes.extend((!others.is_empty()).then(|| Box::new(InTable(others)) as _));
     probes
 }
 
 struct InFstab {
     mount: ExamineMount,
-    /// By the last reading of fstab that had the mount.
     demand: Demand,
+    occasion: Occasion,
 }
 
 impl Probe for InFstab {
@@ -66,6 +65,10 @@ impl Probe for InFstab {
             Demand::Stated => Need::Stated,
             Demand::Likely | Demand::Optional => Need::by_baseline(baseline, id(&self.mount.path)),
         }
+    }
+
+    fn definition(&self) -> u64 {
+        self.demand as u64
     }
 
     fn is_awaited(&self) -> bool {
@@ -87,18 +90,25 @@ impl Probe for InFstab {
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let (path, entries) = (self.mount.path.clone(), fstab::entries());
         match entries.as_ref().map(|entries| entries.iter().find(|entry| entry.point == path)) {
-            Ok(Some(entry)) => self.demand = entry.demand,
+            Ok(Some(entry)) if self.occasion == Occasion::Boot => self.demand = entry.demand,
+            // An edit that asks for more waits for the next plan, and so gets its trial.
+            Ok(Some(entry)) => self.demand = self.demand.max(entry.demand),
             Ok(None) => {
-                return Verdict::not_asked(format!("{} is no longer in fstab", path.display()))
-                    .having_worked(id(&path), Vec::new());
+                self.demand = Demand::Optional;
+                return Verdict::unlisted().having_worked(id(&path), Vec::new());
             }
             Err(_) => {}
         }
-        match (self.mount.run(context), entries) {
+        let (verdict, is_denied) = self.mount.look(context);
+        match (verdict, entries) {
             (verdict, _) if verdict.state.passes() => {
                 let verdict = verdict.having_worked(id(&path), vec![self.subject()]);
                 let need = self.need(&verdict.worked);
                 verdict.needed_as(need)
+            }
+            // It may serve its users all the same.
+            (verdict, Ok(_)) if is_denied => {
+                verdict.needed_as(Need::by_baseline(context.baseline, id(&path)))
             }
             (verdict, Ok(_)) => verdict.needed_as(self.need(context.baseline)),
             // Its line may have been taken out.
@@ -107,17 +117,18 @@ impl Probe for InFstab {
     }
 }
 
-/// The mounts that fstab marks `nofail`. They hold nothing, so none is touched.
-struct Optional(Vec<PathBuf>);
+/// The mounts that are only looked for in the kernel's table: at boot those with `nofail`, and any
+/// that are too many.
+struct InTable(Vec<fstab::Entry>);
 
-impl Probe for Optional {
+impl Probe for InTable {
     fn retry(&self) -> Retry {
         // Only a fall-back, since the kernel announces each mount.
-        Retry::Poll(OPTIONAL_INTERVAL)
+        Retry::Poll(TABLE_INTERVAL)
     }
 
     fn subject(&self) -> String {
-        "nofail".to_owned()
+        "others".to_owned()
     }
 
     fn triggers(&self, _: &Slurmd) -> Triggers {
@@ -128,23 +139,28 @@ impl Probe for Optional {
         let table = mounts::table().unwrap_or_default();
         let locality = Locality::of(&table);
         // A path that is not local leads to a network mount, perhaps through a link.
-        let is_absent = |path: &&PathBuf| {
+        let is_absent = |fstab::Entry { point: path, .. }: &&fstab::Entry| {
             let real = locality.is_local(path).then(|| path.canonicalize().unwrap_or_default());
             let is_below_another =
                 || table.iter().any(|own| !own.is_local() && path.starts_with(&own.point));
-            table.iter().all(|own| own.point != **path && Some(&own.point) != real.as_ref())
+            table.iter().all(|own| own.point != *path && Some(&own.point) != real.as_ref())
                 && (real.is_some() || is_below_another())
         };
-        let absent: Vec<_> = self.0.iter().filter(is_absent).map(|path| path.display()).collect();
-        let verdict = if absent.is_empty() {
-            let all = text::abridged(self.0.iter().map(|own| own.display()), ", ");
-            Verdict::ready(format!("mounted: {all}"))
+        let list = |entries: Vec<&fstab::Entry>| {
+            text::abridged(entries.iter().map(|own| own.point.display()), ", ")
+        };
+        let (stated, optional): (Vec<_>, Vec<_>) =
+            self.0.iter().filter(is_absent).partition(|entry| entry.demand == Demand::Stated);
+        let verdict = if !stated.is_empty() {
+            Verdict::waiting(format!("in fstab, and not mounted: {}", list(stated)))
+        } else if optional.is_empty() {
+            Verdict::ready(format!("mounted: {}", list(self.0.iter().collect())))
         } else {
             Verdict::skipped("a mount with nofail is not waited for").with_warning(format_args!(
                 "in fstab with nofail, and not mounted: {}",
-                text::abridged(absent, ", ")
+                list(optional)
             ))
         };
-        Verdict { retry_delay: OPTIONAL_INTERVAL, ..verdict }
+        Verdict { retry_delay: TABLE_INTERVAL, ..verdict }
     }
 }

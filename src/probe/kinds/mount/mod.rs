@@ -59,14 +59,22 @@ impl Probe for ExamineMount {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let path = self.path.display();
-        match context.run_in_worker(self) {
+        self.look(context).0
+    }
+}
+
+impl ExamineMount {
+    /// Also says whether the mount has refused this user.
+    fn look(&self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
+        let (path, answer) = (self.path.display(), context.run_in_worker(self));
+        let verdict = match &answer {
             Ok(Ok(found)) => Verdict::ready(format!("{path} {found}")),
-            Ok(Err(missing)) => Verdict::waiting(format!("{path} {missing}")),
+            Ok(Err(missing)) => Verdict::waiting(format!("{path} {}", missing.text)),
             Err(no_answer @ (NoAnswer::Late | NoAnswer::LateOnThread | NoAnswer::Busy)) => {
                 Verdict::waiting(format!("{path} is hung: its server {no_answer}; see dmesg"))
             }
             Err(no_answer) => Verdict::waiting(format!("{path} {no_answer}")),
-        }
+        };
+        (verdict, matches!(answer, Ok(Err(missing)) if missing.is_denied))
     }
 }

@@ -10,6 +10,10 @@ use crate::probe::Verdict;
 /// The ports that show that they are meant to work.
 fn in_use(wanted: &Wanted, fabric: &Fabric, interfaces: &[Interface]) -> Vec<String> {
     let is_in_use = |status: &Status| match wanted.layer.guess {
+        // A container sees its host's active ports, though it may not be given their device files.
+        Guess::LinkedPorts if status.link == Link::Active && wanted.is_automatic() => {
+            status.fault.is_none()
+        }
         Guess::LinkedPorts => [Link::Active, Link::ComingUp].contains(&status.link),
         Guess::EveryCard | Guess::Nothing => {
             judge::fault(&Wanted::any_port(wanted.layer), status, interfaces).is_none()
