@@ -49,7 +49,7 @@ static inline void use_everything(void)
 					"[[dns]]\nsrv = '_slurmctld._tcp'\n"
 					"[[dns]]\nhost = 'ctl'\n"
 					"[network]\nconnect = 'head:53'\n"
-					"[rdma]\n[gpu]\ncount = 4\n");
+					"[rdma]\nports = 1\n[gpu]\ncount = 4\n");
 
 	CHECK_FAILS(nodegate_gate_check(gate, NULL, NULL, &error), NODEGATE_OK, "");
 	CHECK(nodegate_gate_wait(gate, NULL, NULL, NULL) == NODEGATE_OK);

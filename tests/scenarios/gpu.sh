@@ -284,10 +284,11 @@ test_an_hgx_a100_waits_for_fabric_manager() {
     start_cluster
     submit 'ss -Hltn | grep :6666'
     start_gated_slurmd
-    eventually logged slurmd 'gpu-2 waiting: NVSwitches are on PCI, and Fabric Manager does not answer'
+    eventually logged slurmd 'gpu:fabric-manager waiting: NVSwitches are on PCI, and Fabric Manager does not answer'
     eventually logged slurmd 'gpu ready: 4 GPUs'
     not logged slurmd 'warning: gpu'
-    expect 0 'warning: gpu: NVSwitches are on PCI' nodegate check --only gpu --set gpu.count=4
+    expect 1 'waiting +gpu:fabric-manager +NVSwitches are on PCI' nodegate check --only gpu --set gpu.count=4
+    expect 0 '' nodegate check --only gpu --set gpu.fabric=ignore
     expect 1 'waiting +gpu .*Fabric Manager does not' nodegate check --only gpu --set gpu.fabric=required
     start manager python3 -m http.server --bind 127.0.0.1 6666
     eventually job_is 1 COMPLETED

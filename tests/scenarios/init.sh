@@ -50,7 +50,7 @@ test_gpus_and_their_instances() {
 }
 
 test_mounts_with_any_name() {
-    printf '%s\n' 'nas:/a /my\040"data" fuse.faulty _netdev' 'nas:/b /old nfs defaults' >/etc/fstab
+    printf '%s\n' 'nas:/a /my\040"data" fuse.faulty _netdev' 'nas:/b /old nfs nofail' >/etc/fstab
     fuse_mount data '/my "data"' answer
     write_config
     grep -q 'Left out: /old is in fstab' /etc/nodegate/nodegate.toml

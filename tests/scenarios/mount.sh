@@ -42,7 +42,7 @@ test_one_bad_mount_among_several() {
     fuse_mount c /c hang
     fuse_mount d /d hang
     printf '[[mount]]\npath = "%s"\ntimeout = 2\n' /a /b /c >/etc/nodegate/nodegate.toml
-    echo 'server:/d /d nfs defaults' >/etc/fstab
+    echo 'server:/d /d nfs nofail' >/etc/fstab
     expect 1 'ready +mount +/a .*/b is stale.*/c is hung' nodegate check
     not logged d request
 }
@@ -63,9 +63,9 @@ test_an_automount_is_triggered() {
     expect 0 '/debug/tracing is tracefs' mounted path=/debug/tracing type=tracefs
 }
 
-test_fstab_gives_guesses_that_hold_for_a_while() {
+test_a_guess_of_fstabs_holds_for_a_while() {
     without_slurmd
-    printf 'server:/%s\n' 'a /a nfs defaults' 'b /b nfs _netdev' 'c /c nfs nofail' 'd /d nfs noauto' \
+    printf 'server:/%s\n' 'a /a nfs defaults' 'b /b gpfs noauto' 'c /c nfs nofail' 'd /d nfs noauto' \
         >/etc/fstab
     fuse_mount a /a answer
     fuse_mount b /b hang
@@ -73,6 +73,7 @@ test_fstab_gives_guesses_that_hold_for_a_while() {
         nodegate check --json --timeout 1
     expect 0 'warning: mount:/b: no longer waited for, since it was only a guess.*releasing slurmd' \
         nodegate hold --set on_timeout=fail --timeout 1
+    rm -r /run/nodegate /var/lib/nodegate
     expect 0 '1 optional check not ready' nodegate wait --set guess_timeout=1 --timeout 7d
 }
 

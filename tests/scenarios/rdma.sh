@@ -146,7 +146,7 @@ test_efa_and_slingshot_cards_without_a_driver_are_waited_for() {
     rdma_port rdmap16s27 ACTIVE Unknown
     expect 0 '1 port active: rdmap16s27/1' guess
     on_pci 0000:40:00.0 0200 17db 0501
-    expect 1 'waiting +rdma-2 +a card is on PCI at 0000:40:00.0: its driver is not loaded' guess
+    expect 1 'waiting +rdma:slingshot +a card is on PCI at 0000:40:00.0: its driver is not loaded' guess
 }
 
 test_a_connectx_3_is_guessed_from_its_port() {

@@ -121,7 +121,7 @@ test_timers_that_disagree_draw_a_warning() {
 test_a_guess_ends_before_slurm_gives_up() {
     SLURM_CONF_LINES=SlurmdTimeout=18
     idle_node_without_slurmd
-    echo 'server:/a /a nfs defaults' >/etc/fstab
+    echo 'gpfs0 /a gpfs noauto' >/etc/fstab
     start_gated_slurmd --set guess_timeout=1h --timeout 1h
     eventually logged slurmd 'mount:/a: no longer waited for'
     eventually node_is IDLE
