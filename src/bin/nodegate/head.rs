@@ -1,86 +1,15 @@
-//! The commands for the head node: `validate`, `fleet` and `release`.
+//! The commands for the head node: `fleet` and `release`.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use nodegate::{
-    CheckSource, Error, Fleet, FleetGroup, Level, ReleaseReport, Validation, Validator,
-};
+use nodegate::{Error, Fleet, FleetGroup, Level, ReleaseReport};
 
 use crate::Exit;
-use crate::args::Flags;
 use crate::reporter::Reporter;
 
 /// A longer host list would fill the screen. The JSON has all of it.
 const MAX_LIST_CHARS: usize = 400;
-
-pub(crate) fn validate(
-    flags: &Flags,
-    node: Option<&str>,
-    reporter: &Reporter,
-) -> Result<Exit, Error> {
-    let mut validator = Validator::new().arguments(flags.assignments());
-    if let Some(file) = &flags.config {
-        validator = validator.config_file(file);
-    }
-    if let Some(node) = node {
-        validator = validator.node(node);
-    }
-    let found = validator.run()?;
-    found.warnings.iter().for_each(|line| reporter.log(Level::Warning, line));
-    found.errors.iter().for_each(|line| reporter.log(Level::Error, line));
-    if flags.json {
-        reporter.print(&found.to_json());
-    } else if found.is_valid {
-        reporter.print(&validation(&found));
-    }
-    Ok(if found.is_valid { Exit::Ready } else { Exit::BadUsage })
-}
-
-fn validation(found: &Validation) -> String {
-    let mut lines = Vec::new();
-    if let Some(node) = &found.node {
-        let place = |file: &Option<String>, line: Option<usize>| match file.as_ref().zip(line) {
-            Some((file, line)) => format!("{file}:{line}"),
-            None => "an argument".to_owned(),
-        };
-        lines.push(format!("{node} would check:"));
-        lines.extend(columns(found.checks.iter().map(|own| {
-            let keys = own.keys.iter().filter(|(key, _)| *key != "name");
-            let keys: Vec<_> = keys.map(|(key, value)| format!("{key}={value}")).collect();
-            let from = if own.source == CheckSource::Config {
-                place(&own.file, own.line)
-            } else {
-                "automatic".into()
-            };
-            vec![own.name.clone(), own.kind.clone(), from, keys.join(" ")]
-        })));
-        lines.extend(found.guesses.first().map(|_| {
-            format!("  and what its hardware and fstab suggest for {}", found.guesses.join(", "))
-        }));
-        lines.push("with these keys:".to_owned());
-        lines.extend(columns(found.gate.iter().map(|own| {
-            let from =
-                if own.is_default { "default".to_owned() } else { place(&own.file, own.line) };
-            vec![format!("{} = {}", own.key, own.value), from]
-        })));
-    }
-    let files = if found.files.is_empty() { "no file".to_owned() } else { found.files.join(", ") };
-    let slurm_conf =
-        found.slurm_conf.as_ref().map_or(String::new(), |own| format!(", against {own}"));
-    lines.push(format!("The config is valid: {files}{slurm_conf}."));
-    lines.join("\n")
-}
-
-fn columns(rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
-    let rows: Vec<_> = rows.collect();
-    let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(at, cell)| format!("  {cell:0$}", width(at)));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
-}
 
 pub(crate) fn fleet(as_json: bool, reporter: &Reporter) -> Result<Exit, Error> {
     let fleet = Fleet::read()?;

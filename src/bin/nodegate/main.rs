@@ -6,6 +6,7 @@ mod line_writer;
 mod live;
 mod render;
 mod reporter;
+mod validate;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -73,7 +74,7 @@ fn main() -> ExitCode {
             let slurmd_options = slurmd_options.iter().map(|option| option.to_string_lossy());
             Ok(hold(Hold::before_start(slurmd_options), flags, &reporter))
         }
-        Command::Validate { flags, node } => head::validate(flags, node.as_deref(), &reporter),
+        Command::Validate { flags, node } => validate::validate(flags, node.as_deref(), &reporter),
         Command::Fleet { json } => head::fleet(*json, &reporter),
         Command::Release { nodes, json } => head::release(&nodes.join(","), *json, &reporter),
         Command::Recover { flags, slurmd_options } => {
