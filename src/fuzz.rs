@@ -51,8 +51,8 @@ fn slurm_files(input: &[u8]) {
 }
 
 fn host_list(text: &str) {
-    for item in slurm::Item::parse_list(text).unwrap_or_default() {
-        item.matches("gpu012");
+    for item in slurm::Item::parse_list(text).unwrap_or_default().iter() {
+        assert_eq!(item.matches("gpu012"), item.matches_any(&["gpu012"]));
     }
     let Ok(list) = HostList::parse_bounded(text) else {
         return;

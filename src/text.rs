@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 const MAX_LINE_CHARS: usize = 1000;
+const MAX_QUOTED_CHARS: usize = 100;
 const MAX_LISTED: usize = 8;
 
 /// Makes text from outside safe for a log, a terminal or Slurm: one bounded line, in which
@@ -24,6 +25,23 @@ pub(crate) fn one_line(text: &str) -> String {
         line.push_str("...");
     }
     line
+}
+
+/// The start and the end of a long text, with at most `max_chars` of its characters.
+pub(crate) fn shortened(text: &str, max_chars: usize) -> String {
+    let starts = || text.char_indices().map(|(at, _)| at);
+    match starts()
+        .nth(max_chars)
+        .and(starts().nth(max_chars / 2).zip(starts().nth_back(max_chars / 2 - 1)))
+    {
+        Some((head, tail)) => format!("{}...{}", &text[..head], &text[tail..]),
+        None => text.to_owned(),
+    }
+}
+
+/// A value in quotes, short enough to leave room in the line for what is wrong with it.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", shortened(text, MAX_QUOTED_CHARS))
 }
 
 /// Joins the first few items and counts the rest.
@@ -90,6 +108,7 @@ mod tests {
     #[test]
     fn long_lines_and_lists_are_cut() {
         assert_eq!(one_line(&"é".repeat(5000)), "é".repeat(1000) + "...");
+        assert_eq!([shortened("ébcdé", 4), shortened("ébcd", 4)], ["éb...dé", "ébcd"]);
         assert_eq!(abridged(1..=10, ","), "1,2,3,4,5,6,7,8 and 2 more");
     }
 

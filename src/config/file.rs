@@ -5,6 +5,7 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
+use super::overrides::Override;
 use super::tables::{Table, Tables};
 use super::{overrides, schema};
 use crate::settings::{ConfigError, Origin, Setting, Settings, Value};
@@ -81,7 +82,7 @@ impl Source<'_> {
             }
             match kind {
                 Some(kind) => config.add_check(Table { settings, ..Table::new(kind, origin) })?,
-                None => config.add_override(settings, origin)?,
+                None => config.add_override(Override::read(&settings, &origin)?)?,
             }
         }
         Ok(config)

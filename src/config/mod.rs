@@ -16,6 +16,7 @@ mod tests;
 mod watch;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use argument::split_assignment;
 pub(crate) use invocation::Invocation;
@@ -49,7 +50,7 @@ pub struct Config {
     /// Kept so that further assignments can be applied.
     tables: Tables,
     /// The files that it was read from.
-    pub(crate) sources: Vec<Source>,
+    pub(crate) sources: Arc<[Source]>,
     /// The keys of the gate that are in force, as they were written.
     pub(crate) gate: Settings,
     pub(crate) options: GateOptions,
@@ -138,11 +139,11 @@ impl Config {
             GateOptions::read(&own.gate)?;
             tables.append(trusted(own, source)?)?;
         }
-        Ok(Self { sources, ..Self::read(tables)? })
+        Ok(Self { sources: sources.into(), ..Self::read(tables)? })
     }
 
     pub(crate) fn is_from(&self, Sources { files, warnings }: &Sources) -> bool {
-        self.sources == *files && self.source_warnings == *warnings
+        *self.sources == **files && self.source_warnings == *warnings
     }
 
     pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
@@ -154,7 +155,7 @@ impl Config {
         self.source_warnings
             .iter()
             .cloned()
-            .chain(self.selections().flat_map(Selection::warnings))
+            .chain(self.selections().flat_map(|own| own.warnings.clone()))
             .collect()
     }
 
@@ -231,8 +232,7 @@ impl Config {
             }
             checks.push(check);
         }
-        let overrides = tables.overrides.iter().map(|(keys, origin)| Override::read(keys, origin));
-        let overrides = overrides.collect::<Result<_, _>>()?;
+        let overrides = tables.overrides.clone();
         Ok(Self {
             gate: tables.gate.clone(),
             tables,

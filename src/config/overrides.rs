@@ -11,7 +11,8 @@ pub(super) const HEADING: &str = "override";
 #[derive(Debug, Clone)]
 pub(crate) struct Override {
     pub(crate) selection: Selection,
-    keys: Settings,
+    pub(super) keys: Settings,
+    pub(super) origin: Origin,
 }
 
 impl Override {
@@ -26,7 +27,7 @@ impl Override {
         let own = table.iter().filter(|own| !SELECTOR_KEYS.contains(&&*own.key));
         own.for_each(|setting| keys.insert(setting.clone()));
         GateOptions::read(&keys)?;
-        Ok(Self { selection, keys })
+        Ok(Self { selection, keys, origin: origin.clone() })
     }
 }
 

@@ -1,15 +1,20 @@
 //! The keys `nodes` and `partition` of a table.
 
+use std::sync::Arc;
+
 use crate::settings::{ConfigError, Setting, Settings, Value};
 use crate::slurm::{Item, Selector};
+use crate::text::quoted;
 
 pub(super) const SELECTOR_KEYS: [&str; 2] = ["nodes", "partition"];
 
+/// Copies share its lists.
 #[derive(Debug, Clone)]
 pub(crate) struct Selection {
     pub(crate) selector: Selector,
     /// The keys as they were written, in the order of [`SELECTOR_KEYS`].
-    pub(crate) settings: [Option<Setting>; 2],
+    settings: Arc<[Option<Setting>; 2]>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Selection {
@@ -19,7 +24,9 @@ impl Selection {
         let [nodes, partitions] =
             settings.each_ref().map(|own| own.as_ref().map(items).transpose());
         let selector = Selector { nodes: nodes?, partitions: partitions? };
-        Ok(settings.iter().any(Option::is_some).then_some(Self { selector, settings }))
+        let own = Self { selector, settings: Arc::new(settings), warnings: Vec::new() };
+        let warnings = own.odd_characters().collect();
+        Ok(own.settings.iter().any(Option::is_some).then_some(Self { warnings, ..own }))
     }
 
     /// Each key with its items.
@@ -32,7 +39,7 @@ impl Selection {
     }
 
     /// For characters that no name has, such as a dash that was pasted from a document.
-    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+    fn odd_characters(&self) -> impl Iterator<Item = String> {
         let is_usual = |c: char| c.is_ascii_alphanumeric() || "._-+[], *?".contains(c);
         self.lists().filter_map(move |(setting, items)| {
             let odd = items.iter().flat_map(|own| own.text.chars()).find(|c| !is_usual(*c))?;
@@ -43,7 +50,7 @@ impl Selection {
     }
 }
 
-fn items(setting: &Setting) -> Result<Vec<Item>, ConfigError> {
+fn items(setting: &Setting) -> Result<Arc<[Item]>, ConfigError> {
     let text = match &setting.value {
         Value::Text(text) => text.trim(),
         Value::List(items) => &items.join(","),
@@ -51,5 +58,6 @@ fn items(setting: &Setting) -> Result<Vec<Item>, ConfigError> {
     if text.is_empty() {
         return Err(setting.error("the value is empty; give one, or leave the key out"));
     }
-    Item::parse_list(text).map_err(|problem| setting.error(format!("found {text:?}, {problem}")))
+    Item::parse_list(text)
+        .map_err(|problem| setting.error(format!("found {}, {problem}", quoted(text))))
 }

@@ -1,18 +1,19 @@
 //! A configuration as it was written, before its values are read.
 
+use super::overrides::Override;
 use super::schema;
 use crate::custom::Callback;
 use crate::probe::Kind;
 use crate::settings::{ConfigError, Origin, Setting, Settings};
 
 pub(super) const MAX_CHECKS: usize = 128;
-const MAX_OVERRIDES: usize = 128;
+pub(super) const MAX_OVERRIDES: usize = 128;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Tables {
     pub(super) gate: Settings,
     pub(super) checks: Vec<Table>,
-    pub(super) overrides: Vec<(Settings, Origin)>,
+    pub(super) overrides: Vec<Override>,
 }
 
 /// One check's table.
@@ -43,37 +44,28 @@ impl Tables {
     /// Takes a later file, whose keys of the gate outrank ours.
     pub(super) fn append(&mut self, later: Self) -> Result<(), ConfigError> {
         later.gate.iter().for_each(|setting| self.gate.insert(setting.clone()));
-        later
-            .overrides
-            .into_iter()
-            .try_for_each(|(keys, origin)| self.add_override(keys, origin))?;
+        later.overrides.into_iter().try_for_each(|own| self.add_override(own))?;
         later.checks.into_iter().try_for_each(|check| self.add_check(check))
     }
 
     pub(super) fn first_program(&self) -> Option<&Setting> {
-        let gates = [&self.gate].into_iter().chain(self.overrides.iter().map(|(keys, _)| keys));
+        let gates = [&self.gate].into_iter().chain(self.overrides.iter().map(|own| &own.keys));
         let mut named =
             gates.filter_map(|own| own.find("health_program").or(own.find("slurmd_path")));
         named.next().or_else(|| self.checks.iter().find_map(|check| check.settings.find("run")))
     }
 
-    pub(super) fn add_override(
-        &mut self,
-        keys: Settings,
-        origin: Origin,
-    ) -> Result<(), ConfigError> {
+    pub(super) fn add_override(&mut self, own: Override) -> Result<(), ConfigError> {
         if self.overrides.len() == MAX_OVERRIDES {
-            let problem = format!("there are more overrides than the limit of {MAX_OVERRIDES}");
-            return Err(ConfigError::new(&origin, problem));
+            return Err(too_many("overrides", MAX_OVERRIDES, &own.origin));
         }
-        self.overrides.push((keys, origin));
+        self.overrides.push(own);
         Ok(())
     }
 
     pub(super) fn add_check(&mut self, check: Table) -> Result<(), ConfigError> {
         if self.checks.len() == MAX_CHECKS {
-            let problem = format!("there are more checks than the limit of {MAX_CHECKS}");
-            return Err(ConfigError::new(&check.origin, problem));
+            return Err(too_many("checks", MAX_CHECKS, &check.origin));
         }
         self.checks.push(check);
         Ok(())
@@ -88,6 +80,10 @@ impl Table {
     pub(super) fn given_name(&self) -> Option<String> {
         self.settings.get("name", schema::name).ok().flatten()
     }
+}
+
+pub(super) fn too_many(what: &str, limit: usize, origin: &Origin) -> ConfigError {
+    ConfigError::new(origin, format!("there are more {what} than the limit of {limit}"))
 }
 
 /// `rdma`, or else the first of `rdma-2`, `rdma-3` and so on that is free.

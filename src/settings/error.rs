@@ -15,7 +15,9 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(crate) fn new(origin: &Origin, problem: impl Into<String>) -> Self {
-        Self { origin: origin.clone(), problem: problem.into() }
+        // The fault and the fix are at its two ends, and a line has a limit.
+        const MAX_CHARS: usize = 600;
+        Self { origin: origin.clone(), problem: text::shortened(&problem.into(), MAX_CHARS) }
     }
 
     pub(crate) fn is_in_argument(&self) -> bool {

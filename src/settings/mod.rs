@@ -12,6 +12,8 @@ pub use error::ConfigError;
 pub(crate) use error::did_you_mean;
 pub(crate) use toml::TomlWriter;
 
+use crate::text::quoted;
+
 /// Where a setting came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Origin {
@@ -39,19 +41,20 @@ impl Setting {
     }
 }
 
-/// The settings of one check, or those of the gate as a whole.
+/// The settings of one check, or those of the gate as a whole. Copies share them, since a list of
+/// nodes can be long.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Settings(Vec<Setting>);
+pub(crate) struct Settings(Vec<Arc<Setting>>);
 
 impl Settings {
     /// Adds a setting, in place of any with the same key.
     pub(crate) fn insert(&mut self, setting: Setting) {
         self.0.retain(|other| other.key != setting.key);
-        self.0.push(setting);
+        self.0.push(Arc::new(setting));
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Setting> {
-        self.0.iter()
+        self.0.iter().map(|setting| &**setting)
     }
 
     pub(crate) fn find(&self, key: &str) -> Option<&Setting> {
@@ -74,7 +77,7 @@ impl Settings {
             }
             Value::Text(text) => parse(text.trim())
                 .map(Some)
-                .map_err(|problem| setting.error(format!("found {text:?}, {problem}"))),
+                .map_err(|problem| setting.error(format!("found {}, {problem}", quoted(text)))),
         }
     }
 

@@ -2,10 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::text::quoted;
+
 /// Slurm's own limit on one range.
 const MAX_RANGE: u64 = 65_536;
 /// Ours, on a list of nodes in slurm.conf.
 const MAX_NAMES: u64 = 1 << 20;
+/// Ours, on all its names together: as many names as that, of the length that Linux allows a host.
+pub(super) const MAX_TOTAL_BYTES: u64 = MAX_NAMES * 64;
+/// That of DNS.
+pub(super) const MAX_NAME_BYTES: u64 = 255;
+/// A list may also be one of device files.
+const MAX_PATH_BYTES: u64 = 4096;
 
 /// A host list, kept unexpanded: a short text can stand for billions of names.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -31,14 +39,18 @@ struct Range {
 
 impl HostList {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        items(text).map(parse_item).collect::<Result<_, _>>().map(Self)
+        Self::parse_within(text, MAX_PATH_BYTES)
+    }
+
+    fn parse_within(text: &str, max_bytes: u64) -> Result<Self, String> {
+        items(text).map(|item| parse_item(item, max_bytes)).collect::<Result<_, _>>().map(Self)
     }
 
     /// One item, in which `*` and `?` stand for any text and any character. With those, only
     /// [`contains`](Self::contains) means anything.
     pub(super) fn pattern(item: &str) -> Result<Self, String> {
         let mut parts = Vec::new();
-        for part in parse_item(item)? {
+        for part in parse_item(item, MAX_NAME_BYTES)? {
             let Part::Text(text) = part else {
                 parts.push(part);
                 continue;
@@ -60,8 +72,15 @@ impl HostList {
 
     /// For a list of nodes.
     pub(crate) fn parse_bounded(text: &str) -> Result<Self, String> {
-        let list = Some(Self::parse(text)?).filter(|list| list.len() <= MAX_NAMES);
-        list.ok_or_else(|| format!("with more names than the limit of {MAX_NAMES}"))
+        let list = Self::parse_within(text, MAX_NAME_BYTES)?;
+        if list.len() > MAX_NAMES {
+            return Err(format!("with more names than the limit of {MAX_NAMES}"));
+        }
+        if list.0.iter().map(|parts| count(parts) * longest(parts)).sum::<u64>() > MAX_TOTAL_BYTES {
+            let limit = MAX_TOTAL_BYTES >> 20;
+            return Err(format!("whose names together are longer than the limit of {limit} MiB"));
+        }
+        Ok(list)
     }
 
     /// Duplicates count. Saturates.
@@ -101,7 +120,7 @@ pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
     let mut in_brackets = false;
     let is_separator = move |c| {
         in_brackets = (in_brackets || c == '[') && c != ']';
-        !in_brackets && matches!(c, ',' | ' ' | '\t' | '\n')
+        !in_brackets && matches!(c, ',' | ' ' | '\t' | '\r' | '\n')
     };
     text.split(is_separator).filter(|item| !item.is_empty())
 }
@@ -148,6 +167,18 @@ pub(crate) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 
 fn count(parts: &[Part]) -> u64 {
     parts.iter().map(Part::len).fold(1, u64::saturating_mul)
+}
+
+/// The length of the longest name.
+fn longest(parts: &[Part]) -> u64 {
+    let digits =
+        |range: &Range| range.width.max(range.high.checked_ilog10().unwrap_or(0) as usize + 1);
+    let bytes = parts.iter().map(|part| match part {
+        Part::Text(text) => text.len(),
+        Part::Numbers(ranges) => ranges.iter().map(digits).max().unwrap_or(0),
+        Part::AnyText | Part::AnyCharacter => 1,
+    });
+    bytes.sum::<usize>() as u64
 }
 
 /// The places of the parts, from the one that changes fastest. In Slurm's order that is the last
@@ -216,7 +247,7 @@ impl Part {
     }
 }
 
-fn parse_item(mut item: &str) -> Result<Vec<Part>, String> {
+fn parse_item(mut item: &str, max_bytes: u64) -> Result<Vec<Part>, String> {
     let mut parts = Vec::new();
     while let Some((text, rest)) = item.split_once('[') {
         let (ranges, rest) = rest.split_once(']').ok_or("in which a \"[\" is never closed")?;
@@ -225,7 +256,10 @@ fn parse_item(mut item: &str) -> Result<Vec<Part>, String> {
         item = rest;
     }
     parts.push(Part::Text(item.to_owned()));
-    Ok(parts)
+    match longest(&parts) > max_bytes {
+        true => Err(format!("in which a name is longer than the limit of {max_bytes} bytes")),
+        false => Ok(parts),
+    }
 }
 
 /// The least index that spells `name`. Follows every way of splitting it at once, since adjacent
@@ -259,9 +293,9 @@ impl Range {
                 Ok(Self { low, high, width })
             }
             (Some(low), Some(high)) if low <= high => {
-                Err(format!("in which the range {text:?} has over {MAX_RANGE} members"))
+                Err(format!("in which the range {} has over {MAX_RANGE} members", quoted(text)))
             }
-            _ => Err(format!("in which {text:?} is not a number or a rising range")),
+            _ => Err(format!("in which {} is not a number or a rising range", quoted(text))),
         }
     }
 
@@ -349,6 +383,19 @@ mod tests {
         for text in ["n[1-3", "n[3-1]", "n[a-c]", "n[]", "n[1,,2]", "n[0-65536]"] {
             assert!(HostList::parse(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_list_of_overlong_names_is_refused_before_it_is_spelt_out() {
+        let million = |prefix: usize| format!("{}[0-999][0-999]", "n".repeat(prefix));
+        let padded = format!("n[{}-9]", "0".repeat(20_000));
+        for text in [million(20_000), padded] {
+            for parse in [HostList::parse, HostList::parse_bounded, HostList::pattern] {
+                assert!(parse(&text).unwrap_err().contains("a name is longer than the limit"));
+            }
+        }
+        assert!(HostList::parse_bounded(&million(200)).unwrap_err().ends_with("limit of 64 MiB"));
+        assert_eq!(HostList::parse_bounded(&million(58)).unwrap().len(), 1_000_000);
     }
 
     #[test]

@@ -1,7 +1,12 @@
 //! Which nodes the keys `nodes` and `partition` stand for. Pure.
 
+use std::sync::Arc;
+
 use super::hostlist::{self, HostList};
 use super::{Node, ParsedConf, Slurmd};
+use crate::text;
+
+const SPECIAL: [char; 3] = ['[', '*', '?'];
 
 /// What a node goes by.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,34 +36,60 @@ pub(crate) struct KnownAs {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Item {
     pub(crate) text: String,
-    pub(crate) list: HostList,
+    /// `None` for a plain name, of which a list may have many thousands.
+    list: Option<HostList>,
 }
 
 impl Item {
-    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>, String> {
-        let item = |text: &str| Ok(Self { text: text.to_owned(), list: HostList::pattern(text)? });
+    pub(crate) fn parse_list(text: &str) -> Result<Arc<[Self]>, String> {
+        let item = |text: &str| {
+            let is_plain = !text.contains(SPECIAL) && text.len() as u64 <= hostlist::MAX_NAME_BYTES;
+            let list = (!is_plain).then(|| HostList::pattern(text)).transpose()?;
+            Ok(Self { text: text.to_owned(), list })
+        };
         hostlist::items(text).map(item).collect()
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.text.contains(['*', '?']) || self.text.eq_ignore_ascii_case("ALL")
+    fn is_all(&self) -> bool {
+        self.text.eq_ignore_ascii_case("ALL")
+    }
+
+    fn is_open(&self) -> bool {
+        self.text.contains(['*', '?']) || self.is_all()
     }
 
     pub(crate) fn matches(&self, name: &str) -> bool {
-        self.text.eq_ignore_ascii_case("ALL") || self.list.contains(name)
+        self.is_all() || self.list.as_ref().map_or(self.text == name, |list| list.contains(name))
+    }
+
+    /// `sorted` must be in order, so that only the names with the item's start are looked at.
+    pub(crate) fn matches_any(&self, sorted: &[&str]) -> bool {
+        let has = |name: &str| sorted.binary_search(&name).is_ok();
+        let Some(list) = &self.list else {
+            return has(&self.text) || (self.is_all() && !sorted.is_empty());
+        };
+        let start = self.text.split(SPECIAL).next().unwrap_or_default();
+        let alike = &sorted[sorted.partition_point(|name| *name < start)..];
+        let alike = &alike[..alike.partition_point(|name| name.starts_with(start))];
+        // From whichever side has fewer names.
+        match self.is_open() || list.len() > alike.len() as u64 {
+            true => alike.iter().any(|name| list.contains(name)),
+            false => list.names().any(|name| has(&name)),
+        }
     }
 }
 
-/// A node must fit both lists, where both are given.
+/// A node must fit both lists, where both are given. Copies share the lists.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Selector {
-    pub(crate) nodes: Option<Vec<Item>>,
-    pub(crate) partitions: Option<Vec<Item>>,
+    pub(crate) nodes: Option<Arc<[Item]>>,
+    pub(crate) partitions: Option<Arc<[Item]>>,
 }
 
 impl Selector {
     pub(crate) fn may_name_node_set(&self) -> bool {
-        self.nodes.iter().flatten().any(|item| !item.is_open() && !item.text.contains(['[', '.']))
+        let mut items = self.nodes.iter().flat_map(|items| items.iter());
+        items.any(|item| !item.is_open() && !item.text.contains(['[', '.']))
     }
 
     pub(crate) fn matches(&self, NodeIdentity { names, record }: &NodeIdentity) -> bool {
@@ -76,7 +107,10 @@ impl Selector {
 
 impl std::fmt::Display for Selector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let text = |items: &Vec<Item>| Vec::from_iter(items.iter().map(|own| &*own.text)).join(",");
+        // A message has more to say after it.
+        let text = |items: &Arc<[Item]>| {
+            text::shortened(&Vec::from_iter(items.iter().map(|own| &*own.text)).join(","), 200)
+        };
         match (self.nodes.as_ref().map(text), self.partitions.as_ref().map(text)) {
             (Some(nodes), Some(partitions)) => write!(f, "{nodes} in partition {partitions}"),
             (None, Some(partitions)) => write!(f, "the nodes of partition {partitions}"),
@@ -117,5 +151,15 @@ mod tests {
             [true, true, true, false, false]
         );
         assert!(selects(Some("gpu*"), Some("batch")) && !selects(Some("m1"), Some("batch")));
+    }
+
+    #[test]
+    fn a_search_of_sorted_names_finds_what_a_look_at_each_would() {
+        let names = ["a1", "gpu001", "gpu002", "gpu1", "gq", "n1"];
+        let list = "ALL a a1 gpu gpu* gpu?? gpu[2-3] gpu[002-999] gpu[1-2] *q g?1 [1-2] n[1-9] z*";
+        for item in Item::parse_list(list).unwrap().iter() {
+            let expected = names.iter().any(|name| item.matches(name));
+            assert_eq!(item.matches_any(&names), expected, "{}", item.text);
+        }
     }
 }

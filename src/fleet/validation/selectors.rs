@@ -1,5 +1,6 @@
 //! Whether each `nodes` and `partition` stands for any node. Pure.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use super::Validation;
@@ -12,17 +13,19 @@ use crate::text;
 const MAX_HINTED: usize = 12;
 
 pub(super) fn examine(config: &Config, outline: &Outline, found: &mut Validation) {
-    let names: HashSet<&str> = outline.names.iter().map(String::as_str).collect();
-    // From whichever side has fewer names.
-    let has_node = |item: &Item| match item.is_open() || item.list.len() > names.len() as u64 {
-        true => outline.names.iter().any(|name| item.matches(name)),
-        false => item.list.names().any(|name| names.contains(&*name)),
-    };
+    let [names, partitions, node_sets] = [&outline.names, &outline.partitions, &outline.node_sets]
+        .map(|names| {
+            let mut sorted = Vec::from_iter(names.iter().map(String::as_str));
+            sorted.sort_unstable();
+            sorted
+        });
+    let has_node = |item: &Item| item.matches_any(&names);
+    let choices = LazyCell::new(|| [&outline.node_sets[..], &samples(outline)].concat());
     for (setting, items) in config.selections().flat_map(|own| own.lists()) {
         let is_partition = setting.key == "partition";
         let matches = |item: &&Item| match is_partition {
-            true => outline.partitions.iter().any(|name| item.matches(name)),
-            false => outline.node_sets.contains(&item.text) || has_node(item),
+            true => item.matches_any(&partitions),
+            false => node_sets.binary_search(&&*item.text).is_ok() || has_node(item),
         };
         let idle: Vec<_> =
             items.iter().filter(|item| !matches(item)).map(|own| &*own.text).collect();
@@ -43,11 +46,11 @@ pub(super) fn examine(config: &Config, outline: &Outline, found: &mut Validation
             false if outline.partitions.iter().any(|own| own == first) => {
                 format!("write partition = {first:?}")
             }
-            _ => hint(first, &[&outline.node_sets[..], &samples(outline)].concat()),
+            _ => hint(first, &choices),
         };
         let dynamic =
             if outline.allows_dynamic_nodes { ", unless it is for dynamic nodes" } else { "" };
-        let listed = text::abridged(idle.iter().map(|own| format!("{own:?}")), ", ");
+        let listed = text::abridged(idle.iter().map(|own| text::quoted(own)), ", ");
         let problem = format!("{listed} matches no node in slurm.conf{dynamic}; {hint}");
         let is_error = idle.len() == items.len() && !outline.allows_dynamic_nodes && !is_unsure;
         found.report(is_error, setting.error(problem));

@@ -8,6 +8,7 @@ use super::cluster::Cluster;
 use super::conf::Reader;
 use super::node::Node;
 use crate::slurm::HostList;
+use crate::slurm::hostlist::MAX_TOTAL_BYTES;
 use crate::worker::{Task, TaskContext};
 
 /// Far above any cluster.
@@ -44,7 +45,12 @@ impl Task for ReadOutline {
         let mut reader = Reader::beside(&self.slurm_conf, &|| None);
         reader.read(&self.slurm_conf, &mut |line| cluster.take(line)).map_err(|own| own.message)?;
         let lists: Vec<_> = cluster.lists_of_names().collect();
-        let names = lists.iter().flat_map(HostList::names).take(MAX_NAMES).collect();
+        let mut bytes = 0;
+        let names = lists.iter().flat_map(HostList::names).take(MAX_NAMES).take_while(|name| {
+            bytes += name.len() as u64;
+            bytes <= MAX_TOTAL_BYTES
+        });
+        let names = names.collect();
         // Slurm refuses a list with a name that has no record.
         let groups = cluster.groups.of(|list| list.len() > 0, |own| cluster.has_feature(own));
         let folders = cluster.scalar("PluginDir").into_iter().flat_map(|own| own.split(':'));
