@@ -61,6 +61,8 @@ pub struct Control<'a> {
     cancel: CancelToken,
     log: Option<LogFn<'a>>,
     progress: Option<ProgressFn<'a>>,
+    /// Those of the configuration, which come again among the warnings of each report.
+    faults: Vec<String>,
 }
 
 impl<'a> Control<'a> {
@@ -111,8 +113,17 @@ impl<'a> Control<'a> {
 
     pub(crate) fn log(&mut self, level: Level, message: impl fmt::Display) {
         if let Some(log) = &mut self.log {
-            log(level, &text::one_line(&message.to_string()));
+            let line = text::one_line(&message.to_string());
+            if !self.faults.contains(&line) {
+                log(level, &line);
+            }
         }
+    }
+
+    /// Logs as errors those of the present faults that are new.
+    pub(crate) fn log_faults(&mut self, faults: &[String]) {
+        faults.iter().for_each(|line| self.log(Level::Error, line));
+        self.faults = faults.to_vec();
     }
 
     pub(crate) fn progress(&mut self) -> Option<&mut ProgressFn<'a>> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{env, fs, process};
 
+use crate::config::{Copies, Lenient, Source, Sources};
 use crate::gate::plan::Plan;
 use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
 use crate::worker::{Task, TaskContext};
@@ -11,7 +12,10 @@ use crate::{Config, dns, net, probe, store, sys};
 pub(crate) fn run(target: &str, input: &[u8]) {
     let text = &String::from_utf8_lossy(input);
     match target {
-        "config" => config(text),
+        "config" => {
+            config(text);
+            broken_config(input);
+        }
         "slurm-files" => slurm_files(input),
         "host-list" => host_list(text),
         "records" => records(text),
@@ -30,6 +34,25 @@ fn config(text: &str) {
         Plan::new(&config)
     });
     assert!(!plan.is_err_and(|error| error.to_string().contains(char::is_control)));
+}
+
+/// The same with what is broken passed over, which must always leave something to go by.
+fn broken_config(input: &[u8]) {
+    let mut parts = input.split(|byte| *byte == 0);
+    let files = vec![Source::new("f", parts.next().unwrap_or_default())];
+    let sources = Sources { files, ..Sources::default() };
+    let arguments = &Vec::from_iter(parts.take(16).map(|own| String::from_utf8_lossy(own).into()));
+    let lenient = Lenient { arguments, ..Lenient::new(Plan::validate) };
+    let (config, _) = lenient.read(&sources, &Copies::default()).expect("no fault is fatal");
+    let whole = Config::from_files(sources.clone()).and_then(|mut config| {
+        config.set_all(arguments)?;
+        Plan::validate(&config)
+    });
+    assert_eq!(config.faults.is_empty(), whole.is_ok());
+    assert!(!config.faults.concat().contains(char::is_control));
+    let copies = Copies { files: config.sources.to_vec(), are_of_this_boot: true, warning: None };
+    let (gone, _) = lenient.read(&Sources::default(), &copies).expect("no fault is fatal");
+    assert_eq!(gone.checks.len(), config.checks.len());
 }
 
 /// slurm.conf, gres.conf and a file to include, between NULs.

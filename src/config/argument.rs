@@ -43,10 +43,14 @@ pub(super) fn apply(
     Ok(())
 }
 
+pub(super) fn origin(assignment: &str) -> Origin {
+    const SHOWN_CHARS: usize = 200;
+    Origin::Argument(crate::text::shortened(assignment, SHOWN_CHARS))
+}
+
 /// The setting, and the `kind` or `kind.name` before its key.
 fn parse(assignment: &str) -> Result<(Option<&str>, Setting), ConfigError> {
-    const SHOWN_CHARS: usize = 200;
-    let origin = Origin::Argument(assignment.chars().take(SHOWN_CHARS).collect());
+    let origin = origin(assignment);
     if assignment.len() > MAX_ARGUMENT_BYTES {
         return Err(ConfigError::new(&origin, "it is longer than the limit of 64 KiB"));
     }

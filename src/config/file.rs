@@ -18,43 +18,40 @@ type Key<'a> = Spanned<DeString<'a>>;
 pub(super) fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Tables, ConfigError> {
     let text = str::from_utf8(bytes).map_err(|error| {
         let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
-        let origin = Source { file, text: &valid }.origin(valid.len());
+        let origin = Source::new(file, &valid, 0).origin(valid.len());
         ConfigError::new(&origin, "this is not UTF-8 text; save the file as UTF-8")
     })?;
-    let text = text.trim_start_matches('\u{feff}');
-    let source = Source { file, text };
-    let table = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
-    source.config(table.get_ref())
+    parse_part(file, &plain(text), 0)
 }
 
-/// These keys of the gate alone, whatever is wrong with the rest of the file.
-pub(super) fn parse_only(
-    keys: &[&str],
+/// Without what Windows adds. The parser would keep its line ends inside a string.
+pub(super) fn plain(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
+pub(super) fn parse_part(
     file: &Arc<str>,
-    bytes: &[u8],
+    text: &str,
+    lines_before: usize,
 ) -> Result<Tables, ConfigError> {
-    let text = String::from_utf8_lossy(bytes);
-    let source = Source { file, text: text.trim_start_matches('\u{feff}') };
-    let (root, errors) = DeTable::parse_recoverable(source.text);
-    let mut config = Tables::default();
-    for (key, value) in root.get_ref().iter().filter(|(key, _)| keys.contains(&&**key.get_ref())) {
-        // The parser's repair of a value is a guess, and must not be run.
-        let own = key.span().start..=value.span().end;
-        let mut spans = errors.iter().filter_map(|error| Some((error, error.span()?)));
-        if let Some((error, _)) = spans.find(|(_, span)| own.contains(&span.start)) {
-            return Err(source.syntax_error(error));
-        }
-        config.gate.insert(source.setting(key, value.get_ref())?);
-    }
-    Ok(config)
+    let source = Source::new(file, text, lines_before);
+    let table = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
+    source.config(table.get_ref())
 }
 
 struct Source<'a> {
     file: &'a Arc<str>,
     text: &'a str,
+    line_starts: Vec<usize>,
+    lines_before: usize,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    fn new(file: &'a Arc<str>, text: &'a str, lines_before: usize) -> Self {
+        let later = text.match_indices('\n').map(|(at, _)| at + 1);
+        Self { file, text, line_starts: [0].into_iter().chain(later).collect(), lines_before }
+    }
+
     fn config(&self, root: &DeTable<'_>) -> Result<Tables, ConfigError> {
         let mut config = Tables::default();
         let mut tables = Vec::new();
@@ -127,11 +124,11 @@ impl Source<'_> {
 
     fn origin(&self, offset: usize) -> Origin {
         let before = self.before(offset);
-        let line_so_far = before.rsplit('\n').next().unwrap_or_default();
+        let line = self.line_starts.partition_point(|start| *start <= before.len());
         Origin::Line {
             file: self.file.clone(),
-            line: before.matches('\n').count() + 1,
-            column: line_so_far.chars().count() + 1,
+            line: self.lines_before + line,
+            column: before[self.line_starts[line - 1]..].chars().count() + 1,
         }
     }
 }

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Config, split_assignment};
+use super::split_assignment;
 use crate::settings::{ConfigError, Origin, value};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Invocation {
     /// `None` for the default one.
     pub(crate) config_file: Option<PathBuf>,
-    /// `config=FILE`, `on_error=fail`, or whatever [`Config::set`] takes.
+    /// `config=FILE`, `on_error=fail`, or whatever [`Config::set`](super::Config::set) takes.
     pub(crate) arguments: Vec<String>,
     pub(crate) slurmd_options: Vec<String>,
 }
@@ -42,14 +42,6 @@ impl Invocation {
         let is_ours =
             |word: &str| matches!(split_assignment(word), Some(("config" | "on_error", _)));
         self.arguments.iter().filter(move |word| !is_ours(word))
-    }
-
-    /// The file, with the arguments applied.
-    pub(crate) fn config(&self) -> Result<Config, ConfigError> {
-        self.fails_on_error()?;
-        let mut config = Config::load_from(self.file())?;
-        config.set_all(self.settings())?;
-        Ok(config)
     }
 
     /// In the form in which another process, in another folder, can repeat it.

@@ -1,12 +1,21 @@
 //! What the user asked for: from a file, from text, or as `key=value`.
 
 mod argument;
+mod copies;
 mod custom;
+#[cfg(test)]
+mod damage_tests;
 mod file;
+mod in_force;
 mod invocation;
+mod lenient;
+#[cfg(test)]
+mod lenient_tests;
 #[cfg(all(test, feature = "nvml"))]
 mod manual_tests;
 mod overrides;
+mod pieces;
+mod salvage;
 mod schema;
 mod selection;
 mod sources;
@@ -19,11 +28,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use argument::split_assignment;
+pub(crate) use copies::{Copies, FileCopy};
+pub(crate) use in_force::{Effect, Fault};
 pub(crate) use invocation::Invocation;
+pub(crate) use lenient::Lenient;
 use overrides::Override;
 pub(crate) use schema::{CheckOptions, GATE_DEFAULTS, GateOptions, OnTimeout};
 pub(crate) use selection::Selection;
-pub(crate) use sources::{DISABLED, Source, Sources, disabling_file, loss};
+pub(crate) use sources::{DISABLED, Source, Sources, disabling_file};
 use sources::{MAIN_FILE, MAX_FILE_MIB, Reader};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
@@ -49,8 +61,8 @@ use crate::settings::{ConfigError, Origin, Settings};
 pub struct Config {
     /// Kept so that further assignments can be applied.
     tables: Tables,
-    /// The files that it was read from.
-    pub(crate) sources: Arc<[Source]>,
+    /// The text that it was read from: of each file, or of the copy that stands in for it.
+    pub(crate) sources: Arc<[FileCopy]>,
     /// The keys of the gate that are in force, as they were written.
     pub(crate) gate: Settings,
     pub(crate) options: GateOptions,
@@ -103,47 +115,17 @@ impl Config {
         Ok(Self { is_the_nodes: path.is_none(), ..Self::from_files(read_sources(path)?)? })
     }
 
-    pub(crate) fn from_files(Sources { files, warnings }: Sources) -> Result<Self, ConfigError> {
-        Ok(Self { source_warnings: warnings, ..Self::from_sources(files)? })
-    }
-
-    /// For a caller that runs no program. Gives apart the fault of a file that root must not trust.
-    pub(crate) fn load_untrusted(
-        path: Option<&Path>,
-    ) -> Result<(Self, Option<ConfigError>), ConfigError> {
-        let Sources { mut files, warnings } = read_sources(path)?;
-        let fault = Self::from_sources(files.clone()).err();
-        files.iter_mut().for_each(|file| file.distrust = None);
-        Ok((Self { source_warnings: warnings, ..Self::from_sources(files)? }, fault))
-    }
-
-    /// The keys of `nodegate-health` alone, from files that have a fault elsewhere.
-    pub(crate) fn load_health_keys(path: Option<&Path>) -> Result<Self, ConfigError> {
+    pub(crate) fn from_files(sources: Sources) -> Result<Self, ConfigError> {
+        sources.unread().cloned().map_or(Ok(()), Err)?;
         let mut tables = Tables::default();
-        for source in read_sources(path)?.files {
-            let (keys, name) = (["health_program", "health_timeout"], source.name.as_str().into());
-            let whole = file::parse(&name, &source.bytes)
-                .ok()
-                .filter(|own| Self::read(own.clone()).is_ok());
-            let own = whole.map_or_else(|| file::parse_only(&keys, &name, &source.bytes), Ok)?;
-            tables.append(trusted(Tables { checks: Vec::new(), ..own }, &source)?)?;
-        }
-        Self::read(tables)
-    }
-
-    fn from_sources(sources: Vec<Source>) -> Result<Self, ConfigError> {
-        let mut tables = Tables::default();
-        for source in &sources {
+        for source in &sources.files {
             let own = file::parse(&source.name.as_str().into(), &source.bytes)?;
             // A later file must not hide a fault.
             GateOptions::read(&own.gate)?;
-            tables.append(trusted(own, source)?)?;
+            tables.append(trusted(own, source.distrust.as_deref())?)?;
         }
-        Ok(Self { sources: sources.into(), ..Self::read(tables)? })
-    }
-
-    pub(crate) fn is_from(&self, Sources { files, warnings }: &Sources) -> bool {
-        *self.sources == **files && self.source_warnings == *warnings
+        let copies = sources.files.iter().map(|source| FileCopy::of(source, true)).collect();
+        Ok(Self { sources: copies, source_warnings: sources.warnings, ..Self::read(tables)? })
     }
 
     pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
@@ -152,11 +134,8 @@ impl Config {
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.source_warnings
-            .iter()
-            .cloned()
-            .chain(self.selections().flat_map(|own| own.warnings.clone()))
-            .collect()
+        let of_lists = self.selections().flat_map(|own| &own.warnings);
+        self.faults.iter().chain(&self.source_warnings).chain(of_lists).cloned().collect()
     }
 
     /// Reads TOML text of at most 1 MiB.
@@ -190,15 +169,8 @@ impl Config {
 
     /// Adds a check of the program's own. After an error, nothing has changed.
     pub fn add_check(&mut self, check: CustomCheck) -> Result<(), ConfigError> {
-        let CustomCheck { settings, callback } = check;
-        let origin = Origin::File("<custom check>".into());
         let mut tables = self.tables.clone();
-        tables.add_check(Table {
-            kind: &crate::custom::KIND,
-            settings,
-            origin,
-            callback: Some(callback),
-        })?;
+        tables.add_check(Table::custom(check))?;
         self.replace_tables(tables)
     }
 
@@ -208,8 +180,8 @@ impl Config {
 
     fn replace_tables(&mut self, tables: Tables) -> Result<(), ConfigError> {
         let read = Self::read(tables)?;
-        let Self { sources, source_warnings, is_the_nodes, .. } = std::mem::take(self);
-        *self = Self { sources, source_warnings, is_the_nodes, ..read };
+        let Self { sources, source_warnings, is_the_nodes, faults, .. } = std::mem::take(self);
+        *self = Self { sources, source_warnings, is_the_nodes, faults, ..read };
         Ok(())
     }
 
@@ -226,9 +198,7 @@ impl Config {
             if let Some(setting) = table.settings.find("name")
                 && let Some(other) = checks.iter().find(|other| other.name == check.name)
             {
-                let place = &other.origin;
-                return Err(setting
-                    .error(format!("another check has this name, at {place}; give each its own")));
+                return Err(tables::clash(setting, &other.origin));
             }
             checks.push(check);
         }
@@ -257,13 +227,21 @@ impl Config {
     }
 }
 
+/// A file that cannot be read is part of the result. The error is for one that trouble of our own,
+/// such as a lack of descriptors, has kept from us.
 pub(crate) fn read_sources(path: Option<&Path>) -> Result<Sources, ConfigError> {
-    let reader = Reader::new();
-    path.map_or_else(|| reader.default(&Config::folder()), |path| reader.named(path))
+    let (sources, trouble) = crate::sys::trouble::during(|| {
+        let reader = Reader::new();
+        path.map_or_else(|| reader.default(&Config::folder()), |path| reader.named(path))
+    });
+    match trouble.and(sources.unread()) {
+        Some(error) => Err(error.clone()),
+        None => Ok(sources),
+    }
 }
 
-fn trusted(tables: Tables, source: &Source) -> Result<Tables, ConfigError> {
-    match tables.first_program().zip(source.distrust.as_ref()) {
+fn trusted(tables: Tables, distrust: Option<&str>) -> Result<Tables, ConfigError> {
+    match tables.first_program().zip(distrust) {
         Some((program, reason)) => Err(program.error(format!(
             "refusing to run a program as root from this file: {reason}; let only root write to it"
         ))),

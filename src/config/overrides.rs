@@ -11,7 +11,7 @@ pub(super) const HEADING: &str = "override";
 #[derive(Debug, Clone)]
 pub(crate) struct Override {
     pub(crate) selection: Selection,
-    pub(super) keys: Settings,
+    pub(crate) keys: Settings,
     pub(super) origin: Origin,
 }
 

@@ -2,7 +2,7 @@
 
 use super::overrides::Override;
 use super::schema;
-use crate::custom::Callback;
+use crate::custom::{self, Callback, CustomCheck};
 use crate::probe::Kind;
 use crate::settings::{ConfigError, Origin, Setting, Settings};
 
@@ -77,9 +77,18 @@ impl Table {
         Self { kind, settings: Settings::default(), origin, callback: None }
     }
 
+    pub(super) fn custom(CustomCheck { settings, callback }: CustomCheck) -> Self {
+        let origin = Origin::File("<custom check>".into());
+        Self { kind: &custom::KIND, settings, origin, callback: Some(callback) }
+    }
+
     pub(super) fn given_name(&self) -> Option<String> {
         self.settings.get("name", schema::name).ok().flatten()
     }
+}
+
+pub(super) fn clash(name: &Setting, other: &Origin) -> ConfigError {
+    name.error(format!("another check has this name, at {other}; give each its own"))
 }
 
 pub(super) fn too_many(what: &str, limit: usize, origin: &Origin) -> ConfigError {

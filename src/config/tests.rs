@@ -209,3 +209,70 @@ fn a_later_override_outranks_an_earlier_and_an_argument_outranks_all() {
     config.set("timeout=4").unwrap();
     assert_eq!(timeouts(&config, "g2"), [4, 2]);
 }
+
+#[test]
+fn windows_line_ends_inside_a_string_make_no_difference() {
+    let text =
+        "[command]\nnodes = \"\"\"\nn1\nn2\n\"\"\"\nrun = ['sh', '-c', '''\ncd /\ntrue\n''']\n";
+    let windows = parsed(text.replace('\n', "\r\n").as_bytes()).unwrap();
+    assert_eq!(outline(&windows), with(text, &[]).unwrap());
+    let node = crate::slurm::NodeIdentity { names: vec!["n1".into()], record: None };
+    assert!(windows.selections().all(|own| own.selector.matches(&node)));
+}
+
+#[test]
+fn a_misnamed_file_beside_the_main_one_draws_a_warning() {
+    let misnamed = ["NODEGATE.TOML", "gpu.toml", "nodegate.conf", "nodegate.toml.txt"];
+    let others = [
+        "nodegate.toml",
+        "nodegate.toml.rpmsave",
+        "nodegate.toml~",
+        "disable",
+        "README",
+        "nhc.conf",
+    ];
+    let folder = folder(&Vec::from_iter(misnamed.iter().chain(&others).map(|name| (*name, "#"))));
+    let expected = misnamed.map(|name| {
+        let path = folder.path().join(name);
+        format!("{} is not read; name it nodegate.toml, or conf.d/NAME.toml", path.display())
+    });
+    assert_eq!(Config::load(folder.path()).unwrap().warnings(), expected);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_hides_no_other() {
+    let large = "#".repeat(2 << 20);
+    let folder = folder(&[("conf.d/a.toml", &large), ("conf.d/b.toml", "[clock]")]);
+    std::os::unix::fs::symlink("absent", folder.path().join("nodegate.toml")).unwrap();
+    let sources = read_sources(Some(folder.path())).unwrap();
+    let (config, faults) = Lenient::new(|_| Ok(())).read(&sources, &Copies::default()).unwrap();
+    assert_eq!((outline(&config), faults.len()), ("clock()".to_owned(), 2));
+    assert_eq!(Config::load(folder.path()).unwrap_err(), faults[0].error);
+}
+
+#[test]
+fn an_override_copies_no_list_of_nodes_and_no_file() {
+    let text = "[[override]]\nnodes = 'a,b'\ntimeout = 1\n[rdma]\nnodes = 'a,b'";
+    let config = Config::from_files(super::lenient_tests::sources(&[text])).unwrap();
+    let places = |config: &Config| {
+        let lists = config.selections().flat_map(Selection::lists);
+        let lists = Vec::from_iter(lists.map(|(own, items)| (&raw const *own, items.as_ptr())));
+        let keys = [&config.checks[0].settings, &config.tables.checks[0].settings];
+        (lists, keys.map(|own| &raw const *own.find("nodes").unwrap()), config.sources.as_ptr())
+    };
+    assert_eq!(places(&config.with_overrides(&config.overrides)), places(&config));
+}
+
+#[test]
+fn a_long_value_leaves_room_for_what_is_wrong_with_it() {
+    let long = "n".repeat(20_000);
+    for (toml, cause) in [
+        (format!("[rdma]\nnodes = '{long}[0-999][0-999]'"), "longer than the limit of 255 bytes"),
+        (format!("[rdma]\nnodes = 'n[{long}]'"), "is not a number or a rising range"),
+        (format!("timeout = '{long}'"), "a duration such as \"90s\" or \"5m\""),
+        (format!("{long} = 1"), "expected one of timeout"),
+    ] {
+        let error = with(&toml, &[]).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}

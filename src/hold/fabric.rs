@@ -33,7 +33,8 @@ impl Hold {
 
     /// For a wait that comes too late to touch the record or the status.
     fn only_wait(&self, slurmd: Slurmd, control: &mut Control<'_>) -> Result<HoldReport, Error> {
-        let config = self.config(&Store::open())?.on_this_node(|| self.stage.slurmd());
+        let config =
+            self.config_to_hold_by(&Store::open(), control)?.on_this_node(|| self.stage.slurmd());
         let plan = self.plan(&config, Default::default())?;
         let goal = Goal::ReadyBy(plan.options.timeout);
         let report = Session::new(plan, slurmd, goal)?.run(control)?;

@@ -246,7 +246,7 @@ impl Hold {
         notifier: &mut Option<Notifier>,
         control: &mut Control<'_>,
     ) -> Result<(HoldReport, bool), Error> {
-        let general = self.config(&recorder.store)?;
+        let general = self.config_to_hold_by(&recorder.store, control)?;
         let (mut node, mut spent) =
             (general.identify(|| self.stage.slurmd()), recorder.fabric_wait);
         loop {

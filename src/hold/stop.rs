@@ -36,7 +36,8 @@ pub fn mark_stopped(
         (store.state().invocation.clone(), store.state().record.known_as.clone());
     let Invocation { slurmd_options, .. } = &held;
     let running = || Slurmd::running(if given.is_empty() { slurmd_options } else { &given });
-    let options = held.config().unwrap_or_default().on_this_node(running).options;
+    let (config, _) = super::config::read(&held, &[], &store).unwrap_or_default();
+    let options = config.on_this_node(running).options;
     // If the stop has ended a hold, the metrics must not go on saying that it lasts.
     store.metrics_file = options.metrics_file;
     if !store.is_saved() {

@@ -20,16 +20,13 @@ impl ConfigError {
         Self { origin: origin.clone(), problem: text::shortened(&problem.into(), MAX_CHARS) }
     }
 
-    pub(crate) fn is_in_argument(&self) -> bool {
-        matches!(self.origin, Origin::Argument(_))
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
     }
 
     /// The line of the fault, counted from 1, if it is in a file or in TOML text.
     pub fn line(&self) -> Option<usize> {
-        match self.origin {
-            Origin::Line { line, .. } => Some(line),
-            Origin::File(_) | Origin::Argument(_) => None,
-        }
+        self.origin.line()
     }
 }
 

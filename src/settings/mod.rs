@@ -22,6 +22,15 @@ pub(crate) enum Origin {
     Argument(String),
 }
 
+impl Origin {
+    pub(crate) fn line(&self) -> Option<usize> {
+        match self {
+            Self::Line { line, .. } => Some(*line),
+            Self::File(_) | Self::Argument(_) => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Value {
     Text(String),
@@ -51,6 +60,12 @@ impl Settings {
     pub(crate) fn insert(&mut self, setting: Setting) {
         self.0.retain(|other| other.key != setting.key);
         self.0.push(Arc::new(setting));
+    }
+
+    /// Removes the setting that was written there, and gives its key.
+    pub(crate) fn remove_from(&mut self, origin: &Origin) -> Option<String> {
+        let at = self.iter().position(|setting| setting.origin == *origin)?;
+        Some(self.0.remove(at).key.clone())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Setting> {

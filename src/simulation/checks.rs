@@ -44,6 +44,7 @@ pub(super) struct Session {
     pub(super) began: u64,
     /// The last report, for the checks that cannot run.
     last: Vec<CheckReport>,
+    warnings: Vec<String>,
 }
 
 impl Session {
@@ -69,6 +70,7 @@ impl Session {
             baseline: baseline.clone(),
             began: world.now,
             last: Vec::new(),
+            warnings: config.warnings(),
         }
     }
 
@@ -137,6 +139,6 @@ impl Session {
         }
         self.last.clone_from(&checks);
         let elapsed = Duration::from_secs(world.now - self.began);
-        Report { looks, worked, ..Report::of(checks, Vec::new(), elapsed) }
+        Report { looks, worked, ..Report::of(checks, self.warnings.clone(), elapsed) }
     }
 }

@@ -330,8 +330,7 @@ impl World {
         for (_, table) in TABLES.iter().filter(|(fault, _)| !self.dropped.contains(fault)) {
             writeln!(text, "{table}").unwrap();
         }
-        let file = Source { name: "nodegate.toml".to_owned(), bytes: text.into(), distrust: None };
-        Sources { files: vec![file], warnings: Vec::new() }
+        Sources { files: vec![Source::new("nodegate.toml", text)], ..Sources::default() }
     }
 
     pub(super) fn config_files(&self) -> Sources {

@@ -1,54 +1,107 @@
-//! The copy of the last good configuration.
+//! The copies of the config files that are in force: those of this boot, and good ones that outlast it.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Store;
-use crate::config::{self, Source, Sources};
+use crate::config::{Copies, FileCopy};
 use crate::text;
 
-const CONFIG: &str = "state/config.json";
+const OF_THIS_BOOT: &str = "state/config.json";
+const LASTING: &str = "config.json";
+/// The stages of a boot may each name their own.
+const MAX_CONFIGS: usize = 4;
+
+/// The files of each configuration, under the path that was asked for if that is not the default.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Configs(Vec<(Option<PathBuf>, Vec<FileCopy>)>);
+
+impl Configs {
+    fn files(&self, path: Option<&Path>) -> &[FileCopy] {
+        self.0.iter().find(|(own, _)| own.as_deref() == path).map_or(&[], |(_, files)| files)
+    }
+
+    /// `None` if that changes nothing.
+    fn with(mut self, path: Option<&Path>, files: &[FileCopy]) -> Option<Self> {
+        if self.files(path) == files {
+            return None;
+        }
+        self.0.retain(|(own, _)| own.as_deref() != path);
+        self.0.insert(0, (path.map(Into::into), files.to_vec()));
+        self.0.truncate(MAX_CONFIGS);
+        Some(self)
+    }
+}
 
 impl Store {
-    /// Keeps a copy of a good configuration. `file` is the one that was asked for, if that is not the
-    /// default.
+    /// `path` is the one that was asked for, if that is not the default.
     pub(crate) fn save_config(
         &self,
-        file: Option<&Path>,
-        sources: &[Source],
+        path: Option<&Path>,
+        files: &[FileCopy],
     ) -> Result<(), String> {
-        if sources.is_empty() || self.saved_config(file).is_some_and(|saved| saved == sources) {
-            return Ok(());
+        let good = Vec::from_iter(files.iter().filter(|file| file.is_good).cloned());
+        let lasting = match self.read_lasting::<Configs>(LASTING) {
+            Ok(known) => known.unwrap_or_default().with(path, &good),
+            Err(_) => Some(Configs::default().with(path, &good).unwrap_or_default()),
+        };
+        if let Some(lasting) = lasting {
+            // A node may have no disk.
+            let _ = self.write_lasting(LASTING, &lasting);
         }
-        let json = serde_json::to_vec(&(&self.boot_id, self.now(), file, sources));
-        let json = json.map_err(|error| error.to_string())?;
-        // The lock's folder is what keeps other users out.
-        let written = self.in_any_folder(CONFIG, |path| {
-            let _lock = self.disk.lock(&path.with_file_name(""), Duration::ZERO)?;
-            self.disk.replace(path, &json)
-        });
-        written.map(drop).map_err(|error| {
+        self.save_for_this_boot(path, files).map_err(|error| {
             format!("cannot keep a copy of the configuration: {}", text::cause(&error))
         })
     }
 
-    pub(crate) fn saved_config(&self, file: Option<&Path>) -> Option<Vec<Source>> {
-        type Copy = (Option<String>, Duration, Option<PathBuf>, Vec<Source>);
-        let read = |(_, folder): (usize, &Path)| {
-            serde_json::from_slice::<Copy>(&self.disk.read(&folder.join(CONFIG)).ok()?).ok()
+    fn save_for_this_boot(&self, path: Option<&Path>, files: &[FileCopy]) -> io::Result<()> {
+        let Some(configs) = self.configs_of_this_boot()?.with(path, files) else {
+            return Ok(());
         };
-        let copies = self.folders().filter_map(read).filter(|copy| copy.0 == self.boot_id);
-        let (.., saved_for, sources) = copies.max_by_key(|copy| copy.1)?;
-        (saved_for.as_deref() == file).then_some(sources)
+        let json = serde_json::to_vec(&(&self.boot_id, self.now(), configs))?;
+        // The lock's folder is what keeps other users out.
+        let written = self.in_any_folder(OF_THIS_BOOT, |path| {
+            let _lock = self.disk.lock(&path.with_file_name(""), Duration::ZERO)?;
+            self.disk.replace(path, &json)
+        });
+        written.map(drop)
     }
 
-    /// The last good files, if those that were `read` are lost while a check fails.
-    pub(crate) fn kept_config(&self, file: Option<&Path>, read: &[Source]) -> Option<Sources> {
-        let mut entries = self.state.ledger.entries.iter();
-        entries.find(|entry| entry.check.required && entry.is_failing())?;
-        let files = self.saved_config(file)?;
-        let problem = config::loss(&files, read)?;
-        let warnings = vec![format!("{problem}; the last good configuration stays in force")];
-        Some(Sources { files, warnings })
+    fn configs_of_this_boot(&self) -> io::Result<Configs> {
+        let mut found: Vec<(Option<String>, Duration, Configs)> = Vec::new();
+        for (_, folder) in self.folders() {
+            match self.disk.read(&folder.join(OF_THIS_BOOT)) {
+                Ok(json) => found.extend(serde_json::from_slice(&json).ok()),
+                Err(error) if is_shortage(&error) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let latest = found.into_iter().filter(|own| own.0 == self.boot_id).max_by_key(|own| own.1);
+        Ok(latest.map(|(.., configs)| configs).unwrap_or_default())
     }
+
+    /// Those of this boot, or else those of an earlier one. After an error, which is a shortage of
+    /// our own, it is not known whether there are any.
+    pub(crate) fn config_copies(&self, path: Option<&Path>) -> Result<Copies, String> {
+        let configs = self.configs_of_this_boot().map_err(|error| {
+            format!("cannot read the copy of the configuration: {}", text::cause(&error))
+        })?;
+        if let files @ [_, ..] = configs.files(path) {
+            return Ok(Copies { files: files.to_vec(), are_of_this_boot: true, warning: None });
+        }
+        Ok(match self.read_lasting::<Configs>(LASTING) {
+            Ok(known) => Copies {
+                files: known.unwrap_or_default().files(path).to_vec(),
+                ..Copies::default()
+            },
+            Err(warning) => Copies { warning: Some(warning), ..Copies::default() },
+        })
+    }
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Recovery;
-use crate::config::{Config, Invocation};
+use crate::config::{self, Config, Invocation, Lenient};
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::gate::plan::{CheckSpec, Plan};
@@ -11,6 +11,7 @@ use crate::gate::{Goal, Session};
 use crate::probe::kinds::command;
 use crate::report::Report;
 use crate::slurm::Slurmd;
+use crate::store::Store;
 use crate::{sys, text};
 
 /// What `nodegate-health` does: it runs `health_program`, and beside it one round of the watch, if
@@ -51,21 +52,21 @@ impl HealthCheck {
     /// Returns by `health_timeout`. A fault in the file is returned only after all that can run
     /// without its broken part has run, and what that found is logged.
     pub fn run(&self, control: &mut Control<'_>) -> Result<Report, Error> {
-        let path = self.invocation.config_file.as_deref();
-        let loaded = Config::load_from(path);
-        let fault = loaded.as_ref().err().cloned();
-        let mut config = loaded.or_else(|_| Config::load_health_keys(path)).unwrap_or_default();
-        config.set_all(&self.invocation.arguments)?;
+        let (config_file, arguments) =
+            (self.invocation.portable().config_file, &self.invocation.arguments);
+        let path = config_file.as_deref().or(self.invocation.file());
+        let copies = Store::open().config_copies(path).unwrap_or_default();
+        let lenient = Lenient { own_arguments: arguments, ..Lenient::new(Plan::validate) };
+        let (config, faults) = lenient.read(&config::read_sources(path)?, &copies)?;
         let config = config.on_this_node(Slurmd::observed);
-        let fault = fault.or(Plan::validate(&config).err());
         let result = self.run_both(&config, control);
-        let Some(fault) = fault else {
+        let Some(fault) = faults.into_iter().next() else {
             return result;
         };
         if let Some(report) = result.ok().filter(|report| !report.is_ready()) {
             control.log(Level::Error, report.summary);
         }
-        Err(fault.into())
+        Err(fault.error.into())
     }
 
     fn run_both(&self, config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {

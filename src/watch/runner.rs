@@ -343,6 +343,7 @@ impl Runner {
         if let Some(fault) = self.config.fault.as_ref().filter(|_| self.config.fault != old_fault) {
             control.log(Level::Warning, fault);
         }
+        self.config.config.iter().for_each(|config| control.log_faults(&config.faults));
         let options = self.config.config.as_ref().map(|config| config.options.clone());
         let interval = match options
             .as_ref()

@@ -25,6 +25,8 @@ pub(crate) fn validate(
         reporter.print(&found.to_json());
     } else if found.is_valid {
         reporter.print(&validation(&found));
+    } else if !found.unchecked.is_empty() {
+        reporter.print(&unchecked(&found).join("\n"));
     }
     Ok(if found.is_valid { Exit::Ready } else { Exit::BadUsage })
 }
@@ -57,11 +59,17 @@ fn validation(found: &Validation) -> String {
             vec![format!("{} = {}", own.key, own.value), from]
         })));
     }
+    lines.extend(unchecked(found));
     let files = if found.files.is_empty() { "no file".to_owned() } else { found.files.join(", ") };
     let slurm_conf =
         found.slurm_conf.as_ref().map_or(String::new(), |own| format!(", against {own}"));
     lines.push(format!("The config is valid: {files}{slurm_conf}."));
     lines.join("\n")
+}
+
+fn unchecked(found: &Validation) -> Vec<String> {
+    let heading = found.unchecked.first().map(|_| "Left unchecked:".to_owned());
+    heading.into_iter().chain(found.unchecked.iter().map(|line| format!("  {line}"))).collect()
 }
 
 fn columns(rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {

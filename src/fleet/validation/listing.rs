@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Validation;
-use crate::config::{CheckConfig, Config, GATE_DEFAULTS};
+use crate::config::{Config, GATE_DEFAULTS};
 use crate::gate::plan::{CheckSpec, Plan};
 use crate::probe::{Automatic, KINDS, Kind};
 use crate::report::CheckSource;
@@ -61,7 +61,7 @@ pub(super) fn fill_in(
     };
     let specs = plan.checks.iter().map(|own| &own.spec).filter(is_shown);
     found.checks = specs.map(|spec| check(spec, config)).collect();
-    found.guesses = node.map(|node| guesses(config, node)).unwrap_or_default();
+    found.guesses = node.map(|_| guesses(config)).unwrap_or_default();
 
     let unset = GATE_DEFAULTS.iter().filter(|(key, _)| config.gate.find(key).is_none());
     let unset = unset.map(|&(key, value)| ConfigEntry {
@@ -96,10 +96,7 @@ fn check(spec: &CheckSpec, config: &Config) -> NodeCheck {
     }
 }
 
-fn guesses(config: &Config, node: &NodeIdentity) -> Vec<String> {
-    let applies = |own: &CheckConfig| {
-        own.options.selection.as_ref().is_none_or(|own| own.selector.matches(node))
-    };
+fn guesses(config: &Config) -> Vec<String> {
     let is_guessed = |kind: &&Kind| {
         config.options.auto
             && kind.automatic.iter().any(|own| matches!(own, Automatic::Guessed(_)))
@@ -108,7 +105,6 @@ fn guesses(config: &Config, node: &NodeIdentity) -> Vec<String> {
                 .only
                 .as_ref()
                 .is_none_or(|(words, _)| words.iter().any(|own| own == kind.name))
-            && !config.checks.iter().any(|own| own.kind.name == kind.name && applies(own))
     };
     KINDS.iter().filter(is_guessed).map(|kind| kind.name.to_owned()).collect()
 }

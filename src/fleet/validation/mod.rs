@@ -2,7 +2,9 @@
 
 mod listing;
 mod plugins;
+mod programs;
 mod selectors;
+mod unchecked;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -10,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use listing::{ConfigEntry, NodeCheck};
 use serde::Serialize;
 
-use crate::config::{Config, Invocation};
+use crate::config::{self, Config, Copies, Invocation, Lenient, Selection};
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::probe::find_task;
@@ -47,6 +49,9 @@ pub struct Validation {
     pub errors: Vec<String>,
     /// What could not be verified, or may be a slip. One line each.
     pub warnings: Vec<String>,
+    /// What the configuration leaves unchecked that the defaults would check, and what a broken file
+    /// would cost a node that has no good copy of it. One line each.
+    pub unchecked: Vec<String>,
     /// The files that were read, in order.
     pub files: Vec<String>,
     /// The slurm.conf that they were compared with.
@@ -117,11 +122,7 @@ impl Validator {
     }
 
     fn examine(&self, found: &mut Validation, limit: TimeLimit<'_>) -> Result<(), ConfigError> {
-        let (mut config, distrust) =
-            Config::load_untrusted(self.invocation.config_file.as_deref())?;
-        found.files = config.sources.iter().map(|own| text::one_line(&own.name)).collect();
-        config.set_all(&self.invocation.arguments)?;
-        Plan::validate(&config)?;
+        let (config, distrust) = self.read_config(found)?;
         let slurmd = Slurmd::observed().at(config
             .options
             .slurmd_path
@@ -147,11 +148,34 @@ impl Validator {
             );
         }
         let node = self.node.as_ref().map(|name| identity(name, outline, &slurmd, found));
+        programs::examine(&config, node.as_ref(), found, limit);
+        found.unchecked = unchecked::of(&config, node.as_ref());
         let config = node.as_ref().map(|node| config.on_node(node)).unwrap_or(config);
         let plan = Plan::new(&config)?;
         plan.warnings.iter().for_each(|line| found.report(false, line));
         listing::fill_in(found, &config, &plan, node.as_ref());
         Ok(())
+    }
+
+    /// Gives apart the fault of a file that root must not trust, since no program is run here.
+    fn read_config(
+        &self,
+        found: &mut Validation,
+    ) -> Result<(Config, Option<ConfigError>), ConfigError> {
+        let mut sources = config::read_sources(self.invocation.config_file.as_deref())?;
+        found.files = sources.files.iter().map(|own| text::one_line(&own.name)).collect();
+        let is_distrusted = sources.files.iter().any(|own| own.distrust.is_some());
+        let distrust = is_distrusted.then(|| Config::from_files(sources.clone()).err()).flatten();
+        sources.files.iter_mut().for_each(|file| file.distrust = None);
+        let own_arguments = &self.invocation.arguments;
+        let lenient = Lenient { own_arguments, ..Lenient::new(Plan::validate) };
+        let (config, mut faults) = lenient.read(&sources, &Copies::default())?;
+        found.unchecked = faults.iter().filter_map(unchecked::lost_by).collect();
+        let Some(last) = faults.pop() else {
+            return Ok((config, distrust));
+        };
+        faults.iter().for_each(|fault| found.report(true, &fault.error));
+        Err(last.error)
     }
 
     fn read_slurm_conf(
@@ -195,4 +219,9 @@ fn identity(
     // Only the node itself knows its full host name.
     names.extend(Some(slurmd.node_names()).filter(|own| own[0] == names[0]).into_iter().flatten());
     NodeIdentity { names, record }
+}
+
+/// Whether a table is for the node that was asked about. With none, every table counts.
+fn is_for(selection: Option<&Selection>, node: Option<&NodeIdentity>) -> bool {
+    selection.zip(node).is_none_or(|(own, node)| own.selector.matches(node))
 }

@@ -17,7 +17,7 @@ use self::tail::Tail;
 use super::{Task, TaskContext};
 use crate::{sys, text};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MIN_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(25);
 const PIPE_BYTES: usize = 64 << 10;
