@@ -24,7 +24,7 @@ pub(crate) enum Effect {
 }
 
 impl Fault {
-    fn lost(error: ConfigError, what: impl Into<String>) -> Self {
+    pub(super) fn lost(error: ConfigError, what: impl Into<String>) -> Self {
         Self { error, effect: Effect::Lost(what.into()) }
     }
 

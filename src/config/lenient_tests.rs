@@ -226,3 +226,18 @@ fn a_file_that_is_all_faults_gives_few_lines() {
         assert!((1..=17).contains(&config.faults.len()), "{line}");
     }
 }
+
+#[test]
+fn overrides_that_do_not_fit_together_lose_only() {
+    let text = "[[override]]\nnodes = 'a'\nauto = false\n[[override]]\nnodes = 'a'\nonly = 'x'";
+    // As for a guess named x, which only the automatic checks have.
+    let validate = |config: &Config| match &config.options.only {
+        Some((_, setting)) if !config.options.auto => Err(setting.error("there is no x")),
+        _ => Ok(()),
+    };
+    let general = Config::from_toml(text).unwrap();
+    let [second, both] = [1, 0]
+        .map(|from| general.with_overrides(&general.overrides[from..]).without_bad_only(validate));
+    assert!(second.options.only.is_some() && second.faults.is_empty());
+    assert!(both.options.only.is_none() && both.faults.concat().ends_with("without the key only"));
+}

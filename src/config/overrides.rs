@@ -1,8 +1,8 @@
 //! `[[override]]`: keys of the gate for some nodes only.
 
-use super::Config;
 use super::schema::GateOptions;
 use super::selection::{SELECTOR_KEYS, Selection};
+use super::{Config, Fault};
 use crate::settings::{ConfigError, Origin, Settings};
 use crate::slurm::{NodeIdentity, Slurmd};
 
@@ -52,6 +52,23 @@ impl Config {
         }
         let options = GateOptions::read(&gate).expect("each key has been read on its own");
         Self { gate, options, ..self.clone() }
+    }
+
+    /// Each override is validated alone. Of several together, one may turn off a check that another
+    /// names in `only`, which is then left out.
+    pub(crate) fn without_bad_only(
+        mut self,
+        validate: fn(&Self) -> Result<(), ConfigError>,
+    ) -> Self {
+        // With its overrides, each of them would be validated again.
+        let alone = || Self { overrides: Vec::new(), ..self.clone() };
+        if self.overrides.len() > 1
+            && let Err(error) = validate(&alone())
+        {
+            self.options.only = None;
+            self.faults.push(Fault::lost(error, "the key only").line());
+        }
+        self
     }
 
     /// What the node goes by now, if any override asks. It fetches nothing.

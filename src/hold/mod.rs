@@ -252,6 +252,7 @@ impl Hold {
         loop {
             let config =
                 node.as_ref().map_or_else(|| general.clone(), |node| general.on_node(node));
+            let config = config.without_bad_only(Plan::validate);
             let mut plan = self.plan(&config, recorder.ledger().baseline.clone())?;
             plan.excuse(&Vec::from_iter(recorder.ledger().excused().map(|entry| entry.id.clone())));
             plan.warnings.extend(recorder.state.memory_warning());

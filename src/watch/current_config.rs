@@ -126,6 +126,7 @@ impl CurrentConfig {
         let known = self.node.take().filter(|node| node.record.is_some());
         self.node = known.or_else(|| around.identify(general));
         let new = self.node.as_ref().map_or_else(|| general.clone(), |node| general.on_node(node));
+        let new = new.without_bad_only(Plan::validate);
         let is_same = |old: &Config| {
             old.sources == new.sources && old.gate == new.gate && old.warnings() == new.warnings()
         };
