@@ -53,7 +53,7 @@ int main(void)
 	HOLD(NODEGATE_NOT_READY, true, "stuck0", STUCK, "on_timeout=proceed");
 	HOLD(NODEGATE_FAILED, false, "head:0", "on_timeout=fail", "--", "--conf-server=head:0");
 
-	HOLD(NODEGATE_BAD_CONFIG, true, "/absent", "config=/absent");
+	HOLD(NODEGATE_NOT_READY, false, "stuck0", STUCK, "on_timeout=fail", "config=/absent");
 	HOLD(NODEGATE_BAD_CONFIG, false, "/absent", "config=/absent", "on_error=fail");
 	HOLD(NODEGATE_INVALID_ARGUMENT, true, "argv[1] is NULL", "auto=false", NULL);
 	HOLD(NODEGATE_INVALID_ARGUMENT, true, "argv[0] is not UTF-8", "\xff");

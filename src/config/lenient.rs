@@ -2,7 +2,7 @@
 
 use super::in_force::{self, Fault, InForce};
 use super::tables::{self, MAX_CHECKS, MAX_OVERRIDES, Table, Tables};
-use super::{CheckConfig, Config, Copies, Sources, argument};
+use super::{CheckConfig, Config, Copies, FileCopy, Source, Sources, argument};
 use crate::custom::CustomCheck;
 use crate::settings::{ConfigError, Settings};
 
@@ -54,6 +54,7 @@ impl Lenient<'_> {
             arguments.remove(at);
             of_arguments.push(Fault::of_argument(error));
         };
+        let has_lost_table = files.iter().any(InForce::has_lost_table);
         let kept = files.iter_mut().filter_map(|file| file.copy.take()).collect();
         let mut faults = Vec::from_iter(files.into_iter().flat_map(InForce::into_faults));
         faults.extend(of_arguments);
@@ -63,9 +64,24 @@ impl Lenient<'_> {
             sources: kept,
             source_warnings: sources.warnings.iter().chain(&copies.warning).cloned().collect(),
             faults: faults.iter().map(Fault::line).collect(),
+            has_lost_table,
             ..config
         };
         Ok((config, faults))
+    }
+
+    /// What is wrong with a configuration that reads well: it has lost what this boot had.
+    pub(crate) fn loss(config: &Config, copies: &Copies) -> Option<ConfigError> {
+        let source = |file: &FileCopy| Source {
+            name: file.name.clone(),
+            bytes: file.text.clone().into(),
+            distrust: file.distrust.clone(),
+            unread: None,
+        };
+        let sources =
+            Sources { files: config.sources.iter().map(source).collect(), ..Sources::default() };
+        let faults = in_force::of_all(&sources, copies).into_iter().flat_map(InForce::into_faults);
+        faults.map(|fault| fault.error).next()
     }
 
     fn build(&self, files: &Tables, held: &[&str], own: &[String]) -> Result<Config, ConfigError> {

@@ -74,6 +74,8 @@ pub struct Config {
     source_warnings: Vec<String>,
     /// What is broken in the files or arguments, and so is not in force. One line each.
     pub(crate) faults: Vec<String>,
+    /// Whether a table may be missing for those, and not because an edit has taken it out.
+    pub(crate) has_lost_table: bool,
 }
 
 /// One check's table, read.

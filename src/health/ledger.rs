@@ -17,7 +17,7 @@ use super::{Cause, Entry, NodeFeature, Outage, Policy};
 use crate::config::WatchPolicy;
 use crate::custom;
 use crate::look::{Baseline, Basis, CheckId, Look, Need, Occasion};
-use crate::report::{CheckReport, Millis, OptionalMillis, Outcome, Report, State};
+use crate::report::{CheckReport, CheckSource, Millis, OptionalMillis, Outcome, Report, State};
 
 const MAX_CHANGES: usize = 32;
 
@@ -63,6 +63,8 @@ pub(crate) struct Observer {
     /// Tells its choice of files, arguments and custom checks from any other.
     pub(crate) config: String,
     pub(crate) rank: Rank,
+    /// Whether a fault in its files may be why it lacks a table.
+    pub(crate) has_lost_table: bool,
 }
 
 impl Observer {
@@ -170,6 +172,9 @@ impl Ledger {
             let matters =
                 entry.is_excused || (is_out && entry.counts() && entry.fault_since.is_some());
             let may_drop = match by.rank {
+                _ if by.has_lost_table && matters && entry.check.source == CheckSource::Config => {
+                    false
+                }
                 _ if entry.config.as_ref().is_none_or(|config| *config == by.config) => true,
                 Rank::Guest => false,
                 Rank::Round => !matters,

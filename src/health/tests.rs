@@ -61,6 +61,7 @@ struct Node {
     ledger: Ledger,
     now: Duration,
     worked: Baseline,
+    has_lost_table: bool,
 }
 
 impl Node {
@@ -73,7 +74,12 @@ impl Node {
     /// Looks once a second.
     fn run(&mut self, seconds: u64, checks: &[Check]) -> Intent {
         let policy = Policy::of(&GateOptions::default());
-        let by = Observer { occasion: Occasion::Service, config: String::new(), rank: Rank::Owner };
+        let by = Observer {
+            occasion: Occasion::Service,
+            config: String::new(),
+            rank: Rank::Owner,
+            has_lost_table: self.has_lost_table,
+        };
         let intents = (0..seconds).map(|_| {
             self.now += Duration::from_secs(1);
             let look = |check: &Check| Look { at: Some(self.now), ..check.look.clone() };
@@ -214,4 +220,14 @@ fn a_servers_second_outage_is_no_relapse_of_the_node() {
     assert_eq!(returns_after(["mount"; 3]), [61; 3]);
     assert_eq!(returns_after(["rdma", "mount", "rdma"]), [61, 61, 121]);
     assert_eq!(returns_after(["mount", "rdma", "rdma"]), [61, 61, 121]);
+}
+
+#[test]
+fn a_table_that_a_typo_has_cost_ends_no_fault() {
+    let mut node = Node::default();
+    node.run(11, &[passing("rdma"), failing("command")]);
+    node.has_lost_table = true;
+    assert!(node.is_drained_after(100, &[passing("rdma")]));
+    node.has_lost_table = false;
+    assert_eq!(node.run(100, &[passing("rdma")]), Intent::Serve);
 }

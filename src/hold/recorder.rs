@@ -32,6 +32,7 @@ pub(crate) struct Recorder {
     /// The history as it was last written, or as the hold found it.
     written: HoldHistory,
     has_written: bool,
+    pub(super) has_lost_table: bool,
 }
 
 impl Recorder {
@@ -67,6 +68,7 @@ impl Recorder {
             fabric_wait,
             next_write: if is_later_stage { LATER_STAGE_DELAY } else { WRITE_INTERVAL },
             has_written: false,
+            has_lost_table: false,
         }
     }
 
@@ -80,6 +82,7 @@ impl Recorder {
 
     /// Keeps a copy for the watch, which may find the files broken or gone.
     pub(crate) fn take_config(&mut self, config: &Config) {
+        self.has_lost_table = config.has_lost_table;
         self.hold.has_broken_config = !config.faults.is_empty();
         self.store.metrics_file.clone_from(&config.options.metrics_file);
         // The status cannot be written either then, and that is warned of.

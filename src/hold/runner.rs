@@ -53,7 +53,12 @@ impl Runner {
         // A stage that runs only some of the checks cannot speak for the others.
         let rank = if policy.runs_all_checks { Rank::Owner } else { Rank::Guest };
         let config = if policy.runs_all_checks { config } else { format!("{config} stage") };
-        let observer = Observer { occasion: Occasion::Boot, config, rank };
+        let observer = Observer {
+            occasion: Occasion::Boot,
+            config,
+            rank,
+            has_lost_table: recorder.has_lost_table,
+        };
         Self {
             machine: Machine::new(policy, observer, recorder.now(), rng),
             is_checking: true,

@@ -366,6 +366,7 @@ impl Runner {
             policy: Policy::of(&options),
             resume_reasons: options.resume_reasons,
             is_disabled: around.is_disabled(),
+            has_lost_table: self.config.config.as_ref().is_some_and(|config| config.has_lost_table),
             config_fault: self
                 .config
                 .config

@@ -68,7 +68,7 @@ test_a_failed_check_ends_the_wait_before_the_deadline() {
         nodegate hold --timeout 7d --set on_timeout=fail -- --conf-server head:0
 }
 
-test_a_bad_config_lets_slurmd_start() {
+test_a_bad_config_keeps_no_ready_node_out() {
     printf '[rdma]\nprots = 2\n' >/etc/nodegate/nodegate.toml
     local message='/etc/nodegate/nodegate.toml:2:1: unknown key "prots" for rdma; did you mean "ports"\?'
     expect 2 "$message" nodegate check
@@ -78,18 +78,20 @@ test_a_bad_config_lets_slurmd_start() {
     start_gated_slurmd
     eventually is_registered
     logged slurmd "error: $message"
-    logged slurmd 'slurmd starts UNCHECKED'
+    logged slurmd 'releasing slurmd; ready'
 }
 
-test_every_kind_of_bad_setting_lets_slurmd_start() {
-    expect 0 'cannot read the file' nodegate hold --config /absent.toml
-    expect 0 'minutes or months' nodegate hold --timeout 5M
-    expect 0 'did you mean "rdma"' nodegate hold --only rmda
-    expect 0 'cannot read the file' nodegate hold --config ''
-    expect 0 'unknown key' nodegate hold --set $'caf\xe9=1' -- --extra $'\xe9'
-    expect 0 'expected KEY=VALUE' nodegate hold --set ports
-    expect 0 'did you mean "fail"' nodegate hold --set on_error=fial
-    expect_json '.state == "failed" and .decision == "proceeded"' nodegate hold --json --set a=b
+test_every_kind_of_bad_setting_loses_only_itself() {
+    start_cluster
+    anew() { rm -rf /run/nodegate && "$@"; }
+    expect 0 'cannot read the file.*controller ready' anew nodegate hold --config /absent.toml
+    expect 0 'minutes or months.*controller ready' anew nodegate hold --timeout 5M
+    expect 0 'did you mean "rdma".*controller ready' anew nodegate hold --only rmda
+    expect 0 'cannot read the file.*controller ready' anew nodegate hold --config ''
+    expect 0 'unknown key.*controller ready' anew nodegate hold --set $'caf\xe9=1' -- --extra $'\xe9'
+    expect 0 'expected KEY=VALUE.*controller ready' anew nodegate hold --set ports
+    expect 0 'did you mean "fail".*controller ready' anew nodegate hold --set on_error=fial
+    expect_json '.decision == "released" and (.warnings | any(test("a=b")))' anew nodegate hold --json --set a=b
 }
 
 test_a_full_or_closed_log_does_not_stop_slurmd() {

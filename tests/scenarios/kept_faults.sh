@@ -82,6 +82,8 @@ test_a_config_that_is_away_ends_no_fault_and_no_watch() {
     lose_a_rail
     mv /etc/nodegate /etc/away
     eventually logged watch 'has gone.*last good configuration'
+    expect 2 'nodegate.toml: the file has gone' nodegate check
+    expect 2 'nodegate.toml: the file has gone' nodegate validate
     stays_drained
     halt watch
     start watch nodegate watch

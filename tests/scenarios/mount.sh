@@ -102,14 +102,14 @@ test_slurms_files_on_a_dead_mount() {
 
 test_our_own_config_or_path_on_a_dead_mount() {
     fuse_mount dead /dead hang
-    ends_cleanly 0 'cannot read the file: it did not answer' nodegate hold --config /dead/nodegate.toml
+    ends_cleanly 0 'cannot read the file: it did not answer' nodegate hold --config /dead/nodegate.toml --only mount
     ends_cleanly 1 'no SRV record' env "PATH=/dead/bin:$PATH" /opt/nodegate/bin/nodegate check
 }
 
 test_our_own_folder_on_a_dead_mount() {
     fuse_mount dead /etc/nodegate hang
-    ends_cleanly 0 'nodegate.toml: cannot read the file: it did not answer' nodegate hold
-    logged command 'slurmd starts UNCHECKED'
+    ends_cleanly 0 'nodegate.toml: cannot read the file: it did not answer' nodegate hold --set network.interface=eth0 --only network
+    logged command 'network ready'
 }
 
 test_a_slurm_command_that_blocks() {

@@ -164,16 +164,13 @@ test_an_outage_fails_no_check_that_names_its_node() { outlasts_an_outage --set o
 
 test_an_outage_drains_nothing_without_a_controller_check() { outlasts_an_outage --set auto=false --set gres.name=a; }
 
-test_a_watch_waits_for_a_bad_config_to_be_corrected() {
+test_a_bad_config_does_not_keep_a_ready_node_drained() {
     start_cluster
     on_head scontrol update NodeName=n1 State=DRAIN Reason='nodegate: from the last boot'
     echo 'not toml' >/etc/nodegate/nodegate.toml
     start_watched_slurmd
-    eventually logged watch 'waiting for it to be corrected'
-    expect 1 'timed out: .*waiting for it to be corrected' nodegate watch --timeout 2
-    rm /etc/nodegate/nodegate.toml
-    eventually is_at_rest
-    node_is IDLE
+    eventually node_is IDLE
+    eventually comment_is 'nodegate: config: *not toml*'
 }
 
 test_a_backup_in_standby_is_an_outage() {

@@ -26,13 +26,13 @@ test_a_hold_is_shown_while_it_lasts_and_afterwards() {
     grep -x 'nodegate_ready 1' $METRICS
 }
 
-test_a_killed_hold_and_an_unchecked_start_are_named() {
+test_a_killed_hold_and_a_broken_config_are_named() {
     start hold nodegate hold
     eventually says 'being held' nodegate status
     halt hold
     expect 1 '^The hold was killed' nodegate status
-    nodegate hold --set prots=1
-    expect 3 '^slurmd started UNCHECKED: .*prots' nodegate status
+    nodegate hold --set prots=1 --set auto=false
+    expect 0 'warning: .*prots.*going on without' nodegate status
     grep -x 'nodegate_hold_error 1' $METRICS
     echo '{"format"' >/run/nodegate/status.json
     expect 3 'cannot read /run/nodegate/status.json' nodegate status

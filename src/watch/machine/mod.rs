@@ -61,6 +61,7 @@ pub(super) struct Settings {
     pub(super) is_disabled: bool,
     /// What is broken in the configuration.
     pub(super) config_fault: Option<String>,
+    pub(super) has_lost_table: bool,
     /// As in [`Observer::config`].
     pub(super) config: String,
     /// The hold that they were read after.
@@ -308,7 +309,12 @@ impl Machine {
         else {
             return;
         };
-        let by = Observer { occasion, config: settings.config.clone(), rank: self.duty.rank };
+        let by = Observer {
+            occasion,
+            config: settings.config.clone(),
+            rank: self.duty.rank,
+            has_lost_table: settings.has_lost_table,
+        };
         self.sight = state.ledger.observe(report, &by, &settings.policy, self.now);
         self.sight.news.drain(..).for_each(|line| self.log.push(Level::Info, line));
         state.ledger.learn(report.worked.clone());
