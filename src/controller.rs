@@ -10,8 +10,8 @@ use crate::error::Error;
 use crate::probe::find_task;
 use crate::record::{Controller, NodeSnapshot, Reply, Request};
 use crate::slurm::{
-    self, Daemon, Detail, Flag, Scontrol, ScontrolError, SlurmState, SlurmVersion, UnitState,
-    Update,
+    self, Daemon, Detail, Flag, NodeRecord, Scontrol, ScontrolError, SlurmState, SlurmVersion,
+    UnitState, Update,
 };
 use crate::sys::{self, TimeLimit, Waker};
 use crate::threads::{EventSender, Threads};
@@ -175,11 +175,22 @@ impl Controller for Connection<'_> {
         detail: Detail,
     ) -> Result<Option<NodeSnapshot>, ScontrolError> {
         let scontrol = &mut self.scontrol;
-        let Some(name) = node.map(str::to_owned).or_else(|| scontrol.node_name()) else {
+        // A brief record does not say since when the node has been idle.
+        let saves_power = scontrol.rules().is_some_and(|rules| rules.suspend_time.is_some());
+        let detail = match detail {
+            Detail::Brief if saves_power => Detail::FullIfOutOfService,
+            _ => detail,
+        };
+        let shown = match node {
+            Some(name) => scontrol.show_node(name, detail)?,
+            None => scontrol.show_own_node(detail)?,
+        };
+        let Some((record, time)) = shown else {
             return Ok(None);
         };
-        let Some((record, time)) = scontrol.show_node(&name, detail)? else {
-            return Ok(None);
+        let host_names = match scontrol.slurmd.takes_any_record() {
+            true => vec![record.host.clone()],
+            false => scontrol.slurmd.node_names(),
         };
         let uptime = sys::uptime();
         *self.booted_at = time.map(|time| time.saturating_sub(uptime)).or(*self.booted_at);
@@ -187,13 +198,18 @@ impl Controller for Connection<'_> {
             may_reboot_freely: record.is(Flag::Maintenance)
                 && scontrol.version().is_none_or(SlurmVersion::excuses_reboots_in_maintenance),
             record,
-            host_names: scontrol.slurmd.node_names(),
+            host_names,
             rules: scontrol.rules(),
             booted_at: self.booted_at.unwrap_or_else(sys::booted_at),
             uptime,
             local_time: sys::wall_clock(),
             has_reboot_flag: scontrol.slurmd.options.has_reboot_flag,
+            is_spared: false,
         }))
+    }
+
+    fn is_spared(&mut self, record: &NodeRecord) -> Result<bool, ScontrolError> {
+        self.scontrol.is_spared(record)
     }
 
     fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {

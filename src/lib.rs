@@ -13,7 +13,7 @@
 //! - [`mark_stopped`] keeps jobs off an idle node whose slurmd has stopped.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
 //! - [`GresWatcher`] follows gres.conf in the same way, without end.
-//! - [`Validator`], [`Fleet`] and [`release`] are for the head node.
+//! - [`Validator`], [`Fleet`], [`release`] and [`release_check`] are for the head node.
 //! - [`Control`] lets a caller watch or cancel any of these.
 //!
 //! ```
@@ -73,6 +73,7 @@ pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use fleet::{
     ConfigEntry, Fleet, FleetGroup, NodeCheck, ReleaseReport, Validation, Validator, release,
+    release_check,
 };
 pub use gate::{Gate, RunningGate};
 pub use health::NodeFeature;

@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::cause;
 use super::standing::{Marked, Standing};
 use crate::error::Error;
-use crate::record::marks::AFTER_CRASH;
 use crate::report::OptionalMillis;
 use crate::slurm::{NodeRecord, compress};
 use crate::{sys, text};
@@ -28,9 +26,9 @@ pub struct Fleet {
     pub total: usize,
     /// How many have a slurmd that has not been let start.
     pub held: usize,
-    /// How many others nodegate has drained for a check.
+    /// How many others are out of service for a check, powered-down ones included.
     pub drained: usize,
-    /// How many have a cause only in their comment.
+    /// How many have a cause only in their comment. One that has crashed is in `ready` too.
     pub warned: usize,
     /// How many are ready, but wait for a person to return them.
     pub ready: usize,
@@ -63,9 +61,12 @@ pub struct FleetGroup {
 }
 
 impl Fleet {
-    /// Asks the controller once. Any user may.
+    /// Asks the controller. Any user may.
     pub fn read() -> Result<Self, Error> {
-        let records = super::with_scontrol("read the nodes' records", |own| own.show_all_nodes())?;
+        let records = super::with_scontrol("read the nodes' records", |scontrol| {
+            let listed = scontrol.show_all_nodes()?;
+            Ok([scontrol.show_hidden_nodes(&listed, |_| true)?, listed].concat())
+        })?;
         Ok(Self::of(&records, sys::wall_clock()))
     }
 
@@ -75,12 +76,18 @@ impl Fleet {
     }
 
     pub(crate) fn of(records: &[NodeRecord], now: Duration) -> Self {
-        let nodes: Vec<_> =
-            records.iter().filter_map(|own| Some((&*own.name, Marked::of(own, now)?))).collect();
+        let mut nodes = Vec::new();
+        for record in records {
+            let both = Marked::of(record, now).into_iter().chain(Marked::warning(record));
+            nodes.extend(both.map(|marked| (&*record.name, marked)));
+        }
         let mut members: BTreeMap<&str, Vec<Member<'_>>> = BTreeMap::new();
         for (name, marked) in &nodes {
-            for (check, message) in faults(marked) {
-                members.entry(check).or_default().push(Member { name, marked, message });
+            for (check, message) in marked.groups() {
+                let group = members.entry(check).or_default();
+                if group.last().is_none_or(|last| last.name != *name) {
+                    group.push(Member { name, marked, message });
+                }
             }
         }
         let mut groups: Vec<_> =
@@ -97,19 +104,6 @@ struct Member<'a> {
     name: &'a str,
     marked: &'a Marked,
     message: &'a str,
-}
-
-/// The groups that a node is in, each with its message.
-fn faults(marked: &Marked) -> BTreeMap<&str, &str> {
-    let cause = marked.cause.as_str();
-    match marked.standing {
-        Standing::Ready => [("ready", cause)].into(),
-        Standing::Released => [("released", cause)].into(),
-        Standing::Held | Standing::Drained | Standing::Warned => {
-            let cause = cause.strip_suffix(AFTER_CRASH).unwrap_or(cause);
-            cause::checks(cause).unwrap_or_else(|| [("other", cause)].into())
-        }
-    }
 }
 
 fn group(check: &str, members: &[Member<'_>], now: Duration) -> FleetGroup {
@@ -231,6 +225,46 @@ mod tests {
         let check =
             |now| Fleet::of(&[record.clone()], Duration::from_secs(now)).groups.remove(0).check;
         assert_eq!([100, 2000].map(check), ["released", "a"]);
+    }
+
+    #[test]
+    fn a_warning_is_shown_whoever_keeps_the_node_out() {
+        let warning = "nodegate: gpu: 7 of 8 [expects gpu:nvidia=8] (only a warning) | rack";
+        let fleet = fleet(&[
+            ["IDLE", "", warning],
+            ["IDLE+DRAIN+INVALID_REG", "gres/gpu count reported lower", warning],
+            ["DOWN+NOT_RESPONDING", "fan", warning],
+            ["DOWN", "Node unexpectedly rebooted", warning],
+        ]);
+        let groups = [("gpu", "n[1-4]", "7 of 8"), ("ready", "n4", "Node unexpectedly rebooted")];
+        assert_eq!(outline(&fleet), groups);
+        assert_eq!([fleet.held, fleet.drained, fleet.warned, fleet.ready], [0, 0, 4, 1]);
+    }
+
+    #[test]
+    fn what_a_node_expects_is_no_part_of_a_message() {
+        let reason = "nodegate: a: b [expects rdma:infiniband=8]; unexpectedly rebooted";
+        let fleet = fleet(&[
+            ["IDLE+DRAIN", reason, ""],
+            ["IDLE+DRAIN", "nodegate: c, dd... [expects rdma:infiniband=8]", ""],
+        ]);
+        assert_eq!(outline(&fleet), [("a", "n1", "b"), ("c", "n2", "")]);
+    }
+
+    #[test]
+    fn a_node_that_is_off_is_listed_if_it_is_out_for_our_sake() {
+        let held = "nodegate: a: b (since 1970-01-01T00:01:00Z)";
+        let request = "nodegate: released by ada at 1970-01-01T00:16:00Z";
+        let fleet = fleet(&[
+            ["IDLE+DRAIN+POWERED_DOWN", "nodegate: a: b", ""],
+            ["IDLE+DRAIN+POWERING_DOWN", "nodegate: a: b", held],
+            ["IDLE+DRAIN+POWERED_DOWN", "nodegate: a: b", request],
+            ["DOWN+POWERED_DOWN", "ResumeTimeout reached", held],
+            ["DOWN+POWERED_DOWN", "Node unexpectedly rebooted", ""],
+            ["DOWN+POWERED_DOWN", "ResumeTimeout reached", ""],
+        ]);
+        assert_eq!((fleet.drained, fleet.ready), (4, 1));
+        assert_eq!(outline(&fleet)[0], ("a", "n[1-4]", "b"));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 pub use groups::{Fleet, FleetGroup};
-pub use release::release;
+pub use release::{release, release_check};
 pub use release_report::ReleaseReport;
 pub use validation::{ConfigEntry, NodeCheck, Validation, Validator};
 

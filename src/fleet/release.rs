@@ -8,7 +8,7 @@ use nix::unistd::{User, getuid};
 use super::release_plan::{Plan, Release, Write};
 use super::release_report::{Outcome, Outcomes, ReleaseReport};
 use crate::error::Error;
-use crate::slurm::{Detail, HostList, NodeRecord, Scontrol, ScontrolError, Update, compress};
+use crate::slurm::{HostList, NodeRecord, Scontrol, ScontrolError, Update, compress};
 use crate::text;
 
 /// Keeps the time from a read to its write short, and a list of the longest host names within the
@@ -17,7 +17,8 @@ const MAX_BATCH: usize = 500;
 
 /// Tells the nodes of a Slurm host list to stop holding slurmd, and to lift nodegate's drain. They
 /// do so at their next read of their record, for the faults that they showed when this call began.
-/// It needs the right to run `scontrol update`.
+/// A node that has crashed or is powered down reads nothing, and is resumed by this call. It needs
+/// the right to run `scontrol update`.
 ///
 /// After an error, as for a name that the controller does not know, no node has been released. If
 /// the controller fails once the writing has begun, the report says how far it got.
@@ -31,28 +32,59 @@ const MAX_BATCH: usize = 500;
 /// # Ok::<(), nodegate::Error>(())
 /// ```
 pub fn release(nodes: &str) -> Result<ReleaseReport, Error> {
-    let bad = |problem: String| Error::InvalidArgument(text::one_line(&problem));
+    run(None, Some(&names_in(nodes)?))
+}
+
+/// As [`release`], for the nodes of one group of [`Fleet`](crate::Fleet), and for that check alone. A
+/// node that also fails another check stays out for that one. `nodes` is a host list that narrows
+/// the group.
+///
+/// ```no_run
+/// let report = nodegate::release_check("mount:/scratch", None)?;
+/// println!("released {}", report.released);
+/// # Ok::<(), nodegate::Error>(())
+/// ```
+pub fn release_check(check: &str, nodes: Option<&str>) -> Result<ReleaseReport, Error> {
+    if check.is_empty() {
+        return Err(bad("the name of the check is empty"));
+    }
+    run(Some(check), nodes.map(names_in).transpose()?.as_ref())
+}
+
+fn bad(problem: &str) -> Error {
+    Error::InvalidArgument(text::one_line(problem))
+}
+
+fn names_in(nodes: &str) -> Result<HashSet<String>, Error> {
     let list = HostList::parse_bounded(nodes).map_err(|problem| {
-        bad(format!("{:?} is a host list {problem}", String::from_iter(nodes.chars().take(200))))
+        bad(&format!("{:?} is a host list {problem}", String::from_iter(nodes.chars().take(200))))
     })?;
     let names: HashSet<_> = list.names().collect();
-    if names.is_empty() {
-        return Err(bad("the host list is empty".to_owned()));
-    }
+    if names.is_empty() { Err(bad("the host list is empty")) } else { Ok(names) }
+}
+
+/// Without `names`, it is for the whole group.
+fn run(group: Option<&str>, names: Option<&HashSet<String>>) -> Result<ReleaseReport, Error> {
+    let is_wanted = |name: &str| names.is_none_or(|names| names.contains(name));
     let done = super::with_scontrol("release the nodes", |scontrol| {
         let (at, return_to_service) = scontrol.show_time_and_return_to_service()?;
         let mut records = scontrol.show_all_nodes()?;
-        records.retain(|record| names.contains(&record.name));
+        let unlisted = scontrol.show_hidden_nodes(&records, is_wanted)?;
+        let hidden = unlisted.iter().map(|record| record.name.clone()).collect();
+        records.retain(|record| is_wanted(&record.name));
+        records.extend(unlisted);
         let known: HashSet<_> = records.iter().map(|record| &record.name).collect();
-        let unknown =
-            compress(names.iter().filter(|name| !known.contains(name)).map(String::as_str));
+        let unknown = names.into_iter().flatten().filter(|name| !known.contains(name));
+        let unknown = compress(unknown.map(String::as_str));
         if !unknown.is_empty() {
             return Ok(Err(unknown));
         }
-        tell_all(&Release { user: user(), at, return_to_service }, &records, scontrol).map(Ok)
+        let release = Release { user: user(), group: group.map(Into::into), at, return_to_service };
+        records.retain(|record| names.is_some() || release.plan(record) != Plan::Leave);
+        tell_all(&release, &records, &mut Cluster { scontrol, hidden }).map(Ok)
     })?;
     done.map_err(|unknown| {
-        bad(format!("the controller has no node named {unknown}; none was released"))
+        bad(&format!("the controller has no node named {unknown}; none was released"))
     })
 }
 
@@ -63,19 +95,27 @@ trait Records {
     fn write(&mut self, names: &[String], write: Write) -> Result<(), ScontrolError>;
 }
 
-impl Records for Scontrol<'_> {
+struct Cluster<'a, 'b> {
+    scontrol: &'a mut Scontrol<'b>,
+    /// The nodes that the controller leaves out of any list.
+    hidden: HashSet<String>,
+}
+
+impl Records for Cluster<'_, '_> {
     fn read(&mut self, names: &[String]) -> Result<Vec<NodeRecord>, ScontrolError> {
         // For a list, scontrol fetches the records of the whole cluster.
-        let [name] = names else {
-            return self.show_nodes(&host_list(names));
-        };
-        Ok(Vec::from_iter(self.show_node(name, Detail::Brief)?.map(|(record, _)| record)))
+        let (single, listed): (Vec<_>, Vec<_>) =
+            names.iter().cloned().partition(|name| names.len() == 1 || self.hidden.contains(name));
+        let mut records = self.scontrol.show_each_node(&single)?;
+        if !listed.is_empty() {
+            records.extend(self.scontrol.show_nodes(&host_list(&listed))?);
+        }
+        Ok(records)
     }
 
     fn write(&mut self, names: &[String], write: Write) -> Result<(), ScontrolError> {
-        let Write { comment, reason } = write;
-        let update = Update { comment: Some(comment), reason, ..Update::default() };
-        self.update(&host_list(names), &update)
+        let Write { state, comment, reason } = write;
+        self.scontrol.update(&host_list(names), &Update { state, comment, reason, features: None })
     }
 }
 
@@ -130,14 +170,18 @@ fn tell_some(
     // A comment can have lines that pass for another node's record.
     for record in controller.read(batch)?.iter().filter(|record| batch.contains(&record.name)) {
         let name = record.name.clone();
-        match release.plan(record) {
-            Plan::Leave => outcomes.extend([(name, Outcome::Untouched)]),
-            Plan::Refuse(reason) => outcomes.extend([(name, Outcome::Refused(reason))]),
-            Plan::Tell { write, kept_out_by } => {
-                let (names, if_written) = writes.entry(write).or_default();
+        let (write, outcome) = match release.plan(record) {
+            Plan::Leave => (None, Outcome::Untouched),
+            Plan::Refuse(reason) => (None, Outcome::Refused(reason)),
+            Plan::Tell { write, kept_out_by } => (Some(write), Outcome::Released { kept_out_by }),
+            Plan::Resume(write) => (Some(write), Outcome::Resumed),
+        };
+        match write.map(|write| writes.entry(write).or_default()) {
+            Some((names, if_written)) => {
                 names.push(name);
-                if_written.push(Outcome::Released { kept_out_by });
+                if_written.push(outcome);
             }
+            None => outcomes.extend([(name, outcome)]),
         }
     }
     if let Some((write, (names, if_written))) = writes.pop_first() {
@@ -197,7 +241,12 @@ mod tests {
         }
 
         fn release(&mut self) -> Result<ReleaseReport, ScontrolError> {
-            let release = Release { user: "ada".into(), at: Duration::ZERO, return_to_service: 0 };
+            let release = Release {
+                user: "ada".into(),
+                group: None,
+                at: Duration::ZERO,
+                return_to_service: 0,
+            };
             tell_all(&release, &Vec::from_iter(self.nodes.values().cloned()), self)
         }
     }
@@ -211,7 +260,7 @@ mod tests {
         fn write(&mut self, names: &[String], write: Write) -> Result<(), ScontrolError> {
             self.call(names)?;
             for name in names {
-                self.nodes.get_mut(name).unwrap().comment.clone_from(&write.comment);
+                self.nodes.get_mut(name).unwrap().comment = write.comment.clone().unwrap();
             }
             Ok(())
         }

@@ -13,16 +13,18 @@ use crate::text;
 #[non_exhaustive]
 #[must_use = "some nodes may not have been released"]
 pub struct ReleaseReport {
-    /// The nodes that have been told.
+    /// The nodes that have been told, or resumed.
     pub released: String,
     /// How many those are.
     pub count: usize,
-    /// Those of them that an operator's reason, or Slurm's, may keep out of service, by that reason.
+    /// Those of them that were resumed at once, since they had crashed or are powered down.
+    pub resumed: String,
+    /// Those of them that something else may keep out of service, such as an operator's reason or
+    /// another check, by what that is.
     pub kept_out: BTreeMap<String, String>,
-    /// The nodes that show no cause of nodegate's.
+    /// The nodes that had nothing to be released from.
     pub untouched: String,
-    /// The nodes that were not told, because Slurm would then drop somebody else's reason, by that
-    /// reason.
+    /// The nodes that were not released, by what stands in the way, such as somebody else's reason.
     pub refused: BTreeMap<String, String>,
     /// The nodes of a write that the controller did not confirm, and may still have made.
     pub unconfirmed: String,
@@ -35,6 +37,7 @@ pub struct ReleaseReport {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Outcome {
     Released { kept_out_by: Option<String> },
+    Resumed,
     Untouched,
     Refused(String),
     Unconfirmed,
@@ -45,7 +48,7 @@ pub(super) enum Outcome {
 pub(super) type Outcomes = BTreeMap<String, Outcome>;
 
 impl ReleaseReport {
-    /// Whether every node that shows a cause of nodegate's has been told.
+    /// Whether every node that shows a cause of nodegate's has been released.
     pub fn is_complete(&self) -> bool {
         self.refused.is_empty() && self.unconfirmed.is_empty() && self.remaining.is_empty()
     }
@@ -57,6 +60,7 @@ impl ReleaseReport {
 
     pub(super) fn new(outcomes: &Outcomes, error: Option<String>) -> Self {
         let [mut released, mut untouched, mut unconfirmed, mut remaining] = [const { vec![] }; 4];
+        let mut resumed = Vec::new();
         let [mut kept_out, mut refused] = [const { vec![] }; 2];
         for (name, outcome) in outcomes {
             let name = name.as_str();
@@ -64,6 +68,10 @@ impl ReleaseReport {
                 Outcome::Released { kept_out_by } => {
                     released.push(name);
                     kept_out.extend(kept_out_by.as_deref().map(|reason| (reason, name)));
+                }
+                Outcome::Resumed => {
+                    released.push(name);
+                    resumed.push(name);
                 }
                 Outcome::Untouched => untouched.push(name),
                 Outcome::Refused(reason) => refused.push((reason.as_str(), name)),
@@ -74,6 +82,7 @@ impl ReleaseReport {
         Self {
             count: released.len(),
             released: compress(released),
+            resumed: compress(resumed),
             kept_out: by_reason(kept_out),
             untouched: compress(untouched),
             refused: by_reason(refused),

@@ -12,13 +12,14 @@ use crate::slurm::{ScontrolError, SlurmState, Slurmd};
 use crate::store::Store;
 use crate::text;
 
-/// A shutdown waits for this.
+/// A shutdown waits for this, at each call.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Marks an idle node as not responding once its slurmd has stopped, as `nodegate stopped` does.
 ///
 /// Without the mark, the controller goes on sending the node jobs until a ping fails. slurmd's next
-/// registration clears it. It gives the controller three seconds, and only logs a failure.
+/// registration clears it. If Slurm is suspending the node, it also lifts nodegate's drain, which
+/// would keep the node off for good. It gives the controller three seconds, and only logs a failure.
 ///
 /// `slurmd_options` may be empty, for those of this boot's hold.
 ///
@@ -44,20 +45,25 @@ pub fn mark_stopped(
         store.update(|_| ());
     }
     store.new_warnings().into_iter().for_each(|line| control.log(Level::Warning, line));
-    let slurmd = running().known_as(known_as.as_ref().filter(|_| given.is_empty()));
-    if config::disabling_file().is_some() || slurmd.options.takes_any_record() {
+    let is_same_slurmd = given.is_empty() || running().takes_any_record();
+    let slurmd = running().known_as(known_as.as_ref().filter(|_| is_same_slurmd));
+    if config::disabling_file().is_some() {
         return Ok(());
     }
-    let (mut calls, request) =
-        (Calls::default(), Request::slurmd_stopped(store.state().history.clone()));
-    calls.send(Job::Call(Box::new(request)), || {
-        Arc::new(SlurmState::new(slurmd.at(options.slurmd_path)))
-    });
-    let result = match calls.receive(TIMEOUT)?.pop() {
-        Some(Done::Reply(reply)) => {
-            reply.and_then(|answer| answer.map_or(Ok(()), |answer| answer.written))
+    let slurm = Arc::new(SlurmState::new(slurmd.at(options.slurmd_path)));
+    let (mut calls, mut is_first) = (Calls::default(), true);
+    let result = loop {
+        let request = Request::slurmd_stopped(store.state().history.clone());
+        calls.send(Job::Call(Box::new(request)), || slurm.clone());
+        match calls.receive(TIMEOUT)?.pop() {
+            Some(Done::Reply(Ok(Some(answer)))) if is_first && answer.has_next_step() => {
+                is_first = false
+            }
+            Some(Done::Reply(reply)) => {
+                break reply.and_then(|answer| answer.map_or(Ok(()), |answer| answer.written));
+            }
+            _ => break Err(ScontrolError::Failed("no answer in time".to_owned())),
         }
-        _ => Err(ScontrolError::Failed("no answer in time".to_owned())),
     };
     if let Err(error) = result {
         let line = format_args!("cannot tell the controller that slurmd has stopped: {error}");

@@ -18,6 +18,8 @@ pub(crate) const ONLY_WARNING: &str = " (only a warning)";
 const SITE_SEPARATOR: &[u8] = b" | ";
 const SINCE: &str = " (since ";
 const RELEASED_BY: &str = "released by ";
+const RELEASED_FOR: &str = "released for \"";
+const AFTER_CHECK: &str = "\" by ";
 /// Every `sinfo` on the cluster receives it, for each held node.
 const MAX_CAUSE_BYTES: usize = 200;
 
@@ -72,16 +74,37 @@ pub(crate) fn in_comment(comment: &[u8]) -> Option<(String, Option<Duration>)> {
     stamped().or_else(|| Some((own.to_owned(), None)))
 }
 
-/// What `nodegate release` writes in place of a cause.
-pub(crate) fn release(user: &str, at: Duration) -> String {
-    format!("{RELEASED_BY}{user} at {}", text::time(at))
+/// The cause in the comment of a node that is only warned of.
+pub(crate) fn warning_in(cause: &str) -> Option<&str> {
+    cause.strip_suffix(ONLY_WARNING)
 }
 
-/// Who has released the node, and when.
-pub(crate) fn release_in(cause: &str) -> Option<(&str, Duration)> {
-    let (user, at) = cause.strip_prefix(RELEASED_BY)?.rsplit_once(" at ")?;
+/// What `nodegate release` writes in place of a cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ReleaseWords<'a> {
+    pub(crate) user: &'a str,
+    /// `None` for all that fail.
+    pub(crate) check: Option<&'a str>,
+    pub(crate) at: Duration,
+}
+
+/// A comment with the request. It is never cut, since its end is needed to read it.
+pub(crate) fn release(
+    ReleaseWords { user, check, at }: ReleaseWords<'_>,
+    current: &[u8],
+) -> Vec<u8> {
+    let start = check.map_or(RELEASED_BY.into(), |name| [RELEASED_FOR, name, AFTER_CHECK].concat());
+    before_site_comment(format!("{PREFIX} {start}{user} at {}", text::time(at)), current)
+}
+
+pub(crate) fn release_in(cause: &str) -> Option<ReleaseWords<'_>> {
     // A check's own words come after its name and a colon.
-    Some((user, time(at)?)).filter(|_| !user.contains(": "))
+    let (words, at) = Some(cause).filter(|own| !own.contains(": "))?.rsplit_once(" at ")?;
+    let (check, user) = match words.strip_prefix(RELEASED_FOR) {
+        Some(rest) => rest.rsplit_once(AFTER_CHECK).map(|(check, user)| (Some(check), user))?,
+        None => (None, words.strip_prefix(RELEASED_BY)?),
+    };
+    Some(ReleaseWords { user, check, at: time(at)? })
 }
 
 fn time(text: &str) -> Option<Duration> {
@@ -106,10 +129,14 @@ mod tests {
     }
 
     #[test]
-    fn no_check_can_pass_for_a_release() {
-        let words = release("ada", Duration::ZERO);
-        assert_eq!(release_in(&words), Some(("ada", Duration::ZERO)));
-        assert_eq!(release_in(&format!("command: {words}")), None);
-        assert_eq!(release_in(&format!("released by x: {words}")), None);
+    fn a_release_reads_back_and_no_check_can_pass_for_one() {
+        let long = format!("mount:/{}", "x".repeat(300));
+        for check in [None, Some("rails"), Some("a\" by b at c"), Some(&*long)] {
+            let request = ReleaseWords { user: "ada by name", check, at: Duration::ZERO };
+            let (words, _) = in_comment(&release(request, b"rack")).unwrap();
+            assert_eq!(release_in(&words), Some(request));
+            assert_eq!(release_in(&format!("command: {words}")), None);
+            assert_eq!(release_in(&format!("released by x: {words}")), None);
+        }
     }
 }

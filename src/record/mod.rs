@@ -3,8 +3,10 @@
 //! It works from state. A caller says what the record should be, `schedule` says when to compare
 //! the two, and `update` gives the difference.
 
+mod disabled;
 mod history;
 pub(crate) mod marks;
+mod power;
 pub(crate) mod reason;
 mod reconciler;
 mod request;

@@ -5,23 +5,27 @@ use super::marks::{AFTER_CRASH, PREFIX, UNEXPECTED_REBOOT, ours};
 use super::snapshot::NodeSnapshot;
 use crate::slurm::Flag;
 
-pub(super) const NOT_RESPONDING: &str = "Not responding";
+/// Comes before each thing that Slurm appends to a reason.
+pub(crate) const APPENDED: &str = " : ";
+pub(crate) const NOT_RESPONDING: &str = "Not responding";
 /// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
 pub(super) const AND_NOT_RESPONDING: &str = " : Not responding";
-pub(super) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
+pub(crate) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
 pub(super) const REBOOT_REQUESTED: &str = "reboot requested";
 const REBOOT_ISSUED: &str = " : reboot issued";
 /// Slurm adds it where the operator asked for the node to stay down.
 pub(crate) const REBOOT_COMPLETE: &str = " : reboot complete";
+/// Slurm sets a node DOWN with it if slurmd is late after a power-up.
+pub(crate) const POWER_UP_TIMED_OUT: &str = "ResumeTimeout reached";
 /// Slurm 24.11 without accounting leaves the last reason on a node that returns, and keeps it for a
 /// drain or DOWN of its own. So that must not be one of ours.
-pub(super) const RETURNED: &str = "none; an earlier one was nodegate's";
+pub(crate) const RETURNED: &str = "none; an earlier one was nodegate's";
 /// Ends a reason of which the store has no note, so that a later process still knows it for ours.
-pub(super) const UNSAVED: &str = " (nodegate cannot save its state)";
+pub(crate) const UNSAVED: &str = " (nodegate cannot save its state)";
 
 /// One of ours without what we or Slurm may have added to it later.
 pub(super) fn as_first_written(reason: &str) -> &str {
-    let words = reason.split_once(" : ").map_or(reason, |(words, _)| words);
+    let words = reason.split_once(APPENDED).map_or(reason, |(words, _)| words);
     words.strip_suffix(AFTER_CRASH).unwrap_or(words)
 }
 
@@ -36,9 +40,24 @@ pub(crate) fn is_default(reason: &str) -> bool {
     [REBOOT_REQUESTED, "Reboot ASAP", RETURNED].contains(&reason)
 }
 
+/// Whether it is that of a reboot which was given no reason, with whatever Slurm has appended.
+pub(crate) fn is_of_plain_reboot(reason: &str) -> bool {
+    is_only_appended(reason) || reason.split(APPENDED).next().is_some_and(is_default)
+}
+
+/// Whether Slurm's last words in it are these. 24.11 appends them to a reason that is left over.
+pub(crate) fn ends_in(reason: &str, words: &str) -> bool {
+    reason.rsplit(APPENDED).next() == Some(words)
+}
+
+/// Whether Slurm has added this `tail` to it, or to an erased one.
+pub(crate) fn has_appended(reason: &str, tail: &str) -> bool {
+    reason.split(APPENDED).any(|part| tail.strip_prefix(APPENDED) == Some(part))
+}
+
 /// Whether it starts with what Slurm appends to the reason of a reboot.
 pub(super) fn is_only_appended(reason: &str) -> bool {
-    [REBOOT_ISSUED, REBOOT_TIMED_OUT].iter().any(|tail| reason.starts_with(&tail[" : ".len()..]))
+    [REBOOT_ISSUED, REBOOT_TIMED_OUT].iter().any(|tail| reason.starts_with(&tail[APPENDED.len()..]))
 }
 
 pub(super) fn for_drain(cause: &str) -> String {
@@ -56,7 +75,7 @@ pub(super) fn for_drain(cause: &str) -> String {
 
 /// Whether it is as nodegate wrote it, with nothing appended.
 pub(super) fn is_plainly_ours(reason: &str) -> bool {
-    reason == RETURNED || (reason.starts_with(PREFIX) && !reason.contains(" : "))
+    reason == RETURNED || (reason.starts_with(PREFIX) && !reason.contains(APPENDED))
 }
 
 /// Whether Slurm has added to it for a reboot that somebody asked for.

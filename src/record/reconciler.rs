@@ -94,6 +94,9 @@ impl Reconciler {
         match reply {
             Ok(answer) if answer.as_ref().is_none_or(|answer| answer.written.is_ok()) => {
                 self.schedule.note_success(now);
+                if let Some(pause) = answer.as_ref().and_then(|answer| answer.change.read_within) {
+                    self.schedule.call_within(pause, now);
+                }
             }
             Ok(_) | Err(_) => self.schedule.note_failure(now),
         }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::history::HoldHistory;
-use super::marks;
 use super::snapshot::NodeSnapshot;
 use super::update::{self, Change};
+use super::{marks, power};
 use crate::health::NodeFeature;
-use crate::slurm::{Daemon, Detail, ScontrolError, Update};
+use crate::slurm::{Daemon, Detail, NodeRecord, ScontrolError, Update};
 
 /// What a node's record should say.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -118,6 +118,13 @@ pub(crate) struct Answer {
     pub(crate) written: Result<(), ScontrolError>,
 }
 
+impl Answer {
+    /// Whether the change is only the first of two, so that another call is due at once.
+    pub(crate) fn has_next_step(&self) -> bool {
+        self.written.is_ok() && self.change.read_within == Some(Duration::ZERO)
+    }
+}
+
 pub(crate) trait Controller {
     fn read(
         &mut self,
@@ -125,11 +132,14 @@ pub(crate) trait Controller {
         detail: Detail,
     ) -> Result<Option<NodeSnapshot>, ScontrolError>;
 
+    /// Whether power saving may leave the node on, however long it is idle.
+    fn is_spared(&mut self, record: &NodeRecord) -> Result<bool, ScontrolError>;
+
     fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError>;
 }
 
 impl Request {
-    /// For a slurmd that has stopped. It is made once, so it needs no reconciler.
+    /// For a slurmd that has stopped. It is not repeated, so it needs no reconciler.
     pub(crate) fn slurmd_stopped(history: HoldHistory) -> Self {
         Self {
             node: None,
@@ -175,6 +185,13 @@ impl Request {
         };
         if self.detail() != Detail::Full && snapshot.as_ref().is_some_and(has_release) {
             snapshot = controller.read(node, Detail::Full)?;
+        }
+        let may_power_down = matches!(self.target, Target::Held(_) | Target::Started(_));
+        if let Some(due) = snapshot.as_ref().filter(|own| may_power_down && power::is_due(own)) {
+            let is_spared = controller.is_spared(&due.record).unwrap_or(true);
+            // Once more, since nothing may come between the read and the write.
+            let again = controller.read(node, Detail::Full)?;
+            snapshot = again.map(|again| NodeSnapshot { is_spared, ..again });
         }
         Ok(snapshot)
     }

@@ -96,6 +96,11 @@ impl Schedule {
         self.next_call = self.next_call.map(|_| time);
     }
 
+    /// Brings the next call forward, if it is later than that.
+    pub(super) fn call_within(&mut self, pause: Duration, now: Duration) {
+        self.next_call = self.next_call.map(|at| at.min(now + pause.max(MIN_PAUSE)));
+    }
+
     pub(crate) fn call_after_interval(&mut self, now: Duration) {
         let pause = self.within_a_tenth(self.read_interval);
         self.call_at(now + pause);

@@ -15,6 +15,8 @@ const REST_OF_SECOND: Duration = Duration::from_millis(999);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ReleaseRequest {
     pub(crate) by: String,
+    /// The only check that it is for, as a cause spells its name. `None` for all.
+    pub(crate) check: Option<String>,
     /// By the controller's clock.
     pub(super) at: u64,
     /// The latest that the administrator can have seen the record, as a span since the boot.
@@ -36,6 +38,8 @@ pub(crate) struct NodeSnapshot {
     pub(crate) has_reboot_flag: bool,
     /// Whether the node is in a maintenance in which Slurm takes no reboot for a crash.
     pub(crate) may_reboot_freely: bool,
+    /// Whether the controller has been asked, and may never suspend the node.
+    pub(crate) is_spared: bool,
 }
 
 impl NodeSnapshot {
@@ -71,11 +75,12 @@ impl NodeSnapshot {
     /// A request that nothing answered at the time must not release a later boot.
     pub(super) fn release_request(&self) -> Option<ReleaseRequest> {
         let (cause, _) = marks::in_comment(&self.record.comment)?;
-        let (user, at) = marks::release_in(&cause)?;
+        let marks::ReleaseWords { user, check, at } = marks::release_in(&cause)?;
         let seen_at = (at + REST_OF_SECOND).checked_sub(self.booted_at)?;
         let is_current = seen_at + marks::RELEASE_LIFETIME >= self.uptime;
         is_current.then(|| ReleaseRequest {
             by: crate::text::one_line(user),
+            check: check.map(Into::into),
             at: at.as_secs(),
             seen_at,
         })

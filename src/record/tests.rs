@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::history::{HoldHistory, StartCause};
 use super::marks;
-use super::request::{Drain, Request, Target};
-use super::update::{self, Effect};
+use super::request::{Drain, Health, KeepOut, Request, Started, Target};
+use super::update::{self, Change, Effect};
 use super::{NodeSnapshot, reason};
-use crate::slurm::{NewState, NodeRecord, ServiceRules, Update};
+use crate::health::Cause;
+use crate::look::CheckId;
+use crate::slurm::{Daemon, NewState, NodeRecord, ServiceRules, Sizes, Update};
 
 const LAST_BOOT: u64 = 500;
 const BEFORE_HOLD: u64 = 1050;
@@ -23,6 +25,7 @@ fn node(state: &str, reason: &str, set_at: u64) -> NodeSnapshot {
         local_time: Duration::from_secs(1200),
         has_reboot_flag: false,
         may_reboot_freely: false,
+        is_spared: false,
     }
 }
 
@@ -53,6 +56,10 @@ fn history(start_cause: StartCause) -> HoldHistory {
 }
 
 fn update_for(target: Target, node: &NodeSnapshot, history: HoldHistory) -> Update {
+    change_for(target, node, history).update
+}
+
+fn change_for(target: Target, node: &NodeSnapshot, history: HoldHistory) -> Change {
     let request = Request {
         node: None,
         target,
@@ -61,7 +68,7 @@ fn update_for(target: Target, node: &NodeSnapshot, history: HoldHistory) -> Upda
         first_read: None,
         is_saved: true,
     };
-    update::for_request(&request, node).update
+    update::for_request(&request, node)
 }
 
 fn reboot(reason: Option<&str>) -> StartCause {
@@ -253,4 +260,126 @@ fn a_reason_that_cannot_be_repeated_exactly_puts_off_any_write() {
         update_for(Target::Held(Drain::No), &node, HoldHistory::default()),
         Update::default()
     );
+}
+
+fn after_start(health: Health, warning: Option<&str>) -> Target {
+    let started_at = Duration::from_secs(IN_HOLD);
+    Target::Started(Started {
+        health,
+        daemon: Some(Daemon { pid: 1, started_at, sizes: Sizes::default() }),
+        resume_reasons: Vec::new(),
+        features: Vec::new(),
+        warning: warning.map(Into::into),
+    })
+}
+
+const READY: Health = Health::Ready { was_reloaded: false };
+
+#[test]
+fn a_warning_is_written_once_and_gives_way_to_a_cause() {
+    let warning = "nodegate: a: b (only a warning) | rack";
+    let comment = |health, words, (state, reason), present: &str| {
+        let mut node = started(node(state, reason, IN_HOLD), IN_HOLD);
+        node.record.comment = present.into();
+        let update = update_for(after_start(health, words), &node, HoldHistory::default());
+        update.comment.map(|own| String::from_utf8(own).unwrap())
+    };
+    let (idle, drained) = (("IDLE", ""), ("IDLE+DRAIN", "nodegate: x"));
+    for record in [idle, drained, ("IDLE+DRAIN", "fan"), ("IDLE+DRAIN+INVALID_REG", "gres/gpu")] {
+        assert_eq!(comment(READY, Some("a: b"), record, "rack").unwrap(), warning);
+        assert_eq!(comment(READY, Some("a: b"), record, warning), None);
+        assert_eq!(comment(READY, None, record, warning).unwrap(), "rack");
+    }
+    let unready =
+        |keep_out, record| comment(Health::Unready(keep_out), Some("a: b"), record, warning);
+    assert_eq!(unready(KeepOut::Yes, idle).unwrap(), "rack");
+    assert_eq!(unready(KeepOut::No, drained).unwrap(), "rack");
+    assert_eq!(unready(KeepOut::OnlyComment, idle).unwrap(), "nodegate: x | rack");
+}
+
+#[test]
+fn disabling_leaves_no_drain_of_ours_and_cancels_no_reboot() {
+    use NewState::{Drain, Idle, Resume, Undrain};
+    let (returned, plain) = (Some(reason::RETURNED), Some("reboot requested"));
+    let issued = "nodegate: x : reboot issued";
+    let refused = "Slurm refuses the registration; see slurmctld's log";
+    let cases = [
+        ("IDLE+DRAIN", "nodegate: x", None, Some(Undrain), returned),
+        ("MIXED+FAIL", "nodegate: x", None, Some(Resume), returned),
+        ("IDLE+DRAIN+POWERING_UP", "nodegate: x", None, Some(Undrain), returned),
+        ("IDLE+DRAIN+POWERED_DOWN", "nodegate: x", None, Some(Idle), None),
+        ("IDLE+DRAIN", "fan", None, None, None),
+        ("IDLE+DRAIN+INVALID_REG", "nodegate: x", None, None, Some(refused)),
+        (
+            "IDLE+DRAIN",
+            "nodegate: x; unexpectedly rebooted",
+            None,
+            None,
+            Some(marks::UNEXPECTED_REBOOT),
+        ),
+        ("IDLE+DRAIN+REBOOT_REQUESTED", "nodegate: x", None, Some(Undrain), plain),
+        ("MIXED+FAIL+REBOOT_REQUESTED", "nodegate: x", None, Some(Drain), Some("nodegate: x")),
+        ("MIXED+DRAIN+FAIL+REBOOT_REQUESTED", "nodegate: x", Some("RESUME"), Some(Drain), plain),
+        ("MIXED+DRAIN+REBOOT_REQUESTED", "nodegate: x", Some("RESUME"), None, plain),
+        (
+            "DOWN+DRAIN+REBOOT_ISSUED",
+            issued,
+            None,
+            Some(Undrain),
+            Some("reboot requested : reboot issued"),
+        ),
+    ];
+    for (present, words, next_state, state, reason) in cases {
+        let mut node = node(present, words, IN_HOLD);
+        node.record.next_state = next_state.map(Into::into);
+        node.record.comment = b"nodegate: x (only a warning) | rack".to_vec();
+        let (reason, comment) = (reason.map(Into::into), Some(b"rack".to_vec()));
+        let update = update_for(Target::Disabled, &node, HoldHistory::default());
+        assert_eq!(update, Update { state, reason, comment, features: None }, "{present} {words}");
+    }
+}
+
+#[test]
+fn what_an_earlier_boot_expected_is_read_from_any_reason_before_the_node_returns() {
+    let rails = CheckId::new("rdma", "infiniband");
+    let long = format!("rails: {}", "é | x : ".repeat(90));
+    for (words, ending) in [
+        ("rails: 7 of 8", ""),
+        (&*long, ""),
+        (&*long, "; unexpectedly rebooted : Not responding"),
+        (&*long, reason::UNSAVED),
+    ] {
+        let cause = Cause::said(words).expecting([(&rails, 8)].into_iter());
+        let text = reason::for_drain(&cause.text) + ending;
+        assert!(text.len() < 300, "{text}");
+        let node = started(node("IDLE+DRAIN", &text, LAST_BOOT), IN_HOLD);
+        let first = change_for(after_start(READY, None), &node, HoldHistory::default());
+        assert_eq!(first.expected, [(rails.clone(), 8)], "{text}");
+        assert!(first.is_empty());
+        assert_eq!(change_for(after_start(READY, None), &node, first.history).expected, []);
+    }
+}
+
+#[test]
+fn what_is_expected_outlasts_a_power_down_and_is_not_taken_from_a_leftover() {
+    let words = "nodegate: rails: 7 of 8 [expects rdma:infiniband=8]";
+    let first = |target, node: &NodeSnapshot| change_for(target, node, HoldHistory::default());
+    let lifted = first(Target::Stopped, &node("IDLE+DRAIN+POWERING_DOWN", words, IN_HOLD)).update;
+    assert_eq!(lifted.state, Some(NewState::Undrain));
+    let mut woken = node("ALLOCATED+POWERING_UP", words, LAST_BOOT);
+    assert_eq!(first(Target::Held(Drain::No), &woken).expected, []);
+    woken.record.comment = lifted.comment.unwrap();
+    let expected = first(Target::Held(Drain::No), &woken).expected;
+    assert_eq!(expected, [(CheckId::new("rdma", "infiniband"), 8)]);
+}
+
+#[test]
+fn a_request_carries_its_check() {
+    for check in [None, Some("mount:/scratch")] {
+        let mut node = node("IDLE+DRAIN", "nodegate: x", IN_HOLD);
+        let request = marks::ReleaseWords { user: "ada", check, at: Duration::from_secs(1190) };
+        node.record.comment = marks::release(request, b"rack");
+        let change = change_for(after_start(Health::Unknown, None), &node, HoldHistory::default());
+        assert_eq!(change.release.unwrap().check.as_deref(), check);
+    }
 }

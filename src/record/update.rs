@@ -4,11 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::history::{HoldHistory, MarkedNode, StartCause};
-use super::marks;
 use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
 use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
 use super::snapshot::{NodeSnapshot, ReleaseRequest};
-use super::takeover;
+use super::{disabled, marks, power, takeover};
 use crate::health::{self, NodeFeature};
 use crate::look::CheckId;
 use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
@@ -31,6 +30,8 @@ pub(crate) struct Change {
     pub(crate) release: Option<ReleaseRequest>,
     /// What our words from an earlier boot say that the node had. The same holds for those.
     pub(crate) expected: Vec<(CheckId, usize)>,
+    /// How soon the record must be read again, if the usual interval may not do.
+    pub(super) read_within: Option<Duration>,
 }
 
 impl Change {
@@ -103,11 +104,10 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     let had_our_drain = has_our_drain(node, &history);
     let release = new_release(&request.target, node, &history);
     let on_job = request.first_read.filter(|own| own.finds_job(node)).map(|own| own.on_job);
+    let may_return = matches!(request.target, Target::Released { .. } | Target::Started(_));
+    let is_put_off = release.is_some() || (may_return && !expected.is_empty());
     let (update, effect) = match &request.target {
-        _ if release.is_some() => (Update::default(), Effect::None),
-        Target::Released { .. } | Target::Started(_) if !expected.is_empty() => {
-            (Update::default(), Effect::None)
-        }
+        _ if is_put_off => (Update::default(), Effect::None),
         Target::Held(drain) => {
             let name = node.record.name.clone();
             history.marked_node = Some(MarkedNode { name, cause: cause.to_owned() });
@@ -115,7 +115,7 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         }
         Target::Released { resume_reasons } => released(resume_reasons, node, &history),
         Target::Withdrawn => (site_comment(node), Effect::None),
-        Target::Disabled => disabled(node, &history),
+        Target::Disabled => disabled::update(node, &history),
         Target::Started(started) => {
             let (mut update, effect) = after_start(started, request, node, &history);
             let comment = update.comment.as_ref().unwrap_or(&node.record.comment);
@@ -137,6 +137,8 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     if let Some(Update { state, reason, .. }) = conceded.filter(|_| update.state.is_none()) {
         (update.state, update.reason) = (state, reason);
     }
+    let read_within =
+        (!is_put_off).then(|| power::amend(&mut update, &request.target, node, &history)).flatten();
     if has_leftover && effect == Effect::InService {
         update.reason = Some(reason::RETURNED.to_owned());
     }
@@ -145,7 +147,8 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     }
     history.readings.release_at =
         release.as_ref().map(|new| new.at).or(history.readings.release_at);
-    Change { update, effect, history, has_job: on_job.is_some(), had_our_drain, release, expected }
+    let has_job = on_job.is_some();
+    Change { update, effect, history, has_job, had_our_drain, release, expected, read_within }
 }
 
 fn expected_by(node: &NodeSnapshot) -> Vec<(CheckId, usize)> {
@@ -267,7 +270,11 @@ fn held(
     }
 }
 
-fn released(listed: &[String], node: &NodeSnapshot, history: &HoldHistory) -> (Update, Effect) {
+pub(super) fn released(
+    listed: &[String],
+    node: &NodeSnapshot,
+    history: &HoldHistory,
+) -> (Update, Effect) {
     let record = &node.record;
     let lifts = reason::is_ours(node, history)
         && reason::may_clear(node, history, listed)
@@ -278,25 +285,6 @@ fn released(listed: &[String], node: &NodeSnapshot, history: &HoldHistory) -> (U
         // `slurmd -b` would be taken for a crash once the node is back in service.
         && !node.has_reboot_flag;
     if lifts { resumed(node) } else { (site_comment(node), Effect::None) }
-}
-
-/// A drain that cannot be lifted gets the reason that Slurm would have given the node.
-fn disabled(node: &NodeSnapshot, history: &HoldHistory) -> (Update, Effect) {
-    let record = &node.record;
-    let (update, effect) = released(&[], node, history);
-    if effect == Effect::Resumed || !has_our_drain(node, history) {
-        return (update, effect);
-    }
-    let reason = if record.is(Flag::InvalidRegistration) {
-        "Slurm refuses the registration; see slurmctld's log"
-    } else if !reason::may_clear(node, history, &[]) {
-        marks::UNEXPECTED_REBOOT
-    } else if node.has_reboot_flag && !record.awaits_reboot() && !record.is(Flag::NotResponding) {
-        return resumed(node);
-    } else {
-        return (update, Effect::Waits(Wait::Reboot));
-    };
-    (Update { reason: Some(reason.to_owned()), ..update }, Effect::LeftOut)
 }
 
 fn after_start(
@@ -371,11 +359,11 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
     } else if !reason::may_clear(node, history, listed) {
         if reason::is_written_by_us(node, history) { Effect::Crashed } else { Effect::LeftOut }
     } else if record.is(Flag::RebootIssued)
-        // Slurm may not issue the reboot until the registration is valid.
-        || (record.is(Flag::RebootRequested) && !record.is(Flag::InvalidRegistration))
         || record.is(Flag::PowerCycle)
-        // Its drain may be the operator's by now, to empty the node.
-        || record.is(Flag::PowerDownRequested)
+        // The drain may be the operator's by now, to empty the node. Slurm may do neither until the
+        // registration is valid.
+        || ((record.is(Flag::RebootRequested) || record.is(Flag::PowerDownRequested))
+            && !record.is(Flag::InvalidRegistration))
     {
         Effect::Waits(Wait::Reboot)
     } else {
@@ -385,6 +373,8 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
 
 fn has_registered(daemon: Daemon, node: &NodeSnapshot) -> bool {
     match node.record.slurmd_started_at {
+        // `slurmd -F` registers first of all, long before the start that it reports to us.
+        Some(_) if node.record.is(Flag::DynamicFuture) => true,
         Some(at) => at.as_secs() + 1 >= daemon.started_at.as_secs(),
         // A controller that has restarted does not ask such a node to register again.
         None => node.record.is(Flag::InvalidRegistration),
@@ -450,7 +440,7 @@ fn with_drain(reason: String, has_jobs: bool, node: &NodeSnapshot, rest: Update)
 }
 
 /// UNDRAIN where that is enough, since RESUME would also cancel a reboot that has just been asked for.
-fn resumed(node: &NodeSnapshot) -> (Update, Effect) {
+pub(super) fn resumed(node: &NodeSnapshot) -> (Update, Effect) {
     let needs_more = node.record.is(Flag::Down) || node.record.is(Flag::Fail);
     let state = if needs_more { NewState::Resume } else { NewState::Undrain };
     let reason = Some(reason::RETURNED.to_owned());

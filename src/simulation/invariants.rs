@@ -49,6 +49,10 @@ pub(super) struct Observations {
     pub(super) has_been_refused: bool,
     /// Whether a command by hand has drained the node while it could not know of a release.
     pub(super) has_stray_drain: bool,
+    /// When nodegate last could not act on its drain, or had no drain to act on.
+    pub(super) last_hindrance: u64,
+    /// Whether Slurm has erased the reason of a drain or DOWN, at a request about the power.
+    pub(super) has_lost_reason: bool,
 }
 
 impl Schedule {
@@ -78,8 +82,10 @@ impl Schedule {
         let (was_holding, failing_writes) = (self.world.is_holding(), self.world.failing_writes);
         let (was_at_rest, reads) = (self.world.is_at_rest(), self.world.reads);
         let had_commands = self.world.has_commands();
-        let before = self.verdicts();
+        let (before, was_off) = (self.verdicts(), self.world.is_off());
+        let was_guarded = self.world.guarded_since().is_some();
         self.world.tick();
+        self.judge_power(was_off, was_guarded, failing_writes);
         self.expect(
             "a check that cannot run keeps its state",
             self.verdicts()
@@ -145,6 +151,27 @@ impl Schedule {
                 is_brief,
             );
         }
+    }
+
+    fn judge_power(&mut self, was_off: bool, was_guarded: bool, failing_writes: u32) {
+        let (world, node) = (&self.world, &self.world.controller.node);
+        // These are for a person to see, with or without power saving.
+        let is_only_ours = node.is_out()
+            && node.reason.starts_with(marks::PREFIX)
+            && !node.reason.contains(marks::AFTER_CRASH)
+            && !node.reason.contains(reason::REBOOT_COMPLETE)
+            && !(node.is_down || node.is_invalid || node.is_reboot_requested);
+        let can_act = was_guarded && failing_writes == 0 && world.service == Service::Serves;
+        // A watch makes no call for a released node whose slurmd does not start.
+        let is_quiet = self.past.last_release.is_some() && world.has_failed_unit();
+        if !can_act || is_quiet || !is_only_ours || self.past.has_lost_store {
+            self.past.last_hindrance = world.now;
+        }
+        // Two calls, or the wait for one that an outage has put off.
+        let has_had_time =
+            world.now > self.past.last_hindrance + LONGEST_EXPOSURE + MESSAGE_TIMEOUT;
+        let is_left = !was_off && world.is_off() && is_only_ours && has_had_time;
+        self.expect("no node is powered down under our drain", !is_left);
     }
 
     /// Whether each check that cannot run now passes, by the watch's ledger.
@@ -246,7 +273,21 @@ impl Schedule {
             "an outage or a guess drains nothing",
             before.is_out() || !after.is_out() || is_at_fault,
         );
-        if !before.is_in_service() && after.is_in_service() {
+        let is_near_suspension = self
+            .world
+            .controller
+            .suspend_time
+            .is_some_and(|time| self.world.now + 15 >= before.last_busy + time);
+        self.expect(
+            "we power down only a node that we have drained, and that Slurm would suspend",
+            before.is_to_power_down
+                || !after.is_to_power_down
+                || (before.is_drained
+                    && before.reason.starts_with(marks::PREFIX)
+                    && !before.has_job
+                    && is_near_suspension),
+        );
+        if !before.is_in_service() && after.is_in_service() && !before.power.is_down() {
             self.judge_return();
         }
         if self.world.watched_state().is_some_and(|state| !state.ledger.outage.is_from_boot)
@@ -311,8 +352,15 @@ impl Schedule {
     }
 
     pub(super) fn note_event(&mut self, event: &str) {
+        let node = &self.world.controller.node;
+        self.past.has_lost_reason |=
+            event.starts_with("power") && !node.is_in_service() && node.reason.is_empty();
+        // The limit that docs/boot.md gives for a power-down of a node that has our FAIL.
+        if event == "power down" && node.is_failing {
+            self.past.last_hindrance = self.world.now;
+        }
         // A reboot may be asked to end a drain, and a controller that is killed may lose one.
-        if ["resume", "idle", "reboot", "drain", "down", "the controller is killed"]
+        if ["resume", "idle", "reboot", "drain", "down", "power down", "the controller is killed"]
             .contains(&event)
         {
             self.past.failed_epilog = None;
@@ -343,6 +391,7 @@ impl Schedule {
                     || (world.controller.return_to_service == 1 && node.reason != "Not responding"))
                 && !held.contains(&node.reason_at));
         let is_anothers = is_slurms
+            || (self.past.has_lost_reason && node.reason.is_empty())
             || (node.reason.starts_with(TYPED) && !is_leftover)
             || (!node.reason.starts_with("nodegate:") && node.is_invalid)
             || node.reason.starts_with("Low TmpDisk")

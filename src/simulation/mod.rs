@@ -2,6 +2,7 @@
 //! model of slurmctld and on a simulated clock.
 
 mod after_start;
+mod calls;
 mod checks;
 mod deadline;
 mod disk;
@@ -11,8 +12,11 @@ mod invariants;
 mod kept_faults;
 mod others;
 mod overruled;
+mod power;
+mod power_save;
 mod processes;
 mod random;
 mod slurmctld;
 mod transitions;
+mod unit;
 mod world;

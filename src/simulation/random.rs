@@ -7,6 +7,7 @@ use fastrand::Rng;
 use super::checks::{BROKEN, Fault, GRES, GUESS, MOUNT, RAIL, WATCHED};
 use super::disk::Room;
 use super::invariants::Observations;
+use super::power_save::Power;
 use super::slurmctld::{NextState, Node, SetState, VERSIONS};
 use super::world::{ConfigFile, Files, Service, World};
 use crate::Decision;
@@ -54,6 +55,12 @@ impl Schedule {
             [[0, 10], [0, 20]].map(|own| Duration::from_secs(own[rng.usize(..2)]));
         let policy = policies[seed as usize % policies.len()];
         world.watch_options = WatchOptions { policy, grace, settle, ..WatchOptions::default() };
+        if seed % 7 < 2 {
+            world.controller.suspend_time = rng.choice([6, 40, 90]);
+            world.shutdown_time = rng.choice([None, None, Some(1), Some(20)]).unwrap();
+            // So that the hold has time to find a fault.
+            world.controller.node.last_busy = world.now;
+        }
         world.controller.node.has_job = has_live_job;
         world.controller.save();
         world.stop_unit();
@@ -123,6 +130,11 @@ impl Schedule {
     fn event(&mut self) -> &'static str {
         let (world, rng) = (&mut self.world, &mut self.rng);
         let serves = world.service == Service::Serves;
+        if serves && world.controller.suspend_time.is_some() && rng.u8(..6) == 0 {
+            let is_off = world.controller.node.power == Power::Off;
+            world.operator(if is_off { SetState::PowerUp } else { SetState::PowerDown }, None);
+            return if is_off { "power up" } else { "power down" };
+        }
         match rng.u8(..if self.seed % 20 < 4 { 22 } else { 32 }) {
             0..4 => {
                 let fault = rng.choice([RAIL, MOUNT, GRES, BROKEN, GUESS]).unwrap();
@@ -140,7 +152,7 @@ impl Schedule {
                 world.clock_error = rng.i64(-250..250);
                 "the clock steps"
             }
-            6 if rng.bool() => {
+            6 if rng.bool() && !world.is_off() => {
                 world.power_cycle(rng.u64(5..40));
                 "the node crashes"
             }
@@ -220,6 +232,20 @@ impl Schedule {
         }
     }
 
+    /// Says whether the node is on, as it is if a job could power it up.
+    fn end_power_saving(&mut self) -> bool {
+        if self.world.controller.suspend_time.is_none() {
+            return true;
+        }
+        self.world.controller.suspend_time = Some(u32::MAX.into());
+        (0..100).for_each(|_| self.tick());
+        if self.world.is_off() && self.world.controller.node.is_in_service() {
+            self.world.operator(SetState::PowerUp, None);
+            self.tick();
+        }
+        !self.world.is_off()
+    }
+
     fn play(mut self) {
         for _ in 0..self.rng.u8(..12) {
             let pause = self.rng.choice([0, 1, 2, 4, 8, 15, 30]).unwrap();
@@ -239,6 +265,9 @@ impl Schedule {
         (self.world.controller.node.has_job, self.past.has_live_job) = (false, false);
         // Only now, so that a node which waits for it has had to wait.
         self.world.policy.resume_reasons = vec!["Node unexpectedly rebooted".to_owned()];
+        if !self.end_power_saving() {
+            return;
+        }
         let end = self.world.now + 400;
         let will_reboot = |node: &Node| node.is_reboot_requested && !node.is_invalid;
         while !self.is_done() || will_reboot(&self.world.controller.node) {

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::power_save::Power;
 use crate::slurm::{NodeRecord, ServiceRules, SlurmVersion};
 
 /// Those that the lab has.
@@ -18,6 +19,8 @@ pub(super) enum SetState {
     Down,
     Idle,
     Resume,
+    PowerDown,
+    PowerUp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +60,9 @@ pub(super) struct Node {
     pub(super) booted_at: Option<u64>,
     pub(super) slurmd_started_at: Option<u64>,
     pub(super) last_response: u64,
+    pub(super) power: Power,
+    pub(super) is_to_power_down: bool,
+    pub(super) last_busy: u64,
 }
 
 impl Node {
@@ -78,6 +84,9 @@ pub(super) struct Slurmctld {
     pub(super) return_to_service: u8,
     pub(super) slurmd_timeout: u64,
     pub(super) resume_timeout: u64,
+    /// `None` without power saving.
+    pub(super) suspend_time: Option<u64>,
+    pub(super) suspend_timeout: u64,
     /// What a restart would find.
     saved: Node,
     next_ping: u64,
@@ -89,11 +98,13 @@ impl Slurmctld {
     pub(super) fn new(now: u64) -> Self {
         Self {
             now,
-            node: Node::default(),
+            node: Node { last_busy: now, ..Node::default() },
             version: VERSIONS[2],
             return_to_service: 0,
             slurmd_timeout: 120,
             resume_timeout: 60,
+            suspend_time: None,
+            suspend_timeout: 30,
             saved: Node::default(),
             next_ping: now,
             counts_silence_from: now,
@@ -124,14 +135,30 @@ impl Slurmctld {
             (node.reason, node.reason_at) = (reason.to_owned(), self.now);
         }
         let is_valid = state.is_none_or(|state| self.set_state(state));
-        self.clear_reason_if_in_service();
+        if !matches!(state, Some(SetState::PowerDown | SetState::PowerUp)) {
+            self.clear_reason_if_in_service();
+        }
         is_valid
     }
 
     fn set_state(&mut self, state: SetState) -> bool {
         let node = &mut self.node;
-        let was_out = !node.is_in_service();
+        let (was_out, was_down) = (!node.is_in_service(), node.is_down);
+        let is_cut_short = state == SetState::Resume && matches!(node.power, Power::GoingDown(_));
+        if is_cut_short {
+            (node.power, node.is_invalid) = (Power::Off, false);
+        }
+        node.has_job &=
+            !(matches!(state, SetState::Drain | SetState::Fail) && node.power != Power::On);
         match state {
+            SetState::PowerDown => {
+                self.request_power_down();
+                return true;
+            }
+            SetState::PowerUp => {
+                self.power_up();
+                return true;
+            }
             SetState::NoResp => node.is_silent = true,
             SetState::Drain => (node.is_drained, node.is_failing) = (true, false),
             SetState::Fail => (node.is_drained, node.is_failing) = (false, true),
@@ -142,16 +169,20 @@ impl Slurmctld {
                 (node.is_down, node.is_drained, node.is_failing) = (false, false, false)
             }
             SetState::Undrain => node.is_drained = false,
-            SetState::Resume if !was_out && !node.is_reboot_requested => return false,
+            SetState::Resume if !was_out && !node.is_reboot_requested => return is_cut_short,
             SetState::Resume => {
                 (node.is_down, node.is_drained, node.is_failing) = (false, false, false);
                 (node.is_reboot_requested, node.reboot_issued_at) = (false, None);
             }
         }
+        if state == SetState::Idle || (was_down && !node.is_down) {
+            node.last_busy = self.now;
+        }
         node.reboot_returns |=
             !node.is_drained && node.next_state.is_none() && node.reboot_issued_at.is_some();
         if state == SetState::Undrain || (state == SetState::Resume && was_out) {
-            (node.is_silent, node.last_response, node.booted_at) = (true, self.now, None);
+            node.is_silent |= !node.power.is_down() || self.version != VERSIONS[2];
+            (node.last_response, node.booted_at) = (self.now, None);
             self.next_ping = self.now;
         }
         if !node.is_reboot_requested && node.reboot_issued_at.is_none() {
@@ -191,15 +222,19 @@ impl Slurmctld {
 
     pub(super) fn allocate(&mut self) {
         (self.node.has_job, self.node.reason) = (true, String::new());
+        self.power_up();
     }
 
     pub(super) fn register(&mut self, slurmd: Registration) {
         let is_22_05 = self.is_22_05();
         let (booted_at, node) = (self.now - slurmd.uptime, &mut self.node);
         (node.booted_at, node.slurmd_started_at) = (Some(booted_at), Some(slurmd.started_at));
-        if node.reboot_issued_at.is_some_and(|at| booted_at < at) {
+        if node.reboot_issued_at.is_some_and(|at| booted_at < at)
+            || !self.takes_registration(booted_at)
+        {
             return;
         }
+        let node = &mut self.node;
         let has_rebooted = node.last_response != 0 && booted_at > node.last_response;
         let was_only_silent = node.reason == "Not responding";
         let returns = self.return_to_service == 2
@@ -218,7 +253,7 @@ impl Slurmctld {
         } else if node.is_unknown {
             node.is_unknown = false;
         } else if node.is_down && returns {
-            node.reboot_issued_at = None;
+            (node.reboot_issued_at, node.last_busy) = (None, self.now);
             node.is_drained &= node.next_state.is_none();
             node.is_down = node.next_state.take() == Some(NextState::Down);
             if node.is_down {
@@ -248,12 +283,14 @@ impl Slurmctld {
             self.node.is_drained &= !is_22_05;
             self.append_reason("reboot timed out");
         }
+        self.save_power();
         if self.now >= self.next_ping {
             self.next_ping = self.now + self.slurmd_timeout / 3;
             self.ping(slurmd);
         }
         let node = &mut self.node;
         let issues = node.is_reboot_requested
+            && node.power == Power::On
             && (node.is_down || !(node.has_job || node.is_silent || node.is_unknown));
         if issues {
             node.reboot_returns =
@@ -271,7 +308,7 @@ impl Slurmctld {
         let is_overdue = self.now >= self.counts_silence_from
             && self.now > node.last_response + self.slurmd_timeout;
         match slurmd {
-            _ if node.is_invalid || node.reboot_issued_at.is_some() => {}
+            _ if node.is_invalid || node.reboot_issued_at.is_some() || node.power != Power::On => {}
             Some(slurmd) if node.booted_at.is_none() || node.is_unknown => self.register(slurmd),
             _ if node.is_down && node.is_silent => {}
             Some(_) => {
@@ -303,7 +340,7 @@ impl Slurmctld {
         self.node = Node {
             booted_at: None,
             slurmd_started_at: None,
-            is_unknown: !self.saved.is_down,
+            is_unknown: !self.saved.is_down && self.saved.power == Power::On,
             is_silent: false,
             is_invalid: false,
             has_job,
@@ -313,11 +350,11 @@ impl Slurmctld {
         self.counts_silence_from = self.now + self.slurmd_timeout / 3;
     }
 
-    fn is_22_05(&self) -> bool {
+    pub(super) fn is_22_05(&self) -> bool {
         self.version == VERSIONS[0]
     }
 
-    fn append_reason(&mut self, text: &str) {
+    pub(super) fn append_reason(&mut self, text: &str) {
         let is_22_05 = self.is_22_05();
         let node = &mut self.node;
         if node.reason.is_empty() || (is_22_05 && node.reason.contains(text)) {
@@ -328,14 +365,15 @@ impl Slurmctld {
         node.reason_at = self.now;
     }
 
-    fn clear_reason_if_in_service(&mut self) {
+    pub(super) fn clear_reason_if_in_service(&mut self) {
         if self.node.is_in_service() && self.version != VERSIONS[1] {
             self.node.reason.clear();
         }
     }
 
     pub(super) fn is_schedulable(&self) -> bool {
-        self.node.is_in_service() && !self.node.is_silent
+        let node = &self.node;
+        node.is_in_service() && !node.is_silent && node.power == Power::On && !node.is_to_power_down
     }
 
     /// As scontrol prints it.
@@ -352,7 +390,11 @@ impl Slurmctld {
             (node.is_invalid, "+INVALID_REG"),
             (node.is_reboot_requested, "+REBOOT_REQUESTED"),
             (node.reboot_issued_at.is_some(), "+REBOOT_ISSUED"),
+            (node.is_to_power_down, "+POWER_DOWN"),
+            (node.power == Power::Off, "+POWERED_DOWN"),
             (node.is_silent, "+NOT_RESPONDING"),
+            (matches!(node.power, Power::GoingUp(_)), "+POWERING_UP"),
+            (matches!(node.power, Power::GoingDown(_)), "+POWERING_DOWN"),
         ];
         flags.iter().filter(|(is_set, _)| *is_set).map(|(_, word)| *word).collect()
     }
@@ -370,6 +412,7 @@ impl Slurmctld {
         record.comment.clone_from(&node.comment);
         record.booted_at = node.booted_at.map(Duration::from_secs);
         record.slurmd_started_at = node.slurmd_started_at.map(Duration::from_secs);
+        record.last_busy = Some(Duration::from_secs(node.last_busy));
         record.sizes.tmp_disk = 100;
         record
     }
@@ -380,6 +423,8 @@ impl Slurmctld {
             resume_timeout,
             reboot_timeout: resume_timeout,
             slurmd_timeout: Some(Duration::from_secs(self.slurmd_timeout)),
+            suspend_time: self.suspend_time.map(Duration::from_secs),
+            saves_power: self.suspend_time.is_some(),
             returns_silent_node: self.return_to_service > 0,
             returns_any_node: self.return_to_service == 2,
             ..ServiceRules::default()

@@ -32,12 +32,14 @@ impl Cluster {
                 self.controller.register(self.registration().unwrap());
             }
             "stop" => self.slurmd = None,
+            "wait" => {}
             "boot" => {
                 self.slurmd = None;
                 self.run(4);
                 self.booted_at = self.controller.now;
             }
-            "allocate" => self.controller.allocate(),
+            "allocate" | "submit" => self.controller.allocate(),
+            "end-job" => self.controller.node.has_job = false,
             "fail-epilog" => self.controller.fail_epilog(),
             "update" => {
                 let state = value("State=").map(|word| match word {
@@ -47,6 +49,8 @@ impl Cluster {
                     "UNDRAIN" => SetState::Undrain,
                     "DOWN" => SetState::Down,
                     "IDLE" => SetState::Idle,
+                    "POWER_DOWN" => SetState::PowerDown,
+                    "POWER_UP" => SetState::PowerUp,
                     _ => SetState::Resume,
                 });
                 self.controller.update(
@@ -92,13 +96,15 @@ fn play(case: &str, version: usize) {
     controller.return_to_service = setting("ReturnToService=", 0) as u8;
     controller.slurmd_timeout = setting("SlurmdTimeout=", 300);
     controller.resume_timeout = setting("ResumeTimeout=", 600);
+    controller.suspend_time = Some(setting("SuspendTime=", 0)).filter(|time| *time > 0);
+    controller.suspend_timeout = setting("SuspendTimeout=", 30);
     let mut cluster = Cluster { controller, booted_at: 0, slurmd: None };
     for step in lines {
         let (event, states) = step.split_once(" => ").unwrap();
         let expected = states.split(" || ").nth(version).unwrap_or(states);
         cluster.apply(event);
         cluster.run(2);
-        for _ in 0..20 {
+        for _ in 0..40 {
             cluster.run((cluster.shown(expected) != expected).into());
         }
         assert_eq!(cluster.shown(expected), expected, "{name}: {event}");

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::checks::{Fault, GRES, RAIL, TABLES};
+use super::checks::{Fault, RAIL, TABLES};
 use super::disk::{Machine, Room};
 use super::processes::{HoldProcess, WatchProcess};
 use super::slurmctld::{Node, Registration, SetState, Slurmctld};
 use crate::config::{OnTimeout, Source, Sources, WatchOptions, WatchPolicy};
-use crate::controller::SlurmdState;
-use crate::record::{Controller, NodeSnapshot, Request, marks};
+use crate::record::marks::{self, ReleaseWords};
 use crate::report::Decision;
-use crate::slurm::{Daemon, Detail, NewState, ScontrolError, Sizes, UnitState, Update};
+use crate::slurm::UnitState;
 use crate::store::State;
 use crate::watch::Duty;
 use crate::{HoldStatus, Recovery, RecoveryOutcome};
@@ -75,6 +74,10 @@ pub(super) struct World {
     /// How many of the next writes fail, though the read before them works.
     pub(super) failing_writes: u32,
     pub(super) node_count: u64,
+    /// How long after a suspension the unit is stopped. `None` if the power is cut at once.
+    pub(super) shutdown_time: Option<u64>,
+    /// Whether the controller says that it does not suspend the node.
+    pub(super) is_spared: bool,
     /// How far the node's clock is ahead of the controller's.
     pub(super) clock_error: i64,
     /// The most seconds that a call or a round of checks takes.
@@ -109,14 +112,14 @@ pub(super) struct World {
     /// In the future while the node is rebooting.
     pub(super) booted_at: u64,
     /// Its start by the node's clock, whether it has registered, and whether it would validly.
-    slurmd: Option<(u64, bool, bool)>,
-    unit: UnitState,
+    pub(super) slurmd: Option<(u64, bool, bool)>,
+    pub(super) unit: UnitState,
     pub(super) is_released: bool,
-    hold: Option<HoldProcess>,
-    watch: Option<WatchProcess>,
+    pub(super) hold: Option<HoldProcess>,
+    pub(super) watch: Option<WatchProcess>,
     /// Commands that somebody has started by hand.
-    commands: Vec<WatchProcess>,
-    restarts_watch_at: Option<u64>,
+    pub(super) commands: Vec<WatchProcess>,
+    pub(super) restarts_watch_at: Option<u64>,
 
     pub(super) decision: Option<Decision>,
     pub(super) outcome: Option<RecoveryOutcome>,
@@ -141,6 +144,8 @@ impl World {
             has_library: true,
             failing_writes: 0,
             node_count: 1,
+            shutdown_time: None,
+            is_spared: false,
             clock_error: 0,
             max_delay: 0,
             policy: Policy {
@@ -228,8 +233,8 @@ impl World {
 
     /// For a command that read the record at that time, and writes only now.
     pub(super) fn release_as_of(&mut self, time: u64) {
-        let request = marks::release("ada", Duration::from_secs(time));
-        let comment = marks::comment(&request, None, &self.controller.node.comment);
+        let request = ReleaseWords { user: "ada", check: None, at: Duration::from_secs(time) };
+        let comment = marks::release(request, &self.controller.node.comment);
         let node = &self.controller.node;
         let reason = (node.is_reboot_requested && !node.is_out()).then(|| node.reason.clone());
         self.controller.update(None, reason.as_deref(), Some(&comment));
@@ -359,79 +364,11 @@ impl World {
         self.slurmd.is_some()
     }
 
-    /// As in a container, where nothing marks the node.
-    pub(super) fn stop_unit(&mut self) {
-        (self.slurmd, self.hold, self.watch, self.restarts_watch_at) = (None, None, None, None);
-    }
-
-    pub(super) fn mark_stopped(&mut self) {
-        let _ = Request::slurmd_stopped(self.state().history).read_then_update(self);
-    }
-
-    /// The node is back, and starts the unit, after `seconds`.
-    pub(super) fn power_cycle(&mut self, seconds: u64) {
-        self.stop_unit();
-        (self.commands, self.seen, self.is_released, self.decision) = Default::default();
-        self.disk.reboot();
-        self.booted_at = self.now + seconds;
-    }
-
-    pub(super) fn start_unit(&mut self) {
-        self.unit = UnitState::Other;
-        if self.is_released {
-            return self.end_start(true);
-        }
-        self.disk.uptime.set(self.uptime());
-        self.hold = Some(HoldProcess::start(self));
-        self.decision = None;
-    }
-
-    pub(super) fn start_failed_unit(&mut self) {
-        if self.unit != UnitState::Other {
-            self.start_unit();
-            self.restarts_watch_at = None;
-        }
-    }
-
-    pub(super) fn reload_slurmd(&mut self) {
-        self.reloads += 1;
-        if self.has_slurmd() {
-            self.start_slurmd();
-        }
-    }
-
-    /// As the kernel does when it runs out of memory.
-    pub(super) fn kill_nodegate(&mut self) {
-        if self.hold.take().is_some() {
-            self.unit = UnitState::Killed;
-            self.end_start(false);
-        } else if self.watch.take().is_some() {
-            self.restarts_watch_at = Some(self.now + 5);
-        }
-    }
-
-    fn end_start(&mut self, starts_slurmd: bool) {
-        let was_unready = self.decision == Some(Decision::Drained) && !self.faults.is_empty();
-        if starts_slurmd && self.slurmd_needs_all && was_unready {
-            self.unit = UnitState::Failed;
-        } else if starts_slurmd {
-            self.start_slurmd();
-        }
-        if self.watch.is_none() {
-            self.restarts_watch_at = Some(self.now);
-        }
-    }
-
-    fn start_slurmd(&mut self) {
-        let is_valid = !self.has_low_tmp_disk && !self.faults.contains(&GRES);
-        self.slurmd = Some((self.local_time(), false, is_valid));
-    }
-
-    fn uptime(&self) -> Duration {
+    pub(super) fn uptime(&self) -> Duration {
         Duration::from_secs(self.now.saturating_sub(self.booted_at))
     }
 
-    fn local_time(&self) -> u64 {
+    pub(super) fn local_time(&self) -> u64 {
         self.now.saturating_add_signed(self.clock_error)
     }
 
@@ -466,6 +403,9 @@ impl World {
             *has_registered = true;
             self.controller.register(slurmd);
         }
+        if self.service == Service::Serves {
+            self.follow_power();
+        }
         self.disk.uptime.set(self.uptime());
         if self.now == self.booted_at {
             self.start_unit();
@@ -486,106 +426,5 @@ impl World {
         let mut commands = std::mem::take(&mut self.commands);
         commands.retain_mut(|command| command.step(self).is_none());
         self.commands = commands;
-    }
-
-    fn step_hold(&mut self) {
-        let Some(mut hold) = self.hold.take() else {
-            return;
-        };
-        let Some(decision) = hold.step(self) else {
-            self.hold = Some(hold);
-            return;
-        };
-        self.decision = Some(decision);
-        self.is_released = decision.starts_slurmd() && self.disk.run.get() == Room::Free;
-        self.unit = if decision.starts_slurmd() { UnitState::Other } else { UnitState::Failed };
-        self.end_start(decision.starts_slurmd());
-    }
-
-    fn step_watch(&mut self) {
-        let Some(mut watch) = self.watch.take() else {
-            return;
-        };
-        match watch.step(self) {
-            None => (self.watch, self.restarts_watch_at) = (Some(watch), None),
-            Some(Ok((outcome, summary))) => {
-                self.outcome = Some(outcome);
-                self.log.push(summary);
-            }
-            Some(Err(error)) => {
-                assert!(self.health_check_interval.is_some(), "a watch has failed: {error}");
-                self.log.push(error.to_string());
-            }
-        }
-    }
-
-    pub(super) fn slurmd_state(&self) -> SlurmdState {
-        let Some((started_at, ..)) = self.slurmd else {
-            return SlurmdState::Absent { cause: "refused".to_owned(), unit: self.unit };
-        };
-        let sizes =
-            Sizes { real_memory: 0, tmp_disk: if self.has_low_tmp_disk { 10 } else { 200 } };
-        SlurmdState::Running(Daemon { pid: 1, started_at: Duration::from_secs(started_at), sizes })
-    }
-
-    fn controller_of(&mut self, name: &str) -> Result<&mut Slurmctld, ScontrolError> {
-        match &mut self.other {
-            _ if self.service != Service::Serves => {
-                Err(ScontrolError::Failed("no contact".to_owned()))
-            }
-            Some((other, _)) if name == "n2" => Ok(other),
-            _ => Ok(&mut self.controller),
-        }
-    }
-}
-
-impl Controller for World {
-    fn read(
-        &mut self,
-        node: Option<&str>,
-        detail: Detail,
-    ) -> Result<Option<NodeSnapshot>, ScontrolError> {
-        let name = node.unwrap_or(if let Some((_, true)) = self.other { "n2" } else { "n1" });
-        let mut record = self.controller_of(name)?.record();
-        let is_brief = detail == Detail::Brief
-            || (detail == Detail::FullIfOutOfService && !record.is_out_of_service());
-        if !self.has_library && is_brief && !record.awaits_reboot() {
-            (record.booted_at, record.slurmd_started_at) = (None, None);
-        }
-        name.clone_into(&mut record.name);
-        self.reads += 1;
-        let rules =
-            crate::slurm::ServiceRules { node_count: self.node_count, ..self.controller.rules() };
-        Ok(self.has_record.then(|| NodeSnapshot {
-            record,
-            host_names: vec![name.to_owned()],
-            rules: Some(rules),
-            booted_at: Duration::from_secs(self.booted_at),
-            uptime: self.uptime(),
-            local_time: Duration::from_secs(self.local_time()),
-            has_reboot_flag: false,
-            may_reboot_freely: false,
-        }))
-    }
-
-    fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
-        let state = update.state.map(|state| match state {
-            NewState::NotResponding => SetState::NoResp,
-            NewState::Drain => SetState::Drain,
-            NewState::Fail => SetState::Fail,
-            NewState::Undrain => SetState::Undrain,
-            NewState::Resume => SetState::Resume,
-        });
-        if let Some(left) = self.failing_writes.checked_sub(1) {
-            self.failing_writes = left;
-            return Err(ScontrolError::Failed("timed out".to_owned()));
-        }
-        let controller = self.controller_of(node)?;
-        let before = controller.node.clone();
-        let is_valid =
-            controller.update(state, update.reason.as_deref(), update.comment.as_deref());
-        let after = controller.node.clone();
-        self.writes.push(Write { before, after });
-        is_valid.then_some(()).ok_or(ScontrolError::Failed("Invalid node state".to_owned()))
     }
 }

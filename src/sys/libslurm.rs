@@ -57,15 +57,14 @@ impl Library {
         Some(OsStr::from_bytes(path.to_bytes()).into())
     }
 
-    /// What `scontrol show node` prints, a NUL, and what it prints with `--oneliner`, each after
-    /// one line of heading. Or else Slurm's words for the error.
+    /// For each node, what `scontrol show node` prints and what it prints with `--oneliner`, each
+    /// between one line of heading and a NUL. Or else Slurm's words for the error.
     /// `None` if the library lacks a function. For one call in the life of a worker process.
-    pub(crate) fn show_node(
+    pub(crate) fn show_nodes(
         &self,
-        name: &str,
+        names: &[String],
         environment: &[(String, Option<String>)],
     ) -> Option<Result<Vec<u8>, String>> {
-        let name = CString::new(name).ok()?;
         // SAFETY: slurm.h and slurm_errno.h declare them so in every release, but for what the
         // pointers point to.
         let (init, load, print, describe) = unsafe {
@@ -85,26 +84,30 @@ impl Library {
                 }
             }
         }
-        let mut nodes = ptr::null_mut();
-        // SAFETY: NULL asks for the usual configuration, the name is a C string, and `describe`
-        // gives a string that is not freed.
-        unsafe {
-            init(ptr::null());
-            if load(&mut nodes, name.as_ptr(), SHOW_ALL) != 0 {
-                let code = io::Error::last_os_error().raw_os_error().unwrap_or_default();
-                return Some(Err(CStr::from_ptr(describe(code).as_ref()?)
-                    .to_string_lossy()
-                    .into()));
+        // SAFETY: NULL asks for the usual configuration.
+        unsafe { init(ptr::null()) };
+        let mut loaded = Vec::new();
+        for name in names {
+            let (name, mut nodes) = (CString::new(name.as_str()).ok()?, ptr::null_mut());
+            // SAFETY: the name is a C string, and `describe` gives a string that is not freed.
+            unsafe {
+                if load(&mut nodes, name.as_ptr(), SHOW_ALL) != 0 {
+                    let code = io::Error::last_os_error().raw_os_error().unwrap_or_default();
+                    let words = CStr::from_ptr(describe(code).as_ref()?);
+                    return Some(Err(words.to_string_lossy().into()));
+                }
             }
+            loaded.push(nodes);
         }
         let (mut text, mut length) = (ptr::null_mut(), 0);
         // SAFETY: `nodes` is what `load` gave. Closing the stream leaves `length` bytes at `text`.
         // Neither is freed, since the process is about to end.
         unsafe {
             let stream = NonNull::new(libc::open_memstream(&mut text, &mut length))?.as_ptr();
-            print(stream, nodes, 0);
-            libc::fputc(0, stream);
-            print(stream, nodes, 1);
+            for (nodes, is_one_line) in loaded.into_iter().flat_map(|own| [(own, 0), (own, 1)]) {
+                print(stream, nodes, is_one_line);
+                libc::fputc(0, stream);
+            }
             libc::fclose(stream);
             let bytes = slice::from_raw_parts(NonNull::new(text)?.as_ptr().cast(), length);
             Some(Ok(bytes.to_vec()))

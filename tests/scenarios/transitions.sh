@@ -13,6 +13,10 @@ full_test_late_reboot() { play late_reboot; }
 full_test_pending_reboot() { play pending_reboot; }
 full_test_restart() { play restart; }
 full_test_invalid() { play invalid; }
+full_test_suspension() { play suspension; }
+full_test_power_down() { play power_down; }
+full_test_powering_down() { play powering_down; }
+full_test_late_power_up() { play late_power_up; }
 
 # record_is "STATE | REASON | COMMENT"
 record_is() {
@@ -40,7 +44,9 @@ apply() {
     stop) stop slurmd ;;
     boot) new_boot ;;
     allocate) on_head salloc --no-shell ;;
-    fail-epilog) on_head scancel --user=root ;;
+    submit) submit true ;;
+    wait) ;;
+    end-job | fail-epilog) on_head scancel --user=root ;;
     # Some are refused, which the next state shows.
     update) on_head scontrol update NodeName=n1 "${@:2}" || true ;;
     reboot) on_head scontrol reboot "${@:2}" n1 ;;
@@ -58,6 +64,7 @@ play() {
     mount -t tmpfs tmpfs /scratch
     NODE_KEYS+=' TmpDisk=100'
     read -ra words <<<"${lines[0]}"
+    [[ ${lines[0]} != *SuspendTime* ]] || words+=({Suspend,Resume}Program=/bin/true)
     SLURM_CONF_LINES=$(printf '%s\n' TmpFS=/scratch RebootProgram=/bin/true ResumeTimeout=600 "${words[@]:2}" |
         tac | awk -F= '!seen[$1]++')
     start_cluster

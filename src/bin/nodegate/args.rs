@@ -82,8 +82,11 @@ pub(crate) enum Command {
     /// As an administrator of Slurm: make nodes stop holding slurmd, and lift nodegate's drain
     Release {
         /// A Slurm host list, such as 'gpu[001-032]', or - to read it from stdin
-        #[arg(required = true, value_name = "HOSTLIST", value_hint = ValueHint::Hostname)]
+        #[arg(required_unless_present = "check", value_name = "HOSTLIST", value_hint = ValueHint::Hostname)]
         nodes: Vec<String>,
+        /// Release the nodes of this group of `fleet`, and only from that check
+        #[arg(long, value_name = "NAME")]
+        check: Option<String>,
         /// Print the result as JSON on stdout
         #[arg(long)]
         json: bool,

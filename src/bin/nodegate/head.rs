@@ -40,14 +40,22 @@ fn group(group: &FleetGroup) -> String {
     text.trim_end().to_owned()
 }
 
-pub(crate) fn release(nodes: &str, as_json: bool, reporter: &Reporter) -> Result<Exit, Error> {
-    let nodes = match nodes {
+pub(crate) fn release(
+    lists: &[String],
+    check: Option<&str>,
+    as_json: bool,
+    reporter: &Reporter,
+) -> Result<Exit, Error> {
+    let nodes = match lists.join(",").as_str() {
         "-" => io::read_to_string(io::stdin()).map_err(|error| {
             Error::InvalidArgument(format!("cannot read the host list from stdin: {error}"))
         })?,
         list => list.to_owned(),
     };
-    let done = nodegate::release(&nodes)?;
+    let done = match check {
+        Some(check) => nodegate::release_check(check, (!lists.is_empty()).then_some(&nodes))?,
+        None => nodegate::release(&nodes)?,
+    };
     reporter.print(&if as_json { done.to_json() } else { release_report(&done) });
     if let Some(error) = &done.error {
         reporter.log(Level::Error, &format!("the release is not complete: {error}"));
@@ -65,17 +73,26 @@ fn release_report(done: &ReleaseReport) -> String {
         let rows = by_reason.iter().map(|(reason, list)| format!("\n  {list}: {reason}"));
         (!by_reason.is_empty()).then(|| format!("{heading}{}", String::from_iter(rows)))
     };
+    let when = match (done.resumed.is_empty(), done.resumed == done.released) {
+        (true, _) => " Each node will read that within about 10 s.".to_owned(),
+        (false, true) => " That has taken effect.".to_owned(),
+        (false, false) => format!(
+            " That has taken effect on {}, and the others will read it within about 10 s.",
+            done.resumed
+        ),
+    };
     let parts = [
-        sentence("Released", &done.released, " Each node will read that within about 10 s."),
+        sentence("Released", &done.released, &when),
         table(
             "Of those, these may stay out of service, for a reason that a release does not lift:",
             &done.kept_out,
         ),
-        sentence("Left as they are, since nodegate shows no cause for them:", &done.untouched, ""),
-        table(
-            "Refused, since a release would make Slurm drop a reason that is not nodegate's:",
-            &done.refused,
+        sentence(
+            "Left as they are, since there is nothing to release them from:",
+            &done.untouched,
+            "",
         ),
+        table("Refused, for a reason that a release must not override:", &done.refused),
         sentence(
             "Perhaps released, since the controller did not confirm it:",
             &done.unconfirmed,
@@ -83,5 +100,8 @@ fn release_report(done: &ReleaseReport) -> String {
         ),
         sentence("Not released:", &done.remaining, " Run the command again for those."),
     ];
-    Vec::from_iter(parts.into_iter().flatten()).join("\n")
+    match Vec::from_iter(parts.into_iter().flatten()) {
+        parts if parts.is_empty() => "No node is out of service for that check.".to_owned(),
+        parts => parts.join("\n"),
+    }
 }

@@ -76,7 +76,9 @@ fn main() -> ExitCode {
         }
         Command::Validate { flags, node } => validate::validate(flags, node.as_deref(), &reporter),
         Command::Fleet { json } => head::fleet(*json, &reporter),
-        Command::Release { nodes, json } => head::release(&nodes.join(","), *json, &reporter),
+        Command::Release { nodes, check, json } => {
+            head::release(nodes, check.as_deref(), *json, &reporter)
+        }
         Command::Recover { flags, slurmd_options } => {
             recover(Recovery::run, flags, slurmd_options, &reporter)
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::conf::{Line, Pairs};
-use super::groups::Groups;
+use super::groups::{Groups, Partition};
 use super::node::{Node, NodeKeys, has_config_overrides};
 use crate::net::Endpoint;
 use crate::slurm::HostList;
@@ -26,7 +26,7 @@ pub(super) struct Cluster {
     pub(super) groups: Groups,
 }
 
-const SCALARS: [&str; 36] = [
+const SCALARS: [&str; 37] = [
     "MaxNodeCount",
     "ClusterName",
     "TLSType",
@@ -45,6 +45,7 @@ const SCALARS: [&str; 36] = [
     "SlurmctldParameters",
     "FastSchedule",
     "ResumeTimeout",
+    "SuspendTime",
     "SlurmdTimeout",
     "ReturnToService",
     "SlurmUser",
@@ -79,6 +80,7 @@ pub(crate) struct ServiceRules {
     /// Before 26.05, a partition's ResumeTimeout does not lengthen it.
     pub(crate) reboot_timeout: Option<Duration>,
     pub(crate) slurmd_timeout: Option<Duration>,
+    pub(crate) suspend_time: Option<Duration>,
     /// `ReturnToService=2`: any valid registration lifts DOWN.
     pub(crate) returns_any_node: bool,
     /// `ReturnToService=1` or `2`: a node that was DOWN for not responding returns once it does.
@@ -107,6 +109,7 @@ impl Default for ServiceRules {
             resume_timeout: Some(Duration::from_secs(60)),
             reboot_timeout: Some(Duration::from_secs(60)),
             slurmd_timeout: Some(Duration::from_secs(300)),
+            suspend_time: None,
             returns_any_node: false,
             returns_silent_node: false,
             is_cloud: false,
@@ -198,22 +201,23 @@ impl Cluster {
         }
     }
 
-    /// The `ResumeTimeout` of each of the node's partitions that has its own.
-    fn partition_timeouts(&self, node: Option<&Node>) -> Vec<&str> {
-        let own = match node {
+    fn partitions_of(&self, node: Option<&Node>) -> Vec<&Partition> {
+        match node {
             Some(node) => {
                 let names: HashSet<_> = node.partitions.iter().collect();
                 self.groups.partitions().iter().filter(|own| names.contains(&own.name)).collect()
             }
             None => self.groups.of(|_| false, |_| false).partitions,
-        };
-        own.into_iter().filter_map(|partition| partition.resume_timeout.as_deref()).collect()
+        }
     }
 
     pub(super) fn service_rules(&self, node: Option<&Node>) -> ServiceRules {
         let limit = |text: &str| text.parse().ok().filter(|s| *s != 0).map(Duration::from_secs);
         // Of the node's partitions, the most patient one counts.
-        let timeouts = self.partition_timeouts(node).into_iter().map(limit);
+        let partitions = self.partitions_of(node);
+        let timeouts = partitions.iter().filter_map(|own| own.resume_timeout.as_deref()).map(limit);
+        let idle_times = partitions.iter().filter_map(|own| own.suspend_time.as_deref());
+        let idle_time = idle_times.map(limit).max_by_key(|own| own.unwrap_or(Duration::MAX));
         let longest = timeouts.max_by_key(|own| own.unwrap_or(Duration::MAX));
         let usual = ServiceRules::default();
         let allowed = self.scalar("MaxNodeCount").and_then(|count| count.parse().ok());
@@ -222,6 +226,7 @@ impl Cluster {
             resume_timeout: longest.unwrap_or(global),
             reboot_timeout: longest.flatten().into_iter().chain(global).min(),
             slurmd_timeout: self.scalar("SlurmdTimeout").map_or(usual.slurmd_timeout, limit),
+            suspend_time: idle_time.unwrap_or_else(|| self.scalar("SuspendTime").and_then(limit)),
             returns_any_node: self.scalar("ReturnToService") == Some("2"),
             returns_silent_node: matches!(self.scalar("ReturnToService"), Some("1" | "2")),
             is_cloud: node.is_some_and(|node| node.is_cloud),
@@ -299,6 +304,10 @@ impl Cluster {
     pub(super) fn lists_of_names(&self) -> impl Iterator<Item = HostList> {
         let texts = self.records.iter().flat_map(|own| own.hostnames.iter().chain([&own.names]));
         texts.map(|text| list(text))
+    }
+
+    pub(super) fn lists_of_cloud_nodes(&self) -> Vec<HostList> {
+        self.records.iter().filter(|own| own.keys.is_cloud).map(|own| list(&own.names)).collect()
     }
 
     pub(super) fn has_feature(&self, wanted: &str) -> bool {

@@ -18,6 +18,7 @@ pub(super) struct Partition {
     pub(super) name: String,
     nodes: Option<Rc<str>>,
     pub(super) resume_timeout: Option<Rc<str>>,
+    pub(super) suspend_time: Option<Rc<str>>,
 }
 
 #[derive(Debug)]
@@ -44,6 +45,8 @@ impl Groups {
                 name: name.to_owned(),
                 nodes: pairs.get("Nodes").map(Into::into).or(nodes),
                 resume_timeout: pairs.get("ResumeTimeout").map(Into::into).or(resume_timeout),
+                // Slurm takes none from the defaults.
+                suspend_time: pairs.get("SuspendTime").map(Into::into),
             };
             match name.eq_ignore_ascii_case("DEFAULT") {
                 true => self.defaults = partition,

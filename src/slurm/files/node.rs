@@ -41,7 +41,7 @@ pub(super) struct NodeKeys {
     /// Shared, since one long default may serve thousands of lines.
     gres: Option<Rc<str>>,
     features: Option<Rc<str>>,
-    is_cloud: bool,
+    pub(super) is_cloud: bool,
     claims_cpus: bool,
     cpus: Option<u16>,
     boards: Option<u16>,

@@ -18,6 +18,8 @@ const MAX_NAMES: usize = 1 << 21;
 pub(crate) struct Outline {
     /// Every `NodeName` and `NodeHostname`.
     pub(crate) names: Vec<String>,
+    /// Every `NodeName` with `State=CLOUD`.
+    pub(crate) cloud_names: Vec<String>,
     /// Those that have a node.
     pub(crate) node_sets: Vec<String>,
     /// Those that have a node.
@@ -51,12 +53,14 @@ impl Task for ReadOutline {
             bytes <= MAX_TOTAL_BYTES
         });
         let names = names.collect();
+        let cloud_lists = cluster.lists_of_cloud_nodes();
         // Slurm refuses a list with a name that has no record.
         let groups = cluster.groups.of(|list| list.len() > 0, |own| cluster.has_feature(own));
         let folders = cluster.scalar("PluginDir").into_iter().flat_map(|own| own.split(':'));
         let stack = cluster.scalar("PlugStackConfig").unwrap_or("plugstack.conf");
         Ok(Outline {
             names,
+            cloud_names: cloud_lists.iter().flat_map(HostList::names).take(MAX_NAMES).collect(),
             partitions: groups.partitions.iter().map(|own| own.name.clone()).collect(),
             node_sets: groups.node_sets,
             allows_dynamic_nodes: cluster.allows_dynamic_nodes(),

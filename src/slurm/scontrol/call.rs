@@ -26,10 +26,10 @@ pub(super) enum Client {
         program: PathBuf,
         arguments: Vec<OsString>,
     },
-    /// Gets one node's record, where scontrol gets those of all nodes.
+    /// Gets only these nodes' records, where scontrol gets those of all nodes.
     Library {
         path: PathBuf,
-        node: String,
+        nodes: Vec<String>,
     },
 }
 
@@ -116,8 +116,8 @@ impl Task for CallController {
         let changes: Vec<_> = unset.map(|key| (key, None)).chain(set).collect();
         let output = match self.client {
             Client::Command { program, arguments } => run(&program, &arguments, &changes, context),
-            Client::Library { path, node } => (context.is_own_process())
-                .then(|| Library::open(&path)?.show_node(&node, &changes))
+            Client::Library { path, nodes } => (context.is_own_process())
+                .then(|| Library::open(&path)?.show_nodes(&nodes, &changes))
                 .flatten()
                 .ok_or_else(|| ScontrolError::NotMade(format!("cannot use {}", path.display())))?
                 .map_err(ScontrolError::Failed),

@@ -2,8 +2,10 @@
 //! protocol and the credentials of whatever release is installed.
 
 mod call;
+mod dynamic;
 mod node;
 mod ping;
+mod power;
 mod record;
 mod sack;
 

@@ -17,7 +17,7 @@ pub(crate) struct Update {
     pub(crate) features: Option<Features>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum NewState {
     NotResponding,
     Drain,
@@ -25,6 +25,10 @@ pub(crate) enum NewState {
     Fail,
     Undrain,
     Resume,
+    /// As `Resume`, but it cancels no reboot and does not mark the node as not responding.
+    Idle,
+    /// Slurm suspends the node once it is idle, and takes its drain away then.
+    PowerDown,
 }
 
 /// How much of a record is needed. Only without Slurm's library is one cheaper than the other.
@@ -47,14 +51,14 @@ pub(crate) struct Daemon {
 }
 
 /// A record, and the controller's time if that came with it.
-type Shown = Option<(NodeRecord, Option<Duration>)>;
+pub(super) type Shown = Option<(NodeRecord, Option<Duration>)>;
 
 impl Scontrol<'_> {
     /// `None` if the controller has no such node.
     pub(crate) fn show_node(&mut self, name: &str, detail: Detail) -> Result<Shown, ScontrolError> {
-        let shown = match self.load_node(name) {
+        let shown = match self.load_nodes(&[name.to_owned()]) {
             Err(ScontrolError::NotMade(_)) => self.show_node_by_command(name, detail),
-            loaded => loaded,
+            loaded => loaded.map(|mut shown| shown.pop().flatten()),
         };
         match shown {
             // A name that Slurm took for a list must not lead us to another node.
@@ -64,16 +68,18 @@ impl Scontrol<'_> {
         }
     }
 
-    fn load_node(&mut self, name: &str) -> Result<Shown, ScontrolError> {
+    pub(super) fn load_nodes(&mut self, names: &[String]) -> Result<Vec<Shown>, ScontrolError> {
         let path = self.installation.and_then(|own| own.linked(self.limit)?.library.clone());
         let path = path.ok_or_else(|| ScontrolError::NotMade("there is no library".to_owned()))?;
         let output =
-            self.call_with(Client::Library { path, node: name.to_owned() }, self.conf())?;
-        let mut forms = output
-            .split(|byte| *byte == 0)
-            .map(|form| form.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default());
-        let record = forms.next().and_then(|lines| NodeRecord::parse(lines, forms.next()));
-        Ok(record.map(|record| (record, record::time_of_heading(&output))))
+            self.call_with(Client::Library { path, nodes: names.to_vec() }, self.conf())?;
+        let forms: Vec<_> = output.split(|byte| *byte == 0).collect();
+        let shown = |both: &[&[u8]]| {
+            let [lines, one_liner] = [both[0], both[1]]
+                .map(|form| form.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default());
+            Some((NodeRecord::parse(lines, Some(one_liner))?, record::time_of_heading(both[0])))
+        };
+        Ok(forms.chunks_exact(2).map(shown).collect())
     }
 
     /// scontrol gets the records of all nodes to show one, so sinfo is asked where it will do.
@@ -135,6 +141,8 @@ impl Scontrol<'_> {
             NewState::Fail => "FAIL",
             NewState::Undrain => "UNDRAIN",
             NewState::Resume => "RESUME",
+            NewState::Idle => "IDLE",
+            NewState::PowerDown => "POWER_DOWN",
         });
         let mut arguments = vec![OsString::from("update"), format!("NodeName={node}").into()];
         arguments.extend(state.map(|state| format!("State={state}").into()));
@@ -154,8 +162,7 @@ impl Scontrol<'_> {
         let output = self.run("scontrol", ["show", "slurmd"])?;
         let output = String::from_utf8_lossy(&output);
         let number = |key: &str| -> Option<u64> {
-            let mut pairs = output.lines().filter_map(|line| line.split_once('='));
-            pairs.find(|(own, _)| own.trim() == key)?.1.split_whitespace().next()?.parse().ok()
+            setting(&output, key)?.split_whitespace().next()?.parse().ok()
         };
         let daemon = || {
             Some(Daemon {
@@ -172,7 +179,11 @@ impl Scontrol<'_> {
 }
 
 fn return_to_service(config: &[u8]) -> Option<u8> {
-    let config = String::from_utf8_lossy(config);
-    let mut pairs = config.lines().filter_map(|line| line.split_once('='));
-    pairs.find(|(key, _)| key.trim() == "ReturnToService")?.1.trim().parse().ok()
+    setting(&String::from_utf8_lossy(config), "ReturnToService")?.parse().ok()
+}
+
+/// From lines of the form `KEY = VALUE`. `None` if it is not set.
+pub(super) fn setting<'a>(lines: &'a str, key: &str) -> Option<&'a str> {
+    let mut pairs = lines.lines().filter_map(|line| line.split_once('='));
+    Some(pairs.find(|(own, _)| own.trim() == key)?.1.trim()).filter(|value| *value != "(null)")
 }

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 /// For sinfo. A width of 0 is no limit, and the free text comes last.
-pub(super) const BRIEF_FORMAT: &str =
-    "NodeList:0\x1f,StateComplete:0\x1f,Gres:0\x1f,TimeStamp:0\x1f,Reason:0\x1f,Comment:0";
+pub(super) const BRIEF_FORMAT: &str = "NodeList:0\x1f,NodeHost:0\x1f,StateComplete:0\x1f,Gres:0\x1f,TimeStamp:0\x1f,Reason:0\x1f,Comment:0";
 const BRIEF_SEPARATOR: u8 = 0x1f;
 const INDENT: &str = "\n   ";
 const COMMENT: &[u8] = b"\n   Comment=";
@@ -25,10 +24,14 @@ pub(crate) enum Flag {
     NotResponding,
     InvalidRegistration,
     Maintenance,
+    /// It has been given to a `slurmd -F`.
+    DynamicFuture,
     /// Off, or on its way up or down, under Slurm's power saving.
     PowerCycle,
     /// Off, or on its way down.
     PoweredDown,
+    /// On its way down, until `SuspendTimeout` has passed.
+    PoweringDown,
     /// To be powered down once its jobs have ended.
     PowerDownRequested,
     RebootRequested,
@@ -61,6 +64,10 @@ pub(crate) struct Features {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct NodeRecord {
     pub(crate) name: String,
+    /// Its `NodeHostName`.
+    pub(crate) host: String,
+    /// Such as `IDLE+DRAIN`.
+    pub(super) state: String,
     flags: Vec<Flag>,
     /// The state that a pending reboot is to end in.
     pub(crate) next_state: Option<String>,
@@ -72,6 +79,10 @@ pub(crate) struct NodeRecord {
     pub(crate) booted_at: Option<Duration>,
     /// By the node's clock, as that was then.
     pub(crate) slurmd_started_at: Option<Duration>,
+    /// By the controller's clock. `SuspendTime` counts from it.
+    pub(crate) last_busy: Option<Duration>,
+    /// If the record gives it, as from Slurm 26.05. `Some(None)` is no limit.
+    pub(crate) suspend_time: Option<Option<Duration>>,
     /// Empty if there is none.
     pub(crate) reason: Reason,
     /// In whatever encoding the site wrote it.
@@ -90,6 +101,7 @@ impl NodeRecord {
             let mut lines = fields.split(INDENT);
             lines.find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
         };
+        let word = |key: &str| fields.split_whitespace().find_map(|own| own.strip_prefix(key));
         let number = |key: &str| {
             fields.split_whitespace().find_map(|word| word.strip_prefix(key)?.parse().ok())
         };
@@ -97,11 +109,14 @@ impl NodeRecord {
             let names = value(key).filter(|own| *own != "(null)").into_iter();
             names.flat_map(|own| own.split(',')).map(Into::into).collect()
         };
-        let mut flags = flags(value("State=")?);
+        let state = value("State=")?.to_owned();
+        let mut flags = flags(&state);
         // A controller that has restarted shows UNKNOWN until the node answers, jobs or not.
         flags.extend(number("CPUAlloc=").filter(|cpus| *cpus > 0).map(|_| Flag::Busy));
         Some(Self {
             name: value("NodeName=")?.to_owned(),
+            host: word("NodeHostName=").unwrap_or_default().to_owned(),
+            state,
             flags,
             next_state: value("NextState=").map(Into::into),
             has_gpus: value("Gres=").is_some_and(has_gpus),
@@ -115,6 +130,8 @@ impl NodeRecord {
             },
             booted_at: number("BootTime=").map(Duration::from_secs),
             slurmd_started_at: number("SlurmdStartTime=").map(Duration::from_secs),
+            last_busy: word("LastBusyTime=").and_then(time),
+            suspend_time: word("SuspendTime=").map(time),
             reason: parse_reason(reason),
             comment: one_liner.map_or(comment, |line| before_later_fields(comment, line)).to_vec(),
         })
@@ -143,13 +160,16 @@ impl NodeRecord {
     /// Reads what sinfo prints in [`BRIEF_FORMAT`], which lacks what a registration leaves, and the
     /// next state.
     pub(crate) fn parse_brief(output: &[u8]) -> Option<Self> {
-        let mut fields = output.strip_suffix(b"\n")?.splitn(6, |byte| *byte == BRIEF_SEPARATOR);
+        let mut fields = output.strip_suffix(b"\n")?.splitn(7, |byte| *byte == BRIEF_SEPARATOR);
         let mut text = || fields.next().map(String::from_utf8_lossy);
-        let (name, state, gres, set_at, reason) = (text()?, text()?, text()?, text()?, text()?);
+        let (name, host, state) = (text()?, text()?, text()?.to_ascii_uppercase());
+        let (gres, set_at, reason) = (text()?, text()?, text()?);
         let reason = time(&set_at).map(|at| Reason::new(&reason, Some(at)));
         Some(Self {
             name: name.into_owned(),
-            flags: flags(&state.to_ascii_uppercase()),
+            host: host.into_owned(),
+            flags: flags(&state),
+            state,
             has_gpus: has_gpus(&gres),
             reason: reason.unwrap_or_default(),
             comment: Some(fields.next()?).filter(|own| *own != b"(null)").unwrap_or(b"").to_vec(),
@@ -216,8 +236,10 @@ fn flags(state: &str) -> Vec<Flag> {
         "NOT_RESPONDING" => &[Flag::NotResponding],
         "INVALID_REG" => &[Flag::InvalidRegistration],
         "MAINTENANCE" => &[Flag::Maintenance],
+        "DYNAMIC_FUTURE" => &[Flag::DynamicFuture],
         "POWERING_UP" => &[Flag::PowerCycle],
-        "POWERING_DOWN" | "POWERED_DOWN" => &[Flag::PowerCycle, Flag::PoweredDown],
+        "POWERING_DOWN" => &[Flag::PowerCycle, Flag::PoweredDown, Flag::PoweringDown],
+        "POWERED_DOWN" => &[Flag::PowerCycle, Flag::PoweredDown],
         "POWER_DOWN" => &[Flag::PowerDownRequested],
         "REBOOT_REQUESTED" => &[Flag::RebootRequested],
         "REBOOT_ISSUED" => &[Flag::RebootIssued],
@@ -268,7 +290,13 @@ impl NodeRecord {
     pub(crate) fn sample(state: &str, reason: &str, set_at: u64) -> Self {
         let set_at = (!reason.is_empty()).then(|| Duration::from_secs(set_at));
         let reason = Reason::new(reason, set_at);
-        Self { name: "n1".into(), flags: flags(state), reason, ..Self::default() }
+        Self {
+            name: "n1".into(),
+            state: state.into(),
+            flags: flags(state),
+            reason,
+            ..Self::default()
+        }
     }
 }
 
@@ -289,10 +317,12 @@ mod tests {
             b"AvailableFeatures=ib,rack4",
             b"ActiveFeatures=(null)",
             b"Gres=nic:1,gpu:a100:2(S:0)",
+            b"NodeAddr=192.0.2.11 NodeHostName=h1",
             b"RealMemory=64 AllocMem=0",
             b"State=DOWN+DRAIN+REBOOT_ISSUED ThreadsPerCore=1 TmpDisk=9",
             b"NextState=RESUME",
             b"BootTime=5 SlurmdStartTime=17",
+            b"LastBusyTime=18 SuspendTime=INFINITE",
             b"Reason=State=IDLE Comment=x [x] [a@b@20]",
             b"       more",
             b"Comment=\"rack\" 4\n   and State=IDLE",
@@ -301,6 +331,8 @@ mod tests {
         let text = "State=IDLE Comment=x [x]".into();
         let expected = NodeRecord {
             name: "n1".into(),
+            host: "h1".into(),
+            state: "DOWN+DRAIN+REBOOT_ISSUED".into(),
             flags: vec![Flag::Down, Flag::Drain, Flag::RebootIssued],
             next_state: Some("RESUME".into()),
             has_gpus: true,
@@ -311,6 +343,8 @@ mod tests {
             sizes: Sizes { real_memory: 64, tmp_disk: 9 },
             booted_at: time("5"),
             slurmd_started_at: time("17"),
+            last_busy: time("18"),
+            suspend_time: Some(None),
             reason: Reason { text, is_exact: false, set_at: time("20") },
             comment: b"\"rack\" 4\n   and State=IDLE".into(),
         };
@@ -332,10 +366,10 @@ mod tests {
     #[test]
     fn a_brief_record_keeps_its_comment_whole() {
         let parse = |line: &str| NodeRecord::parse_brief(line.replace('~', "\x1f").as_bytes());
-        let record = parse("n1~idle+not_responding~gpu:2~Unknown~none~a | b\n c \n").unwrap();
-        assert!(record.has_gpus && record.flags == [Flag::NotResponding]);
+        let record = parse("n1~h1~idle+not_responding~gpu:2~Unknown~none~a | b\n c \n").unwrap();
+        assert!(record.has_gpus && record.host == "h1" && record.flags == [Flag::NotResponding]);
         assert_eq!((&*record.reason.text, &*record.comment), ("", &b"a | b\n c "[..]));
-        let record = parse("n1~idle+drain~(null)~20~none~(null)\n").unwrap();
+        let record = parse("n1~h1~idle+drain~(null)~20~none~(null)\n").unwrap();
         assert_eq!((&*record.reason.text, &*record.comment), ("none", &b""[..]));
         assert_eq!(parse(""), None);
     }

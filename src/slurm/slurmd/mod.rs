@@ -21,6 +21,7 @@ use once_cell::sync::OnceCell;
 use self::fetch::Fetch;
 use self::install::{ASK_TIMEOUT, Search};
 use self::launch::SlurmdCommand;
+use self::options::Dynamic;
 use self::unit::Unit;
 use super::{
     AskVersion, ConfCache, ConfigSource, Installation, KnownAs, NodeIdentity, Options, ParsedConf,
@@ -73,6 +74,8 @@ pub(crate) struct Slurmd {
     pub(crate) is_watched: bool,
     /// The names that it started with, if they are known.
     names: Vec<String>,
+    /// Whether `options` has its name from an earlier read of the record, and not from `-N`.
+    has_learnt_name: bool,
     /// Whether this process is a configless slurmd.
     pub(super) has_fetched: bool,
 }
@@ -151,9 +154,16 @@ impl Slurmd {
         let is_meant =
             |known: &&KnownAs| self.options.node_name.iter().all(|name| *name == known.node);
         if let Some(KnownAs { node, hosts }) = known.filter(is_meant) {
+            self.has_learnt_name |= self.options.node_name.is_none();
             (self.options.node_name, self.names) = (Some(node.clone()), hosts.clone());
         }
         self
+    }
+
+    /// Whether the controller picks one of its FUTURE records for it, perhaps another at each start.
+    pub(crate) fn takes_any_record(&self) -> bool {
+        self.options.dynamic == Some(Dynamic::Future)
+            && (self.options.node_name.is_none() || self.has_learnt_name)
     }
 
     /// The slurmd that has called us with slurm.conf loaded, but `SLURM_CONF` not yet set.

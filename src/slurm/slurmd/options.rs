@@ -47,11 +47,6 @@ pub(crate) enum Dynamic {
 }
 
 impl Options {
-    /// Whether the node has no name until the controller gives it a FUTURE record.
-    pub(crate) fn takes_any_record(&self) -> bool {
-        self.dynamic == Some(Dynamic::Future) && self.node_name.is_none()
-    }
-
     /// The options with which slurmd tells the controller who it is.
     pub(super) fn identity(&self) -> Vec<String> {
         let name = self.node_name.iter().map(|name| format!("-N{name}"));

@@ -42,7 +42,7 @@ pub(crate) struct ParsedConf {
     pub(crate) has_tls: bool,
     /// `None` if slurm.conf cannot be read.
     pub(crate) service: Option<ServiceRules>,
-    /// `None` for `slurmd -F`, whose record the controller chooses.
+    /// `None` for `slurmd -F`, until the record that the controller has chosen is known.
     pub(crate) node: Result<Option<(Node, Gres)>, Fault>,
 }
 
@@ -125,7 +125,7 @@ impl ConfQuery {
     fn identify(&self, cluster: &Cluster) -> Result<Option<Node>, Fault> {
         let (full, conf) = (&self.hostname, self.slurm_conf.display());
         match (&self.dynamic, &self.node_name) {
-            (Some(Dynamic::Future), _) => Ok(None),
+            (Some(Dynamic::Future), name) => Ok(name.as_ref().and_then(|n| cluster.node_named(n))),
             (Some(Dynamic::Described(keys)), name) => {
                 Ok(Some(cluster.dynamic_node(name.as_ref().unwrap_or(full).clone(), keys)))
             }
