@@ -13,14 +13,16 @@ new_boot() {
     ON_NODE=(unshare --time --boottime "-$((${uptime%.*} - 1))")
 }
 
-# A CLOUD node, whose power switch is the file /tmp/power.
+# cloud_cluster RESUME_TIMEOUT: a CLOUD node, whose power switch is the file /tmp/power. Without
+# PrivateData=cloud, scontrol of 22.05 does not show it while it is off.
 cloud_cluster() {
     script /usr/local/bin/power-on 'touch /tmp/power'
     script /usr/local/bin/power-off 'rm -f /tmp/power'
     NODE_KEYS+=' State=CLOUD'
     SLURM_CONF_LINES+=$'\nResumeProgram=/usr/local/bin/power-on\nSuspendProgram=/usr/local/bin/power-off'
-    SLURM_CONF_LINES+=$'\nResumeFailProgram=/usr/local/bin/power-off\nSuspendTime=3600\nSuspendTimeout=2'
-    SLURM_CONF_LINES+=$'\nPrivateData=cloud\nResumeTimeout='$1
+    SLURM_CONF_LINES+=$'\nResumeFailProgram=/usr/local/bin/power-off\nSuspendTime='${SUSPEND_TIME:-3600}
+    SLURM_CONF_LINES+=$'\nSuspendTimeout='${SUSPEND_TIMEOUT:-2}$'\nResumeTimeout='$1
+    SLURM_CONF_LINES+=$'\n'${PRIVATE_DATA-PrivateData=cloud}
     start_cluster
 }
 
