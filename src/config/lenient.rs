@@ -70,8 +70,16 @@ impl Lenient<'_> {
         Ok((config, faults))
     }
 
-    /// What is wrong with a configuration that reads well: it has lost what this boot had.
-    pub(crate) fn loss(config: &Config, copies: &Copies) -> Option<ConfigError> {
+    /// Fails for a node's own configuration that reads well, but has lost what this boot had.
+    pub(crate) fn loss(
+        config: &Config,
+        copies: impl FnOnce() -> Copies,
+    ) -> Result<(), ConfigError> {
+        let may_have_lost =
+            config.sources.is_empty() || config.sources.iter().any(FileCopy::is_blank);
+        if !(config.is_the_nodes && may_have_lost) {
+            return Ok(());
+        }
         let source = |file: &FileCopy| Source {
             name: file.name.clone(),
             bytes: file.text.clone().into(),
@@ -80,8 +88,9 @@ impl Lenient<'_> {
         };
         let sources =
             Sources { files: config.sources.iter().map(source).collect(), ..Sources::default() };
-        let faults = in_force::of_all(&sources, copies).into_iter().flat_map(InForce::into_faults);
-        faults.map(|fault| fault.error).next()
+        let mut faults =
+            in_force::of_all(&sources, &copies()).into_iter().flat_map(InForce::into_faults);
+        faults.next().map_or(Ok(()), |fault| Err(fault.error))
     }
 
     fn build(&self, files: &Tables, held: &[&str], own: &[String]) -> Result<Config, ConfigError> {

@@ -49,9 +49,9 @@ pub const NODEGATE_DECISION_CANCELLED: c_int = 6;
 /// nodegate_gate_set() takes. It may be NULL if `argc` is 0.
 ///
 /// Act on `*start_slurmd`, which is set whatever the result: it is true also for a node that is not
-/// ready but drained or under on_timeout=proceed, and after a bad configuration or argument unless
-/// "on_error=fail" was given. The result says what was found, and all of it has been logged already.
-/// There is a report if checks gave a verdict.
+/// ready but drained or under on_timeout=proceed. A bad configuration or argument loses only what is
+/// broken, and the other checks decide, unless "on_error=fail" was given. The result says what was
+/// found, and all of it has been logged already. There is a report if checks gave a verdict.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nodegate_hold(
     context: Option<&nodegate_context>,

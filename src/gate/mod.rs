@@ -18,7 +18,7 @@ pub(crate) use pace::Pace;
 pub(crate) use runner::{CANCEL_POLL, Progress, Session};
 pub use running::RunningGate;
 
-use crate::config::{Config, FileCopy, Lenient};
+use crate::config::{Config, Lenient};
 use crate::control::Control;
 use crate::error::Error;
 use crate::gate::plan::Plan;
@@ -99,13 +99,7 @@ impl Gate {
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
         let mut store = Store::open();
-        if self.config.is_the_nodes
-            && (self.config.sources.is_empty()
-                || self.config.sources.iter().any(FileCopy::is_blank))
-        {
-            let copies = store.config_copies(None).unwrap_or_default();
-            Lenient::loss(&self.config, &copies).map_or(Ok(()), Err)?;
-        }
+        Lenient::loss(&self.config, || store.config_copies(None).unwrap_or_default())?;
         let (ledger, known_as) = (&store.state().ledger, store.state().record.known_as.as_ref());
         // A fault is judged under the name that the node had then.
         let slurmd =

@@ -42,7 +42,7 @@ impl Cause {
     pub(super) fn of_messages(mut checks: Vec<(&str, String)>) -> Self {
         // A line that begins "ready, " is for a node without a fault.
         checks.sort_by_key(|(name, _)| *name == "ready");
-        let names: Vec<_> = checks.iter().map(|(name, _)| name.replace(": ", ":")).collect();
+        let names: Vec<_> = checks.iter().map(|(name, _)| spelled(name)).collect();
         let messages =
             names.iter().zip(&checks).enumerate().map(|(at, (name, (_, message)))| match at {
                 0 => format!("{}: {message}", text::abridged(&names, ", ")),
@@ -74,6 +74,11 @@ impl Cause {
     pub(crate) fn said(text: impl Into<String>) -> Self {
         Self { text: text.into(), checks: Vec::new() }
     }
+}
+
+/// A check's name as a cause has it, where a colon and a space end the names.
+pub(super) fn spelled(name: &str) -> String {
+    name.replace(": ", ":")
 }
 
 /// A cause's words, and the end that says what the node is expected to have.

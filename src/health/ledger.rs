@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::cause::ShownCause;
+use super::cause::{ShownCause, spelled};
 use super::features::Feature;
 use super::outage::{Finding, Transition};
 use super::trial::Trials;
@@ -358,12 +358,19 @@ impl Ledger {
         }
     }
 
-    /// Excuses the faults that had been shown by `seen_at`, and no later one. Says whether the
-    /// request was for anything that is still there.
-    pub(crate) fn release(&mut self, seen_at: Duration, now: Duration) -> bool {
+    /// Excuses the faults that had been shown by `seen_at`, and no later one; with `check`, only
+    /// that one's. Says whether the request was for anything that is still there.
+    pub(crate) fn release(
+        &mut self,
+        check: Option<&str>,
+        seen_at: Duration,
+        now: Duration,
+    ) -> bool {
         let is_booting = self.occasion == Occasion::Boot;
         let mut has_excused = false;
-        for entry in &mut self.entries {
+        let is_meant =
+            |entry: &&mut Entry| check.is_none_or(|own| own == spelled(&entry.check.name));
+        for entry in self.entries.iter_mut().filter(is_meant) {
             let since =
                 entry.fault_since.or(entry.check.history.failing_since.filter(|_| is_booting));
             let was_seen = since.is_some_and(|since| since <= seen_at);
@@ -371,15 +378,15 @@ impl Ledger {
             has_excused |= was_seen;
         }
         self.forget_excused();
-        let has_later_fault = match is_booting {
+        let has_other_fault = match is_booting {
             true => self.entries.iter().any(|entry| entry.counts() && entry.is_failing()),
             false => self.faults().next().is_some(),
         };
-        if !has_later_fault {
+        if !has_other_fault {
             self.end_outage(now);
             self.is_released = true;
         }
-        has_excused || !has_later_fault
+        has_excused || !has_other_fault
     }
 
     /// For a node that passes and that a person has resumed. Says whether that ends an outage.

@@ -179,6 +179,18 @@ fn a_guess_that_comes_to_be_required_has_its_whole_grace() {
 }
 
 #[test]
+fn a_release_of_one_check_leaves_the_node_out_for_another() {
+    let (both, mut node) = ([failing("a"), failing("b")], Node::default());
+    node.run(11, &both);
+    assert!(!node.ledger.release(Some("c"), node.now, node.now));
+    assert!(node.ledger.release(Some("a"), node.now, node.now));
+    let Intent::Drain(cause) = node.run(60, &both) else { panic!("it is not drained") };
+    assert_eq!(cause.text, "b: down");
+    assert!(node.ledger.release(Some("b"), node.now, node.now));
+    assert_eq!(node.run(1, &both), Intent::Serve);
+}
+
+#[test]
 fn a_release_accepts_the_loss_of_what_was_only_expected() {
     let id = CheckId::new("rdma", "a");
     let lost = [failing("rdma").with(|check| check.look.need = Need::Expected(id.clone(), 8))];
@@ -187,7 +199,7 @@ fn a_release_accepts_the_loss_of_what_was_only_expected() {
     let Intent::Drain(cause) = node.run(11, &lost) else { panic!("it is not drained") };
     assert_eq!(expected_in(&cause.text), [(id.clone(), 8)]);
 
-    node.ledger.release(node.now, node.now);
+    node.ledger.release(None, node.now, node.now);
     // A look that began before the release still counts eight.
     assert_eq!(node.run(1, &lost), Intent::Serve);
     assert_eq!(

@@ -416,8 +416,7 @@ impl Machine {
             self.log.push(Level::Warning, line);
             return self.begin_ending(Decision::Proceeded, state);
         }
-        let line =
-            format!("{} has released the node, but it has had another fault since", request.by);
+        let line = format!("{} has released the node, but not from all of its faults", request.by);
         self.log.push(Level::Warning, line);
         let looks = self.report().into_iter().flat_map(|report| &report.looks);
         let unanswered =

@@ -377,7 +377,14 @@ impl Schedule {
             return;
         }
         self.expect("slurmd runs", world.has_slurmd());
-        self.expect("our comment is gone", marks::site_comment(&node.comment) == node.comment);
+        // Without a watch, nothing sees a fault end that was let through.
+        let is_warning = marks::in_comment(&node.comment)
+            .is_some_and(|(cause, _)| cause.ends_with(marks::ONLY_WARNING));
+        let may_stay = is_warning && world.state().watch.is_none_or(|own| own.policy.is_none());
+        self.expect(
+            "our comment is gone",
+            may_stay || marks::site_comment(&node.comment) == node.comment,
+        );
         let history = world.state().history;
         let [began, ended] = [history.began, history.ended.unwrap_or_default()];
         let held = world.booted_at + began.as_secs()..=world.booted_at + ended.as_secs();

@@ -148,7 +148,7 @@ impl State {
 
     /// Says whether the request was for anything that is still there.
     pub(crate) fn take_release(&mut self, request: &ReleaseRequest, now: Duration) -> bool {
-        let is_taken = self.ledger.release(request.seen_at, now);
+        let is_taken = self.ledger.release(request.check.as_deref(), request.seen_at, now);
         if is_taken {
             let checks = self.ledger.excused().map(|entry| entry.check.name.clone()).collect();
             self.history.release =

@@ -189,5 +189,5 @@ test_recover_ends_on_a_node_that_takes_a_future_record() {
     start_cluster
     start slurmd bash -c 'nodegate hold -- -F && exec slurmd -D -F'
     eventually is_registered
-    expect 0 'the controller chooses' nodegate recover --timeout 5
+    expect 0 'in service' nodegate recover --timeout 5
 }

@@ -18,6 +18,7 @@ use crate::gate::plan::Plan;
 use crate::probe::find_task;
 use crate::settings::ConfigError;
 use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd};
+use crate::store::Store;
 use crate::sys::{TimeLimit, Waker};
 use crate::text;
 use crate::worker::Worker;
@@ -169,9 +170,11 @@ impl Validator {
         sources.files.iter_mut().for_each(|file| file.distrust = None);
         let own_arguments = &self.invocation.arguments;
         let lenient = Lenient { own_arguments, ..Lenient::new(Plan::validate) };
-        let (config, mut faults) = lenient.read(&sources, &Copies::default())?;
+        let (mut config, mut faults) = lenient.read(&sources, &Copies::default())?;
         found.unchecked = faults.iter().filter_map(unchecked::lost_by).collect();
         let Some(last) = faults.pop() else {
+            config.is_the_nodes = self.invocation.config_file.is_none();
+            Lenient::loss(&config, || Store::open().config_copies(None).unwrap_or_default())?;
             return Ok((config, distrust));
         };
         faults.iter().for_each(|fault| found.report(true, &fault.error));
