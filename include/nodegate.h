@@ -425,9 +425,9 @@ void nodegate_gate_free(struct nodegate_gate *gate);
  * nodegate_gate_set() takes. It may be NULL if `argc` is 0.
  *
  * Act on `*start_slurmd`, which is set whatever the result: it is true also for a node that is not
- * ready but drained or under on_timeout=proceed, and after a bad configuration or argument unless
- * "on_error=fail" was given. The result says what was found, and all of it has been logged already.
- * There is a report if checks gave a verdict.
+ * ready but drained or under on_timeout=proceed. A bad configuration or argument loses only what is
+ * broken, and the other checks decide, unless "on_error=fail" was given. The result says what was
+ * found, and all of it has been logged already. There is a report if checks gave a verdict.
  */
 int nodegate_hold(const struct nodegate_context *context,
                   int stage,
@@ -534,8 +534,8 @@ int nodegate_recover(const struct nodegate_context *context,
                      struct nodegate_error **error);
 
 /**
- * Does what `nodegate watch` does, with the arguments of nodegate_recover(). With watch=report or
- * watch=drain it goes on until the timeout or a cancellation, so give it a thread.
+ * Does what `nodegate watch` does, with the arguments of nodegate_recover(). Unless watch=boot is
+ * set, it goes on until the timeout or a cancellation, so give it a thread.
  */
 int nodegate_watch(const struct nodegate_context *context,
                    int argc,
@@ -636,7 +636,8 @@ int64_t nodegate_check_ready_after_ms(const struct nodegate_check *check);
 bool nodegate_check_required(const struct nodegate_check *check);
 
 /**
- * Why the check is run: "config", "slurm" (Slurm's files state it) or "guess".
+ * Why the check is run: "config", "slurm" (Slurm's files state it) or "guess" (it follows from
+ * the machine).
  */
 const char *nodegate_check_source(const struct nodegate_check *check);
 
