@@ -119,6 +119,8 @@ pub(crate) struct Look {
     pub(crate) id: CheckId,
     pub(crate) basis: Basis,
     pub(crate) need: Need,
+    /// How many ports or cards work. Zero for a subject of one part.
+    pub(crate) working_parts: usize,
     /// Changes with each edit of the check's table. `None` for a check that no file can change.
     pub(crate) definition: Option<u64>,
     /// Whether it never drains a running node.

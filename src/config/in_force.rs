@@ -54,6 +54,8 @@ pub(super) struct InForce {
     /// Whether that text has not been in force before.
     is_new: bool,
     was_good: bool,
+    /// Whether the file has gone or become empty.
+    pub(super) is_gone: bool,
     faults: Vec<Fault>,
     /// What a reading of the whole file gave, if no copy stands in.
     error: Option<ConfigError>,
@@ -65,7 +67,7 @@ pub(super) fn of_all(sources: &Sources, copies: &Copies) -> Vec<InForce> {
     if sources.files.is_empty() {
         let gone = had.map(|copy| {
             let problem = "the file has gone; if that is meant, leave one with only a comment";
-            InForce::standing_in(sources::fault(copy.name.as_ref(), problem), copy)
+            InForce::gone(problem, copy)
         });
         let gone = Vec::from_iter(gone);
         let absent = sources.absent.clone().filter(|_| gone.is_empty());
@@ -116,13 +118,20 @@ impl InForce {
         Self { tables, copy: Some(copy.clone()), was_good: copy.is_good, faults, ..Self::default() }
     }
 
+    fn gone(problem: &str, copy: &FileCopy) -> Self {
+        Self {
+            is_gone: true,
+            ..Self::standing_in(sources::fault(copy.name.as_ref(), problem), copy)
+        }
+    }
+
     fn of(source: &Source, last: Option<&FileCopy>) -> Self {
         let whole = read_whole(&source.name, &source.bytes, source.distrust.as_deref());
         let own = FileCopy::of(source, whole.is_ok());
         let other = last.filter(|last| !last.reads_as(&own));
         if let Some(last) = other.filter(|last| own.is_blank() && !last.is_blank()) {
             let problem = "the file has become empty; if that is meant, put a comment in it";
-            return Self::standing_in(sources::fault(source.name.as_ref(), problem), last);
+            return Self::gone(problem, last);
         }
         // An empty file that is being filled has nothing to go back to.
         let spare = other.filter(|last| last.is_good && !last.is_blank());

@@ -2,7 +2,7 @@
 
 use super::in_force::{self, Fault, InForce};
 use super::tables::{self, MAX_CHECKS, MAX_OVERRIDES, Table, Tables};
-use super::{CheckConfig, Config, Copies, FileCopy, Source, Sources, argument};
+use super::{CheckConfig, Config, Copies, FileCopy, Sources, argument};
 use crate::custom::CustomCheck;
 use crate::settings::{ConfigError, Settings};
 
@@ -55,6 +55,7 @@ impl Lenient<'_> {
             of_arguments.push(Fault::of_argument(error));
         };
         let has_lost_table = files.iter().any(InForce::has_lost_table);
+        let has_lost_file = files.iter().any(|file| file.is_gone);
         let kept = files.iter_mut().filter_map(|file| file.copy.take()).collect();
         let mut faults = Vec::from_iter(files.into_iter().flat_map(InForce::into_faults));
         faults.extend(of_arguments);
@@ -65,6 +66,7 @@ impl Lenient<'_> {
             source_warnings: sources.warnings.iter().chain(&copies.warning).cloned().collect(),
             faults: faults.iter().map(Fault::line).collect(),
             has_lost_table,
+            has_lost_file,
             ..config
         };
         Ok((config, faults))
@@ -80,14 +82,10 @@ impl Lenient<'_> {
         if !(config.is_the_nodes && may_have_lost) {
             return Ok(());
         }
-        let source = |file: &FileCopy| Source {
-            name: file.name.clone(),
-            bytes: file.text.clone().into(),
-            distrust: file.distrust.clone(),
-            unread: None,
+        let sources = Sources {
+            files: config.sources.iter().map(FileCopy::to_source).collect(),
+            ..Sources::default()
         };
-        let sources =
-            Sources { files: config.sources.iter().map(source).collect(), ..Sources::default() };
         let mut faults =
             in_force::of_all(&sources, &copies()).into_iter().flat_map(InForce::into_faults);
         faults.next().map_or(Ok(()), |fault| Err(fault.error))

@@ -76,6 +76,8 @@ pub struct Config {
     pub(crate) faults: Vec<String>,
     /// Whether a table may be missing for those, and not because an edit has taken it out.
     pub(crate) has_lost_table: bool,
+    /// Whether a copy stands in for a file that has gone or become empty.
+    pub(crate) has_lost_file: bool,
 }
 
 /// One check's table, read.

@@ -187,6 +187,7 @@ impl CheckState {
             id: self.spec.id.clone(),
             basis: verdict.map_or(Basis::Unknown, |verdict| verdict.basis),
             need: self.spec.need.clone(),
+            working_parts: verdict.map_or(0, |verdict| verdict.working_parts),
             definition: self.spec.definition,
             only_reports: self.spec.only_reports,
             is_settling: self.is_settling(),

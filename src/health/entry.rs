@@ -21,6 +21,11 @@ pub(crate) struct Entry {
     pub(crate) fault_since: Option<Duration>,
     /// Whether the node may serve in spite of it, until it has passed once.
     pub(crate) is_excused: bool,
+    /// How many parts worked when it was excused. It is not excused while fewer do.
+    #[serde(default)]
+    pub(crate) excused_with: Option<usize>,
+    #[serde(default)]
+    pub(crate) working_parts: usize,
     pub(crate) is_boot_only: bool,
     #[serde(default)]
     pub(crate) need: Need,
@@ -40,6 +45,8 @@ impl Entry {
             config: None,
             fault_since: None,
             is_excused: false,
+            excused_with: None,
+            working_parts: 0,
             is_boot_only: false,
             need: Need::Stated,
             only_reports: false,
@@ -67,12 +74,16 @@ impl Entry {
         grace: Option<Duration>,
     ) -> Self {
         let fails = !check.state.passes();
-        let is_excused = fails && old.is_some_and(|old| old.is_excused);
+        let excused_with = old.filter(|_| fails).and_then(Self::excuse);
+        let is_excused = excused_with.is_some_and(|parts| look.working_parts >= parts);
         // The gate does not wait for an excused check, but the node still lacks it.
         let was_required = old.is_some_and(|old| old.check.required);
-        let required = check.required || (is_excused && was_required && look.need != Need::Guessed);
+        let required = check.required
+            || (excused_with.is_some() && was_required && look.need != Need::Guessed);
         // A port that gets its first link has not been failing for all the time before.
         let earlier = old.filter(|_| fails && (was_required || !required));
+        // A further loss is a new failure, with a grace of its own.
+        let earlier = earlier.filter(|old| is_excused || !old.is_excused);
         let failing_since = earlier.and_then(|old| old.check.history.failing_since).unwrap_or(at);
         let is_fault =
             fails && grace.is_some_and(|grace| at >= failing_since.saturating_add(grace));
@@ -85,9 +96,20 @@ impl Entry {
         Self {
             fault_since: earlier.and_then(|old| old.fault_since).or(is_fault.then_some(at)),
             is_excused,
+            excused_with,
+            working_parts: look.working_parts,
             is_boot_only: look.is_boot_only,
             need: look.need.clone(),
             ..Self::new(look.id.clone(), CheckReport { required, history, ..check.clone() })
+        }
+    }
+
+    /// The fewest working parts for which it is excused, if it is for any.
+    fn excuse(&self) -> Option<usize> {
+        let fewest = |parts: usize| parts.min(self.working_parts);
+        match self.is_excused {
+            true => Some(self.excused_with.map_or(self.working_parts, fewest)),
+            false => self.excused_with,
         }
     }
 

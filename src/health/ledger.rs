@@ -65,6 +65,8 @@ pub(crate) struct Observer {
     pub(crate) rank: Rank,
     /// Whether a fault in its files may be why it lacks a table.
     pub(crate) has_lost_table: bool,
+    /// Whether a copy stands in for a file that has gone or become empty.
+    pub(crate) has_lost_file: bool,
 }
 
 impl Observer {

@@ -19,6 +19,7 @@ fn passing(kind: &str) -> Check {
         id: CheckId::new(kind, "a"),
         basis: Basis::Seen,
         need: Need::Stated,
+        working_parts: 0,
         definition: Some(1),
         only_reports: false,
         is_settling: false,
@@ -79,6 +80,7 @@ impl Node {
             config: String::new(),
             rank: Rank::Owner,
             has_lost_table: self.has_lost_table,
+            has_lost_file: false,
         };
         let intents = (0..seconds).map(|_| {
             self.now += Duration::from_secs(1);
@@ -188,6 +190,22 @@ fn a_release_of_one_check_leaves_the_node_out_for_another() {
     assert_eq!(cause.text, "b: down");
     assert!(node.ledger.release(Some("b"), node.now, node.now));
     assert_eq!(node.run(1, &both), Intent::Serve);
+}
+
+#[test]
+fn a_release_is_for_no_further_part() {
+    let with = |parts| [failing("rdma").with(|check| check.look.working_parts = parts)];
+    let mut node = Node::default();
+    assert!(node.is_drained_after(11, &with(7)));
+    node.ledger.release(None, node.now, node.now);
+    assert!(!node.is_drained_after(30, &with(7)));
+    assert!(!node.is_drained_after(5, &with(6)), "a blip has its grace");
+    assert!(!node.is_drained_after(30, &with(7)));
+    assert!(node.is_drained_after(11, &with(6)));
+    assert_eq!(node.run(121, &with(7)), Intent::Serve);
+    assert!(node.is_drained_after(11, &with(6)));
+    node.ledger.release(None, node.now, node.now);
+    assert!(!node.is_drained_after(30, &with(6)));
 }
 
 #[test]

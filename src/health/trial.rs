@@ -38,6 +38,10 @@ impl Ledger {
         policy: &Policy,
         now: Duration,
     ) {
+        // The file may have been taken away to undo the edit, which its copy must not keep in force.
+        for end in self.trials.ends.values_mut().filter(|end| by.has_lost_file && now < **end) {
+            *end = now + policy.watch.trial;
+        }
         let mut definitions = BTreeMap::new();
         for (look, check) in report.looks() {
             let Some(new) = look.definition else { continue };

@@ -58,6 +58,8 @@ impl Runner {
             config,
             rank,
             has_lost_table: recorder.has_lost_table,
+            // There is no trial at boot.
+            has_lost_file: false,
         };
         Self {
             machine: Machine::new(policy, observer, recorder.now(), rng),

@@ -57,6 +57,12 @@ pub(crate) trait Probe: Send {
         subject == self.subject()
     }
 
+    /// Whether a table's keys are about only a part of that subject. Its `required` and `watch` then
+    /// lower nothing of the rest.
+    fn is_for_part_of(&self, _subject: &str) -> bool {
+        false
+    }
+
     /// For an automatic check: it changes with an edit of the file that the check is made from.
     fn definition(&self) -> u64 {
         0
@@ -147,6 +153,8 @@ pub(crate) struct Verdict {
     pub(crate) wants_refetch: bool,
     /// What was found to work, in place of what the baseline has for the same subjects.
     pub(crate) worked: Baseline,
+    /// How many ports or cards work now. Zero for a subject of one part.
+    pub(crate) working_parts: usize,
     /// Whether Slurm's files, which another check may be fetching, could make it another.
     pub(crate) lacked_files: bool,
 }
@@ -172,6 +180,7 @@ impl Verdict {
             needs_restart: false,
             wants_refetch: false,
             worked: Baseline::new(),
+            working_parts: 0,
             lacked_files: false,
         }
     }
@@ -204,6 +213,7 @@ impl Verdict {
         }
         first.warnings.extend(second.warnings);
         first.worked.extend(second.worked);
+        first.working_parts += second.working_parts;
         // A part that was not verified may be the one that had failed.
         let basis = if first.state.passes() && second.basis != Basis::Seen {
             second.basis

@@ -126,6 +126,7 @@ impl Session {
             }
             let basis = if is_unknown { Basis::Unknown } else { Basis::Seen };
             looks.push(Look {
+                working_parts: 0,
                 id: id(fault),
                 basis,
                 need: if fault == GUESS && !has_worked { Need::Guessed } else { Need::Stated },

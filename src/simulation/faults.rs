@@ -143,7 +143,8 @@ fn a_guess_drains_nothing_for_a_job() {
     world.controller.node.has_job = true;
     world.restart_with(&[GUESS]);
     world.run(3);
-    assert_eq!((&*world.record(), world.decision), ("ALLOCATED |  | ", Some(Decision::Exempt)));
+    let record = "ALLOCATED |  | nodegate: network: let through: down (only a warning)";
+    assert_eq!((&*world.record(), world.decision), (record, Some(Decision::Exempt)));
 }
 
 #[test]

@@ -84,6 +84,7 @@ impl Schedule {
         let had_commands = self.world.has_commands();
         let (before, was_off) = (self.verdicts(), self.world.is_off());
         let was_guarded = self.world.guarded_since().is_some();
+        let warning = self.world.state().ledger.warning.text();
         self.world.tick();
         self.judge_power(was_off, was_guarded, failing_writes);
         self.expect(
@@ -96,7 +97,9 @@ impl Schedule {
         self.note_readiness();
         let is_healthy =
             was_at_rest && self.world.faults.is_empty() && self.world.is_at_rest() && !had_commands;
-        self.expect("a healthy node makes no call", !is_healthy || self.world.reads == reads);
+        let is_quiet =
+            self.world.reads == reads || self.world.state().ledger.warning.text() != warning;
+        self.expect("a healthy node makes no call", !is_healthy || is_quiet);
         for write in std::mem::take(&mut self.world.writes) {
             self.past.last_write = Some((write.before.clone(), write.after.clone()));
             self.past.has_stray_drain |= (had_commands || self.world.has_commands())
@@ -368,7 +371,12 @@ impl Schedule {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.world.is_over() || self.world.is_at_rest()
+        self.world.is_over() || (self.world.is_at_rest() && !self.has_warning())
+    }
+
+    fn has_warning(&self) -> bool {
+        marks::in_comment(&self.world.controller.node.comment)
+            .is_some_and(|(cause, _)| cause.ends_with(marks::ONLY_WARNING))
     }
 
     pub(super) fn judge_the_end(&self) {
@@ -378,9 +386,7 @@ impl Schedule {
         }
         self.expect("slurmd runs", world.has_slurmd());
         // Without a watch, nothing sees a fault end that was let through.
-        let is_warning = marks::in_comment(&node.comment)
-            .is_some_and(|(cause, _)| cause.ends_with(marks::ONLY_WARNING));
-        let may_stay = is_warning && world.state().watch.is_none_or(|own| own.policy.is_none());
+        let may_stay = self.has_warning() && world.is_over();
         self.expect(
             "our comment is gone",
             may_stay || marks::site_comment(&node.comment) == node.comment,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Store;
 use crate::config::{Copies, FileCopy};
+use crate::sys::trouble::is_shortage;
 use crate::text;
 
 const OF_THIS_BOOT: &str = "state/config.json";
@@ -102,6 +103,18 @@ impl Store {
     }
 }
 
-fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+#[cfg(test)]
+mod tests {
+    use super::super::lasting;
+    use super::*;
+
+    #[test]
+    fn the_good_copies_of_format_1_open_whole() {
+        let json = include_bytes!("../../tests/frozen/config-copies-1.json");
+        let mut file: serde_json::Value = serde_json::from_slice(json).unwrap();
+        let machine = serde_json::from_value(file["machine"].take()).unwrap();
+        let configs: Configs = lasting::parse(json, &machine).unwrap();
+        assert_eq!(configs.files(None)[0].text, "[rdma]\nports = 8\n");
+        assert_eq!(serde_json::to_value(&configs).unwrap(), file["content"]);
+    }
 }

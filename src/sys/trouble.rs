@@ -45,9 +45,13 @@ pub(crate) fn note(cause: &str) {
     NOTED.set(NOTED.take().or_else(|| Some(cause.to_owned())));
 }
 
-/// Notes an error that means a lack of descriptors or memory.
+/// Whether an error means a lack of descriptors or memory.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
 pub(crate) fn note_shortage(error: &io::Error) {
-    if let Some(code @ (libc::EMFILE | libc::ENFILE | libc::ENOMEM)) = error.raw_os_error() {
+    if let Some(code) = error.raw_os_error().filter(|_| is_shortage(error)) {
         note(&Errno::from_raw(code).desc().to_lowercase());
     }
 }

@@ -367,6 +367,7 @@ impl Runner {
             resume_reasons: options.resume_reasons,
             is_disabled: around.is_disabled(),
             has_lost_table: self.config.config.as_ref().is_some_and(|config| config.has_lost_table),
+            has_lost_file: self.config.config.as_ref().is_some_and(|config| config.has_lost_file),
             config_fault: self
                 .config
                 .config

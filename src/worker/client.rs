@@ -44,17 +44,19 @@ impl From<io::Error> for NoAnswer {
 }
 
 /// Runs one task at a time, in a server that is started on first use and replaced only once its
-/// predecessor is gone.
+/// predecessor, or what that is stuck in, is gone.
 pub(crate) struct Worker {
     find_handler: FindHandler,
     server: Option<Connection>,
+    /// That of the last task.
+    subject: Option<String>,
     /// Why a task could not even be run, as for lack of memory, until that is taken.
     pub(crate) own_fault: Option<String>,
 }
 
 impl Worker {
     pub(crate) fn new(find_handler: FindHandler) -> Self {
-        Self { find_handler, server: None, own_fault: None }
+        Self { find_handler, server: None, subject: None, own_fault: None }
     }
 
     pub(crate) fn only_for<T: Task>() -> Self {
@@ -139,8 +141,13 @@ impl Worker {
         delay: Duration,
         limit: TimeLimit<'_>,
     ) -> Result<Option<Response<T::Output>>, NoAnswer> {
+        let subject = task.subject();
+        let is_replaced = T::REPLACES_ITS_SUBJECT && self.subject != subject;
+        self.subject.clone_from(&subject);
         if let Some(old) = self.server.as_mut().filter(|server| !server.is_usable()) {
-            old.close(limit).map_err(|Stopped| late(old))?;
+            if !is_replaced {
+                old.close(limit).map_err(|Stopped| late(old))?;
+            }
             self.server = None;
         }
         let server = match &mut self.server {
@@ -149,7 +156,7 @@ impl Worker {
         };
         let request = Request {
             task: T::NAME.to_owned(),
-            subject: task.subject(),
+            subject,
             input: serde_json::to_value(task).map_err(io::Error::from)?,
             delay,
             time_left: limit.remaining(),

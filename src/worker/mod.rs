@@ -37,6 +37,9 @@ pub(crate) trait Task: Serialize + DeserializeOwned {
     const STUCK_TIMEOUT: Option<Duration> = None;
     /// Whether it may run again after its worker was killed halfway.
     const MAY_REPEAT: bool = true;
+    /// Whether a new subject means that the last one is gone, so that a server which is stuck in
+    /// that is not waited for.
+    const REPLACES_ITS_SUBJECT: bool = false;
     type Output: Serialize + DeserializeOwned;
 
     /// What the call can get stuck on. Only one call on a subject runs at a time on the machine.

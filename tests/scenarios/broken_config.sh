@@ -68,7 +68,7 @@ test_a_watch_and_a_health_check_go_by_what_can_be_read_at_a_first_boot() {
     logged slurmd 'error: argument "rdma.prots=1".*going on without this argument'
     rm /tmp/a
     eventually says 'nodegate: file: cannot find' bash -c 'nodegate-health; sinfo -h -o %E'
-    expect 2 'nodegate.toml:5:' nodegate-health
+    expect 2 'nodegate.toml:6:' nodegate-health
     touch /tmp/a
     expect 0 'returned' nodegate recover --timeout 50
     start watch nodegate watch

@@ -36,6 +36,7 @@ TABLES=(
     '[[rdma]]|ports = 1|nodes = "other"=' '[[rdma]]|min_rate = 100|nodes = "n1"=' '[[gpu]]|count = 1=' '[[gpu]]='
     '[[rdma]]|link_layer = "roce"|required = false=' '[[gpu]]|vendor = "nvidia"|fabric = "ignore"='
     '[[gpu]]|required = false=gpu' '[[gres]]=' '[[node]]=' '[[munge]]=' '[[network]]=' '[[slurmd]]='
+    '[[gpu]]|vendor = "neuron"|required = false='
 )
 
 # never_passes FAULT: with any few tables, unless one of them lowers that very expectation.
@@ -199,4 +200,15 @@ test_a_shared_filesystem_that_fails_twice_is_no_relapse() {
         eventually node_is IDLE
     done
     eventually watch_is '.drains == 2 and .relapses == 0'
+}
+
+test_a_first_file_that_is_deleted_on_trial_drains_nothing() {
+    start_cluster
+    rm -f "$CONFIG"
+    boot_and_watch
+    GRACE=0 TRIAL=20 watch_config drain '[command]' 'run = ["/usr/bin/ture"]'
+    eventually comment_is 'nodegate: command: * (only a warning)'
+    rm "$CONFIG"
+    throughout 25 node_is IDLE
+    says 'the file has gone' nodegate status
 }

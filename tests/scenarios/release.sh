@@ -60,5 +60,32 @@ test_a_node_reads_a_release_for_its_check() {
     eventually node_has DRAIN
     expect 0 'Released n1' on_head nodegate release --check rdma
     eventually node_is IDLE
-    expect 1 'not drained for: rdma' nodegate status
+    eventually says 'ready +rdma .*1 port active' nodegate status
+}
+
+test_a_node_stays_out_for_its_other_check() {
+    touch /run/mark
+    watched_rails drain '[file]' 'name = "mark"' 'path = "/run/mark"'
+    rdma_port mlx5_1 DOWN
+    rm /run/mark
+    groups_are() { [[ $(on_head nodegate fleet --json | jq -c '[.groups[] | select(.drained == 1).check] | sort') == "$1" ]]; }
+    eventually groups_are '["mark","rdma"]'
+    expect 0 'it also fails mark' on_head nodegate release --check rdma
+    eventually says 'ready +rdma .*1 port active' nodegate status
+    throughout 3 node_has DRAIN
+    touch /run/mark
+    eventually node_is IDLE
+}
+
+test_a_release_is_for_no_further_port() {
+    watched_rails drain
+    rdma_port mlx5_1 INIT
+    eventually node_has DRAIN
+    on_head nodegate release n1
+    eventually node_is IDLE
+    throughout 3 node_is IDLE
+    rdma_port mlx5_0 DOWN
+    eventually node_has DRAIN
+    rdma_port mlx5_0 ACTIVE
+    eventually node_is IDLE
 }

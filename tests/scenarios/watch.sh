@@ -199,6 +199,8 @@ test_a_typo_leaves_the_last_good_config_in_force_even_across_a_restart() {
     watched_rails drain
     echo '[rdmma]' >>"$CONFIG"
     eventually says 'warning: .*rdmma.*last good configuration' nodegate status
+    eventually comment_is 'nodegate: config: * (only a warning)'
+    eventually is_at_rest
     throughout 2 is_at_rest
     halt watch
     start watch nodegate watch

@@ -94,6 +94,7 @@ fn lowered_by(CheckConfig { kind, settings, .. }: &CheckConfig) -> Option<String
         _ if automatic.is_empty() => None,
         "mount" => Some(format!("the check of {} that fstab may ask for", text("path")?)),
         "rdma" if text("device").is_some() => None,
+        "gpu" if text("vendor").is_some() => None,
         _ => Some(format!("the automatic {name} check")),
     }
 }

@@ -326,8 +326,12 @@ fn automatic(kind: &'static Kind, config: &Config, clues: &Clues<'_>) -> Vec<Pla
     let plan = |(mut probe, source): (Box<dyn Probe>, _)| {
         let subject = probe.subject();
         let refines = |check: &&CheckConfig| {
-            check.kind.name == kind.name
-                && check.probe.as_ref().is_ok_and(|table| table.make().refines(&subject))
+            let lowers = !check.options.required
+                || matches!(check.options.watch, Some(CheckWatch::No | CheckWatch::Report));
+            let covers = |table: Box<dyn Probe>| {
+                table.refines(&subject) && !(lowers && table.is_for_part_of(&subject))
+            };
+            check.kind.name == kind.name && check.probe.as_ref().is_ok_and(|own| covers(own.make()))
         };
         let (tables, others): (Vec<_>, Vec<_>) = config.checks.iter().partition(refines);
         let lists = tables.iter().map(|check| Some(check.options.selection.clone()?.selector));

@@ -62,6 +62,7 @@ pub(super) struct Settings {
     /// What is broken in the configuration.
     pub(super) config_fault: Option<String>,
     pub(super) has_lost_table: bool,
+    pub(super) has_lost_file: bool,
     /// As in [`Observer::config`].
     pub(super) config: String,
     /// The hold that they were read after.
@@ -314,6 +315,7 @@ impl Machine {
             config: settings.config.clone(),
             rank: self.duty.rank,
             has_lost_table: settings.has_lost_table,
+            has_lost_file: settings.has_lost_file,
         };
         self.sight = state.ledger.observe(report, &by, &settings.policy, self.now);
         self.sight.news.drain(..).for_each(|line| self.log.push(Level::Info, line));

@@ -26,6 +26,8 @@ pub(super) fn noting_cards(verdict: Verdict, vendor: &Vendor, inventory: &Invent
         }
         Err(_) => (0..inventory.nvidia.in_procfs).collect(),
     };
+    let working_parts = if inventory.gpus.is_ok() { cards.len() } else { 0 };
+    let verdict = Verdict { working_parts, ..verdict };
     match verdict.state {
         State::Ready => {
             verdict.having_worked(id(vendor), cards.iter().map(u64::to_string).collect())

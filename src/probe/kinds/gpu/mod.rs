@@ -126,6 +126,10 @@ impl Probe for Gpu {
             || matches!(self.fabric, Some(FabricPolicy::Required | FabricPolicy::Ignore))
     }
 
+    fn is_for_part_of(&self, subject: &str) -> bool {
+        subject.is_empty() && self.vendor.is_some()
+    }
+
     fn needs_slurm_files(&self) -> bool {
         self.demands.is_empty()
     }

@@ -38,6 +38,7 @@ impl From<String> for Missing {
 
 impl Task for ExamineMount {
     const NAME: &'static str = "examine-mount";
+    const REPLACES_ITS_SUBJECT: bool = true;
     /// What was found or is missing. Either reads on from the path.
     type Output = Result<String, Missing>;
 

@@ -51,10 +51,13 @@ pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {
         };
         let options = fields.next().unwrap_or_default();
         let has = |option| options.split(',').any(|own| own == option);
+        // mount(8) takes the type from such a source.
+        let names_server = kind == "auto"
+            && (source.starts_with("//") || (source.contains(":/") && !source.starts_with('/')));
         let [source, point] = [source, point].map(|path| PathBuf::from(unescaped(path.as_bytes())));
         let is_remote = match has("bind") || has("rbind") {
             true => entries.iter().any(|entry| source.starts_with(&entry.point)),
-            false => !kind.split(',').all(is_local_type),
+            false => names_server || !kind.split(',').all(is_local_type),
         };
         let is_mounted = !has("noauto") || has("x-systemd.automount");
         let demand = match is_mounted {
@@ -73,6 +76,14 @@ pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_type_auto_goes_by_the_source() {
+        let fstab = "srv:/h /a auto defaults\n//srv/s /b auto defaults\nLABEL=x /c auto defaults\n\
+                     /dev/disk/by-path/pci-0000:00:1f.2 /d auto defaults";
+        let points = network_mounts(fstab).into_iter().map(|entry| entry.point);
+        assert_eq!(Vec::from_iter(points), ["/a", "/b"].map(PathBuf::from));
+    }
 
     fn points(fstab: &str, demand: Demand) -> Vec<String> {
         let found = network_mounts(fstab).into_iter().filter(|own| own.demand == demand);

@@ -196,7 +196,10 @@ impl Rdma {
         let may_watch =
             std::mem::replace(&mut self.devices, fabric.devices.clone()) == fabric.devices;
         let known = context.worked(&self.wanted.id()).unwrap_or_default();
-        let (verdict, watched_ports) = self.judge(known, &fabric, &interfaces_for(&fabric)?);
+        let interfaces = interfaces_for(&fabric)?;
+        let (mut verdict, watched_ports) = self.judge(known, &fabric, &interfaces);
+        let faults = fabric.selected().map(|(_, own)| judge::fault(&self.wanted, own, &interfaces));
+        verdict.working_parts = faults.filter(Option::is_none).count();
         if !verdict.state.passes() && may_watch && context.max_age.is_zero() {
             self.watched_ports = watched_ports;
         }
