@@ -106,7 +106,7 @@ impl Schedule {
                 && self.past.has_lost_store
                 && self.past.last_release.is_some()
                 && write.after.is_out();
-            self.judge(&write);
+            self.judge(&write, was_holding);
         }
         let (world, node) = (&self.world, &self.world.controller.node);
         let is_lost =
@@ -251,7 +251,7 @@ impl Schedule {
         );
     }
 
-    fn judge(&self, Write { before, after }: &Write) {
+    fn judge(&self, Write { before, after }: &Write, may_be_holds: bool) {
         self.expect("a write changes something", before != after);
         let [old, new] = [before, after].map(|node| marks::site_comment(&node.comment));
         self.expect("the site's comment survives", old == new);
@@ -295,6 +295,7 @@ impl Schedule {
         }
         if self.world.watched_state().is_some_and(|state| !state.ledger.outage.is_from_boot)
             && !self.world.has_commands()
+            && !may_be_holds
         {
             let (world, has_drained) = (&self.world, !before.is_out() && after.is_out());
             let call_time = world.max_delay + MESSAGE_TIMEOUT;
@@ -350,7 +351,8 @@ impl Schedule {
                 || !state.ledger.outage.is_open
                 // A reboot that times out on 22.05 leaves our words, and no drain.
                 || (node.is_down && !node.is_out())
-                || node.is_reboot_requested,
+                || node.is_reboot_requested
+                || node.is_to_power_down,
         );
     }
 
@@ -408,6 +410,7 @@ impl Schedule {
             || (node.reason.starts_with(TYPED) && !is_leftover)
             || (!node.reason.starts_with("nodegate:") && node.is_invalid)
             || node.reason.starts_with("Low TmpDisk")
+            || node.reason == "ResumeTimeout reached"
             || (node.reason.ends_with("reboot timed out") && !held.contains(&node.reason_at))
             || (node.reason.starts_with("Not responding : reboot") && self.past.has_been_refused)
             || node.reason.contains("reboot complete")
