@@ -72,7 +72,10 @@ impl SlurmFiles {
         }
     }
 
-    pub(super) fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<CachedConf, Verdict> {
+    pub(super) fn read(
+        &mut self,
+        context: &mut ProbeContext<'_>,
+    ) -> Result<CachedConf, Box<Verdict>> {
         let has_slurmds_conf = self.has_slurmds_conf();
         let cached = match self {
             Self::Chosen(_, cache) => cache.read(context.slurmd, context.limit),
@@ -82,8 +85,8 @@ impl SlurmFiles {
             context.slurm.note_files();
         }
         cached.map_err(|reason| match (reason, self) {
-            (NoConf::NoFiles(why), Self::Automatic) => unchecked(&why),
-            (reason, _) => Fault::from(reason).into(),
+            (NoConf::NoFiles(why), Self::Automatic) => Box::new(unchecked(&why)),
+            (reason, _) => Box::new(Fault::from(reason).into()),
         })
     }
 }

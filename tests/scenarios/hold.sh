@@ -81,9 +81,10 @@ test_a_bad_config_keeps_no_ready_node_out() {
     logged slurmd 'releasing slurmd; ready'
 }
 
+anew() { rm -rf /run/nodegate && "$@"; }
+
 test_every_kind_of_bad_setting_loses_only_itself() {
     start_cluster
-    anew() { rm -rf /run/nodegate && "$@"; }
     expect 0 'cannot read the file.*controller ready' anew nodegate hold --config /absent.toml
     expect 0 'minutes or months.*controller ready' anew nodegate hold --timeout 5M
     expect 0 'did you mean "rdma".*controller ready' anew nodegate hold --only rmda

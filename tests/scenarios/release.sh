@@ -63,12 +63,13 @@ test_a_node_reads_a_release_for_its_check() {
     eventually says 'ready +rdma .*1 port active' nodegate status
 }
 
+groups_are() { [[ $(on_head nodegate fleet --json | jq -c '[.groups[] | select(.drained == 1).check] | sort') == "$1" ]]; }
+
 test_a_node_stays_out_for_its_other_check() {
     touch /run/mark
     watched_rails drain '[file]' 'name = "mark"' 'path = "/run/mark"'
     rdma_port mlx5_1 DOWN
     rm /run/mark
-    groups_are() { [[ $(on_head nodegate fleet --json | jq -c '[.groups[] | select(.drained == 1).check] | sort') == "$1" ]]; }
     eventually groups_are '["mark","rdma"]'
     expect 0 'it also fails mark' on_head nodegate release --check rdma
     eventually says 'ready +rdma .*1 port active' nodegate status

@@ -58,7 +58,7 @@ impl Probe for Node {
                     "nothing that Slurm's files ask for is checked, since they are not on this node",
                 );
             }
-            Err(verdict) => return verdict,
+            Err(verdict) => return *verdict,
         };
         let node = match &cached.parsed.node {
             Ok(node) => node.as_ref().and_then(|(node, _)| Some((&node.name, node.hardware?))),

@@ -155,7 +155,7 @@ impl Gpu {
     fn look(&self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
         match self.plan(context) {
             Ok(plan) => (self.ask_vendors(&plan, context), plan.has_files),
-            Err(verdict) => (verdict, true),
+            Err(verdict) => (*verdict, true),
         }
     }
 
@@ -224,7 +224,7 @@ impl Gpu {
         vendors
     }
 
-    fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Verdict> {
+    fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Box<Verdict>> {
         let (mut slurms, has_files) = self.read_slurms(context)?;
         let is_detected = slurms.iter().any(|own| own.gpus.detection != AutoDetect::Off);
         let candidates = self.vendor.as_ref().map_or(&VENDORS[..], std::slice::from_ref);
@@ -244,11 +244,11 @@ impl Gpu {
             }
         }
         if self.is_from_slurm && vendors.is_empty() {
-            return Err(match (doubted, why.unwrap_or_default()) {
+            return Err(Box::new(match (doubted, why.unwrap_or_default()) {
                 (Some(_), _) => Verdict::skipped("no GPU that nodegate knows is on PCI"),
                 (None, why @ (NO_FILES | NO_RECORD)) => Verdict::skipped(why),
                 (None, why) => baseline::noting_none(Verdict::not_asked(why)),
-            });
+            }));
         }
         if vendors.first().is_none_or(|(first, _)| !self.may_demand_of(first)) {
             // The files that would name the vendor are still to be fetched.
@@ -275,7 +275,7 @@ impl Gpu {
     fn read_slurms(
         &self,
         context: &mut ProbeContext<'_>,
-    ) -> Result<(Result<SlurmsGpus, &'static str>, bool), Verdict> {
+    ) -> Result<(Result<SlurmsGpus, &'static str>, bool), Box<Verdict>> {
         let has_demands = !self.demands.is_empty();
         // A count of its own does not wait for the controller, whose outage would then look like a
         // fault of this node. The gate looks again once the controller check has fetched the files.
@@ -286,9 +286,10 @@ impl Gpu {
         };
         match cached.and_then(|cached| self.slurms_gpus(&cached, context)) {
             Ok(gpus) => Ok((gpus, true)),
-            Err(NoConf::NoFiles(why)) if self.is_from_slurm => Err(unchecked(&why)),
+            Err(NoConf::NoFiles(why)) if self.is_from_slurm => Err(unchecked(&why).into()),
             Err(NoConf::Fault(Fault { message, .. })) if !has_demands => {
-                Err(Verdict::waiting(format!("how many GPUs to expect is not known: {message}")))
+                Err(Verdict::waiting(format!("how many GPUs to expect is not known: {message}"))
+                    .into())
             }
             Err(_) => Ok((Err(NO_FILES), true)),
         }

@@ -79,7 +79,7 @@ impl Probe for Gres {
         }
         let cached = match self.files.read(context) {
             Ok(cached) => cached,
-            Err(verdict) => return verdict,
+            Err(verdict) => return *verdict,
         };
         let mut verdict = self.judge(&cached, context).unwrap_or_else(Verdict::from);
         if forgets_gpus(&cached, context) {

@@ -47,7 +47,7 @@ impl Needs {
         Self { files, has_looked: false }
     }
 
-    fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<Arc<ParsedConf>, Verdict> {
+    fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<Arc<ParsedConf>, Box<Verdict>> {
         // Before the first look, the controller check has just read the files.
         let is_first = !std::mem::replace(&mut self.has_looked, true);
         match context.slurm.last_parsed().filter(|_| is_first && self.files.is_from_slurm()) {
@@ -77,7 +77,7 @@ impl Probe for Needs {
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let parsed = match self.read(context) {
             Ok(parsed) => parsed,
-            Err(verdict) => return verdict,
+            Err(verdict) => return *verdict,
         };
         if let Err(fault) = &parsed.controllers {
             return match self.files.is_from_slurm() {
