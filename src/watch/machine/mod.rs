@@ -145,7 +145,7 @@ pub(super) struct Machine {
 /// What leaves the node unchecked through no fault of its own, each with its name in `fleet`.
 fn own_faults(settings: &Settings, state: &State) -> Vec<(&'static str, String)> {
     let has_faulted =
-        |hold: &&HoldState| hold.checks.is_empty() && hold.state == crate::State::Failed;
+        |hold: &&HoldState| hold.checks.is_empty() && hold.state == crate::report::State::Failed;
     let hold = state.slurmds_hold().filter(has_faulted).filter(|_| state.watch.is_none());
     let hold = hold.map(|hold| ("hold", format!("slurmd started unchecked: {}", hold.summary)));
     settings.config_fault.clone().map(|fault| ("config", fault)).into_iter().chain(hold).collect()
