@@ -142,6 +142,6 @@ impl Entry {
     pub(super) fn yields_to(&self, look: &Look, state: State, at: Duration) -> bool {
         let is_later =
             state == self.check.state || self.check.history.since.is_none_or(|since| since <= at);
-        is_later && (look.basis == Basis::Seen || self.fault_since.is_none())
+        is_later && (look.basis == Basis::Seen || (self.fault_since.is_none() && !self.is_excused))
     }
 }

@@ -186,6 +186,7 @@ test_a_released_node_that_slurm_refuses_stays_in_fleet() {
     on_head nodegate release n1
     eventually node_has INVALID_REG
     eventually comment_is 'nodegate: *let through*'
+    throughout 10 comment_is 'nodegate: *let through*'
     expect_json '.groups | any(.nodes == "n1" and .check != "released")' on_head nodegate fleet --json
 }
 
