@@ -10,8 +10,8 @@ use crate::error::Error;
 use crate::probe::find_task;
 use crate::record::{Controller, NodeSnapshot, Reply, Request};
 use crate::slurm::{
-    self, Daemon, Detail, Flag, NodeRecord, Scontrol, ScontrolError, SlurmState, SlurmVersion,
-    UnitState, Update,
+    self, Absence, Daemon, Detail, Flag, NodeRecord, Presence, Scontrol, ScontrolError, SlurmState,
+    SlurmVersion, UnitState, Update,
 };
 use crate::sys::{self, TimeLimit, Waker};
 use crate::threads::{EventSender, Threads};
@@ -26,8 +26,13 @@ const SACKD_EXIT_TIME: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub(crate) enum Job {
     Call(Box<Request>),
-    /// With the time that it has to answer.
-    AskSlurmd(Duration),
+    AskSlurmd {
+        timeout: Duration,
+        /// Whether to look for its last error even if it runs.
+        wants_error: bool,
+    },
+    /// For a slurmd that has just ended.
+    DescribeEnding,
     StartSlurmd,
 }
 
@@ -35,14 +40,16 @@ pub(crate) enum Job {
 #[derive(Debug)]
 pub(crate) enum Done {
     Reply(Reply),
-    Slurmd(SlurmdState),
+    /// With its last error, if that was wanted.
+    Slurmd(SlurmdState, Option<String>),
+    Ending(Option<String>),
     Started,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum SlurmdState {
     Running(Daemon),
-    Absent { cause: String, unit: UnitState },
+    Absent { cause: ScontrolError, unit: UnitState, presence: Presence },
 }
 
 /// Runs jobs one after another, on a thread that is there only while it is needed. Dropping it cuts
@@ -93,9 +100,14 @@ impl Calls {
                 let cause = Error::system("start a thread")(error).to_string();
                 self.refused.push(match job {
                     Job::Call(_) => Done::Reply(Err(ScontrolError::NotMade(cause))),
-                    Job::AskSlurmd(_) => {
-                        Done::Slurmd(SlurmdState::Absent { cause, unit: UnitState::Other })
+                    Job::AskSlurmd { .. } => {
+                        let (cause, unit) = (ScontrolError::NotMade(cause), UnitState::Other);
+                        Done::Slurmd(
+                            SlurmdState::Absent { cause, unit, presence: Presence::Unknown },
+                            None,
+                        )
                     }
+                    Job::DescribeEnding => Done::Ending(None),
                     Job::StartSlurmd => Done::Started,
                 });
             }
@@ -132,25 +144,33 @@ fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &EventSender<Done>, i
         if limit.has_ended() {
             break;
         }
-        let parsed = slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT));
-        let own_limit =
-            if let Job::AskSlurmd(timeout) = job { limit.at_most(timeout) } else { limit };
-        let mut scontrol =
-            Scontrol::new(&slurm.slurmd, parsed.map(|files| files.parsed), &mut worker, own_limit);
+        let (slurmd, worker) = (&slurm.slurmd, &mut worker);
+        let parsed =
+            slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT)).map(|own| own.parsed);
         let answer = match job {
             Job::Call(request) => {
+                let scontrol = Scontrol::new(slurmd, parsed, worker, limit);
                 let connection = &mut Connection { scontrol, booted_at: &mut booted_at };
                 Done::Reply(request.read_then_update(connection))
             }
-            Job::AskSlurmd(_) => Done::Slurmd(match scontrol.show_slurmd() {
-                Ok(daemon) => SlurmdState::Running(daemon),
-                Err(error) => {
-                    let unit = UnitState::ask(&mut worker, limit);
-                    SlurmdState::Absent { cause: error.to_string(), unit }
-                }
-            }),
+            Job::AskSlurmd { timeout, wants_error } => {
+                let shown = Scontrol::new(slurmd, parsed.clone(), worker, limit.at_most(timeout))
+                    .show_slurmd();
+                let mut absence = Absence { slurmd, parsed: parsed.as_deref(), worker, limit };
+                let state = shown.map_or_else(
+                    |cause| {
+                        let (unit, presence) = absence.examine();
+                        SlurmdState::Absent { cause, unit, presence }
+                    },
+                    SlurmdState::Running,
+                );
+                Done::Slurmd(state, wants_error.then(|| absence.last_error()).flatten())
+            }
+            Job::DescribeEnding => Done::Ending(Some(
+                Absence { slurmd, parsed: parsed.as_deref(), worker, limit }.ending(),
+            )),
             Job::StartSlurmd => {
-                slurm::start_unit(&mut worker, limit);
+                slurm::start_unit(worker, limit);
                 Done::Started
             }
         };

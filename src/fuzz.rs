@@ -97,11 +97,13 @@ fn records(text: &str) {
     store::fuzz(text.as_bytes());
 }
 
-/// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message, what a driver publishes.
+/// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message, what a driver publishes,
+/// a program.
 fn system(input: &[u8], text: &str) {
     dns::fuzz(text);
     probe::kinds::fuzz(text);
     sys::mounts::parse_mount(input);
+    sys::elf::fuzz(input);
     net::fuzz(input);
 }
 

@@ -8,6 +8,7 @@ mod entry;
 mod features;
 mod ledger;
 mod outage;
+mod slurmd;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -20,4 +21,5 @@ pub use features::NodeFeature;
 pub(crate) use features::of as features_of;
 pub(crate) use ledger::{Change, Ledger, Observer, Rank, Sight};
 pub(crate) use outage::Outage;
+pub(crate) use slurmd::{SlurmdFault, SlurmdHealth, Stage};
 pub(crate) use trial::Trials;

@@ -295,9 +295,9 @@ impl Hold {
         }
     }
 
-    /// Keeps the status and the metrics from saying that slurmd is held, or was refused.
+    /// Keeps the status and the metrics from saying that slurmd is held, was refused, or has stopped.
     fn show_exemption(&self, held: &HoldReport, slurmd: &Slurmd, control: &mut Control<'_>) {
-        let store = Store::open();
+        let mut store = Store::open();
         let state = store.state();
         // A later stage, or a restart, has nothing to add to a release whose status was not written.
         let stands = match &state.hold {
@@ -305,6 +305,12 @@ impl Hold {
             None => state.watch.is_some() || marker::read().is_some(),
         };
         if stands {
+            if state.slurmd.fault.is_some() && !state.slurmd.is_followed {
+                let config = self.config(&store).unwrap_or_default();
+                store.metrics_file =
+                    config.on_this_node(|| self.stage.slurmd()).options.metrics_file;
+                store.update(|state| state.set_slurmd_fault(None));
+            }
             return;
         }
         let mut recorder = self.recorder(store, Held::Slurmd, slurmd);

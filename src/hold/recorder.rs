@@ -53,7 +53,7 @@ impl Recorder {
         }
         (state.invocation, state.watch, state.history.ended) = (invocation, None, None);
         (state.ledger.first_ready, state.ledger.is_released) = (None, false);
-        state.ledger.warning = Default::default();
+        (state.ledger.warning, state.slurmd) = Default::default();
         (state.record.known_as, state.record.clear_at, state.record.recovered) = (None, None, None);
         Self {
             hold: HoldState {

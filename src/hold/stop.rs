@@ -1,5 +1,6 @@
 //! What follows a stop of slurmd.
 
+use std::env;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use crate::config::{self, Invocation};
 use crate::control::{Control, Level};
 use crate::controller::{Calls, Done, Job};
 use crate::error::Error;
+use crate::health::{SlurmdFault, Stage};
 use crate::record::Request;
 use crate::slurm::{ScontrolError, SlurmState, Slurmd};
 use crate::store::Store;
@@ -16,6 +18,7 @@ use crate::text;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Marks an idle node as not responding once its slurmd has stopped, as `nodegate stopped` does.
+/// The status and the metrics say that slurmd is not running, until it is started again.
 ///
 /// Without the mark, the controller goes on sending the node jobs until a ping fails. slurmd's next
 /// registration clears it. If Slurm is suspending the node, it also lifts nodegate's drain, which
@@ -51,6 +54,7 @@ pub fn mark_stopped(
         return Ok(());
     }
     let slurm = Arc::new(SlurmState::new(slurmd.at(options.slurmd_path)));
+    note_stop(&mut store, &slurm)?;
     let (mut calls, mut is_first) = (Calls::default(), true);
     let result = loop {
         let request = Request::slurmd_stopped(store.state().history.clone());
@@ -69,5 +73,26 @@ pub fn mark_stopped(
         let line = format_args!("cannot tell the controller that slurmd has stopped: {error}");
         control.log(Level::Warning, line);
     }
+    Ok(())
+}
+
+/// For a node that no watch follows, and for one whose watch is stopped together with slurmd.
+fn note_stop(store: &mut Store, slurm: &Arc<SlurmState>) -> Result<(), Error> {
+    if !store.state().expects_slurmd() {
+        return Ok(());
+    }
+    let mut words = "has been stopped".to_owned();
+    if env::var_os("SERVICE_RESULT").is_some_and(|result| result != "success") {
+        let mut calls = Calls::default();
+        calls.send(Job::DescribeEnding, || slurm.clone());
+        words = match calls.receive(TIMEOUT)?.pop() {
+            Some(Done::Ending(Some(words))) => words,
+            _ => "has failed".to_owned(),
+        };
+    } else if store.state().hold.is_none() && store.state().watch.is_none() {
+        return Ok(());
+    }
+    let fault = SlurmdFault::new(Stage::Gone, &words, store.now());
+    store.update(|state| state.set_slurmd_fault(Some(fault)));
     Ok(())
 }

@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Verdict, second_opinion};
 use crate::dns::{ResolvConf, SrvLookup};
-use crate::look::{Baseline, CheckId};
+use crate::look::{Baseline, CheckId, Occasion};
 use crate::report::Fault;
 use crate::slurm::{
     CachedConf, NoConf, ParsedConf, Printed, SRV_NAME, Scontrol, SlurmState, SlurmVersion, Slurmd,
@@ -21,6 +21,7 @@ pub(crate) struct ProbeContext<'a> {
     pub(crate) slurmd: &'a Slurmd,
     pub(crate) slurm: &'a SlurmState,
     pub(crate) worker: &'a mut Worker,
+    pub(crate) occasion: Occasion,
     /// What has worked in this boot, and is expected since.
     pub(crate) baseline: &'a Baseline,
     /// How long a costly reading may stand. It is zero while somebody waits for the answer.
@@ -30,6 +31,11 @@ pub(crate) struct ProbeContext<'a> {
 impl<'a> ProbeContext<'a> {
     pub(super) fn worked(&self, id: &CheckId) -> Option<&'a [String]> {
         self.baseline.get(id).map(Vec::as_slice)
+    }
+
+    /// For what a node in service does only at one look in ten, while all is well.
+    pub(super) fn is_long_since(&self, at: Instant) -> bool {
+        at.elapsed() >= self.max_age.saturating_mul(10)
     }
 
     pub(super) fn run_in_worker<T: Task>(&mut self, task: &T) -> Result<T::Output, NoAnswer> {

@@ -85,7 +85,7 @@ pub(crate) struct Readings {
     /// A reason that begins like ours, and that the last reading did not know.
     pub(super) lookalike: Option<String>,
     /// Whether slurmd has registered, and the node was not DOWN then. No later DOWN is the hold's doing.
-    pub(super) was_up: bool,
+    pub(crate) was_up: bool,
     /// Whether the node has the state FAIL from us.
     pub(super) has_our_fail: bool,
     /// The time in the last request of `nodegate release`, so that it is taken once.

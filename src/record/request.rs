@@ -6,7 +6,7 @@ use super::history::HoldHistory;
 use super::snapshot::NodeSnapshot;
 use super::update::{self, Change};
 use super::{marks, power};
-use crate::health::NodeFeature;
+use crate::health::{NodeFeature, SlurmdFault};
 use crate::slurm::{Daemon, Detail, NodeRecord, ScontrolError, Update};
 
 /// What a node's record should say.
@@ -45,6 +45,8 @@ pub(crate) struct Started {
     pub(crate) features: Vec<NodeFeature>,
     /// What the comment is to say unless it has a cause, or our drain stands.
     pub(crate) warning: Option<String>,
+    /// The same, and it comes first.
+    pub(crate) slurmd_fault: Option<SlurmdFault>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -265,6 +265,7 @@ fn a_reason_that_cannot_be_repeated_exactly_puts_off_any_write() {
 fn after_start(health: Health, warning: Option<&str>) -> Target {
     let started_at = Duration::from_secs(IN_HOLD);
     Target::Started(Started {
+        slurmd_fault: None,
         health,
         daemon: Some(Daemon { pid: 1, started_at, sizes: Sizes::default() }),
         resume_reasons: Vec::new(),

@@ -8,7 +8,7 @@ use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
 use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
 use super::snapshot::{NodeSnapshot, ReleaseRequest};
 use super::{disabled, marks, power, takeover};
-use crate::health::{self, NodeFeature};
+use crate::health::{self, NodeFeature, SlurmdFault, Stage};
 use crate::look::CheckId;
 use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
 
@@ -122,15 +122,17 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
             let has_our_words = marks::in_comment(comment).is_some()
                 || effect == Effect::Drained
                 || (had_our_drain && effect != Effect::Resumed);
-            if let Some(warning) = started.warning.as_ref().filter(|_| !has_our_words) {
-                update.comment = with_comment(marks::warning(warning, comment), node).comment;
+            match (&started.slurmd_fault, &started.warning) {
+                _ if has_our_words => {}
+                (Some(fault), _) if update.state.is_none() => update = for_slurmd(fault, node),
+                (_, Some(warning)) => {
+                    update.comment = with_comment(marks::warning(warning, comment), node).comment;
+                }
+                (_, None) => {}
             }
             (Update { features: with_features(&started.features, node), ..update }, effect)
         }
-        Target::Stopped => {
-            let state = no_response(node).filter(|_| !node.record.is(Flag::Busy));
-            (Update { state, ..Update::default() }, Effect::None)
-        }
+        Target::Stopped => (Update { state: after_stop(node), ..Update::default() }, Effect::None),
         Target::WrongNode => (wrong_node(cause, node), Effect::None),
     };
     let mut update = keeping_reason(update, node);
@@ -414,6 +416,20 @@ fn no_response(node: &NodeSnapshot) -> Option<NewState> {
     let is_needless =
         record.is(Flag::NotResponding) || record.is(Flag::PowerCycle) || record.is_out_of_service();
     (!is_needless).then_some(NewState::NotResponding)
+}
+
+/// The flag is set only along with the comment. At a later call slurmd may be back without our
+/// knowing, and the flag would keep a healthy node out.
+fn for_slurmd(fault: &SlurmdFault, node: &NodeSnapshot) -> Update {
+    let update = our_comment(&fault.cause().text, node);
+    let is_news = fault.stage == Stage::Gone
+        && marks::in_comment(&node.record.comment)
+            .is_none_or(|(cause, _)| marks::warning_in(&cause).is_some());
+    Update { state: after_stop(node).filter(|_| is_news), ..update }
+}
+
+fn after_stop(node: &NodeSnapshot) -> Option<NewState> {
+    no_response(node).filter(|_| !node.record.is(Flag::Busy))
 }
 
 /// A drain and a resume would hide a crash, so the reason keeps it on record.

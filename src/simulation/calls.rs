@@ -6,12 +6,17 @@ use super::slurmctld::{SetState, Slurmctld};
 use super::world::{Service, World, Write};
 use crate::controller::SlurmdState;
 use crate::record::{Controller, NodeSnapshot};
-use crate::slurm::{Daemon, Detail, NewState, NodeRecord, ScontrolError, Sizes, Update};
+use crate::slurm::{Daemon, Detail, NewState, NodeRecord, Presence, ScontrolError, Sizes, Update};
 
 impl World {
     pub(super) fn slurmd_state(&self) -> SlurmdState {
         let Some((started_at, ..)) = self.slurmd else {
-            return SlurmdState::Absent { cause: "refused".to_owned(), unit: self.unit };
+            let presence = match self.hold {
+                Some(_) => Presence::Unknown,
+                None => Presence::Gone("is not running".to_owned()),
+            };
+            let cause = ScontrolError::Failed("refused".to_owned());
+            return SlurmdState::Absent { cause, unit: self.unit, presence };
         };
         let sizes =
             Sizes { real_memory: 0, tmp_disk: if self.has_low_tmp_disk { 10 } else { 200 } };

@@ -67,7 +67,8 @@ impl Around<'_> {
                 let node = request.node.clone().or(work.node.clone());
                 Done::Reply(Request { node, ..*request }.read_then_update(world))
             }
-            Job::AskSlurmd(_) => Done::Slurmd(world.slurmd_state()),
+            Job::AskSlurmd { .. } => Done::Slurmd(world.slurmd_state(), None),
+            Job::DescribeEnding => Done::Ending(None),
             Job::StartSlurmd => {
                 world.start_failed_unit();
                 Done::Started
@@ -203,6 +204,10 @@ impl watch::Surroundings for Around<'_> {
     }
 
     fn rest(&mut self) {}
+
+    fn has_lost_slurmd(&self, _: i32) -> bool {
+        self.world.slurmd.is_none()
+    }
 
     fn reload_slurmd(&mut self, _: i32) -> Result<(), String> {
         self.world.reload_slurmd();

@@ -23,7 +23,7 @@ pub(crate) use files::parsed::ParsedConf;
 pub(crate) use files::parsed::parse_folder;
 pub(crate) use files::state::SlurmState;
 pub(crate) use hostlist::{HostList, compress};
-pub(crate) use plugins::{FindPlugins, Plugin};
+pub(crate) use plugins::{FindPlugins, Plugin, version_misfit};
 pub(crate) use scontrol::{
     Daemon, Detail, Features, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes,
     Update,
@@ -31,13 +31,16 @@ pub(crate) use scontrol::{
 pub(crate) use selector::{Item, KnownAs, NodeIdentity, Selector};
 use slurmd::Role;
 pub(crate) use slurmd::Slurmd;
+pub(crate) use slurmd::absence::{Absence, Presence, with_error};
 pub(crate) use slurmd::fetch::Fetch;
 #[cfg(any(test, fuzzing))]
 pub(crate) use slurmd::fuzz_text;
 pub(crate) use slurmd::install::{Installation, NO_SLURMD};
+pub(crate) use slurmd::launch::{Program, changes_loader, output_of};
 pub(crate) use slurmd::options::Options;
 pub(crate) use slurmd::source::{ConfigSource, SRV_NAME, parse_servers};
 pub(crate) use slurmd::systemctl::{UnitState, start_unit};
+pub(crate) use slurmd::try_conf::Tried;
 pub(crate) use slurmd::version::{AskVersion, SlurmVersion};
 
 use crate::worker::Handler;
@@ -50,6 +53,9 @@ pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<ReadOutline>(),
     Handler::of::<files::parsed::ParseConf>(),
     Handler::of::<scontrol::CallController>(),
+    Handler::of::<slurmd::absence::ReadLog>(),
+    Handler::of::<slurmd::systemctl::CallSystemd>(),
     Handler::of::<slurmd::library::FindLibrary>(),
+    Handler::of::<slurmd::try_conf::TryConf>(),
     Handler::of::<slurmd::unit::ListUnit>(),
 ];

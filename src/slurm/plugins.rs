@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::plugstack::{self, Entry};
-use crate::sys::{self, libslurm};
+use crate::sys::elf::Elf;
 use crate::worker::{Task, TaskContext};
+use crate::{sys, text};
 
 const FEATURES_PLUGIN: &str = "node_features_nodegate.so";
 
@@ -19,7 +20,19 @@ pub(crate) struct Plugin {
     pub(crate) built_for: Result<[u8; 3], String>,
 }
 
-/// It loads each plugin, as Slurm does to read its version.
+/// Why a Slurm of one version refuses a plugin that was built for another, if it does.
+pub(crate) fn version_misfit(
+    built_for: [u8; 3],
+    installed: [u8; 3],
+    is_spank: bool,
+) -> Option<String> {
+    let compared = if is_spank { 2 } else { 3 };
+    let [own, slurms] =
+        [built_for, installed].map(|[major, minor, micro]| format!("{major}.{minor:02}.{micro}"));
+    (built_for[..compared] != installed[..compared])
+        .then(|| format!("was built for Slurm {own}, and this is {slurms}"))
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FindPlugins {
     pub(crate) stack: PathBuf,
@@ -32,19 +45,19 @@ impl Task for FindPlugins {
     const NAME: &'static str = "find-plugins";
     type Output = Vec<Plugin>;
 
-    fn run(self, context: &TaskContext<'_>) -> Vec<Plugin> {
+    fn run(self, _: &TaskContext<'_>) -> Vec<Plugin> {
         let spank = self.in_stack().into_iter().map(|name| (name, true));
         let names = spank.chain(self.has_features.then(|| (FEATURES_PLUGIN.into(), false)));
         let examine = |(name, is_spank): (PathBuf, bool)| {
             let mut candidates = self.folders.iter().map(|folder| folder.join(&name));
             let path = candidates.find(|path| path.exists()).unwrap_or(name);
-            let built_for = match sys::reason_to_distrust(&path) {
+            let built_for = match Elf::open(&path) {
                 _ if !path.is_absolute() || !path.exists() => {
                     Err("it is not on this machine".to_owned())
                 }
-                _ if !context.is_own_process() => Err("there is no worker to load it".to_owned()),
-                Some(reason) => Err(reason),
-                None => libslurm::plugin_version(&path),
+                Ok(file) => (file.and_then(|mut file| file.plugin_version()))
+                    .ok_or_else(|| "it is no plugin of Slurm's".to_owned()),
+                Err(error) => Err(text::cause(&error)),
             };
             Plugin { path, is_spank, built_for }
         };

@@ -41,13 +41,17 @@ impl SlurmPrograms {
                 let mut worker = Worker::new(probe::find_task);
                 let missing_program =
                     Scontrol::new(&slurmd, parsed, &mut worker, limit).missing_program();
-                (Some(installation.slurmd.clone()), missing_program)
+                (Some(installation.slurmd.path.clone()), missing_program)
             }
             Ok(None) => (None, Some(NO_SLURMD.to_owned())),
             Err(fault) => (None, Some(format!("a hold will wait for slurmd: {}", fault.message))),
         };
         let warnings = warning.iter().map(|line| text::one_line(line)).collect();
-        Ok(Self { slurmd: found, scontrol: slurmd.command("scontrol", limit), warnings })
+        Ok(Self {
+            slurmd: found,
+            scontrol: slurmd.command("scontrol", limit).map(|own| own.path),
+            warnings,
+        })
     }
 
     /// The result as one line of JSON.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Recall;
 use crate::config::{Invocation, WatchPolicy};
-use crate::health::Ledger;
+use crate::health::{Ledger, SlurmdFault, SlurmdHealth};
 use crate::record::{HoldHistory, Release, ReleaseRequest};
 use crate::report::{self, CheckReport, Decision, Millis, OptionalMillis};
 use crate::slurm::KnownAs;
@@ -26,6 +26,7 @@ pub(crate) struct State {
     /// `None` until the baseline has what earlier boots have left.
     pub(crate) recall: Option<Recall>,
     pub(crate) record: RecordState,
+    pub(crate) slurmd: SlurmdHealth,
     /// `None` until a watch has looked at the node since the hold.
     pub(crate) watch: Option<WatchState>,
     /// Since when a file of the last good configuration has been gone.
@@ -43,6 +44,7 @@ impl Default for State {
             ledger,
             recall: None,
             record,
+            slurmd: SlurmdHealth::default(),
             watch,
             file_missing_since,
         }
@@ -140,6 +142,16 @@ impl State {
 
     pub(crate) fn is_held(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| hold.is_running)
+    }
+
+    /// Whether slurmd has been let start, or is started with no hold before it.
+    pub(crate) fn expects_slurmd(&self) -> bool {
+        !self.is_held() && self.slurmds_hold().is_none_or(HoldState::has_started_slurmd)
+    }
+
+    /// The record is compared anew if that is news.
+    pub(crate) fn set_slurmd_fault(&mut self, fault: Option<SlurmdFault>) {
+        self.ledger.revision += u64::from(self.slurmd.set(fault));
     }
 
     pub(crate) fn is_record_clear(&self) -> bool {

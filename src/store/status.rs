@@ -66,12 +66,14 @@ pub struct HoldStatus {
     pub(super) hold: Box<HoldState>,
     #[serde(skip)]
     is_ready: bool,
+    #[serde(skip)]
+    pub(super) slurmd_fault: Option<String>,
 }
 
 impl super::State {
     /// Whether a hold or a watch has anything to show.
     pub(super) fn is_shown(&self) -> bool {
-        self.hold.is_some() || self.watch.is_some()
+        self.hold.is_some() || self.watch.is_some() || self.slurmd.fault.is_some()
     }
 }
 
@@ -92,6 +94,12 @@ impl HoldStatus {
             (None, _) => None,
             (_, Some(_)) => Some(ledger.report(hold.elapsed)),
             (_, None) => Some(with_times_of(&hold, ledger.report(hold.elapsed))),
+        };
+        let fault = state.slurmd.fault.as_ref().filter(|_| !hold.is_running);
+        let present = match (fault, present) {
+            (Some(fault), Some(own)) => Some(fault.added_to(own.checks, own.warnings)),
+            (Some(fault), None) => Some(fault.added_to(hold.checks.clone(), hold.warnings.clone())),
+            (None, present) => present,
         };
         let (present, summary, checks, warnings) = match present {
             Some(Report { state, summary, checks, warnings, .. }) => {
@@ -123,7 +131,8 @@ impl HoldStatus {
             invocation: state.invocation.clone(),
             // Release 0.1 noted a return, and not the looks that led to it.
             is_ready: present == State::Ready
-                || (state.watch.is_none() && state.record.recovered.is_some()),
+                || (state.watch.is_none() && fault.is_none() && state.record.recovered.is_some()),
+            slurmd_fault: fault.map(|own| own.message.clone()),
             hold: Box::new(hold),
         }
     }

@@ -17,6 +17,11 @@ impl HoldStatus {
     pub fn slowest(&self) -> Option<&CheckReport> {
         self.hold.slowest()
     }
+
+    fn unready(&self) -> String {
+        let unready = self.checks.iter().filter(|check| check.holds());
+        text::abridged(unready.map(|check| &check.message), "; ")
+    }
 }
 
 impl HoldState {
@@ -130,7 +135,9 @@ impl fmt::Display for HoldStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let began = text::duration(self.updated.saturating_sub(self.elapsed));
         // Until a watch has a list of its own, the chart shows what has been found since.
-        let checks = if self.watch.is_some() { &self.hold.checks } else { &self.checks };
+        let fault = self.slurmd_fault.as_ref().filter(|_| self.watch.is_none());
+        let is_past = self.watch.is_some() || fault.is_some();
+        let checks = if is_past { &self.hold.checks } else { &self.checks };
         let hold = HoldState { checks: checks.clone(), ..*self.hold.clone() };
         let mut opening =
             vec![self.hold.headline(), format!("The hold began {began} after the boot.")];
@@ -145,8 +152,12 @@ impl fmt::Display for HoldStatus {
         let chart = if hold.checks.is_empty() { Vec::new() } else { hold.chart() };
         let warnings = self.warnings.iter().map(|line| format!("warning: {line}")).collect();
         let watch = self.watch.iter().flat_map(|watch| watch.paragraphs(self));
-        let paragraphs =
-            watch.chain([opening, chart, hold.causes(), warnings]).filter(|p| !p.is_empty());
+        let fault = fault.map(|_| vec![format!("The node is NOT ready: {}", self.unready())]);
+        let paragraphs = fault
+            .into_iter()
+            .chain(watch)
+            .chain([opening, chart, hold.causes(), warnings])
+            .filter(|p| !p.is_empty());
         let paragraphs = paragraphs.map(|lines| {
             lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
         });

@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 use std::{io, slice};
 
-use libloading::os::unix::{self as loader, RTLD_GLOBAL, RTLD_LAZY, RTLD_LOCAL};
+use libloading::os::unix::{self as loader, RTLD_GLOBAL, RTLD_LAZY};
 
 /// Includes nodes that are only in hidden partitions.
 const SHOW_ALL: u16 = 1;
+const MULTIPLE_SLURMD: u32 = 1 << 7;
 
+type ClusterFlags = unsafe extern "C" fn() -> u32;
+type StartPlugin = unsafe extern "C" fn() -> c_int;
 type Init = unsafe extern "C" fn(*const c_char);
 type LoadNode = unsafe extern "C" fn(*mut *mut c_void, *const c_char, u16) -> c_int;
 type PrintNodes = unsafe extern "C" fn(*mut libc::FILE, *mut c_void, c_int);
@@ -27,16 +30,11 @@ impl Library {
         Self(ManuallyDrop::new(loader::Library::this()))
     }
 
+    /// Slurm's plugins need the library's symbols to be global, and slurmd's own to be left open.
     pub(crate) fn open(path: &Path) -> Option<Self> {
-        // Slurm's plugins need the library's symbols to be global.
-        Self::load(path, RTLD_GLOBAL).ok()
-    }
-
-    /// Lazily, so that a plugin needs none of Slurm's functions.
-    fn load(path: &Path, scope: c_int) -> Result<Self, libloading::Error> {
         // SAFETY: the initialisers are those that slurmd runs too, and here they run in a worker.
-        let library = unsafe { loader::Library::open(Some(path), RTLD_LAZY | scope) }?;
-        Ok(Self(ManuallyDrop::new(library)))
+        let library = unsafe { loader::Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
+        Some(Self(ManuallyDrop::new(library.ok()?)))
     }
 
     /// # Safety
@@ -55,6 +53,19 @@ impl Library {
             CStr::from_ptr(variable.read().as_ref()?)
         };
         Some(OsStr::from_bytes(path.to_bytes()).into())
+    }
+
+    /// Whether this Slurm was built with `--enable-multiple-slurmd`, as Debian's is.
+    pub(crate) fn allows_multiple_slurmd(&self) -> Option<bool> {
+        // SAFETY: every release declares it so, and it only returns a constant.
+        let flags = unsafe { self.symbol::<ClusterFlags>(c"slurmdb_setup_cluster_flags")?() };
+        Some(flags & MULTIPLE_SLURMD != 0)
+    }
+
+    /// Whether the plugin that this is starts. Only for one that needs no configuration for that.
+    pub(crate) fn starts_as_plugin(&self) -> Option<bool> {
+        // SAFETY: every plugin of Slurm's declares it so.
+        Some(unsafe { self.symbol::<StartPlugin>(c"init")?() } == 0)
     }
 
     /// For each node, what `scontrol show node` prints and what it prints with `--oneliner`, each
@@ -113,13 +124,4 @@ impl Library {
             Some(Ok(bytes.to_vec()))
         }
     }
-}
-
-/// The Slurm that a plugin was built for. Only a worker may load one.
-pub(crate) fn plugin_version(path: &Path) -> Result<[u8; 3], String> {
-    let plugin = Library::load(path, RTLD_LOCAL).map_err(|error| error.to_string())?;
-    // SAFETY: every plugin of Slurm's defines it as a `uint32_t`.
-    let number = unsafe { plugin.symbol::<&u32>(c"plugin_version") };
-    let [_, major, minor, micro] = number.ok_or("it is no plugin of Slurm's")?.to_be_bytes();
-    Ok([major, minor, micro])
 }

@@ -3,6 +3,7 @@
 
 mod aliases;
 mod clock;
+pub(crate) mod elf;
 pub(crate) mod glob;
 pub(crate) mod last_words;
 pub(crate) mod launch;

@@ -1,8 +1,9 @@
-//! Process set-up for the worker, finding our own installation, and signalling slurmd.
+//! Process set-up for the worker, finding our own installation, and finding and signalling slurmd.
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,7 +12,7 @@ use std::{fs, io};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::socket::{MsgFlags, send};
-use nix::unistd::{ForkResult, Pid, fork, setsid};
+use nix::unistd::{ForkResult, Pid, fork, geteuid, setsid};
 
 /// The shared library or program that this code was loaded from.
 pub(crate) fn own_object() -> Option<PathBuf> {
@@ -78,9 +79,41 @@ pub(crate) fn with_default_signals(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(reset_signals) }
 }
 
-/// Sends SIGHUP, if the process has this name. An id from another PID namespace means nothing here.
+/// Whether the process is alive and has this name, as in `slurmd` or Debian's `slurmd-wlm`. An id
+/// from another PID namespace means nothing here.
+pub(crate) fn runs(pid: i32, name: &str) -> io::Result<bool> {
+    let status = match fs::read(format!("/proc/{pid}/stat")) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+            return Ok(false);
+        }
+        status => status?,
+    };
+    let status = String::from_utf8_lossy(&status);
+    let fields = status.split_once('(').and_then(|(_, rest)| rest.rsplit_once(") "));
+    Ok(fields.is_some_and(|(own, state)| {
+        own.split('-').next() == Some(name) && !state.starts_with(['Z', 'X'])
+    }))
+}
+
+/// Whether root or our own user has such a process. A job may call itself anything.
+pub(crate) fn any_runs(name: &str) -> io::Result<bool> {
+    for entry in fs::read_dir("/proc")? {
+        let entry = entry?;
+        let Some(pid) = entry.file_name().to_str().and_then(|own| own.parse().ok()) else {
+            continue;
+        };
+        let is_trusted =
+            || entry.metadata().is_ok_and(|own| [0, geteuid().as_raw()].contains(&own.uid()));
+        if runs(pid, name)? && is_trusted() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Sends SIGHUP, if the process [`runs`] under this name.
 pub(crate) fn hang_up(pid: i32, name: &str) -> io::Result<()> {
-    match fs::read_to_string(format!("/proc/{pid}/comm"))?.starts_with(name) {
+    match runs(pid, name)? {
         true => Ok(kill(Pid::from_raw(pid), Signal::SIGHUP)?),
         false => Err(io::Error::other(format!("process {pid} is not {name}"))),
     }

@@ -70,6 +70,8 @@ pub(crate) trait Surroundings {
     fn receive(&mut self) -> Result<Vec<Done>, Error>;
     /// Lets go of what only calls need.
     fn rest(&mut self);
+    /// Whether the process is known not to be a slurmd that runs.
+    fn has_lost_slurmd(&self, pid: i32) -> bool;
     fn reload_slurmd(&mut self, pid: i32) -> Result<(), String>;
 }
 
@@ -144,7 +146,8 @@ impl Runner {
                 check.ready_after = own.ready_after;
             }
         }
-        Some(report)
+        let Some(fault) = &self.store.state().slurmd.fault else { return Some(report) };
+        Some(Report { elapsed, ..fault.added_to(report.checks, report.warnings) })
     }
 
     /// How long the next turn may be put off, unless a check or a call ends.
@@ -215,10 +218,13 @@ impl Runner {
                     let request = Request { is_saved: self.store.is_saved(), ..*request };
                     around.send(Job::Call(Box::new(request)));
                 }
-                Action::AskSlurmd => around.send(Job::AskSlurmd(match self.duty.until {
-                    Until::EndOfRound => ASK_TIMEOUT_IN_HEALTH_CHECK,
-                    Until::Clear | Until::Done => ASK_TIMEOUT,
-                })),
+                Action::AskSlurmd { wants_error } => {
+                    let timeout = match self.duty.until {
+                        Until::EndOfRound => ASK_TIMEOUT_IN_HEALTH_CHECK,
+                        Until::Clear | Until::Done => ASK_TIMEOUT,
+                    };
+                    around.send(Job::AskSlurmd { timeout, wants_error });
+                }
                 Action::StartSlurmd => around.send(Job::StartSlurmd),
                 Action::ReloadSlurmd(pid) => {
                     around
@@ -247,12 +253,13 @@ impl Runner {
         around: &mut impl Surroundings,
         control: &mut Control<'_>,
     ) -> Result<Vec<Input>, Error> {
-        let mut inputs = Vec::new();
+        let lost = self.machine.slurmd_pid().filter(|pid| around.has_lost_slurmd(*pid));
+        let mut inputs = Vec::from_iter(lost.map(|_| Input::SlurmdLost));
         for done in around.receive()? {
             inputs.extend(match done {
                 Done::Reply(reply) => Some(Input::Reply(reply)),
-                Done::Slurmd(slurmd) => Some(Input::Slurmd(slurmd)),
-                Done::Started => None,
+                Done::Slurmd(slurmd, last_error) => Some(Input::Slurmd(slurmd, last_error)),
+                Done::Started | Done::Ending(_) => None,
             });
         }
         if let Some(mut report) = around.looks(&self.store.state().ledger.baseline, control)? {

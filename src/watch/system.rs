@@ -84,7 +84,7 @@ impl Surroundings for System {
         plan.excuse(&checks.excused);
         let pace = Pace::new(checks.occasion, &plan.options.watch, &mut jitter::generator());
         let mut slurmd = self.subject.slurmd(if checks.may_fetch {
-            Slurmd::to_be_started
+            Slurmd::to_be_restarted
         } else {
             Slurmd::running
         });
@@ -130,6 +130,10 @@ impl Surroundings for System {
 
     fn rest(&mut self) {
         self.calls.rest();
+    }
+
+    fn has_lost_slurmd(&self, pid: i32) -> bool {
+        matches!(sys::process::runs(pid, "slurmd"), Ok(false))
     }
 
     fn reload_slurmd(&mut self, pid: i32) -> Result<(), String> {

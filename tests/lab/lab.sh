@@ -25,6 +25,8 @@ source /src/tests/lab/systemd.sh
 source /src/tests/lab/programs.sh
 # shellcheck source=tests/lab/watching.sh
 source /src/tests/lab/watching.sh
+# shellcheck source=tests/lab/needs.sh
+source /src/tests/lab/needs.sh
 
 HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
 declare -A pids

@@ -39,11 +39,11 @@ plugstack() {
     echo "$1 /opt/nodegate/lib/nodegate/spank_nodegate.so ${*:2}" >/etc/head/plugstack.conf
 }
 
-# site_plugin PATH: a SPANK plugin that does nothing.
+# site_plugin PATH [FLAGS...]: a SPANK plugin that does nothing.
 site_plugin() {
     printf '%s\n' '#include <slurm/spank.h>' 'SPANK_PLUGIN(site, 1)' \
         'int slurm_spank_init(spank_t spank, int count, char **arguments) { return 0; }' |
-        gcc -shared -fPIC -xc -o "$1" -
+        gcc -shared -fPIC -xc -o "$1" - "${@:2}"
 }
 
 # What a scenario may set before it starts the controller.

@@ -3,54 +3,6 @@
 # vm.sh, since Slurm refuses that plugin on a host that also has cgroup v1.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
-OPTIONS=()
-
-# compare LOSS PATTERN CURE...: on a cluster that is running.
-compare() {
-    submit true
-    start_slurmd "${OPTIONS[@]}"
-    eventually "$1"
-    halt slurmd slurmctld
-    pkill -KILL slurmstepd || true
-    rm -rf /var/spool/slurm{ctl,}d/* /run/slurm/conf
-    start_slurmctld
-
-    # The node may still have traces of job 1.
-    submit --hold true
-    submit true
-    # shellcheck disable=SC2016 # The inner shell expands it.
-    start slurmd bash -c 'nodegate hold -- "$@" && exec slurmd -D "$@"' - "${OPTIONS[@]}"
-    eventually logged slurmd "waiting: $2"
-    throughout 1 is_unregistered
-    "${@:3}"
-    eventually job_is 2 COMPLETED
-    eventually node_is IDLE
-}
-
-loses_slurmd() { has_ended slurmd; }
-
-loses_node() { node_has DRAIN; }
-
-loses_job() { job_is 1 FAILED || says 'requeued held|JobHeld' on_head squeue --format=%r; }
-
-loses_job_or_node() { loses_job || loses_node; }
-
-loses_anything() { loses_slurmd || loses_job_or_node; }
-
-loses_registration() { loses_slurmd || logged slurmd 'Unable to register'; }
-
-# on_a_late_share LINES LOSS PATTERN: slurm.conf has those lines. Head sees /apps, and the node not yet.
-on_a_late_share() {
-    mkdir -p /apps
-    separate_mounts
-    mount -t tmpfs -o size=1m tmpfs /apps
-    SLURM_CONF_LINES=$1
-    start_cluster
-    compare "$2" "$3" umount /apps
-}
-
-needs_release() { (($(slurm_release | tr -d .) >= ${1/./})) || skip "$2 came with Slurm $1"; }
-
 # late_user KEY
 late_user() {
     cp /etc/passwd passwd
@@ -83,15 +35,6 @@ test_the_parent_of_the_spool() {
 test_the_parent_of_the_spool_on_a_configless_node() {
     mkdir -p /apps/n1
     on_a_late_share SlurmdSpoolDir=/apps/n1/spool loses_slurmd 'slurmd cannot store its configuration in SlurmdSpoolDir'
-}
-
-# spool_cluster MOUNT_OPTIONS
-spool_cluster() {
-    mkdir /spool
-    mount -t tmpfs -o "$1" tmpfs /spool
-    SLURM_CONF_LINES=SlurmdSpoolDir=/spool
-    start_cluster
-    copy_config_to_node
 }
 
 test_a_full_spool() {
@@ -211,11 +154,6 @@ test_a_key_that_is_still_empty() {
     : >/etc/slurm/slurm.key
     compare loses_registration 'AuthType: .* is empty' cp /etc/head/slurm.key /etc/slurm/
 }
-
-CONTAINED=$'JobContainerType=job_container/tmpfs\nPrologFlags=Contain'
-
-# Debian's Slurm adds the node's name to BasePath.
-job_container_conf() { mkdir -p /etc/head /{var,apps}/jobs/n1 && echo "$*" >/etc/head/job_container.conf; }
 
 test_the_base_path_of_job_containers() {
     job_container_conf BasePath=/apps/jobs

@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::probe::find_task;
 use crate::settings::ConfigError;
-use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd};
+use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd, Tried};
 use crate::store::Store;
 use crate::sys::{TimeLimit, Waker};
 use crate::text;
@@ -189,10 +189,19 @@ impl Validator {
     ) -> Option<Outline> {
         let slurm_conf = slurmd.read_files_once()?.slurm_conf.clone();
         let shown = text::one_line(&slurm_conf.display().to_string());
-        let read =
-            Worker::new(find_task).run(&ReadOutline { slurm_conf, node: self.node.clone() }, limit);
+        let task = ReadOutline { slurm_conf: slurm_conf.clone(), node: self.node.clone() };
+        let read = Worker::new(find_task).run(&task, limit);
         match read.unwrap_or_else(|no_answer| Err(format!("{shown} {no_answer}"))) {
             Ok(outline) => {
+                match slurmd.try_conf(&slurm_conf, &mut Worker::new(find_task), limit) {
+                    Some(Tried::Refused(cause)) => {
+                        found.report(true, format!("{shown}: slurmd would not start: {cause}"));
+                    }
+                    Some(Tried::Unknown(why)) => {
+                        found.report(false, format!("{shown}: slurmd gave no opinion: {why}"));
+                    }
+                    Some(Tried::Accepted) | None => {}
+                }
                 found.slurm_conf = Some(shown);
                 Some(outline)
             }

@@ -2,7 +2,7 @@
 
 use super::Validation;
 use crate::probe::find_task;
-use crate::slurm::{FindPlugins, Outline, Plugin, SlurmVersion, Slurmd};
+use crate::slurm::{FindPlugins, Outline, Plugin, SlurmVersion, Slurmd, version_misfit};
 use crate::sys::TimeLimit;
 use crate::worker::Worker;
 use crate::worker::program::RunProgram;
@@ -35,9 +35,9 @@ pub(super) fn examine(
 /// A head node may have no slurmd.
 fn installed_version(slurmd: &Slurmd, limit: TimeLimit<'_>) -> Option<[u8; 3]> {
     let program = ["slurmd", "slurmctld"].iter().find_map(|name| slurmd.command(name, limit))?;
-    let argv = vec![program.to_str()?.to_owned(), "-V".to_owned()];
-    let task =
-        RunProgram { argv, environment: Vec::new(), may_detach: false, timeout: limit.remaining() };
+    let argv = vec![program.path.to_str()?.to_owned(), "-V".to_owned()];
+    let environment = program.variables.into_iter().collect();
+    let task = RunProgram { argv, environment, may_detach: false, timeout: limit.remaining() };
     let output = Worker::new(find_task).run(&task, limit).ok()?.output;
     let mut numbers = SlurmVersion::numbers(output.rsplit(' ').next()?);
     Some([numbers.next()?, numbers.next()?, numbers.next()?])
@@ -55,15 +55,12 @@ fn judge(plugin: &Plugin, installed: Option<[u8; 3]>) -> Option<(bool, String)> 
         }
         (Ok(built_for), Some(installed)) => (*built_for, installed),
     };
-    let (compared, effect) = match plugin.is_spank {
-        true => (2, "slurmd will start unchecked, or not at all if the plugin is required"),
-        false => (3, "slurmctld and slurmd will not start"),
+    let effect = match plugin.is_spank {
+        true => "slurmd will start unchecked, or not at all if the plugin is required",
+        false => "slurmctld and slurmd will not start",
     };
-    let [own, slurms] =
-        [built_for, installed].map(|[major, minor, micro]| format!("{major}.{minor:02}.{micro}"));
-    (built_for[..compared] != installed[..compared]).then(|| {
-        (true, format!("the plugin was built for Slurm {own}, and this is {slurms}, so {effect}; rebuild it"))
-    })
+    let misfit = version_misfit(built_for, installed, plugin.is_spank)?;
+    Some((true, format!("the plugin {misfit}, so {effect}; rebuild it")))
 }
 
 #[cfg(test)]

@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn a_table_that_only_adds_is_not_named() {
         let toml = "watch = 'drain'\n[[rdma]]\nmin_rate = 400\n[[rdma]]\ndevice = 'mlx5_9'\n\
-                    required = false\n[clock]\nrequired = false\n[munge]\nwatch = false";
+                    required = false\n[clock]\nrequired = false\n[node]\nwatch = false";
         assert_eq!(lines(toml, None), [""; 0]);
     }
 

@@ -86,7 +86,7 @@ fn a_timeout_that_was_appended_to_the_file_draws_a_warning() {
 
 #[test]
 fn after_the_boot_only_the_nodes_own_health_is_checked() {
-    let toml = "[munge]\nwatch = true\n[clock]\nwatch = false\n[dns]\nhost = 'a'\n[network]";
+    let toml = "[node]\nwatch = true\n[clock]\nwatch = false\n[dns]\nhost = 'a'\n[network]";
     let plan = Plan::for_watch(
         &Config::from_toml(toml).unwrap(),
         Occasion::Service,
@@ -99,9 +99,15 @@ fn after_the_boot_only_the_nodes_own_health_is_checked() {
     let specs = specs.filter(|own| own.source != CheckSource::Guess && own.name != "gpu");
     assert_eq!(
         Vec::from_iter(specs.map(|own| (&*own.name, own.watched))),
-        [("gres", Watched::Often), ("dns", Watched::Seldom), ("network", Watched::Often)]
+        [
+            ("gres", Watched::Often),
+            ("slurmd", Watched::Seldom),
+            ("munge", Watched::Seldom),
+            ("dns", Watched::Seldom),
+            ("network", Watched::Often)
+        ]
     );
-    assert_eq!(plan.warnings, ["munge: a munge check runs only at boot"]);
+    assert_eq!(plan.warnings, ["node: a node check runs only at boot"]);
 }
 
 #[test]

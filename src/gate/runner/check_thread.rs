@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use super::Event;
-use crate::look::Baseline;
+use crate::look::{Baseline, Occasion};
 use crate::probe::{Probe, ProbeContext, Verdict, find_task};
 use crate::slurm::SlurmState;
 use crate::sys::{self, TimeLimit, Waker};
@@ -23,6 +23,7 @@ pub(super) struct CheckThread {
 pub(super) struct Runner {
     pub(super) probe: Box<dyn Probe>,
     pub(super) slurm: Arc<SlurmState>,
+    pub(super) occasion: Occasion,
     /// Whether there are enough for each check to keep its worker.
     pub(super) has_descriptors: bool,
     /// How long a costly reading may stand. Unless it is zero, the next look is a while off.
@@ -33,8 +34,9 @@ pub(super) struct Runner {
 impl Runner {
     fn run(&mut self, worker: &mut Worker, limit: TimeLimit<'_>, baseline: &Baseline) -> Verdict {
         let (slurm, max_age) = (&*self.slurm, self.max_age);
-        let slurmd = &slurm.slurmd;
-        let context = &mut ProbeContext { limit, slurmd, slurm, worker, baseline, max_age };
+        let (slurmd, occasion) = (&slurm.slurmd, self.occasion);
+        let context =
+            &mut ProbeContext { limit, slurmd, slurm, worker, occasion, baseline, max_age };
         // A job that takes all memory or processes must not get the node drained, nor returned.
         let (verdict, trouble) = sys::trouble::during(|| self.probe.run(context));
         let verdict = trouble.or(worker.own_fault.take()).map_or(verdict, Verdict::unknown);

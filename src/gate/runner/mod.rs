@@ -98,6 +98,7 @@ impl Session {
             let runner = Runner {
                 probe,
                 slurm: slurm.clone(),
+                occasion,
                 has_descriptors: max_running.is_none(),
                 max_age: if let Goal::Follow(pace) = goal {
                     pace.max_age()

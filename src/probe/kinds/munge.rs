@@ -1,9 +1,12 @@
 //! `munge`: munged makes a credential. Its own client asks, since only that knows its socket.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::command;
+use crate::look::{CheckId, Occasion};
+use crate::net::unix_sockets;
 use crate::probe::{
     Automatic, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
     Watched,
@@ -16,7 +19,7 @@ pub(super) const KIND: Kind = Kind {
         Box::new(Munge { is_from_slurm: true, ..Munge::default() })
     })],
     needed_to_start: NeededToStart::Yes,
-    watched: Watched::Never,
+    watched: Watched::Seldom,
     ..Kind::new("munge", |_| Ok(ProbeFactory::new(Munge::default)))
 };
 
@@ -25,12 +28,21 @@ const PING_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) const USUAL_SOCKET: &str = "/run/munge/munge.socket.2";
 const DELAY_WHILE_READY: Duration = Duration::from_secs(30);
 
+const NOT_MUNGE: &str = "slurm.conf's AuthType is not munge";
+
+/// The baseline has the socket, which is empty for the usual one. It has none if munge is not used.
+fn id() -> CheckId {
+    CheckId::new(KIND.name, "")
+}
+
 #[derive(Default)]
 struct Munge {
     is_from_slurm: bool,
     has_looked: bool,
     /// Why the controller refuses the credential, once it has been asked.
     refusal: Option<Option<String>>,
+    /// When munged last made one.
+    answered_at: Option<Instant>,
 }
 
 impl Munge {
@@ -57,6 +69,52 @@ impl Munge {
         is_accepted
     }
 
+    /// The socket is `None` for the usual one.
+    fn ask(&mut self, socket: Option<&str>, context: &mut ProbeContext<'_>) -> Verdict {
+        let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
+        argv.extend(socket.map(|path| format!("--socket={path}")));
+        self.answered_at = None;
+        match context.run_program(argv, Vec::new(), false) {
+            Ok(Run { end: End::Exited(0), .. }) => {
+                self.answered_at = Some(Instant::now());
+                self.ready()
+            }
+            Ok(Run { end: End::Exited(_), output }) => {
+                // The next munged may have another key.
+                self.refusal = None;
+                Verdict::waiting(format!(
+                    "munged does not answer: {}; see `systemctl status munge`",
+                    output.trim_start_matches("munge: Error: ")
+                ))
+            }
+            Ok(Run { end: End::NotFound | End::Untrusted(_) | End::StatusLost, .. })
+                if self.is_from_slurm =>
+            {
+                Verdict::skipped("there is no munge command that can be used to ask")
+                    .with_warning("munged is not verified, for lack of a munge command")
+            }
+            other => command::judge("munge", other, &[]),
+        }
+    }
+
+    /// Goes by the socket that slurmd started with, so that an edit of slurm.conf drains nothing.
+    fn in_service(&mut self, kept: &[String], context: &mut ProbeContext<'_>) -> Verdict {
+        let Some(socket) = kept.first() else {
+            return Verdict::not_asked(NOT_MUNGE).having_worked(id(), Vec::new());
+        };
+        let named = Some(socket.as_str()).filter(|own| !own.is_empty());
+        let name = Path::new(named.unwrap_or(USUAL_SOCKET)).file_name();
+        let listens =
+            || unix_sockets::listeners("munged").iter().any(|own| own.path.file_name() == name);
+        // Seeing the socket costs no process.
+        let verdict =
+            match self.answered_at.is_some_and(|at| !context.is_long_since(at)) && listens() {
+                true => self.ready(),
+                false => self.ask(named, context),
+            };
+        verdict.having_worked(id(), kept.to_vec())
+    }
+
     fn ready(&self) -> Verdict {
         let warnings = self.refusal.iter().flatten().cloned().collect();
         Verdict { retry_delay: DELAY_WHILE_READY, warnings, ..Verdict::ready("munged answers") }
@@ -78,6 +136,23 @@ impl Probe for Munge {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let is_in_service = context.occasion == Occasion::Service;
+        let kept = context.worked(&id()).filter(|_| is_in_service && self.is_from_slurm);
+        let Some(kept) = kept else {
+            return self.by_files(context);
+        };
+        let verdict = self.in_service(kept, context);
+        if verdict.state.passes() || context.limit.has_ended() {
+            return verdict;
+        }
+        // A site that gives up munged, or its socket, says so in slurm.conf.
+        let other = Some(self.by_files(context)).filter(|own| own.state.passes());
+        other.filter(|own| !own.worked.is_empty()).unwrap_or(verdict)
+    }
+}
+
+impl Munge {
+    fn by_files(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let parsed = match self.is_from_slurm {
             // Before the first look, the controller check has just read the files.
             true => (context.slurm.last_parsed().filter(|_| !self.has_looked))
@@ -88,7 +163,7 @@ impl Probe for Munge {
         let socket = match parsed.as_ref().and_then(|parsed| parsed.authentication.clone()) {
             Some(Authentication::Munge { socket }) => socket,
             Some(_) if self.is_from_slurm => {
-                return Verdict::not_asked("slurm.conf's AuthType is not munge");
+                return Verdict::not_asked(NOT_MUNGE).having_worked(id(), Vec::new());
             }
             None if self.is_from_slurm => {
                 return Verdict::skipped("there is no slurm.conf to ask for it");
@@ -96,31 +171,14 @@ impl Probe for Munge {
             Some(_) | None => None,
         };
         // Only at first, since without munged the call takes all its time.
-        if is_first && self.is_accepted(parsed.clone(), context) {
-            return self.ready();
+        let mut verdict = match is_first && self.is_accepted(parsed.clone(), context) {
+            true => self.ready(),
+            false => self.ask(socket.as_deref(), context),
+        };
+        if self.answered_at.is_some() {
+            self.is_accepted(parsed, context);
+            verdict = self.ready();
         }
-        let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
-        argv.extend(socket.map(|path| format!("--socket={path}")));
-        match context.run_program(argv, Vec::new(), false) {
-            Ok(Run { end: End::Exited(0), .. }) => {
-                self.is_accepted(parsed, context);
-                self.ready()
-            }
-            Ok(Run { end: End::Exited(_), output }) => {
-                // The next munged may have another key.
-                self.refusal = None;
-                Verdict::waiting(format!(
-                    "munged does not answer: {}; see `systemctl status munge`",
-                    output.trim_start_matches("munge: Error: ")
-                ))
-            }
-            Ok(Run { end: End::NotFound | End::Untrusted(_) | End::StatusLost, .. })
-                if self.is_from_slurm =>
-            {
-                Verdict::skipped("there is no munge command that can be used to ask")
-                    .with_warning("munged is not verified, for lack of a munge command")
-            }
-            other => command::judge("munge", other, &[]),
-        }
+        verdict.having_worked(id(), vec![socket.unwrap_or_default()])
     }
 }

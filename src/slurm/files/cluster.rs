@@ -26,7 +26,7 @@ pub(super) struct Cluster {
     pub(super) groups: Groups,
 }
 
-const SCALARS: [&str; 37] = [
+const SCALARS: [&str; 46] = [
     "MaxNodeCount",
     "ClusterName",
     "TLSType",
@@ -64,6 +64,15 @@ const SCALARS: [&str; 37] = [
     "NamespaceType",
     "SwitchType",
     "SwitchParameters",
+    "ProctrackType",
+    "TaskPlugin",
+    "JobAcctGatherType",
+    "MpiDefault",
+    "CredType",
+    "AcctGatherEnergyType",
+    "AcctGatherFilesystemType",
+    "AcctGatherInterconnectType",
+    "AcctGatherProfileType",
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -126,6 +135,7 @@ impl Default for ServiceRules {
 struct Record {
     names: Box<str>,
     hostnames: Option<Box<str>>,
+    addresses: Option<Box<str>>,
     keys: NodeKeys,
 }
 
@@ -173,7 +183,8 @@ impl Cluster {
         let (names, count) = checked("NodeName", names)?;
         let hostnames = hostnames.transpose()?.map(|(hostnames, _)| hostnames);
         self.node_count = self.node_count.saturating_add(count);
-        self.records.push(Record { names, hostnames, keys });
+        let addresses = pairs.get("NodeAddr").map(Into::into);
+        self.records.push(Record { names, hostnames, addresses, keys });
         Ok(())
     }
 
@@ -257,6 +268,13 @@ impl Cluster {
         let node = self.node(name.to_owned(), &record.keys);
         let hostname = || list(record.hostnames.as_ref()?).nth(list(&record.names).position(name)?);
         Some(Node { hostname: hostname().unwrap_or(node.hostname), ..node })
+    }
+
+    /// The node's `NodeAddr`, if its record has one.
+    pub(super) fn address_of(&self, name: &str) -> Option<String> {
+        let record = self.records.iter().find(|record| list(&record.names).contains(name))?;
+        let addresses = HostList::parse_bounded(record.addresses.as_ref()?).ok()?;
+        addresses.nth(list(&record.names).position(name)?)
     }
 
     pub(super) fn node_on_host(&self, hostname: &str) -> Option<Node> {

@@ -12,7 +12,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::sack::Sack;
-use crate::slurm::slurmd::launch;
+use crate::slurm::slurmd::launch::{self, Variables};
 use crate::sys::libslurm::Library;
 use crate::text;
 use crate::worker::{Task, TaskContext};
@@ -73,6 +73,7 @@ impl RawOutput {
 pub(crate) struct CallController {
     pub(super) client: Client,
     pub(super) conf: Conf,
+    pub(super) variables: Variables,
     pub(super) node_name: Option<String>,
     pub(super) sack: Option<Sack>,
 }
@@ -111,9 +112,12 @@ impl Task for CallController {
         let _sackd = sackd.transpose().map_err(ScontrolError::NotMade)?;
 
         let inherited = env::vars_os().filter_map(|(key, _)| key.into_string().ok());
-        let unset = inherited.filter(|key| MISLEADING.iter().any(|own| key.starts_with(own)));
+        let is_misleading = |key: &String| MISLEADING.iter().any(|own| key.starts_with(own));
+        let unset = inherited.filter(is_misleading);
         let set = environment.into_iter().map(|(key, value)| (key.to_owned(), Some(value)));
-        let changes: Vec<_> = unset.map(|key| (key, None)).chain(set).collect();
+        let units = self.variables.into_iter().filter(|(key, _)| !is_misleading(key));
+        let units = units.map(|(key, value)| (key, Some(value)));
+        let changes: Vec<_> = unset.map(|key| (key, None)).chain(units).chain(set).collect();
         let output = match self.client {
             Client::Command { program, arguments } => run(&program, &arguments, &changes, context),
             Client::Library { path, nodes } => (context.is_own_process())

@@ -110,7 +110,10 @@ impl Scontrol<'_> {
             let problem = format!("cannot run {name}: it is neither beside slurmd nor in PATH");
             ScontrolError::NotMade(problem)
         })?;
-        Ok(Client::Command { program, arguments: arguments.into_iter().map(Into::into).collect() })
+        Ok(Client::Command {
+            program: program.path,
+            arguments: arguments.into_iter().map(Into::into).collect(),
+        })
     }
 
     fn run(
@@ -139,7 +142,8 @@ impl Scontrol<'_> {
         // scontrol looks the name up in slurm.conf to find slurmd's port, and a dynamic node is
         // not there. Without a name it takes the usual port.
         let node_name = self.node_name().filter(|_| self.slurmd.options.dynamic.is_none());
-        let task = CallController { client, conf, node_name, sack };
+        let variables = self.slurmd.variables().clone();
+        let task = CallController { client, conf, variables, node_name, sack };
         let answer = self.worker.run(&task, self.limit);
         self.worker.restart();
         let printed = answer.map_err(|no_answer| match no_answer {

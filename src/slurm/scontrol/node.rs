@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::call::Client;
 use super::record::{self, Features, NodeRecord, Sizes};
 use super::{Scontrol, ScontrolError};
+use crate::slurm::slurmd::launch::changes_loader;
 
 /// A change to a node's record, made in one call.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -69,7 +70,9 @@ impl Scontrol<'_> {
     }
 
     pub(super) fn load_nodes(&mut self, names: &[String]) -> Result<Vec<Shown>, ScontrolError> {
-        let path = self.installation.and_then(|own| own.linked(self.limit)?.library.clone());
+        // Only a new program can be given the unit's path for libraries.
+        let installation = self.installation.filter(|own| !changes_loader(&own.slurmd.variables));
+        let path = installation.and_then(|own| own.linked(self.limit)?.library.clone());
         let path = path.ok_or_else(|| ScontrolError::NotMade("there is no library".to_owned()))?;
         let output =
             self.call_with(Client::Library { path, nodes: names.to_vec() }, self.conf())?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::slurm::slurmd::launch;
+use crate::slurm::slurmd::launch::Program;
 use crate::worker::TaskContext;
 use crate::{sys, text};
 
@@ -31,7 +31,7 @@ pub(in crate::slurm) fn key_variable(folders: &[PathBuf]) -> Option<(&'static st
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Sack {
-    pub(super) sackd: Option<PathBuf>,
+    pub(super) sackd: Option<Program>,
     pub(super) key_folders: Vec<PathBuf>,
     /// False inside slurmd, which has the socket and cannot answer while it is held, and for a conf
     /// whose settings a running daemon does not have.
@@ -55,7 +55,7 @@ impl Sack {
         if is_in_use && self.may_use_running {
             return Ok(None);
         }
-        let mut command = launch::daemon(self.sackd.as_ref().ok_or(NO_SACKD)?);
+        let mut command = self.sackd.as_ref().ok_or(NO_SACKD)?.as_daemon();
         command.args(["-D", "-f"]).arg(conf).envs(key_variable(&self.key_folders));
         let hidden = match conf.starts_with(FOLDER) {
             true => Err("slurm.conf is in it".to_owned()),

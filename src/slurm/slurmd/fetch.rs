@@ -36,7 +36,7 @@ impl Task for Fetch {
     type Output = Result<Option<PathBuf>, String>;
 
     fn subject(&self) -> Option<String> {
-        Some(self.0.program.display().to_string())
+        Some(self.0.program.path.display().to_string())
     }
 
     fn run(self, context: &TaskContext<'_>) -> Self::Output {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+use super::launch::{Program, Variables};
 use super::library::{FindLibrary, Linked};
 use super::unit::Unit;
 use crate::report::Fault;
@@ -30,10 +31,12 @@ pub(super) struct Search {
     /// A path that was named, and by what.
     pub(super) named: Option<(PathBuf, &'static str)>,
     folders: Vec<PathBuf>,
+    /// For whatever is found.
+    pub(super) variables: Variables,
 }
 
 impl Search {
-    pub(super) fn new(unit: &Unit) -> Self {
+    pub(super) fn new(unit: &Unit, variables: Variables) -> Self {
         let paths =
             unit.environment.get("PATH").map(Into::into).into_iter().chain(env::var_os("PATH"));
         let listed = paths.flat_map(|path| env::split_paths(&path).collect::<Vec<_>>());
@@ -41,6 +44,7 @@ impl Search {
         Self {
             named: unit.program.clone().map(|path| (path, "slurmd.service")),
             folders: listed.filter(|folder| folder.is_absolute()).chain(usual).collect(),
+            variables,
         }
     }
 
@@ -70,6 +74,7 @@ impl Search {
     pub(super) fn installation(&self, found: &Path, slurmd: PathBuf) -> Installation {
         let beside = [&slurmd, found].into_iter().flat_map(|own| program_folders(prefix(own)));
         let folders = beside.chain(self.folders.iter().cloned()).collect();
+        let slurmd = Program { path: slurmd, variables: self.variables.clone() };
         Installation { slurmd, folders, linked: OnceCell::new() }
     }
 }
@@ -90,7 +95,7 @@ fn program_folders(prefix: &Path) -> [PathBuf; 2] {
 #[derive(Debug)]
 pub(crate) struct Installation {
     /// With all links resolved.
-    pub(crate) slurmd: PathBuf,
+    pub(crate) slurmd: Program,
     /// Where its commands may be, the likeliest first.
     folders: Vec<PathBuf>,
     linked: OnceCell<Linked>,
@@ -103,7 +108,7 @@ impl Installation {
     }
 
     pub(super) fn is_packaged(&self) -> bool {
-        ["/usr", "/"].iter().any(|own| prefix(&self.slurmd) == Path::new(own))
+        ["/usr", "/"].iter().any(|own| prefix(&self.slurmd.path) == Path::new(own))
     }
 
     /// What slurmd's library says. `None` while slurmd does not answer.
@@ -126,7 +131,10 @@ impl Installation {
         }
         let tails = ["etc/slurm.conf", "etc/slurm/slurm.conf"].into_iter();
         let guesses = tails.filter(|_| !self.is_packaged());
-        guesses.map(|tail| prefix(&self.slurmd).join(tail)).chain([PACKAGED_CONF.into()]).collect()
+        guesses
+            .map(|tail| prefix(&self.slurmd.path).join(tail))
+            .chain([PACKAGED_CONF.into()])
+            .collect()
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -19,54 +19,77 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
-/// One of Slurm's daemons, without the variables that are meant for the slurmd that we may run in
-/// or before: systemd's, and those that hand its sockets to its next self.
-pub(crate) fn daemon(program: &Path) -> Command {
-    let mut command = Command::new(program);
-    let handovers = env::vars_os().filter(|(key, _)| key.to_string_lossy().contains("_RECONF"));
-    for key in
-        handovers.map(|(key, _)| key).chain(["NOTIFY_SOCKET", "RUNTIME_DIRECTORY"].map(Into::into))
-    {
-        command.env_remove(key);
+/// The variables that slurmd's unit gives it, beyond those that we have ourselves.
+pub(crate) type Variables = BTreeMap<String, String>;
+
+/// Whether they tell the loader anything that it was not told when it started this process.
+pub(crate) fn changes_loader(variables: &Variables) -> bool {
+    variables
+        .iter()
+        .any(|(key, value)| key.starts_with("LD_") && env::var(key).as_ref() != Ok(value))
+}
+
+/// One of Slurm's programs. It may need the unit's variables even to find its libraries.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Program {
+    pub(crate) path: PathBuf,
+    pub(crate) variables: Variables,
+}
+
+impl Program {
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.envs(&self.variables).stdin(Stdio::null());
+        command
     }
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    command
+
+    /// Without the variables that are meant for the slurmd that we may run in or before: systemd's,
+    /// and those that hand its sockets to its next self.
+    pub(crate) fn as_daemon(&self) -> Command {
+        let mut command = self.command();
+        let handovers = env::vars_os().filter(|(key, _)| key.to_string_lossy().contains("_RECONF"));
+        let systemds = ["NOTIFY_SOCKET", "RUNTIME_DIRECTORY"].map(Into::into);
+        for key in handovers.map(|(key, _)| key).chain(systemds) {
+            command.env_remove(key);
+        }
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    pub(super) fn as_slurmd(&self) -> Command {
+        let mut command = self.as_daemon();
+        // Up to 24.11 Slurm knows a daemon by this name, and Debian's file has another.
+        command.arg0("slurmd");
+        // Under auth/slurm it would otherwise take over the socket of a running slurmd or sackd.
+        command.env("SLURM_CONFIG_FETCH", "1");
+        command
+    }
 }
 
-pub(super) fn slurmd(program: &Path) -> Command {
-    let mut command = daemon(program);
-    // Up to 24.11 Slurm knows a daemon by this name, and Debian's file has another.
-    command.arg0("slurmd");
-    // Under auth/slurm it would otherwise take over the socket of a running slurmd or sackd.
-    command.env("SLURM_CONFIG_FETCH", "1");
-    command
-}
-
-/// The installed slurmd, with those of its options and variables that bear on a question.
+/// The installed slurmd, with those of its options that bear on a question.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SlurmdCommand {
-    pub(crate) program: PathBuf,
+    pub(crate) program: Program,
     pub(crate) arguments: Vec<String>,
-    pub(super) variables: BTreeMap<String, String>,
 }
 
 impl SlurmdCommand {
     /// `slurmd -G`, which loads its files and lists its GRES, and does not register.
     pub(crate) fn gres_listing(&self) -> Command {
-        let mut command = slurmd(&self.program);
-        command.args(["-G", "-D"]).args(&self.arguments).envs(&self.variables);
+        let mut command = self.program.as_slurmd();
+        command.args(["-G", "-D"]).args(&self.arguments);
         command
     }
 }
 
-/// The standard output of a slurmd that exits before it reads or changes anything.
-pub(super) fn output_of(command: &mut Command, context: &TaskContext<'_>) -> Option<String> {
-    let mut slurmd = context.spawn(command.stdout(Stdio::piped())).ok()?;
-    let mut output = String::new();
-    let read = slurmd.stdout.take()?.take(MAX_OUTPUT_BYTES).read_to_string(&mut output);
+/// The standard output of a program that exits before it reads or changes anything.
+pub(crate) fn output_of(command: &mut Command, context: &TaskContext<'_>) -> Option<String> {
+    let mut program = context.spawn(command.stdout(Stdio::piped())).ok()?;
+    let mut output = Vec::new();
+    let read = program.stdout.take()?.take(MAX_OUTPUT_BYTES).read_to_end(&mut output);
     // The status is lost where the host ignores SIGCHLD; the output is what counts.
-    let _ = slurmd.wait();
-    read.ok().map(|_| output)
+    let _ = program.wait();
+    read.ok().map(|_| String::from_utf8_lossy(&output).into_owned())
 }
 
 /// A slurmd whose log is being read. Dropping it ends that slurmd.
@@ -126,15 +149,28 @@ impl Drop for LoggedSlurmd {
     }
 }
 
-/// The message of a line that Slurm logged as an error, unless it is only advice.
+/// The message of a line that Slurm or the loader logged as an error, unless it is only advice.
 pub(crate) fn error_in(line: &str) -> Option<&str> {
     const ADVICE: [&str; 3] = [
         "If munged is up",
         "Node configuration differs from hardware",
         "Running with local config file",
     ];
-    let (_, message) = line.split_once("error: ").or(line.split_once("fatal: "))?;
+    let logged = line.split_once("error: ").or(line.split_once("fatal: ")).map(|(_, rest)| rest);
+    let message = logged.or(line.find("error while loading shared").map(|at| &line[at..]))?;
     (!ADVICE.iter().any(|advice| message.starts_with(advice))).then_some(message)
+}
+
+/// The first and the last of the errors that ended slurmd: its cause, and what it gave up on.
+pub(super) fn summary<'a>(errors: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut errors = errors.map(str::trim).filter(|error| *error != "slurmd initialization failed");
+    let first = errors.next()?;
+    Some(
+        errors
+            .last()
+            .filter(|last| *last != first)
+            .map_or(first.to_owned(), |last| format!("{first}; {last}")),
+    )
 }
 
 /// Whether a message of Slurm's has one of these phrases, in any case.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::launch;
+use super::launch::{self, Program};
 use crate::sys::libslurm::Library;
 use crate::worker::{Task, TaskContext};
 
@@ -18,7 +18,7 @@ pub(crate) struct Linked {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FindLibrary {
-    pub(crate) program: PathBuf,
+    pub(crate) program: Program,
 }
 
 impl Task for FindLibrary {
@@ -26,13 +26,13 @@ impl Task for FindLibrary {
     type Output = Linked;
 
     fn subject(&self) -> Option<String> {
-        Some(self.program.display().to_string())
+        Some(self.program.path.display().to_string())
     }
 
     fn run(self, context: &TaskContext<'_>) -> Linked {
         let find = || {
             // The loader lists the libraries and exits, as it does for ldd.
-            let mut command = launch::slurmd(&self.program);
+            let mut command = self.program.as_slurmd();
             command.arg("-V").env("LD_TRACE_LOADED_OBJECTS", "1");
             let path = library_in(&launch::output_of(&mut command, context)?)?;
             let default_conf = Library::open(&path)?.default_conf();

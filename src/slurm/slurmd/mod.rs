@@ -1,5 +1,6 @@
 //! What slurmd would do on this node: its options, its installation and its config source.
 
+pub(super) mod absence;
 pub(super) mod fetch;
 pub(super) mod install;
 pub(super) mod launch;
@@ -7,21 +8,23 @@ pub(super) mod library;
 pub(super) mod options;
 pub(super) mod source;
 pub(super) mod systemctl;
+pub(super) mod try_conf;
 pub(super) mod unit;
 pub(super) mod version;
 
-use std::collections::BTreeMap;
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{Resource, getrlimit};
 use once_cell::sync::OnceCell;
 
 use self::fetch::Fetch;
 use self::install::{ASK_TIMEOUT, Search};
-use self::launch::SlurmdCommand;
+use self::launch::{Program, SlurmdCommand, Variables};
 use self::options::Dynamic;
+use self::try_conf::{Tried, TryConf};
 use self::unit::Unit;
 use super::{
     AskVersion, ConfCache, ConfigSource, Installation, KnownAs, NodeIdentity, Options, ParsedConf,
@@ -36,6 +39,9 @@ fn own_options() -> Vec<String> {
     let arguments = sys::launch::original_arguments().unwrap_or_default();
     arguments.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
 }
+
+/// The variables that say where slurmd gets its configuration.
+const SOURCE_VARIABLES: [&str; 2] = ["SLURM_CONF", "SLURM_CONF_SERVER"];
 
 /// How a call stands to slurmd.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -55,10 +61,8 @@ pub(crate) struct Slurmd {
     pub(crate) arguments: Vec<String>,
     pub(crate) options: Options,
     pub(super) role: Role,
-    /// Those that its command line gives it, which we do not inherit.
-    variables: BTreeMap<String, String>,
-    /// The names in its unit's environment.
-    unit_variables: Vec<String>,
+    /// How much memory its unit lets it lock, unless we have its limits ourselves.
+    unit_memlock: Option<u64>,
     /// What its unit runs between this hold and slurmd.
     pub(crate) later_command: Option<String>,
     conf_variable: Option<PathBuf>,
@@ -86,16 +90,14 @@ impl Slurmd {
         Self::running(&[])
     }
 
-    fn new(
-        arguments: Vec<String>,
-        search: Search,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Self {
+    fn new(arguments: Vec<String>, search: Search) -> Self {
+        let variable = |key| search.variables.get(key).cloned().or_else(|| env::var(key).ok());
+        let [conf_variable, server_variable] = SOURCE_VARIABLES.map(variable);
         Self {
             options: Options::parse(arguments.iter().map(String::as_str)),
             arguments,
-            conf_variable: variable("SLURM_CONF").map(PathBuf::from),
-            server_variable: variable("SLURM_CONF_SERVER"),
+            conf_variable: conf_variable.map(PathBuf::from),
+            server_variable,
             search,
             ..Self::default()
         }
@@ -106,40 +108,45 @@ impl Slurmd {
     pub(crate) fn to_be_started(arguments: &[String]) -> Self {
         let is_own = Unit::has_started_us();
         let unit = Unit::load(&OneOffRunner::new(), is_own);
-        let search = Search::new(&unit);
-        let Unit { arguments: mut all, variables, later_command, .. } =
+        let mut variables = if is_own { unit.variables.clone() } else { unit.environment.clone() };
+        variables.retain(|key, _| {
+            is_own || !(SOURCE_VARIABLES.contains(&&**key) || env::var_os(key).is_some())
+        });
+        let search = Search::new(&unit, variables);
+        let Unit { arguments: mut all, later_command, .. } =
             if is_own { unit } else { Unit::default() };
         if !all.ends_with(arguments) {
             all.extend_from_slice(arguments);
         }
-        let variable = |key: &str| variables.get(key).cloned().or_else(|| env::var(key).ok());
-        let slurmd = Self::new(all, search, variable);
-        Self { role: Role::Starter, variables, later_command, ..slurmd }
+        Self { role: Role::Starter, later_command, ..Self::new(all, search) }
+    }
+
+    /// The slurmd that its unit will start again, after it has failed.
+    pub(crate) fn to_be_restarted(arguments: &[String]) -> Self {
+        Self { role: Role::Starter, ..Self::running(arguments) }
     }
 
     /// The slurmd that was started with `arguments`, or else with its unit's.
     pub(crate) fn running(arguments: &[String]) -> Self {
         let unit = Unit::load(&OneOffRunner::new(), false);
-        let search = Search::new(&unit);
-        if ["SLURM_CONF", "SLURM_CONF_SERVER"].iter().any(|key| env::var_os(key).is_some()) {
-            return Self::new(arguments.to_vec(), search, |key| env::var(key).ok());
-        }
-        let arguments = if arguments.is_empty() { &unit.arguments } else { arguments };
-        let slurmd =
-            Self::new(arguments.to_vec(), search, |key| unit.environment.get(key).cloned());
-        let unit_variables = unit.environment.into_keys().collect();
-        Self { variables: unit.variables, unit_variables, ..slurmd }
+        let has_own_source = SOURCE_VARIABLES.iter().any(|key| env::var_os(key).is_some());
+        let mut variables = unit.environment.clone();
+        variables.retain(|key, _| !(has_own_source && SOURCE_VARIABLES.contains(&&**key)));
+        let arguments =
+            if arguments.is_empty() && !has_own_source { &unit.arguments } else { arguments };
+        let unit_memlock = unit.memlock.filter(|_| systemctl::is_running());
+        Self { unit_memlock, ..Self::new(arguments.to_vec(), Search::new(&unit, variables)) }
     }
 
     /// The slurmd that has called us before it looks for its configuration.
     pub(crate) fn about_to_fetch() -> Self {
-        let search = Search::new(&Unit::default());
+        let search = Search::new(&Unit::default(), Variables::new());
         let own = env::current_exe().ok().map(|path| search.installation(&path, path.clone()));
         Self {
             role: Role::Starter,
             installation: own.map_or_else(OnceCell::new, OnceCell::from),
             is_our_program: true,
-            ..Self::new(own_options(), search, |key| env::var(key).ok())
+            ..Self::new(own_options(), search)
         }
     }
 
@@ -198,8 +205,17 @@ impl Slurmd {
 
     /// Whether slurmd's environment may have this variable.
     pub(crate) fn has_variable(&self, name: &str) -> bool {
-        let mut own = self.variables.keys().chain(&self.unit_variables);
-        own.any(|own| own == name) || env::var_os(name).is_some()
+        self.search.variables.contains_key(name) || env::var_os(name).is_some()
+    }
+
+    /// How many bytes slurmd, and so a job, may lock.
+    pub(crate) fn memlock(&self) -> Option<u64> {
+        self.unit_memlock.or_else(|| Some(getrlimit(Resource::RLIMIT_MEMLOCK).ok()?.1))
+    }
+
+    /// Those that Slurm's programs are given.
+    pub(super) fn variables(&self) -> &Variables {
+        &self.search.variables
     }
 
     pub(crate) fn is_this_process(&self) -> bool {
@@ -245,11 +261,12 @@ impl Slurmd {
     }
 
     /// One of Slurm's other programs: beside slurmd, or else in `PATH`.
-    pub(crate) fn command(&self, name: &str, limit: TimeLimit<'_>) -> Option<PathBuf> {
-        match self.installation(limit) {
+    pub(crate) fn command(&self, name: &str, limit: TimeLimit<'_>) -> Option<Program> {
+        let path = match self.installation(limit) {
             Ok(Some(installation)) => installation.command(name, limit),
             Ok(None) | Err(_) => self.search.command(name, limit),
-        }
+        };
+        Some(Program { path: path?, variables: self.variables().clone() })
     }
 
     /// How to get the files from the controller. `-Z` and `-F` are left out: `-F` would register.
@@ -269,9 +286,23 @@ impl Slurmd {
         Some(PrintGres { slurmd, version, conf: path::absolute(conf).ok()?, key_folders })
     }
 
+    /// Whether slurmd starts, and reads this slurm.conf to its end. `None` without a slurmd.
+    pub(crate) fn try_conf(
+        &self,
+        conf: &Path,
+        worker: &mut Worker,
+        limit: TimeLimit<'_>,
+    ) -> Option<Tried> {
+        let slurmd =
+            self.slurmd_command([self.options.identity(), self.options.description()].concat())?;
+        let task = TryConf { slurmd, conf: path::absolute(conf).ok()? };
+        let tried = worker.run(&task, limit.at_most(ASK_TIMEOUT));
+        Some(tried.unwrap_or_else(|no_answer| Tried::Unknown(format!("it {no_answer}"))))
+    }
+
     fn slurmd_command(&self, arguments: Vec<String>) -> Option<SlurmdCommand> {
         let program = self.installation.get()?.slurmd.clone();
-        Some(SlurmdCommand { program, arguments, variables: self.variables.clone() })
+        Some(SlurmdCommand { program, arguments })
     }
 
     /// Where slurm.key may be. A fetched slurm.conf has none beside it.
@@ -349,8 +380,11 @@ impl Slurmd {
 pub(crate) fn fuzz_text(text: &str) {
     Unit::parse([format!("[Service]\n{text}")], None, |_| text.to_owned());
     launch::error_in(text);
+    absence::last_error_in(text);
+    systemctl::UnitStatus::parse(text);
     library::fuzz(text);
     version::fuzz(text);
+    try_conf::fuzz(text);
     super::plugstack::entry(text);
     super::Printed::read(text.lines().map(Into::into).collect(), text.len().is_multiple_of(2));
 }

@@ -28,7 +28,7 @@ pub(crate) struct Options {
     pub(crate) has_reboot_flag: bool,
     /// From `-d`.
     pub(crate) stepd: Option<PathBuf>,
-    pub(crate) has_log_file: bool,
+    pub(crate) log_file: Option<PathBuf>,
     pub(crate) dynamic: Option<Dynamic>,
     /// The options without which the controller would not talk to this node.
     credentials: Vec<String>,
@@ -127,7 +127,7 @@ impl Options {
                 match letter {
                     'f' => self.conf_file = value.map(Into::into),
                     'd' => self.stepd = value.map(Into::into),
-                    'L' => self.has_log_file = true,
+                    'L' => self.log_file = value.map(Into::into),
                     'N' => self.node_name = value.map(Into::into),
                     _ => {}
                 }

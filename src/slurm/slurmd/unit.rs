@@ -41,6 +41,8 @@ pub(super) struct Unit {
     pub(super) variables: BTreeMap<String, String>,
     /// The first program that runs between nodegate's `ExecStartPre=` and slurmd.
     pub(super) later_command: Option<String>,
+    /// The hard limit on locked memory, in bytes. `None` if the unit leaves that to systemd.
+    pub(super) memlock: Option<u64>,
 }
 
 impl Unit {
@@ -72,14 +74,15 @@ impl Unit {
         given: Option<BTreeMap<String, String>>,
         read: impl Fn(&Path) -> String,
     ) -> Self {
-        let [mut commands, mut preparations, mut assignments, mut variable_files] =
-            [const { Vec::new() }; 4];
+        let [mut commands, mut preparations, mut assignments, mut variable_files, mut memlocks] =
+            [const { Vec::new() }; 5];
         for (key, value) in files.into_iter().flat_map(|text| service_settings(&text)) {
             let list = match key.as_str() {
                 "ExecStart" => &mut commands,
                 "ExecStartPre" => &mut preparations,
                 "Environment" => &mut assignments,
                 "EnvironmentFile" => &mut variable_files,
+                "LimitMEMLOCK" => &mut memlocks,
                 _ => continue,
             };
             if value.is_empty() { list.clear() } else { list.push(with_host_name(&value)) }
@@ -107,7 +110,8 @@ impl Unit {
             unit.program.take_if(|path| !line.contains(&*path.to_string_lossy()));
         }
         environment.extend(unit.variables.clone());
-        Self { environment, later_command, ..unit }
+        let memlock = memlocks.last().and_then(|limits| hard_limit(limits));
+        Self { environment, later_command, memlock, ..unit }
     }
 }
 
@@ -199,6 +203,18 @@ fn slurmd_in(words: Vec<String>) -> Option<Unit> {
             .collect(),
         ..Unit::default()
     })
+}
+
+/// Reads `64K`, `infinity`, or a soft and a hard limit with a colon between them.
+fn hard_limit(limits: &str) -> Option<u64> {
+    let limit = limits.rsplit(':').next()?;
+    if limit == "infinity" {
+        return Some(u64::MAX);
+    }
+    let (digits, unit) =
+        limit.split_at(limit.find(|c: char| !c.is_ascii_digit()).unwrap_or(limit.len()));
+    let power = ["", "K", "M", "G", "T", "P", "E"].iter().position(|own| *own == unit)?;
+    Some(digits.parse::<u64>().ok()?.saturating_mul(1 << (10 * power)))
 }
 
 fn pair(word: &str) -> Option<(String, String)> {
@@ -293,6 +309,16 @@ mod tests {
         let given = BTreeMap::from([("NODE".to_owned(), "n1".to_owned())]);
         let unit = Unit::parse([text.to_owned()], Some(given), |_| String::new());
         assert_eq!(unit.arguments, ["-N", "n1"]);
+    }
+
+    #[test]
+    fn the_last_hard_limit_on_locked_memory_counts() {
+        let memlock = |last: &str| {
+            let text = format!("[Service]\nLimitMEMLOCK=1\nLimitMEMLOCK={last}");
+            Unit::parse([text], None, |_| String::new()).memlock
+        };
+        let limits = ["64K", "1M:infinity", "4096", "", "much"].map(memlock);
+        assert_eq!(limits, [Some(65536), Some(u64::MAX), Some(4096), None, None]);
     }
 
     #[test]

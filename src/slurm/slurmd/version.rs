@@ -1,12 +1,11 @@
 //! Which release of Slurm is installed, and what depends on that.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use super::launch;
+use super::launch::{self, Program};
 use crate::sys;
 use crate::worker::{Task, TaskContext};
 
@@ -118,7 +117,7 @@ impl fmt::Display for SlurmVersion {
 /// Runs `slurmd -V`, which exits before it reads or changes anything.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AskVersion {
-    pub(crate) program: PathBuf,
+    pub(crate) program: Program,
 }
 
 impl Task for AskVersion {
@@ -126,11 +125,11 @@ impl Task for AskVersion {
     type Output = Option<SlurmVersion>;
 
     fn subject(&self) -> Option<String> {
-        Some(self.program.display().to_string())
+        Some(self.program.path.display().to_string())
     }
 
     fn run(self, context: &TaskContext<'_>) -> Option<SlurmVersion> {
-        SlurmVersion::parse(&launch::output_of(launch::slurmd(&self.program).arg("-V"), context)?)
+        SlurmVersion::parse(&launch::output_of(self.program.as_slurmd().arg("-V"), context)?)
     }
 }
 

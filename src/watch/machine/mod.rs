@@ -4,6 +4,7 @@
 //! The ledger says whether the node may serve. This says which checks feed it, when slurmd is asked
 //! for, and when nothing is left to do. Calls go on their own schedule, so a slow check delays none.
 
+mod liveness;
 mod replies;
 mod slurmd;
 mod wanted;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use self::liveness::Liveness;
 use self::slurmd::Slurmd;
 use super::{Duty, RecoveryOutcome, Until};
 use crate::config::{DISABLED, Invocation, OnTimeout, WatchPolicy};
@@ -37,8 +39,10 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 pub(super) enum Input {
     /// The answer to [`Action::Call`].
     Reply(Reply),
-    /// The answer to [`Action::AskSlurmd`].
-    Slurmd(SlurmdState),
+    /// The answer to [`Action::AskSlurmd`], with slurmd's last error.
+    Slurmd(SlurmdState, Option<String>),
+    /// The process of [`Machine::slurmd_pid`] is not there.
+    SlurmdLost,
     /// How the checks stand that [`Machine::checks`] asks for.
     Looks(Box<Report>),
 }
@@ -47,7 +51,9 @@ pub(super) enum Input {
 pub(super) enum Action {
     /// Only one is under way at a time. The state must be saved first.
     Call(Box<Request>),
-    AskSlurmd,
+    AskSlurmd {
+        wants_error: bool,
+    },
     /// Tells the slurmd with this process id to read its files and register again.
     ReloadSlurmd(i32),
     StartSlurmd,
@@ -126,6 +132,7 @@ pub(super) struct Machine {
     checks_since: Duration,
     sight: Sight,
     slurmd: Slurmd,
+    liveness: Liveness,
     /// `None` while slurmd is being asked.
     next_ask: Option<Duration>,
     record: Record,
@@ -167,6 +174,7 @@ impl Machine {
             checks_since: now,
             sight: Sight::default(),
             slurmd: Slurmd::default(),
+            liveness: Liveness::default(),
             next_ask: Some(now),
             record: Record::Unread,
             has_read: false,
@@ -197,6 +205,11 @@ impl Machine {
             && self.duty.may_drain
             && state.is_record_clear()
             && !state.record.has_changed_features
+            && !self.liveness.is_gone()
+    }
+
+    pub(super) fn slurmd_pid(&self) -> Option<i32> {
+        self.slurmd.pid
     }
 
     fn occasion(&self) -> Option<Occasion> {
@@ -218,7 +231,13 @@ impl Machine {
         for input in inputs {
             match (input, current) {
                 (Input::Reply(reply), _) => self.take_reply(&reply, current, state),
-                (Input::Slurmd(slurmd), _) => self.take_slurmd(slurmd, state),
+                (Input::Slurmd(slurmd, last_error), _) => {
+                    self.take_slurmd(slurmd, state);
+                    if let Some(settings) = current.filter(|settings| !settings.is_disabled) {
+                        self.judge_presence(last_error, settings, state);
+                    }
+                }
+                (Input::SlurmdLost, _) => self.slurmd.pid = None,
                 (Input::Looks(report), Some(settings)) => self.take_looks(&report, settings, state),
                 (Input::Looks(_), None) => {}
             }
@@ -258,7 +277,7 @@ impl Machine {
             state.record.clear_at = None;
         }
         (self.hold, self.checks, self.has_reason_to_clear) = (Some(hold), None, false);
-        (self.slurmd.state, self.has_read) = (None, false);
+        (self.slurmd.state, self.liveness, self.has_read) = (None, Liveness::default(), false);
         self.forget_looks();
         self.compare_anew(state);
     }
@@ -274,7 +293,7 @@ impl Machine {
 
     fn ask_slurmd_if_due(&mut self) {
         if self.next_ask.take_if(|at| *at <= self.now).is_some() {
-            self.actions.push(Action::AskSlurmd);
+            self.actions.push(Action::AskSlurmd { wants_error: self.liveness.wants_error() });
         }
     }
 
@@ -288,6 +307,7 @@ impl Machine {
 
     fn take_slurmd(&mut self, slurmd: SlurmdState, state: &mut State) {
         self.slurmd.state = Some(slurmd);
+        self.slurmd.pid = self.slurmd.daemon().map(|daemon| daemon.pid);
         let max = if self.duty.may_drain { MAX_WATCH_PAUSE } else { MAX_PAUSE };
         let pause = self.reconciler.schedule.growing_pause(self.now - self.since, max);
         self.next_ask = Some(self.now + pause);
@@ -342,6 +362,10 @@ impl Machine {
         }
         let intent = decide(&state.ledger, &settings.policy, &self.sight);
         match &intent {
+            // It may have jobs to look after, and our drain keeps new ones away.
+            _ if self.must_start_slurmd(state) && self.occasion() == Some(Occasion::Service) => {
+                self.start_slurmd("slurmd has failed");
+            }
             Intent::Serve if self.must_start_slurmd(state) => {
                 let is_released = state.ledger.is_released;
                 let how = if is_released { "has been released" } else { "is ready" };
@@ -352,6 +376,10 @@ impl Machine {
         }
         let wanted = (!self.is_at_rest(state)).then(|| self.wanted(settings, state)).flatten();
         self.checks = self.wanted_checks(settings, state);
+        let is_in_doubt = self.slurmd.pid.is_none() || state.slurmd.fault.is_some();
+        if is_in_doubt && self.duty == Duty::WATCH {
+            self.ask_slurmd_if_due();
+        }
         if self.is_at_rest(state) {
             return None;
         }
@@ -395,6 +423,7 @@ impl Machine {
     /// It does not leave while a drain of ours is known to stand, since nothing would lift that.
     fn step_disabled(&mut self, state: &mut State) -> Option<Wanted> {
         self.checks = None;
+        state.slurmd = Default::default();
         let until = *self.withdraws_until.get_or_insert(self.now + WITHDRAW_TIMEOUT);
         let is_out = state.ledger.outage.is_open || state.record.is_drained;
         if !state.record.is_withdrawn && (self.now < until || is_out) {
@@ -421,15 +450,8 @@ impl Machine {
         }
     }
 
-    /// Whether slurmd may have died of what the node was drained for.
     fn must_start_slurmd(&self, state: &State) -> bool {
-        let was_drained = |hold: &HoldState| {
-            hold.decision == Some(Decision::Drained)
-                || (hold.has_started_slurmd() && state.record.is_drained)
-        };
-        self.slurmd.has_failed()
-            && state.ledger.occasion == Occasion::Boot
-            && state.slurmds_hold().is_some_and(was_drained)
+        self.slurmd.has_failed() && state.expects_slurmd()
     }
 
     /// Whether the watch is to go on after the boot.

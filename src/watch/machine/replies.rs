@@ -4,7 +4,7 @@ use super::{Action, Machine, Record, SAVE_TIME, Settings};
 use crate::config::WatchPolicy;
 use crate::control::Level;
 use crate::look::{CheckId, Occasion};
-use crate::record::{Answer, Effect, ReleaseRequest, Reply, Target, Wait, marks, reason};
+use crate::record::{Answer, Effect, ReleaseRequest, Reply, Started, Target, Wait, marks, reason};
 use crate::slurm::{Flag, KnownAs, NewState};
 use crate::store::State;
 use crate::watch::{RecoveryOutcome, Until};
@@ -24,6 +24,9 @@ impl Machine {
         };
         if target == Target::Disabled {
             return self.take_withdrawal(reply, state);
+        }
+        if matches!(target, Target::Started(Started { daemon: Some(_), .. })) {
+            self.judge_registration(reply, settings, state);
         }
         let problem = match reply {
             Ok(Some(answer)) => {
@@ -111,7 +114,7 @@ impl Machine {
         self.note(Level::Warning, line, state);
     }
 
-    fn note(&mut self, level: Level, line: String, state: &mut State) {
+    pub(super) fn note(&mut self, level: Level, line: String, state: &mut State) {
         if state.ledger.occasion == Occasion::Service {
             state.ledger.note(self.now, line.clone());
         }
@@ -195,6 +198,7 @@ impl Machine {
         // The node may have changed during the call.
         let is_current = self.revision == state.ledger.revision
             && !state.ledger.outage.is_open
+            && state.slurmd.fault.is_none()
             && matches!(target, Target::Started(started) if self.has_features_of(started, state));
         let clear_since = (is_clear && is_current).then(|| earlier.unwrap_or(now));
         self.record =
@@ -212,7 +216,7 @@ impl Machine {
         }
     }
 
-    fn has_features_of(&self, started: &crate::record::Started, state: &State) -> bool {
+    fn has_features_of(&self, started: &Started, state: &State) -> bool {
         self.occasion() != Some(Occasion::Service) || started.features == state.ledger.features()
     }
 

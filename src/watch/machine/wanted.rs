@@ -57,6 +57,7 @@ impl Machine {
         let has_work_without_slurmd = ledger.occasion == Occasion::Service
             || (outage.is_open && !outage.is_from_boot)
             || (was_let_start && self.slurmd.state.is_some() && is_awaited)
+            || state.slurmd.fault.is_some()
             || self.must_start_slurmd(state);
         self.slurmd.daemon().is_some() || (self.duty.may_drain && has_work_without_slurmd)
     }
@@ -70,6 +71,7 @@ impl Machine {
             daemon: self.slurmd.daemon(),
             resume_reasons: settings.resume_reasons.clone(),
             warning: state.ledger.warning.text(),
+            slurmd_fault: state.slurmd.fault.clone(),
             features: if has_features { state.ledger.features() } else { Vec::new() },
         };
         Some(Wanted { cause, ..Wanted::of(Target::Started(started)) })
@@ -77,7 +79,9 @@ impl Machine {
 
     fn health(&self, settings: &Settings, state: &State) -> Option<(Health, Cause)> {
         let (ledger, has_slurmd) = (&state.ledger, self.slurmd.daemon().is_some());
-        let unknown = || has_slurmd.then(|| (Health::Unknown, Cause::default()));
+        let fault = state.slurmd.fault.as_ref();
+        let unknown =
+            || (has_slurmd || fault.is_some()).then(|| (Health::Unknown, Cause::default()));
         let as_it_is = Some((Health::Unready(KeepOut::AsItIs), Cause::default()));
         let is_clear = matches!(self.record, Record::Read { clear_since: Some(_), .. });
         let (keep_out, cause) = match decide(ledger, &settings.policy, &self.sight) {
@@ -87,6 +91,9 @@ impl Machine {
             Intent::Serve if has_slurmd => {
                 let was_reloaded = self.slurmd.was_reloaded(self.now);
                 return Some((Health::Ready { was_reloaded }, Cause::default()));
+            }
+            Intent::Serve if fault.is_some() => {
+                return fault.map(|own| (Health::Unready(KeepOut::No), own.cause()));
             }
             Intent::Serve if ledger.occasion == Occasion::Service || ledger.is_released => {
                 return None;

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, FsType, TMPFS_MAGIC, statfs};
 
-use super::files::{Files, Unmet};
+use super::files::{Files, Unmet, missing_unless};
+use super::libraries::Host;
+use super::plugin;
 use crate::slurm::ControlGroups;
 
 /// Where slurmd detects the version, whatever `CgroupMountpoint` says.
@@ -13,7 +15,11 @@ const USUAL_MOUNT_POINT: &str = "/sys/fs/cgroup";
 /// libdbus is built with one or the other.
 const BUS_SOCKETS: [&str; 2] = ["/run/dbus/system_bus_socket", "/var/run/dbus/system_bus_socket"];
 
-pub(super) fn examine(groups: &ControlGroups, files: &Files<'_>) -> Result<(), Unmet> {
+pub(super) fn examine(
+    groups: &ControlGroups,
+    host: Option<&Host<'_>>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
     let type_of = |path: &Path| -> Result<Option<FsType>, Unmet> {
         files.call_if_present(path, |path| Ok(statfs(path)?.filesystem_type()))
     };
@@ -21,13 +27,22 @@ pub(super) fn examine(groups: &ControlGroups, files: &Files<'_>) -> Result<(), U
         Unmet::Missing(format!("no cgroup2 filesystem is mounted on {}", path.display()))
     };
     let usual = Path::new(USUAL_MOUNT_POINT);
-    if groups.is_detected {
-        match type_of(usual)? {
-            Some(CGROUP2_SUPER_MAGIC) => {}
-            // cgroup/v1 asks nothing of systemd.
-            Some(TMPFS_MAGIC) if files.exists(&usual.join("systemd"))? => return Ok(()),
+    let is_v2 = match groups.is_v2 {
+        Some(is_v2) => is_v2,
+        None => match type_of(usual)? {
+            Some(CGROUP2_SUPER_MAGIC) => true,
+            Some(TMPFS_MAGIC) if files.exists(&usual.join("systemd"))? => false,
             _ => return Err(unmounted(usual)),
-        }
+        },
+    };
+    let name = if is_v2 { "cgroup/v2" } else { "cgroup/v1" };
+    plugin::examine(&[name.to_owned()], &groups.plugin_folders, host, files)?;
+    if !is_v2 {
+        return groups.controllers.iter().try_for_each(|name| {
+            let folder = groups.mount_point.join(name);
+            let problem = format!("does not have the {name} controller of cgroup v1 mounted");
+            missing_unless(files.exists(&folder.join("tasks"))?, &folder, &problem)
+        });
     }
     if type_of(&groups.mount_point)? != Some(CGROUP2_SUPER_MAGIC) {
         return Err(unmounted(&groups.mount_point));

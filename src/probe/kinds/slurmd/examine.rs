@@ -1,55 +1,73 @@
 //! Looks at one need, as slurmd would meet it.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
+use nix::sys::statvfs::FsFlags;
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
-use super::files::{Files, Unmet};
-use super::{control_groups, imex, plugstack};
-use crate::slurm::Needed;
+use super::files::{Files, Unmet, missing_unless};
+use super::libraries::Host;
+use super::{address, control_groups, imex, plugin, plugstack, program};
+use crate::slurm::{Needed, Program};
+use crate::sys::libslurm::Library;
 use crate::worker::{Task, TaskContext};
 use crate::{sys, text};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Examine(pub(super) Needed);
+pub(super) struct Examine {
+    pub(super) needed: Needed,
+    /// `None` if none is installed.
+    pub(super) slurmd: Option<Program>,
+}
 
 impl Task for Examine {
     const NAME: &'static str = "examine-need";
     type Output = Result<(), Unmet>;
 
     fn subject(&self) -> Option<String> {
-        Some(format!("{:?}", self.0))
+        Some(format!("{:?}", self.needed))
     }
 
-    fn run(self, _: &TaskContext<'_>) -> Self::Output {
-        examine(&self.0, &Files::Any)
+    fn run(self, context: &TaskContext<'_>) -> Self::Output {
+        examine(&self.needed, self.slurmd.as_ref(), &Files::Any(context))
     }
 }
 
-pub(super) fn examine(needed: &Needed, files: &Files<'_>) -> Result<(), Unmet> {
+pub(super) fn examine(
+    needed: &Needed,
+    slurmd: Option<&Program>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
+    let host = || Host::of(slurmd, files);
     match needed {
         Needed::User(name) => user(name, files),
         Needed::File(path) => files.metadata(path).map(drop),
-        Needed::Folder(path) => folder(path, files),
+        Needed::Folder(path) | Needed::MadeFolder(path) => folder(path, files),
         Needed::Spool(path) => spool(path, files),
+        Needed::SeenByJobs { path, private } => seen_by_jobs(path, private, files),
+        Needed::BasePath { path, node } => base_path(path, node, host()?.as_ref(), files),
         Needed::Filesystem { path, size_mib } => filesystem(path, *size_mib, files),
-        Needed::Program(path) => program(path, files),
-        Needed::Programs(pattern) => programs(pattern, files),
-        Needed::Plugins { stack, folders } => plugstack::examine(stack, folders, files),
-        Needed::ControlGroups(groups) => control_groups::examine(groups, files),
+        Needed::ProgramAfterProlog(path) if !files.exists(path)? => Err(Unmet::Doubtful(format!(
+            "{} does not exist (does the Prolog make it?)",
+            path.display()
+        ))),
+        Needed::Program(path) | Needed::ProgramAfterProlog(path) => {
+            program::examine(path, true, files)
+        }
+        Needed::Programs(pattern) => program::examine_all(pattern, files),
+        Needed::Plugins { stack, folders } => plugstack::examine(stack, folders, slurmd, files),
+        Needed::Plugin { types, folders } => {
+            plugin::examine(types, folders, host()?.as_ref(), files)
+        }
+        Needed::ControlGroups(groups) => control_groups::examine(groups, host()?.as_ref(), files),
+        Needed::Address(name) => address::examine(name, files),
         Needed::Key(folders) => key(folders, files),
         Needed::ImexDriver { is_nvidia } => imex::examine(*is_nvidia),
         Needed::Correction(problem) => Err(Unmet::Missing(problem.clone())),
     }
-}
-
-fn missing_unless(is_met: bool, path: &Path, problem: &str) -> Result<(), Unmet> {
-    if is_met { Ok(()) } else { Err(Unmet::Missing(format!("{} {problem}", path.display()))) }
 }
 
 fn user(name: &str, files: &Files<'_>) -> Result<(), Unmet> {
@@ -73,15 +91,11 @@ fn folder(path: &Path, files: &Files<'_>) -> Result<(), Unmet> {
     missing_unless(files.metadata(path)?.is_dir(), path, "is not a folder")
 }
 
-fn usage(path: &Path, files: &Files<'_>) -> Result<Statvfs, Unmet> {
-    files.call(path, |path| Ok(statvfs(path)?))
-}
-
 fn spool(path: &Path, files: &Files<'_>) -> Result<(), Unmet> {
     let is_taken = files.call_if_present(path, Path::symlink_metadata)?.is_some();
     let place = if is_taken { path } else { path.parent().unwrap_or(path) };
     folder(place, files)?;
-    let usage = usage(place, files)?;
+    let usage = files.usage(place)?;
     let is_short =
         usage.blocks_available() == 0 || (usage.files() > 0 && usage.files_available() == 0);
     if !is_short && !usage.flags().contains(FsFlags::ST_RDONLY) {
@@ -100,28 +114,49 @@ fn spool(path: &Path, files: &Files<'_>) -> Result<(), Unmet> {
     })
 }
 
+/// Whether the path exists is another need's matter.
+fn seen_by_jobs(path: &Path, private: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
+    let place = if files.exists(path)? { path } else { path.parent().unwrap_or(path) };
+    let Some(real) = files.call_if_present(place, Path::canonicalize)? else { return Ok(()) };
+    if let Some(folder) = private.iter().find(|own| path.starts_with(own) || real.starts_with(own))
+    {
+        let problem =
+            format!("is in {}, which job_container/tmpfs hides from jobs", folder.display());
+        return missing_unless(false, path, &problem);
+    }
+    files.allows_execution(place)
+}
+
+fn base_path(
+    path: &Path,
+    node: &str,
+    host: Option<&Host<'_>>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
+    folder(path, files)?;
+    let own = path.join(node);
+    let Some(host) = host else { return Ok(()) };
+    if files.exists(&own)? {
+        return Ok(());
+    }
+    let can_load = files.admit_anything()?.is_own_process();
+    let library = can_load.then(|| Library::open(&host.library)).flatten();
+    match library.and_then(|library| library.allows_multiple_slurmd()) {
+        Some(adds_name) => missing_unless(
+            !adds_name,
+            &own,
+            "does not exist, and this build of Slurm adds the node's name (make it, or set AutoBasePath)",
+        ),
+        None => Err(Unmet::Unverified(format!("some builds of Slurm need {}", own.display()))),
+    }
+}
+
 fn filesystem(path: &Path, wanted_mib: u64, files: &Files<'_>) -> Result<(), Unmet> {
-    let usage = usage(path, files)?;
+    let usage = files.usage(path)?;
     let found_mib = (u128::from(usage.blocks()) * u128::from(usage.fragment_size())) >> 20;
     let problem =
         format!("holds {found_mib} MiB, expected {wanted_mib} (is its filesystem mounted?)");
     missing_unless(found_mib >= wanted_mib.into(), path, &problem)
-}
-
-fn program(path: &Path, files: &Files<'_>) -> Result<(), Unmet> {
-    let file = files.metadata(path)?;
-    missing_unless(file.is_file() && file.mode() & 0o111 != 0, path, "is not an executable file")
-}
-
-fn programs(pattern: &Path, files: &Files<'_>) -> Result<(), Unmet> {
-    let fixed = sys::glob::fixed_part(pattern);
-    if fixed == pattern {
-        return program(pattern, files);
-    }
-    files.call(fixed, |folder| fs::read_dir(folder).map(drop))?;
-    let matches = files.glob(pattern)?;
-    missing_unless(!matches.is_empty(), pattern, "matches nothing")?;
-    matches.iter().try_for_each(|path| program(path, files))
 }
 
 /// Which folder slurmd looks in depends on how it was started, so a sound key in any is enough.
@@ -147,18 +182,22 @@ fn key(folders: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
     use crate::sys::mounts::Mount;
 
     fn write(path: &Path, mode: u32) {
-        fs::write(path, "x").unwrap();
+        fs::write(path, "#!/bin/sh").unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
     }
 
     fn is_missing(needed: &Needed) -> bool {
-        matches!(examine(needed, &Files::Any), Err(Unmet::Missing(_)))
+        matches!(
+            examine(needed, None, &Files::Any(&TaskContext::default())),
+            Err(Unmet::Missing(_))
+        )
     }
 
     #[test]
@@ -172,6 +211,22 @@ mod tests {
         write(&folder.path().join("README"), 0o644);
         assert!(is_missing(&all));
         assert!(!is_missing(&Needed::Programs(folder.path().join("[[:digit:]]*"))));
+    }
+
+    #[test]
+    fn an_interpreter_must_run_too_and_env_finds_only_the_systems() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("script");
+        write(&path, 0o755);
+        let lacks = |line: &str, needed: fn(PathBuf) -> Needed| {
+            fs::write(&path, format!("#!{line}\n")).unwrap();
+            is_missing(&needed(path.clone()))
+        };
+        for line in ["/absent", "/etc/passwd", "/usr/bin/env absent", path.to_str().unwrap()] {
+            assert!(lacks(line, Needed::Programs), "{line}");
+        }
+        assert!(!lacks("/usr/bin/env sh", Needed::Programs));
+        assert!(!lacks("/usr/bin/env absent", Needed::Program));
     }
 
     #[test]
@@ -201,8 +256,9 @@ mod tests {
         let table =
             [Mount { id: 0, point: "/remote".into(), kind: "nfs".into(), source: "s".into() }];
         let locality = crate::sys::locality::Locality::of(&table);
-        let at_once =
-            |name| examine(&Needed::Programs(folder.path().join(name)), &Files::Local(&locality));
+        let at_once = |name| {
+            examine(&Needed::Programs(folder.path().join(name)), None, &Files::Local(&locality))
+        };
         write(&folder.path().join("a"), 0o755);
         symlink("/remote/b", folder.path().join("b")).unwrap();
         assert_eq!(at_once("a*"), Ok(()));

@@ -4,17 +4,38 @@ use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
 use serde::{Deserialize, Serialize};
 
 use crate::sys::locality::Locality;
+use crate::worker::TaskContext;
 use crate::{sys, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Unmet {
     Missing(String),
+    /// It is not there, and may not have to be.
+    Doubtful(String),
     /// It may well be met, and we cannot tell.
     Unverified(String),
     NeedsWorker,
+}
+
+/// The problem follows the path, as in "/a is empty".
+pub(super) fn missing_unless(is_met: bool, path: &Path, problem: &str) -> Result<(), Unmet> {
+    if is_met { Ok(()) } else { Err(Unmet::Missing(format!("{} {problem}", path.display()))) }
+}
+
+/// One that is not verified does not hide a later one that is missing.
+pub(super) fn all_met(findings: impl Iterator<Item = Result<(), Unmet>>) -> Result<(), Unmet> {
+    let mut result = Ok(());
+    for found in findings {
+        match found {
+            doubt @ Err(Unmet::Unverified(_)) => result = doubt,
+            found => found?,
+        }
+    }
+    result
 }
 
 impl Unmet {
@@ -35,13 +56,13 @@ impl Unmet {
 
 pub(super) enum Files<'a> {
     Local(&'a Locality),
-    Any,
+    Any(&'a TaskContext<'a>),
 }
 
-impl Files<'_> {
+impl<'a> Files<'a> {
     /// For what is not known to be safe on any path.
-    pub(super) fn admit_anything(&self) -> Result<(), Unmet> {
-        if matches!(self, Self::Any) { Ok(()) } else { Err(Unmet::NeedsWorker) }
+    pub(super) fn admit_anything(&self) -> Result<&'a TaskContext<'a>, Unmet> {
+        if let Self::Any(context) = self { Ok(context) } else { Err(Unmet::NeedsWorker) }
     }
 
     fn admit(&self, path: &Path) -> Result<(), Unmet> {
@@ -75,6 +96,16 @@ impl Files<'_> {
 
     pub(super) fn metadata(&self, path: &Path) -> Result<Metadata, Unmet> {
         self.call(path, Path::metadata)
+    }
+
+    pub(super) fn usage(&self, path: &Path) -> Result<Statvfs, Unmet> {
+        self.call(path, |path| Ok(statvfs(path)?))
+    }
+
+    /// For a place that a program is run from, or a library is loaded from.
+    pub(super) fn allows_execution(&self, path: &Path) -> Result<(), Unmet> {
+        let is_allowed = !self.usage(path)?.flags().contains(FsFlags::ST_NOEXEC);
+        missing_unless(is_allowed, path, "is on a filesystem that is mounted noexec")
     }
 
     pub(super) fn exists(&self, path: &Path) -> Result<bool, Unmet> {

@@ -1,50 +1,66 @@
-//! `slurmd`: the users, folders, programs, plugins and keys that Slurm's own files name are there.
+//! `slurmd`: what Slurm's own files name is there and can be used, and slurmd accepts those files.
 
+mod address;
+mod baseline;
 mod control_groups;
 mod examine;
 mod files;
 mod imex;
 mod judge;
+mod libraries;
+mod memlock;
+mod plugin;
 mod plugstack;
+mod program;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use examine::Examine;
 use files::{Files, Unmet};
 
+use crate::look::{self, Occasion};
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
     Automatic, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe, ProbeContext,
     ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
-use crate::slurm::{Loss, Need, Needed, ParsedConf, Slurmd};
+use crate::slurm::{Loss, Need, Needed, ParsedConf, Program, Slurmd, Tried};
 use crate::sys::locality::Locality;
-use crate::worker::{Handler, Worker};
+use crate::worker::{Handler, NoAnswer, Worker};
 
 pub(super) const KIND: Kind = Kind {
     automatic: &[Automatic::FromSlurm(|| Box::new(Needs::new(SlurmFiles::Automatic)))],
     tasks: &[Handler::of::<Examine>()],
     needed_to_start: NeededToStart::Yes,
     reruns_after_fetch: true,
-    watched: Watched::Never,
+    watched: Watched::Seldom,
+    is_remembered: |subject| subject == baseline::ADDRESS,
     ..Kind::new("slurmd", |_| Ok(ProbeFactory::new(|| Needs::new(SlurmFiles::AsSlurmd))))
 };
 
-/// Between looks that ask a file server or a directory service, which many nodes share.
+/// Between looks that start a program, or ask a server that many nodes share.
 const REMOTE_DELAY: Duration = Duration::from_secs(1);
 const REMOTE_DELAY_WHILE_READY: Duration = Duration::from_secs(30);
 /// What is only worth a warning is not worth a long wait.
 const WARNING_TIMEOUT: Duration = Duration::from_secs(1);
+/// Leaves time for a second name server.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(7);
+
+type Finding = (Need, Result<(), Unmet>);
 
 struct Needs {
     files: SlurmFiles,
     has_looked: bool,
+    /// The reading that slurmd was last asked about and did not refuse, with its answer.
+    tried: Option<(Arc<ParsedConf>, Tried)>,
+    /// When a node in service last read the files, and the warnings about what an edit had added.
+    followed: Option<(Instant, Vec<String>)>,
 }
 
 impl Needs {
     fn new(files: SlurmFiles) -> Self {
-        Self { files, has_looked: false }
+        Self { files, has_looked: false, tried: None, followed: None }
     }
 
     fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<Arc<ParsedConf>, Box<Verdict>> {
@@ -54,6 +70,72 @@ impl Needs {
             Some(parsed) => Ok(parsed),
             None => Ok(self.files.read(context)?.parsed),
         }
+    }
+
+    fn at_boot(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let parsed = match self.read(context) {
+            Ok(parsed) => parsed,
+            Err(verdict) => return verdict.needed_as(look::Need::Stated),
+        };
+        if let Err(fault) = &parsed.controllers {
+            let verdict = match self.files.is_from_slurm() {
+                // The node check decides whether that holds the node.
+                true => Verdict::skipped("nodegate cannot read slurm.conf"),
+                false => fault.clone().into(),
+            };
+            return verdict.needed_as(look::Need::Stated);
+        }
+        let needs = for_this_slurmd(parsed.needs.clone(), context);
+        let (findings, mut is_costly) = examine_all(needs, context);
+        let later_command = context.slurmd.later_command.as_deref();
+        let mut verdict = judge::judge(&findings, later_command, context.baseline);
+        // Our own words name a cause better, so slurmd is asked only if we know of none.
+        if verdict.state.passes() || verdict.need == Some(look::Need::Guessed) {
+            let tried = self.ask_slurmd(parsed, context);
+            is_costly |= matches!(tried, Tried::Refused(_));
+            verdict = judge::with_slurmds_word(verdict, tried, later_command);
+        }
+        let retry_delay = match (is_costly, verdict.state.passes()) {
+            (false, _) => Duration::ZERO,
+            (true, false) => REMOTE_DELAY,
+            (true, true) => REMOTE_DELAY_WHILE_READY,
+        };
+        Verdict { retry_delay, ..verdict }.based_on_slurm_files()
+    }
+
+    fn ask_slurmd(&mut self, parsed: Arc<ParsedConf>, context: &mut ProbeContext<'_>) -> Tried {
+        match &self.tried {
+            _ if context.slurmd.is_this_process() => return Tried::Accepted,
+            Some((asked, tried)) if Arc::ptr_eq(asked, &parsed) => return tried.clone(),
+            _ => {}
+        }
+        let tried = context.slurmd.try_conf(&parsed.slurm_conf, context.worker, context.limit);
+        let stands =
+            !matches!(tried, None | Some(Tried::Refused(_))) && context.worker.own_fault.is_none();
+        let tried = tried.unwrap_or(Tried::Accepted);
+        self.tried = stands.then(|| (parsed, tried.clone()));
+        tried
+    }
+
+    fn in_service(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
+        let kept = baseline::needs(context.baseline);
+        let is_new = kept.is_none();
+        let (mut findings, _) = examine_all(kept.unwrap_or_default(), context);
+        let is_due = self.followed.as_ref().is_none_or(|(at, _)| context.is_long_since(*at));
+        if is_new || is_due || findings.iter().any(|(_, found)| found.is_err()) {
+            let files = context.read_without_fetch().filter(|own| own.parsed.node.is_ok());
+            let mut warnings = Vec::new();
+            if let Some(files) = files {
+                let stated = for_this_slurmd(files.parsed.needs.clone(), context);
+                let examine = |new| examine_all(new, context).0;
+                let (kept, added) = baseline::follow_edit(findings, stated, examine);
+                findings = kept;
+                warnings = judge::of_edit(&added);
+            }
+            self.followed = Some((Instant::now(), warnings));
+        }
+        let warnings = self.followed.iter().flat_map(|(_, warnings)| warnings);
+        warnings.fold(judge::judge(&findings, None, context.baseline), Verdict::with_warning)
     }
 }
 
@@ -75,57 +157,66 @@ impl Probe for Needs {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let parsed = match self.read(context) {
-            Ok(parsed) => parsed,
-            Err(verdict) => return *verdict,
+        let verdict = match context.occasion {
+            Occasion::Boot => self.at_boot(context),
+            Occasion::Service => self.in_service(context),
         };
-        if let Err(fault) = &parsed.controllers {
-            return match self.files.is_from_slurm() {
-                // The node check decides whether that holds the node.
-                true => Verdict::skipped("nodegate cannot read slurm.conf"),
-                false => fault.clone().into(),
-            };
-        }
-        let locality = Locality::read().unwrap_or_default();
-        let mut needs = for_this_slurmd(parsed.needs.clone(), context);
-        needs.sort_by_key(|need| need.loss == Loss::Nothing);
-        let (mut findings, mut has_asked_server) = (Vec::new(), false);
-        for need in needs {
-            let found = match examine::examine(&need.object, &Files::Local(&locality)) {
-                // The one that hangs is the cause, and says nothing about the others.
-                Err(Unmet::NeedsWorker) if has_asked_server && context.limit.has_ended() => break,
-                Err(Unmet::NeedsWorker) => {
-                    has_asked_server = true;
-                    in_worker(&need, context)
-                }
-                found => found,
-            };
-            findings.push((need, found));
-        }
-        let verdict = judge::judge(&findings, context.slurmd.later_command.as_deref());
-        let retry_delay = match (has_asked_server, verdict.state.passes()) {
-            (false, _) => Duration::ZERO,
-            (true, false) => REMOTE_DELAY,
-            (true, true) => REMOTE_DELAY_WHILE_READY,
-        };
-        Verdict { retry_delay, ..verdict }.based_on_slurm_files()
+        memlock::warning(context.slurmd).into_iter().fold(verdict, Verdict::with_warning)
     }
 }
 
-fn in_worker(need: &Need, context: &mut ProbeContext<'_>) -> Result<(), Unmet> {
-    let task = Examine(need.object.clone());
-    let answer = match need.loss {
+/// Also says whether that took the worker.
+fn examine_all(mut needs: Vec<Need>, context: &mut ProbeContext<'_>) -> (Vec<Finding>, bool) {
+    let locality = Locality::read().unwrap_or_default();
+    let installation = context.slurmd.installation(context.limit).ok().flatten();
+    let slurmd = installation.map(|own| &own.slurmd);
+    needs.sort_by_key(|need| need.loss == Loss::Nothing);
+    let mut has_used_worker = false;
+    let examine = |need: Need| {
+        let found = match examine::examine(&need.object, slurmd, &Files::Local(&locality)) {
+            // The one that hangs is the cause, and says nothing about the others.
+            found @ Err(Unmet::NeedsWorker) if has_used_worker && context.limit.has_ended() => {
+                found
+            }
+            Err(Unmet::NeedsWorker) => {
+                has_used_worker = true;
+                in_worker(&need, slurmd, context)
+            }
+            found => found,
+        };
+        (need, found)
+    };
+    (needs.into_iter().map(examine).collect(), has_used_worker)
+}
+
+fn in_worker(
+    need: &Need,
+    slurmd: Option<&Program>,
+    context: &mut ProbeContext<'_>,
+) -> Result<(), Unmet> {
+    let task = Examine { needed: need.object.clone(), slurmd: slurmd.cloned() };
+    let answer = match (&need.object, need.loss) {
         // A worker that is stuck can be asked nothing else.
-        Loss::Nothing => {
+        (_, Loss::Nothing) => {
             Worker::only_for::<Examine>().run(&task, context.limit.at_most(WARNING_TIMEOUT))
+        }
+        (Needed::Address(_), _) => {
+            Worker::only_for::<Examine>().run(&task, context.limit.at_most(LOOKUP_TIMEOUT))
         }
         _ => context.run_in_worker(&task),
     };
     answer.unwrap_or_else(|no_answer| {
-        Err(Unmet::Missing(match &need.object {
-            Needed::User(name) => format!("the lookup of {name} {no_answer} (is LDAP or NIS up?)"),
-            _ => format!("its filesystem {no_answer} (is a mount stuck?)"),
-        }))
+        Err(match &need.object {
+            Needed::Address(name) => Unmet::Doubtful(format!("the lookup of {name} {no_answer}")),
+            Needed::User(name) => {
+                Unmet::Missing(format!("the lookup of {name} {no_answer} (is LDAP or NIS up?)"))
+            }
+            // A plugin may well crash outside slurmd.
+            _ if matches!(no_answer, NoAnswer::Crashed) => {
+                Unmet::Unverified(format!("the look {no_answer}"))
+            }
+            _ => Unmet::Missing(format!("its filesystem {no_answer} (is a mount stuck?)")),
+        })
     })
 }
 
@@ -142,8 +233,16 @@ fn for_this_slurmd(mut needs: Vec<Need>, context: &ProbeContext<'_>) -> Vec<Need
             folders.extend(slurmd.key_folders(None, context.limit));
             !["SLURM_SACK_KEY", "SLURM_SACK_JWKS"].iter().any(|name| slurmd.has_variable(name))
         }
-        _ => need.key != "SlurmdLogFile" || !slurmd.options.has_log_file,
+        _ => need.key != "SlurmdLogFile" || slurmd.options.log_file.is_none(),
     });
+    // Only at its start does slurmd make its spool.
+    let made = needs.iter().find_map(|need| match &need.object {
+        Needed::Spool(path) if context.occasion == Occasion::Service => {
+            Some(Need::new(&need.key, Needed::MadeFolder(path.clone()), Loss::Job))
+        }
+        _ => None,
+    });
+    needs.extend(made);
     let stepd = slurmd.options.stepd.clone().filter(|path| path.is_absolute());
     needs.extend(stepd.map(|path| Need::new("slurmd -d", Needed::Program(path), Loss::Slurmd)));
     needs
@@ -152,4 +251,5 @@ fn for_this_slurmd(mut needs: Vec<Need>, context: &ProbeContext<'_>) -> Vec<Need
 #[cfg(any(test, fuzzing))]
 pub(super) fn fuzz(text: &str) {
     imex::fuzz(text);
+    program::fuzz(text);
 }

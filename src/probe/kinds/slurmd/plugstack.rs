@@ -3,10 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use super::files::{Files, Unmet};
+use super::libraries::Host;
+use super::plugin;
+use crate::slurm::Program;
 use crate::slurm::plugstack::{Entry, MAX_FILES, entry};
 use crate::sys;
 
-pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
+pub(super) fn examine(
+    stack: &Path,
+    folders: &[PathBuf],
+    slurmd: Option<&Program>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
     let (mut unread, mut result) = (vec![stack.to_owned()], Ok(()));
     for _ in 0..MAX_FILES {
         let Some(file) = unread.pop() else { return result };
@@ -23,7 +31,7 @@ pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> R
                     unread.extend(files.glob(&file.with_file_name("").join(pattern))?)
                 }
                 Entry::Optional(_) => {}
-                Entry::Required(name) => match plugin(name, folders, files) {
+                Entry::Required(name) => match required(name, folders, slurmd, files) {
                     doubt @ Err(Unmet::Unverified(_)) => result = doubt,
                     found => found?,
                 },
@@ -36,16 +44,24 @@ pub(super) fn examine(stack: &Path, folders: &[PathBuf], files: &Files<'_>) -> R
     Err(Unmet::Unverified(format!("it includes more than the limit of {MAX_FILES} files")))
 }
 
-fn plugin(name: &str, folders: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
+fn required(
+    name: &str,
+    folders: &[PathBuf],
+    slurmd: Option<&Program>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
+    let host = Host::of(slurmd, files)?;
+    let examine = |path: &Path| plugin::examine_file(path, true, host.as_ref(), files);
     if name.starts_with('/') {
-        return files.metadata(name.as_ref()).map(drop);
+        return examine(name.as_ref());
     }
-    // Without PluginDir it is among Slurm's own plugins, and comes when slurmd does.
-    let mut is_found = folders.is_empty();
-    for folder in folders {
-        is_found |= files.exists(&folder.join(name))?;
+    let folders = plugin::folders(folders, host.as_ref(), files)?;
+    for path in folders.iter().map(|folder| folder.join(name)) {
+        if files.exists(&path)? {
+            return examine(&path);
+        }
     }
-    match is_found {
+    match folders.is_empty() {
         true => Ok(()),
         // The loader may still find it.
         false => Err(Unmet::Unverified(format!("{name} is in no folder of PluginDir"))),
@@ -62,11 +78,17 @@ mod tests {
     fn includes_are_followed_and_a_loop_holds_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let stack = folder.path().join("plugstack.conf");
-        assert_eq!(examine(&stack, &[], &Files::Any), Ok(()));
+        assert_eq!(examine(&stack, &[], None, &Files::Any(&Default::default())), Ok(()));
         fs::write(&stack, "include *.inc\n").unwrap();
         fs::write(folder.path().join("a.inc"), "required /no/such.so\n").unwrap();
-        assert!(matches!(examine(&stack, &[], &Files::Any), Err(Unmet::Missing(_))));
+        assert!(matches!(
+            examine(&stack, &[], None, &Files::Any(&Default::default())),
+            Err(Unmet::Missing(_))
+        ));
         fs::write(folder.path().join("a.inc"), "include plugstack.conf\n").unwrap();
-        assert!(matches!(examine(&stack, &[], &Files::Any), Err(Unmet::Unverified(_))));
+        assert!(matches!(
+            examine(&stack, &[], None, &Files::Any(&Default::default())),
+            Err(Unmet::Unverified(_))
+        ));
     }
 }

@@ -1,6 +1,7 @@
 //! The needs that cgroup.conf and job_container.conf state.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use super::{ControlGroups, Loss, Need, Needed, Needs, absolute};
 use crate::settings::value;
@@ -26,6 +27,14 @@ impl Values {
     }
 }
 
+/// What job_container.conf states.
+#[derive(Default)]
+pub(super) struct Container {
+    pub(super) needs: Vec<Need>,
+    /// The folders in place of which a job sees empty ones.
+    pub(super) private: Vec<PathBuf>,
+}
+
 impl Needs<'_> {
     /// Gives whether the file exists. One that we cannot read is only worth a warning.
     fn companion(
@@ -46,14 +55,32 @@ impl Needs<'_> {
         if let Err(unread) = self.companion("cgroup.conf", reader, |pairs| values.take(pairs)) {
             return Some(unread);
         }
-        let is_detected = match values.get("CgroupPlugin") {
-            None | Some("autodetect") => true,
-            Some("cgroup/v2") => false,
+        let uses = |key| self.plugins_of(key).any(|name| name == "cgroup");
+        let tracks = uses("ProctrackType") || self.setting("ProctrackType").is_none();
+        let is_v2 = match values.get("CgroupPlugin") {
+            None | Some("autodetect") => None,
+            Some("cgroup/v1") => Some(false),
+            Some("cgroup/v2") => Some(true),
+            Some("disabled") if uses("TaskPlugin") => {
+                let problem = "task/cgroup does not work with CgroupPlugin=disabled".to_owned();
+                return Some(Need::new("TaskPlugin", Needed::Correction(problem), Loss::Slurmd));
+            }
             Some(_) => return None,
         };
+        let constrains = |key| uses("TaskPlugin") && values.flag(key) == Some(true);
+        let controllers = [
+            ("freezer", tracks),
+            ("cpuset", constrains("ConstrainCores")),
+            ("memory", constrains("ConstrainRAMSpace")),
+            ("devices", constrains("ConstrainDevices")),
+        ];
+        let mounts_them = values.flag("CgroupAutomount") == Some(true);
+        let controllers = controllers.into_iter().filter(|(_, is_used)| *is_used && !mounts_them);
         let ignores = ["IgnoreSystemd", "IgnoreSystemdOnFailure"].map(|key| values.flag(key));
         let groups = ControlGroups {
-            is_detected,
+            is_v2,
+            controllers: controllers.map(|(name, _)| name.to_owned()).collect(),
+            plugin_folders: self.plugin_folders(),
             mount_point: values.get("CgroupMountpoint").unwrap_or("/sys/fs/cgroup").into(),
             slice: values.get("CgroupSlice").unwrap_or("system.slice").into(),
             needs_systemd: !ignores.contains(&Some(true)),
@@ -61,13 +88,13 @@ impl Needs<'_> {
         Some(Need::new("CgroupPlugin", Needed::ControlGroups(groups), Loss::Slurmd))
     }
 
-    pub(super) fn job_container(&self, reader: &mut Reader<'_>) -> Vec<Need> {
+    pub(super) fn job_container(&self, reader: &mut Reader<'_>) -> Container {
         const FILE: &str = "job_container.conf";
         let plugin = self.setting("NamespaceType").or(self.setting("JobContainerType"));
         let Some((node, _)) =
             self.node.filter(|_| plugin.is_some_and(|own| own.ends_with("tmpfs")))
         else {
-            return Vec::new();
+            return Container::default();
         };
         let (mut common, mut own) = (Values::default(), Values::default());
         let is_named =
@@ -77,27 +104,34 @@ impl Needs<'_> {
             _ if pairs.get("BasePath").is_some() => own.take(pairs),
             _ => common.take(pairs),
         });
+        let only = |need| Container { needs: vec![need], private: Vec::new() };
         match exists {
             Ok(true) => {}
             Ok(false) => {
-                return vec![Need::new(FILE, Needed::File(self.folder.join(FILE)), Loss::Job)];
+                return only(Need::new(FILE, Needed::File(self.folder.join(FILE)), Loss::Job));
             }
-            Err(unread) => return vec![unread],
+            Err(unread) => return only(unread),
         }
         let Some(base) = own.get("BasePath").filter(|path| path.starts_with('/')) else {
-            return Vec::new();
+            return Container::default();
         };
         let base = match base.contains('%') && self.release(SlurmVersion::expands_base_path) {
             true => self.expanded(base, &node.hostname),
             false => Some(base.into()),
         };
         let is_made = own.flag("AutoBasePath").or(common.flag("AutoBasePath")) == Some(true);
-        let base = base.filter(|_| !is_made).map(Needed::Folder);
+        let base = base
+            .filter(|_| !is_made)
+            .map(|path| Needed::BasePath { path, node: node.name.clone() });
         let program = |key| {
             Some((key, absolute(own.get(key)?).map_or_else(Needed::Correction, Needed::Program)))
         };
         let all =
             [base.map(|base| ("BasePath", base)), program("InitScript"), program("CloneNSScript")];
-        all.into_iter().flatten().map(|(key, object)| Need::new(key, object, Loss::Job)).collect()
+        let needs =
+            all.into_iter().flatten().map(|(key, object)| Need::new(key, object, Loss::Job));
+        let private = own.get("Dirs").or(common.get("Dirs")).unwrap_or("/tmp,/dev/shm").split(',');
+        let private = private.filter(|path| path.starts_with('/')).map(Into::into).collect();
+        Container { needs: needs.collect(), private }
     }
 }

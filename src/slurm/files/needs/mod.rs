@@ -1,12 +1,13 @@
 //! What slurm.conf and its companions say that slurmd needs, to start and to run a first job.
 
 mod companions;
+mod plugins;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::{Authentication, Cluster};
+use super::cluster::Cluster;
 use super::conf::Reader;
 use super::gres::Gres;
 use super::node::Node;
@@ -28,19 +29,40 @@ pub(crate) enum Needed {
     Folder(PathBuf),
     /// A folder with room, which slurmd makes if its parent exists.
     Spool(PathBuf),
+    /// One that slurmd has made at its start, and that jobs use.
+    MadeFolder(PathBuf),
+    /// A place from which jobs run programs, and the folders that each job has its own of.
+    SeenByJobs {
+        path: PathBuf,
+        private: Vec<PathBuf>,
+    },
+    /// A folder, and in some builds the one in it that has the node's name.
+    BasePath {
+        path: PathBuf,
+        node: String,
+    },
     Filesystem {
         path: PathBuf,
         size_mib: u64,
     },
     Program(PathBuf),
-    /// A pattern that must match, and only programs.
+    /// The same, but the Prolog may be what makes it.
+    ProgramAfterProlog(PathBuf),
+    /// A pattern that must match, and only programs. They run with no `PATH`.
     Programs(PathBuf),
     /// The plugins that a plugstack.conf requires, and the folders of `PluginDir`.
     Plugins {
         stack: PathBuf,
         folders: Vec<PathBuf>,
     },
+    /// One of Slurm's own sort, by any of these types, such as `task/cgroup`.
+    Plugin {
+        types: Vec<String>,
+        folders: Vec<PathBuf>,
+    },
     ControlGroups(ControlGroups),
+    /// An address or a name, by which other machines call this one.
+    Address(String),
     /// slurm.jwks or slurm.key, in any of these folders.
     Key(Vec<PathBuf>),
     /// NVIDIA's driver, before slurmd starts. `is_nvidia` if gres.conf says whose the GPUs are.
@@ -53,8 +75,11 @@ pub(crate) enum Needed {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ControlGroups {
-    /// Whether slurmd chooses between cgroup/v1 and cgroup/v2. If not, it is cgroup/v2.
-    pub(crate) is_detected: bool,
+    /// `None` if slurmd chooses between cgroup/v1 and cgroup/v2.
+    pub(crate) is_v2: Option<bool>,
+    /// Those that must be mounted under cgroup/v1.
+    pub(crate) controllers: Vec<String>,
+    pub(crate) plugin_folders: Vec<PathBuf>,
     pub(crate) mount_point: PathBuf,
     pub(crate) slice: String,
     pub(crate) needs_systemd: bool,
@@ -91,11 +116,13 @@ pub(super) struct Needs<'a> {
 impl Needs<'_> {
     pub(super) fn read(&self, reader: &mut Reader<'_>) -> Vec<Need> {
         let mut needs = self.users();
-        needs.extend(self.folders());
+        let container = self.job_container(reader);
+        needs.extend(self.folders(&container.private));
         needs.extend(self.plugins());
         needs.extend(self.control_groups(reader));
-        needs.extend(self.programs());
-        needs.extend(self.job_container(reader));
+        needs.extend(self.programs(&container.private));
+        needs.extend(container.needs);
+        needs.extend(self.address());
         needs
     }
 
@@ -125,53 +152,44 @@ impl Needs<'_> {
         Some(PathBuf::from(path)).filter(|path| path.is_absolute())
     }
 
-    fn folders(&self) -> impl Iterator<Item = Need> {
+    fn path(&self, key: &str, default: &str) -> Option<PathBuf> {
         let host = self.hostname.split('.').next().unwrap_or_default();
-        let path = |key, default| self.expanded(self.setting(key).unwrap_or(default), host);
-        let spool = path("SlurmdSpoolDir", "/var/spool/slurmd")
-            .map(|path| Need::new("SlurmdSpoolDir", Needed::Spool(path), Loss::Slurmd));
-        let log = path("SlurmdLogFile", "").and_then(|file| Some(file.parent()?.to_owned()));
+        self.expanded(self.setting(key).unwrap_or(default), host)
+    }
+
+    pub(super) fn log_file(&self) -> Option<PathBuf> {
+        self.path("SlurmdLogFile", "")
+    }
+
+    fn folders(&self, private: &[PathBuf]) -> impl Iterator<Item = Need> + use<> {
+        let spool = self.path("SlurmdSpoolDir", "/var/spool/slurmd");
+        let scripts = spool.clone().map(|path| {
+            Need::new(
+                "SlurmdSpoolDir",
+                Needed::SeenByJobs { path, private: private.into() },
+                Loss::Job,
+            )
+        });
+        let spool =
+            spool.map(|path| Need::new("SlurmdSpoolDir", Needed::Spool(path), Loss::Slurmd));
+        let log = self.log_file().and_then(|file| Some(file.parent()?.to_owned()));
         let log = log.map(|path| Need::new("SlurmdLogFile", Needed::Folder(path), Loss::Nothing));
         let hardware = self.node.and_then(|(node, _)| node.hardware).filter(|own| !own.is_trusted);
         let size = hardware.map(|own| own.tmp_disk_mib).filter(|size| *size > 0);
-        let tmp = path("TmpFS", "/tmp").zip(size).map(|(path, size_mib)| {
+        let tmp = self.path("TmpFS", "/tmp").zip(size).map(|(path, size_mib)| {
             Need::new("TmpDisk", Needed::Filesystem { path, size_mib }, Loss::Registration)
         });
-        [spool, log, tmp].into_iter().flatten()
+        [spool, scripts, log, tmp].into_iter().flatten()
     }
 
-    fn plugins(&self) -> Vec<Need> {
-        let listed = self.setting("PluginDir").unwrap_or_default().split(':').map(PathBuf::from);
-        let folders: Vec<_> = listed.filter(|path| path.is_absolute()).collect();
-        let folder =
-            |path: &PathBuf| Need::new("PluginDir", Needed::Folder(path.clone()), Loss::Slurmd);
-        let mut needs: Vec<_> = folders.iter().map(folder).collect();
-
-        let named = self.setting("PlugStackConfig");
-        let stack = self.folder.join(named.unwrap_or("plugstack.conf"));
-        // Without the file, slurmd loads no plugin and says nothing.
-        needs.extend(
-            named.map(|_| Need::new("PlugStackConfig", Needed::File(stack.clone()), Loss::Nothing)),
-        );
-        needs.push(Need::new("plugstack.conf", Needed::Plugins { stack, folders }, Loss::Slurmd));
-
-        if self.cluster.authentication() == Authentication::Slurm {
-            needs.push(Need::new("AuthType", Needed::Key(vec![self.folder.into()]), Loss::Slurmd));
-        }
-        let has =
-            |key, word| self.setting(key).is_some_and(|own| own.to_lowercase().contains(word));
-        // The setting is the whole cluster's, and does no harm on a node without GPUs.
-        if let Some((_, gres)) = self.node.filter(|(_, gres)| !gres.gpus.wanted.is_empty())
-            && has("SwitchType", "nvidia_imex")
-            && !has("SwitchParameters", "imex_dev_major=")
-        {
-            let driver = Needed::ImexDriver { is_nvidia: gres.gpus.are_nvidias() };
-            needs.push(Need::new("SwitchType", driver, Loss::Job));
-        }
-        needs
+    /// The controller learns the address of a cloud node, and may alone know a plain host name.
+    fn address(&self) -> Option<Need> {
+        let (node, _) = self.node.filter(|(node, _)| !node.is_cloud)?;
+        let address = self.cluster.address_of(&node.name).filter(|own| *own != node.hostname)?;
+        Some(Need::new("NodeAddr", Needed::Address(address), Loss::Job))
     }
 
-    fn programs(&self) -> Vec<Need> {
+    fn programs(&self, private: &[PathBuf]) -> Vec<Need> {
         let mut needs = Vec::new();
         if self.setting("PrEpPlugins").is_none_or(|plugins| plugins.contains("script")) {
             for (key, all) in [("Prolog", &self.cluster.prologs), ("Epilog", &self.cluster.epilogs)]
@@ -188,6 +206,7 @@ impl Needs<'_> {
                 }));
             }
         }
+        let has_prolog = needs.iter().any(|need| need.key == "Prolog");
         let others = [
             ("TaskProlog", Loss::Job),
             ("TaskEpilog", Loss::Nothing),
@@ -200,11 +219,17 @@ impl Needs<'_> {
                 true => self.located(path, SlurmVersion::finds_task_prologs_beside_conf),
                 false => absolute(path),
             };
-            needs.push(Need::new(
-                key,
-                located.map_or_else(Needed::Correction, Needed::Program),
-                loss,
-            ));
+            let is_for_jobs = key == "TaskProlog";
+            let hidden = located.clone().ok().filter(|_| is_for_jobs && !private.is_empty());
+            let hidden = hidden.map(|path| Needed::SeenByJobs { path, private: private.into() });
+            let program = if is_for_jobs && has_prolog {
+                Needed::ProgramAfterProlog
+            } else {
+                Needed::Program
+            };
+            let objects =
+                [located.map_or_else(Needed::Correction, program)].into_iter().chain(hidden);
+            needs.extend(objects.map(|object| Need::new(key, object, loss)));
         }
         needs
     }

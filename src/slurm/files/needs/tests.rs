@@ -25,7 +25,7 @@ fn of(key: &str, version: SlurmVersion, slurm_conf: &str) -> Vec<Needed> {
 #[test]
 fn only_the_first_of_each_placeholder_is_filled_in_and_none_in_a_prolog() {
     let spool = of("SlurmdSpoolDir", NEW, "SlurmdSpoolDir=/s/%n/%h/%n");
-    assert_eq!(spool, [Needed::Spool("/s/n1/host/%n".into())]);
+    assert_eq!(spool[0], Needed::Spool("/s/n1/host/%n".into()));
     assert_eq!(of("Prolog", NEW, "Prolog=/p/%n"), [Needed::Programs("/p/%n".into())]);
 }
 
@@ -60,7 +60,7 @@ fn a_base_path_is_needed_only_where_slurmd_would_use_it_and_not_make_it() {
         let conf = "JobContainerType=job_container/tmpfs";
         stated("BasePath", version, conf, ("job_container.conf", text))
     };
-    let at = |path: &str| [Needed::Folder(path.into())];
+    let at = |path: &str| [Needed::BasePath { path: path.into(), node: "n1".into() }];
     assert_eq!(base(NEW, "BasePath=/a/%n"), at("/a/n1"));
     assert_eq!(base(OLD, "BasePath=/a/%n"), at("/a/%n"));
     assert_eq!(
@@ -80,7 +80,9 @@ fn a_base_path_is_needed_only_where_slurmd_would_use_it_and_not_make_it() {
 #[test]
 fn systemd_is_needed_unless_cgroup_conf_does_without() {
     let needs_systemd = |text| match &stated("CgroupPlugin", NEW, "", ("cgroup.conf", text))[..] {
-        [Needed::ControlGroups(groups)] => Some(groups.needs_systemd),
+        [Needed::ControlGroups(groups)] if groups.is_v2 != Some(false) => {
+            Some(groups.needs_systemd)
+        }
         _ => None,
     };
     assert_eq!(
@@ -98,8 +100,61 @@ fn systemd_is_needed_unless_cgroup_conf_does_without() {
 fn imex_matters_only_on_a_node_with_gpus_and_no_stated_major() {
     let imex = |more: &str| {
         of("SwitchType", NEW, &format!("SwitchType=switch/nvidia_imex\nGresTypes=gpu\n{more}"))
+            .split_off(1)
     };
     assert_eq!(imex("NodeName=DEFAULT Gres=gpu:4"), [Needed::ImexDriver { is_nvidia: false }]);
     assert_eq!(imex(""), []);
     assert_eq!(imex("NodeName=DEFAULT Gres=gpu:4\nSwitchParameters=imex_dev_major=234"), []);
+}
+
+#[test]
+fn a_list_of_plugins_may_leave_out_their_sort() {
+    let plugin =
+        |name: &str| Needed::Plugin { types: vec![name.into()], folders: vec!["/p".into()] };
+    let named = |list| of("TaskPlugin", NEW, &format!("PluginDir=/p\nTaskPlugin={list}"));
+    assert_eq!(named("task/affinity,cgroup"), ["task/affinity", "task/cgroup"].map(plugin));
+    assert_eq!(named("task/none"), []);
+}
+
+#[test]
+fn cgroup_v1_needs_the_controllers_that_are_used_and_that_slurmd_does_not_mount() {
+    let controllers =
+        |conf, text| match &stated("CgroupPlugin", OLD, conf, ("cgroup.conf", text))[0] {
+            Needed::ControlGroups(groups) => groups.controllers.join(" "),
+            other => panic!("{other:?}"),
+        };
+    let confined = "ProctrackType=proctrack/pgid\nTaskPlugin=task/cgroup";
+    assert_eq!(controllers("", "ConstrainCores=yes"), "freezer");
+    assert_eq!(controllers(confined, "ConstrainCores=yes\nConstrainDevices=no"), "cpuset");
+    assert_eq!(controllers("", "CgroupAutomount=yes"), "");
+}
+
+#[test]
+fn a_job_container_hides_its_dirs_or_else_tmp_and_shm() {
+    let private = |text| {
+        let conf = "JobContainerType=job_container/tmpfs";
+        match stated("SlurmdSpoolDir", NEW, conf, ("job_container.conf", text)).pop() {
+            Some(Needed::SeenByJobs { private, .. }) => private,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(private("BasePath=/a"), ["/tmp", "/dev/shm"].map(PathBuf::from));
+    assert_eq!(private("Dirs=/var/tmp\nBasePath=/a"), [Path::new("/var/tmp")]);
+    assert_eq!(private("BasePath=none"), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn only_a_prolog_can_make_the_task_prolog() {
+    let with = |more| of("TaskProlog", NEW, &format!("TaskProlog=/t\n{more}"));
+    assert_eq!(with("Prolog=/p"), [Needed::ProgramAfterProlog("/t".into())]);
+    assert_eq!(with("Epilog=/p"), [Needed::Program("/t".into())]);
+}
+
+#[test]
+fn an_address_counts_if_it_says_more_than_the_host_name_and_is_fixed() {
+    let address = |keys| of("NodeAddr", NEW, &format!("NodeName=n[0-1] {keys}"));
+    assert_eq!(address("NodeAddr=10.0.0.[4-5]"), [Needed::Address("10.0.0.5".into())]);
+    for keys in ["", "NodeAddr=n[0-1]", "NodeAddr=ib[0-1] State=CLOUD"] {
+        assert_eq!(address(keys), [], "{keys}");
+    }
 }

@@ -13,6 +13,7 @@ use super::needs::{Need, Needs};
 use super::node::Node;
 use crate::net::Endpoint;
 use crate::report::Fault;
+use crate::slurm::slurmd::launch::Program;
 use crate::slurm::slurmd::options::Dynamic;
 use crate::slurm::slurmd::version::{AskVersion, GetVersion};
 use crate::worker::{Task, TaskContext};
@@ -35,6 +36,7 @@ pub(crate) struct ParsedConf {
     /// Of the files that only `needs` come from. A change to those does not unsettle the GRES.
     pub(super) companion_stamps: Vec<Stamp>,
     pub(crate) needs: Vec<Need>,
+    pub(crate) log_file: Option<PathBuf>,
     pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
     /// `None` if slurm.conf cannot be read.
     pub(crate) authentication: Option<Authentication>,
@@ -57,7 +59,7 @@ impl ParsedConf {
 pub(crate) struct ParseConf {
     pub(super) query: ConfQuery,
     /// The program, in case the answer depends on its release.
-    pub(super) slurmd: Option<PathBuf>,
+    pub(super) slurmd: Option<Program>,
     /// The files of the last answer to the same question.
     pub(super) known: Option<Vec<Stamp>>,
 }
@@ -94,12 +96,17 @@ impl ConfQuery {
         let found = node.as_ref().ok().and_then(Option::as_ref);
         let own = found.map(|(node, _)| node);
         let mut companions = Reader::beside(&self.slurm_conf, version);
-        let needs = cluster.as_ref().ok().map(|cluster| {
-            let (hostname, folder) = (&self.hostname, &self.slurm_conf.with_file_name(""));
-            Needs { cluster, node: found, hostname, folder, version }.read(&mut companions)
+        let (hostname, folder) = (&self.hostname, &self.slurm_conf.with_file_name(""));
+        let needs = (cluster.as_ref().ok()).map(|cluster| Needs {
+            cluster,
+            node: found,
+            hostname,
+            folder,
+            version,
         });
         ParsedConf {
-            needs: needs.unwrap_or_default(),
+            log_file: needs.as_ref().and_then(Needs::log_file),
+            needs: needs.map(|needs| needs.read(&mut companions)).unwrap_or_default(),
             companion_stamps: companions.stamps,
             cluster_name: cluster.as_ref().ok().and_then(Cluster::name),
             has_tls: cluster.as_ref().is_ok_and(Cluster::has_tls),

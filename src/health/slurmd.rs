@@ -1,0 +1,90 @@
+//! What is known against slurmd itself.
+//!
+//! It is no check. A hold must not wait for it, and it needs no drain: the controller gives no job to
+//! a node whose slurmd is away, and takes the node back as soon as slurmd registers.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Cause;
+use crate::report::{CheckReport, CheckSource, History, Millis, Report, State};
+use crate::text;
+
+/// The name under which it is shown, which is that of the check of what slurmd needs.
+const NAME: &str = "slurmd";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct SlurmdHealth {
+    pub(crate) fault: Option<SlurmdFault>,
+    /// Whether a watch has seen the fault, and so will see it end. If not, slurmd's next start ends it.
+    pub(crate) is_followed: bool,
+    /// Whether slurmd has been gone since it was last seen to have registered.
+    pub(crate) must_register: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SlurmdFault {
+    pub(crate) stage: Stage,
+    pub(crate) message: String,
+    #[serde(rename = "since_ms", with = "Millis")]
+    pub(crate) since: Duration,
+}
+
+/// How far slurmd has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    Gone,
+    Silent,
+    Unregistered,
+}
+
+impl SlurmdFault {
+    /// `words` follow "slurmd".
+    pub(crate) fn new(stage: Stage, words: &str, since: Duration) -> Self {
+        Self { stage, message: text::one_line(&format!("slurmd {words}")), since }
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        Cause::of_messages(vec![(NAME, self.message.clone())])
+    }
+
+    /// The report with this as a check that does not pass.
+    pub(crate) fn added_to(&self, mut checks: Vec<CheckReport>, warnings: Vec<String>) -> Report {
+        let mut check = CheckReport {
+            name: NAME.to_owned(),
+            kind: NAME.to_owned(),
+            state: State::Waiting,
+            message: self.message.clone(),
+            ready_after: None,
+            required: true,
+            feature: None,
+            source: CheckSource::Slurm,
+            warnings: Vec::new(),
+            history: History::default(),
+        };
+        let place = checks.iter().position(|own| own.name == NAME);
+        if let Some(own) = place.map(|place| checks.remove(place)) {
+            if own.holds() {
+                check.message = text::one_line(&format!("{}; {}", self.message, own.message));
+            }
+            (check.warnings, check.history) = (own.warnings, own.history);
+        }
+        (check.history.since, check.history.failing_since) = (Some(self.since), Some(self.since));
+        checks.insert(place.unwrap_or(checks.len()), check);
+        Report::of(checks, warnings, Duration::ZERO)
+    }
+}
+
+impl SlurmdHealth {
+    /// Says whether that changes anything that is shown. A fault that follows another keeps its time.
+    pub(crate) fn set(&mut self, fault: Option<SlurmdFault>) -> bool {
+        let since = self.fault.as_ref().map(|old| old.since);
+        let fault = fault.map(|new| SlurmdFault { since: since.unwrap_or(new.since), ..new });
+        self.must_register |= fault.as_ref().is_some_and(|new| new.stage == Stage::Gone);
+        self.is_followed = false;
+        std::mem::replace(&mut self.fault, fault) != self.fault
+    }
+}

@@ -1,0 +1,112 @@
+//! Whether slurmd could load a plugin.
+
+use std::path::{Path, PathBuf};
+
+use super::files::{Files, Unmet, missing_unless};
+use super::libraries::Host;
+use crate::slurm::{changes_loader, version_misfit};
+use crate::sys;
+use crate::sys::elf::Elf;
+use crate::sys::libslurm::Library;
+
+/// Every release has it beside its library, so it shows the exact version without a call of slurmd.
+const STOCK_PLUGIN: &str = "select_cons_tres.so";
+
+fn installed_version(host: &Host<'_>, files: &Files<'_>) -> Result<Option<[u8; 3]>, Unmet> {
+    let stock = files.call_if_present(&host.library.with_file_name(STOCK_PLUGIN), Elf::open)?;
+    Ok(stock.flatten().and_then(|mut file| file.plugin_version()))
+}
+
+/// Where slurmd looks: in those of `PluginDir`, or else among its own. Empty if that is not known.
+pub(super) fn folders(
+    named: &[PathBuf],
+    host: Option<&Host<'_>>,
+    files: &Files<'_>,
+) -> Result<Vec<PathBuf>, Unmet> {
+    match host.filter(|_| named.is_empty()) {
+        Some(host) if files.exists(&host.library.with_file_name(STOCK_PLUGIN))? => {
+            Ok(Vec::from_iter(host.library.parent().map(Path::to_owned)))
+        }
+        _ => Ok(named.to_vec()),
+    }
+}
+
+pub(super) fn examine_file(
+    path: &Path,
+    is_spank: bool,
+    host: Option<&Host<'_>>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
+    let file = files.call(path, Elf::open)?;
+    missing_unless(file.is_some(), path, "is not a shared library")?;
+    let Some(host) = host else { return Ok(()) };
+    let versions =
+        file.and_then(|mut file| file.plugin_version()).zip(installed_version(host, files)?);
+    if let Some(misfit) = versions.and_then(|(own, slurms)| version_misfit(own, slurms, is_spank)) {
+        return missing_unless(false, path, &format!("{misfit} (rebuild it)"));
+    }
+    host.can_load(path, files)
+}
+
+/// `types` are the names of one plugin, such as `task/cgroup`.
+pub(super) fn examine(
+    types: &[String],
+    named_folders: &[PathBuf],
+    host: Option<&Host<'_>>,
+    files: &Files<'_>,
+) -> Result<(), Unmet> {
+    let folders = folders(named_folders, host, files)?;
+    let (Some(name), Some(folder), Some(host)) = (types.first(), folders.last(), host) else {
+        return Ok(());
+    };
+    let file_name = |name: &str| format!("{}.so", name.replace('/', "_"));
+    // Slurm goes on to the next folder, and then to any file that says that it is the plugin.
+    let mut fault = None;
+    let mut is_usable = |path: &Path| match examine_file(path, false, Some(host), files)
+        .and_then(|()| starts(name, path, host, files))
+    {
+        Err(unmet @ Unmet::Missing(_)) => {
+            fault.get_or_insert(unmet);
+            Ok(false)
+        }
+        found => found.map(|()| true),
+    };
+    let places = || folders.iter().flat_map(|folder| types.iter().map(move |name| (folder, name)));
+    for path in places().map(|(folder, name)| folder.join(file_name(name))) {
+        if files.exists(&path)? && is_usable(&path)? {
+            return Ok(());
+        }
+    }
+    for (folder, name) in places() {
+        let sort = name.split('/').next().unwrap_or_default();
+        for path in files.glob(&folder.join(format!("{sort}_*.so")))? {
+            let stated = files.call(&path, |path| Ok(Elf::open(path).ok().flatten()))?;
+            if stated.and_then(|mut file| file.plugin_type()).as_ref() == Some(name)
+                && is_usable(&path)?
+            {
+                return Ok(());
+            }
+        }
+    }
+    let usual = folder.join(file_name(name));
+    Err(fault.unwrap_or_else(|| {
+        Unmet::Missing(format!("{name} is not installed: there is no {}", usual.display()))
+    }))
+}
+
+/// mpi/pmix opens its library only when it starts, from a folder that is compiled in.
+fn starts(name: &str, path: &Path, host: &Host<'_>, files: &Files<'_>) -> Result<(), Unmet> {
+    if !name.starts_with("mpi/pmix") {
+        return Ok(());
+    }
+    let can_load = files.admit_anything()?.is_own_process()
+        && [path, &host.library].iter().all(|own| sys::reason_to_distrust(own).is_none());
+    let start = || Library::open(&host.library).and(Library::open(path))?.starts_as_plugin();
+    match can_load.then(start).flatten() {
+        Some(true) => Ok(()),
+        Some(false) if !changes_loader(&host.slurmd.variables) => {
+            missing_unless(false, path, "cannot load the PMIx library (is libpmix installed?)")
+        }
+        _ => Err(Unmet::Unverified(format!("{} cannot be tried here", path.display()))),
+    }
+}
