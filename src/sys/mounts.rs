@@ -73,9 +73,23 @@ pub(crate) fn mount_of(file: &File) -> io::Result<Mount> {
     mount.ok_or_else(|| io::Error::other("it is not in the table of mounts"))
 }
 
+/// Whether ext4 has stopped writing after an error. Newer kernels do not flag it as read-only then.
+pub(crate) fn has_stopped_writing(mount: &Mount) -> io::Result<bool> {
+    Ok(mount.kind.starts_with("ext") && is_in_emergency(&fs::read(TABLE)?, mount.id))
+}
+
+fn is_in_emergency(table: &[u8], id: u64) -> bool {
+    let (table, start) = (String::from_utf8_lossy(table), format!("{id} "));
+    let options = table
+        .lines()
+        .find(|line| line.starts_with(&start))
+        .and_then(|line| line.rsplit(' ').next());
+    options.is_some_and(|options| options.split(',').any(|own| own == "emergency_ro"))
+}
+
 /// Makes the filesystem's server answer, where `stat` would be served from a cache.
-pub(crate) fn ask_server(file: &File) -> io::Result<()> {
-    nix::sys::statfs::fstatfs(file.as_fd())?;
+pub(crate) fn ask_server(file: &File) -> io::Result<nix::sys::statvfs::Statvfs> {
+    let usage = nix::sys::statvfs::fstatvfs(file.as_fd())?;
     let mut facts = MaybeUninit::uninit();
     let flags = libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC;
     // SAFETY: the path is a C string, and `facts` has room for what the call writes.
@@ -88,7 +102,7 @@ pub(crate) fn ask_server(file: &File) -> io::Result<()> {
             facts.as_mut_ptr(),
         )
     };
-    Ok(nix::Error::result(status).map(drop)?)
+    Ok(nix::Error::result(status).map(|_| usage)?)
 }
 
 /// Puts an empty filesystem over a folder, for this thread and what it starts alone.
@@ -136,6 +150,13 @@ fn keep_mounts_private() -> nix::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_emergency_shows_only_in_the_filesystems_own_options() {
+        let table = b"61 25 8:1 / /a rw - ext4 /dev/sda1 rw,errors=remount-ro,emergency_ro\n\
+                      6 25 8:2 / /emergency_ro rw - ext4 /dev/sda2 rw,errors=remount-ro\n";
+        assert_eq!([61, 6, 7].map(|id| is_in_emergency(table, id)), [true, false, false]);
+    }
 
     #[test]
     fn a_line_with_optional_fields_and_escapes() {

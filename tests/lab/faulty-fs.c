@@ -1,5 +1,9 @@
 /*
- * A FUSE filesystem with an empty root. Usage: faulty-fs PATH answer|stale|denied|hang
+ * A FUSE filesystem with an empty root. Usage: faulty-fs PATH BEHAVIOUR
+ *
+ * With "answer" it refuses writes as a read-only export does, and with "image" it also has no free
+ * inodes, as an exported squashfs. With "squashed" it refuses them as root_squash does. With
+ * "stale", "denied" and "busy", each request fails.
  *
  * With "hang" it reads each request and never replies, which leaves callers in a sleep that not
  * even SIGKILL ends. SIGUSR1 makes any server start to hang, and SIGUSR2 makes it stale.
@@ -16,7 +20,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { ANSWER, STALE, DENIED, HANG, CACHE_SECONDS = 3600 };
+enum { ANSWER, IMAGE, SQUASHED, STALE, DENIED, BUSY, HANG, BEHAVIOURS, CACHE_SECONDS = 3600 };
+
+static const char *const names[BEHAVIOURS] = { "answer", "image", "squashed", "stale",
+					       "denied", "busy", "hang" };
+static const int errors[BEHAVIOURS] = { [STALE] = ESTALE, [DENIED] = EPERM, [BUSY] = EBUSY };
 
 static volatile sig_atomic_t behaviour;
 static int device;
@@ -40,7 +48,7 @@ static void serve(const struct fuse_in_header *request)
 	struct fuse_init_out init = { .major = FUSE_KERNEL_VERSION, .minor = 26, .max_write = 4096 };
 	struct fuse_attr_out root = { .attr_valid = CACHE_SECONDS,
 				      .attr = { .ino = 1, .mode = S_IFDIR | 0755 } };
-	struct fuse_statfs_out usage = { .st.bsize = 4096 };
+	struct fuse_statfs_out usage = { .st.bsize = 4096, .st.files = behaviour == IMAGE };
 
 	if (request->opcode == FUSE_INIT) {
 		reply(request, 0, &init, sizeof(init));
@@ -50,14 +58,16 @@ static void serve(const struct fuse_in_header *request)
 	fputs("request\n", stderr);
 	if (behaviour == HANG || request->opcode == FUSE_INTERRUPT || request->opcode == FUSE_FORGET)
 		return;
-	if (behaviour != ANSWER)
-		reply(request, behaviour == STALE ? ESTALE : EPERM, NULL, 0);
+	if (errors[behaviour])
+		reply(request, errors[behaviour], NULL, 0);
 	else if (request->opcode == FUSE_GETATTR)
 		reply(request, 0, &root, sizeof(root));
 	else if (request->opcode == FUSE_STATFS)
 		reply(request, 0, &usage, sizeof(usage));
+	else if (request->opcode == FUSE_LOOKUP)
+		reply(request, ENOENT, NULL, 0);
 	else
-		reply(request, request->opcode == FUSE_LOOKUP ? ENOENT : EROFS, NULL, 0);
+		reply(request, behaviour == SQUASHED ? EACCES : EROFS, NULL, 0);
 }
 
 int main(int argc, char **argv)
@@ -65,11 +75,10 @@ int main(int argc, char **argv)
 	static union { struct fuse_in_header header; char bytes[FUSE_MIN_READ_BUFFER]; } request;
 	char options[100];
 
-	if (argc != 3)
-		errx(2, "usage: faulty-fs PATH answer|stale|denied|hang");
-	behaviour = !strcmp(argv[2], "hang") ? HANG : !strcmp(argv[2], "stale") ? STALE : ANSWER;
-	if (!strcmp(argv[2], "denied"))
-		behaviour = DENIED;
+	while (argc == 3 && behaviour < BEHAVIOURS && strcmp(argv[2], names[behaviour]))
+		behaviour++;
+	if (argc != 3 || behaviour == BEHAVIOURS)
+		errx(2, "usage: faulty-fs PATH answer|image|squashed|stale|denied|busy|hang");
 	signal(SIGUSR1, change);
 	signal(SIGUSR2, change);
 	device = open("/dev/fuse", O_RDWR);

@@ -145,7 +145,7 @@ idle_node_without_slurmd() {
     halt slurmd
 }
 
-# fuse_mount NAME PATH answer|stale|denied|hang: a real filesystem, whose server behaves so.
+# fuse_mount NAME PATH BEHAVIOUR: a real filesystem, whose server behaves as faulty-fs.c says.
 fuse_mount() {
     [[ -x /tmp/faulty-fs ]] || compile tests/lab/faulty-fs.c
     mkdir -p "$2"

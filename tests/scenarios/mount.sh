@@ -164,6 +164,133 @@ test_free_space() {
     expect 0 'has 1.0 MiB of 10.0 MiB free' "${check[@]}" --set mount.min_free=10%
 }
 
+test_a_plain_folder_has_room_and_takes_writes() {
+    expect 0 '/tmp is a folder of / .*free, and takes writes' mounted path=/tmp min_free=1K writable=true
+    expect 1 '/tmp has .* free, expected 1.0 PiB' mounted path=/tmp min_free=1P
+    expect 1 'only a folder' mounted path=/tmp
+    expect 1 'only a folder' mounted path=/tmp min_free=1K type=overlay
+}
+
+test_a_bare_mount_point_is_no_plain_folder() {
+    mkdir /scratch
+    expect 1 'only a folder' mounted path=/scratch min_free=1K
+    mkdir -m 1777 /scratch/tmp
+    expect 0 'is a folder' mounted path=/scratch/tmp min_free=1K
+    echo '/dev/nvme0n1 /scratch xfs defaults' >/etc/fstab
+    expect 1 'only a folder' mounted path=/scratch/tmp min_free=1K
+}
+
+test_writable_under_root_squash() {
+    fuse_mount home /home squashed
+    fuse_mount apps /apps answer
+    expect 0 'read-write, though not for this user' mounted path=/home writable=true
+    expect 1 'not writable: read-only' mounted path=/apps writable=true
+    mount -i -o remount,bind,ro /home
+    expect 1 'not writable: read-only' mounted path=/home writable=true
+}
+
+# share_in_fstab OPTIONS: /scratch, with room for one file.
+share_in_fstab() {
+    echo "server:/scratch /scratch nfs $1" >/etc/fstab
+    mkdir -p /scratch
+    mountpoint -q /scratch || mount -t tmpfs -o nr_inodes=2 server:/scratch /scratch
+}
+
+test_a_read_only_mount_is_compared_with_fstab() {
+    share_in_fstab defaults
+    mount -i -o remount,ro --options-mode ignore /scratch
+    expect 1 'waiting +mount:/scratch .*is read-only, although fstab' nodegate check --only mount
+    expect 1 'is read-only, although fstab' mounted path=/scratch
+    expect 0 answers mounted path=/scratch writable=false
+    share_in_fstab ro
+    expect 0 answers nodegate check --only mount
+}
+
+test_what_was_never_meant_for_writing_passes() {
+    printf '%s\n' 'server:/apps /apps nfs rw' 'server:/image /image nfs rw' 'sft.example /cvmfs cvmfs defaults' \
+        '/dev/sdb /mnt ext4 _netdev' >/etc/fstab
+    fuse_mount apps /apps answer
+    fuse_mount image /image image
+    mkdir /cvmfs
+    mount -t tmpfs -o ro,nr_inodes=1 cvmfs2 /cvmfs
+    devices /dev/sdb
+    mount -t tmpfs -o ro /dev/sdb /mnt
+    attributes /sys/class/block/sdb ro=1
+    expect_json '[.checks[].state] == ["ready", "ready", "ready", "ready"]' nodegate check --only mount --json
+    attributes /sys/class/block/sdb ro=0
+    expect 1 '/mnt is read-only' nodegate check --only mount
+}
+
+test_a_mount_that_turns_read_only_drains_the_node() {
+    mount -t tmpfs disk /mnt
+    watch_config drain '[mount]' 'path = "/mnt"'
+    start_cluster
+    boot_and_watch
+    drains_and_returns '*/mnt has turned read-only*' \
+        'mount -o remount,ro /mnt; expect 1 "has turned read-only" nodegate check' 'mount -o remount,rw /mnt'
+}
+
+test_a_mount_that_is_read_only_from_the_next_boot_on_passes() {
+    mount -t tmpfs disk /mnt
+    without_slurmd
+    expect 0 'releasing slurmd' nodegate hold --set mount.path=/mnt
+    mount -o remount,ro /mnt
+    expect 1 'has turned read-only' mounted path=/mnt
+    rm -r /run/nodegate
+    expect 0 answers mounted path=/mnt
+}
+
+test_no_job_starts_on_a_mount_without_inodes() {
+    share_in_fstab rw
+    touch /scratch/old
+    start_cluster
+    submit 'touch /scratch/new'
+    start_gated_slurmd
+    eventually logged slurmd '/scratch has no inodes left'
+    throughout 2 job_is 1 PENDING
+    rm /scratch/old
+    eventually job_is 1 COMPLETED
+}
+
+test_a_filesystem_that_counts_no_inodes_has_enough() {
+    mount -t tmpfs -o nr_inodes=0 disk /mnt
+    expect 0 '^0 0$' stat -f -c '%c %d' /mnt
+    expect 0 answers mounted path=/mnt
+}
+
+full_test_stock_slurm_loses_jobs_to_a_mount_that_is_read_only_or_out_of_inodes() {
+    share_in_fstab rw
+    touch /scratch/old
+    start_cluster
+    start_slurmd
+    submit 'touch /scratch/new'
+    eventually job_is 1 FAILED
+    logged job-1 'No space left'
+    rm /scratch/old
+    mount -i -o remount,ro --options-mode ignore /scratch
+    submit 'touch /scratch/new'
+    eventually job_is 2 FAILED
+    logged job-2 'Read-only'
+    eventually node_is IDLE
+}
+
+# serves_with_a_squashed_share COMMAND...: it starts slurmd, on a node with a share that squashes root, and a plain /tmp.
+serves_with_a_squashed_share() {
+    fuse_mount home /home squashed
+    start_cluster
+    submit 'touch /tmp/new && stat -f /home'
+    "$@"
+    eventually job_is 1 COMPLETED
+}
+
+full_test_stock_slurm_serves_with_a_squashed_share_and_a_plain_tmp() { serves_with_a_squashed_share start_slurmd; }
+
+test_nhcs_filesystem_checks_as_the_manual_maps_them() {
+    printf '%s\n' '[[mount]]' 'path = "/home"' 'type = "fuse"' 'writable = true' \
+        '[[mount]]' 'path = "/tmp"' 'min_free = "5%"' >/etc/nodegate/nodegate.toml
+    serves_with_a_squashed_share start_gated_slurmd
+}
+
 test_files_by_pattern_and_count() {
     start wait nodegate wait --only file --set 'file.pattern=/dev/accel[0-9]*' --set file.count=2
     devices /dev/accel0

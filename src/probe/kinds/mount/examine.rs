@@ -3,11 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::sys::statvfs::FsFlags;
 use serde::{Deserialize, Serialize};
 
+use super::fstab;
+use super::judge::{Place, Room, Seen};
 use super::space::MinFree;
 use crate::sys::locality::Locality;
 use crate::sys::mounts::{self, Mount};
@@ -19,8 +22,16 @@ pub(super) struct ExamineMount {
     pub(super) path: PathBuf,
     /// Empty for any.
     pub(super) types: Vec<String>,
-    pub(super) writable: bool,
+    /// `Some(false)` says that jobs need not write there.
+    pub(super) writable: Option<bool>,
     pub(super) min_free: Option<MinFree>,
+    pub(super) seen: Option<Seen>,
+}
+
+impl ExamineMount {
+    pub(super) fn of(path: PathBuf) -> Self {
+        Self { path, types: Vec::new(), writable: None, min_free: None, seen: None }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,7 +51,7 @@ impl Task for ExamineMount {
     const NAME: &'static str = "examine-mount";
     const REPLACES_ITS_SUBJECT: bool = true;
     /// What was found or is missing. Either reads on from the path.
-    type Output = Result<String, Missing>;
+    type Output = Result<(String, Seen), Missing>;
 
     /// A call that is stuck in a mount which has been replaced says nothing of the new one.
     fn subject(&self) -> Option<String> {
@@ -51,49 +62,56 @@ impl Task for ExamineMount {
     fn run(self, _: &TaskContext<'_>) -> Self::Output {
         let root = open(&self.path).map_err(|error| trouble(&error))?;
         let mount = mounts::mount_of(&root).map_err(|error| trouble(&error))?;
-        let real_path = fs::read_link(format!("/proc/self/fd/{}", root.as_raw_fd()));
-        self.judge(&mount, &real_path.map_err(|error| trouble(&error))?)?;
-        mounts::ask_server(&root).map_err(|error| trouble(&error))?;
-        let room = self.min_free.map(|min| {
-            let usage =
-                nix::sys::statvfs::fstatvfs(&root).map_err(|error| trouble(&error.into()))?;
-            let bytes = |blocks| blocks as f64 * usage.fragment_size() as f64;
-            min.judge(bytes(usage.blocks_available()), bytes(usage.blocks())).map_err(Missing::from)
-        });
-        let room = room.transpose()?.map_or(String::new(), |found| format!("{found}, "));
-        if self.writable {
-            sys::prove_write(&self.path)
-                .map_err(|error| format!("is not writable: {}", text::cause(&error)))?;
+        let real_path = fs::read_link(format!("/proc/self/fd/{}", root.as_raw_fd()))
+            .map_err(|error| trouble(&error))?;
+        let place = Place { mount, real_path, fstab: fstab::read().unwrap_or_default() };
+        self.judge_place(&place, || is_in_use(&place.real_path))?;
+
+        let mount = &place.mount;
+        let usage = mounts::ask_server(&root).map_err(|error| trouble(&error))?;
+        let bytes = |blocks| blocks as f64 * usage.fragment_size() as f64;
+        let free = self
+            .min_free
+            .map(|min| min.judge(bytes(usage.blocks_available()), bytes(usage.blocks())));
+        let free = free.transpose()?.map_or(String::new(), |found| format!("{found}, "));
+
+        let is_read_only = usage.flags().contains(FsFlags::ST_RDONLY)
+            || mounts::has_stopped_writing(mount).map_err(|error| trouble(&error))?;
+        let room = Room {
+            is_out_of_blocks: usage.blocks() > 0 && usage.blocks_available() == 0,
+            is_out_of_inodes: usage.files() > 0 && usage.files_free() == 0,
+        };
+        let proof = self.judge_writes(mount, room, || match is_read_only {
+            true => Err(io::Error::from_raw_os_error(libc::EROFS)),
+            false => sys::prove_write(&self.path),
+        })?;
+        if is_read_only {
+            self.judge_read_only(&place, is_write_protected(mount))?;
         }
-        let proof = if self.writable { "takes writes" } else { "answers" };
-        Ok(format!("is {} from {}, {room}and {proof}", mount.kind, mount.source))
+
+        let is_mount_point = mount.point == place.real_path;
+        let what = match is_mount_point {
+            true => format!("{} from {}", mount.kind, mount.source),
+            false => format!("a folder of {} ({})", mount.point.display(), mount.kind),
+        };
+        Ok((format!("is {what}, {free}and {proof}"), Seen { is_mount_point, is_read_only }))
     }
 }
 
-impl ExamineMount {
-    fn judge(&self, mount: &Mount, real_path: &Path) -> Result<(), String> {
-        // "nfs" covers nfs4, and "fuse" covers fuse.sshfs.
-        let covers = |wanted: &String| {
-            let variant = mount.kind.to_ascii_lowercase().strip_prefix(wanted).map(str::to_owned);
-            variant.is_some_and(|v| {
-                v.is_empty() || v.starts_with('.') || (wanted == "nfs" && v == "4")
-            })
-        };
-        let is_named = self.types.iter().any(covers);
-        if mount.point != real_path {
-            Err(format!(
-                "is not mounted: it is only a folder of {} ({}); see `systemctl --failed`",
-                mount.point.display(),
-                mount.kind
-            ))
-        } else if mount.kind == "autofs" && !is_named {
-            Err("is not mounted: the automounter has put nothing there; see its log".to_owned())
-        } else if !self.types.is_empty() && !is_named {
-            Err(format!("is {}, expected {}", mount.kind, self.types.join(" or ")))
-        } else {
-            Ok(())
-        }
-    }
+/// An empty folder that only root may write to is of use only to mount something on.
+fn is_in_use(folder: &Path) -> bool {
+    let is_empty = || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    folder
+        .metadata()
+        .is_ok_and(|own| own.is_dir() && (own.uid() != 0 || own.mode() & 0o022 != 0 || !is_empty()))
+}
+
+fn is_write_protected(mount: &Mount) -> bool {
+    let flag = |disk: PathBuf| {
+        sys::sysfs::read(&Path::new("/sys/class/block").join(disk.file_name()?).join("ro"))
+    };
+    mount.source.starts_with("/dev/")
+        && fs::canonicalize(&mount.source).ok().and_then(flag).is_some_and(|own| own == "1")
 }
 
 /// Asking for a folder triggers an automount, and `O_PATH` needs no permission to read it.

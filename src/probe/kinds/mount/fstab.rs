@@ -1,4 +1,4 @@
-//! The network filesystems that fstab expects at boot.
+//! What fstab says: the network filesystems that a boot brings, and how each line is to be mounted.
 
 use std::path::{Path, PathBuf};
 
@@ -26,13 +26,68 @@ pub(crate) struct Entry {
     pub(super) demand: Demand,
 }
 
+/// Types that come up read-write unless they are told otherwise. With others, such as Lustre or a
+/// FUSE program, the server or the program may decide.
+const READ_WRITE_TYPES: [&str; 9] =
+    ["btrfs", "ext2", "ext3", "ext4", "f2fs", "nfs", "nfs4", "tmpfs", "xfs"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    ReadOnly,
+    ReadWrite,
+}
+
+pub(super) struct Line<'a> {
+    source: &'a str,
+    pub(super) point: PathBuf,
+    kind: &'a str,
+    options: &'a str,
+}
+
+impl Line<'_> {
+    fn has(&self, option: &str) -> bool {
+        self.options.split(',').any(|own| own == option)
+    }
+
+    fn is_bind(&self) -> bool {
+        self.has("bind") || self.has("rbind")
+    }
+
+    /// `None` if the line leaves it open.
+    pub(super) fn mode(&self) -> Option<Mode> {
+        match self.options.split(',').rfind(|own| ["ro", "rw"].contains(own)) {
+            Some("ro") => Some(Mode::ReadOnly),
+            // It is as read-only as its source.
+            _ if self.is_bind() => None,
+            Some(_) => Some(Mode::ReadWrite),
+            None => READ_WRITE_TYPES.contains(&self.kind).then_some(Mode::ReadWrite),
+        }
+    }
+}
+
 /// An fstab that is missing or empty is taken for lost, and not for one without mounts.
-pub(crate) fn entries() -> Result<Vec<Entry>, String> {
+pub(super) fn read() -> Result<String, String> {
     match sys::read_bounded(Path::new("/etc/fstab"), 1) {
         Ok(fstab) if fstab.is_empty() => Err("/etc/fstab is empty".to_owned()),
-        Ok(fstab) => Ok(network_mounts(&String::from_utf8_lossy(&fstab))),
+        Ok(fstab) => Ok(String::from_utf8_lossy(&fstab).into_owned()),
         Err(error) => Err(format!("cannot read /etc/fstab: {}", text::cause(&error))),
     }
+}
+
+pub(crate) fn entries() -> Result<Vec<Entry>, String> {
+    read().map(|fstab| network_mounts(&fstab))
+}
+
+/// Those that mount something.
+pub(super) fn lines(fstab: &str) -> impl Iterator<Item = Line<'_>> {
+    let lines = fstab.trim_start_matches('\u{feff}').lines().map(str::trim);
+    lines.filter(|line| !line.starts_with('#')).filter_map(|line| {
+        let mut fields = line.split_whitespace();
+        let (source, point, kind) = (fields.next()?, fields.next()?, fields.next()?);
+        let point: PathBuf = Path::new(&unescaped(point.as_bytes())).components().collect();
+        let options = fields.next().unwrap_or_default();
+        (point.is_absolute() && kind != "swap").then_some(Line { source, point, kind, options })
+    })
 }
 
 fn is_local_type(kind: &str) -> bool {
@@ -42,20 +97,13 @@ fn is_local_type(kind: &str) -> bool {
 /// New network filesystems appear every year, so any type counts that is not known to be local.
 pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
-    let lines = fstab.trim_start_matches('\u{feff}').lines().map(str::trim);
-    for line in lines.filter(|line| !line.starts_with('#')) {
-        let mut fields = line.split_whitespace();
-        let (Some(source), Some(point), Some(kind)) = (fields.next(), fields.next(), fields.next())
-        else {
-            continue;
-        };
-        let options = fields.next().unwrap_or_default();
-        let has = |option| options.split(',').any(|own| own == option);
+    for line in lines(fstab) {
+        let (source, kind, has) = (line.source, line.kind, |option| line.has(option));
         // mount(8) takes the type from such a source.
         let names_server = kind == "auto"
             && (source.starts_with("//") || (source.contains(":/") && !source.starts_with('/')));
-        let [source, point] = [source, point].map(|path| PathBuf::from(unescaped(path.as_bytes())));
-        let is_remote = match has("bind") || has("rbind") {
+        let source = PathBuf::from(unescaped(source.as_bytes()));
+        let is_remote = match line.is_bind() {
             true => entries.iter().any(|entry| source.starts_with(&entry.point)),
             false => names_server || !kind.split(',').all(is_local_type),
         };
@@ -66,8 +114,8 @@ pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {
             true => Demand::Stated,
             false => Demand::Likely,
         };
-        if point.is_absolute() && kind != "swap" && entries.iter().all(|own| own.point != point) {
-            entries.push(Entry { point: point.components().collect(), demand });
+        if entries.iter().all(|own| own.point != line.point) {
+            entries.push(Entry { point: line.point, demand });
         }
     }
     entries
@@ -83,6 +131,20 @@ mod tests {
                      /dev/disk/by-path/pci-0000:00:1f.2 /d auto defaults";
         let points = network_mounts(fstab).into_iter().map(|entry| entry.point);
         assert_eq!(Vec::from_iter(points), ["/a", "/b"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn the_last_word_or_else_the_type_gives_the_mode() {
+        let mode = |rest| lines(&format!("x /a {rest}")).next().unwrap().mode();
+        for rest in ["nfs ro", "nfs rw,ro", "xfs ro,defaults", "none bind,ro"] {
+            assert_eq!(mode(rest), Some(Mode::ReadOnly), "{rest}");
+        }
+        for rest in ["nfs", "ext4 errors=remount-ro", "lustre ro,rw", "gpfs rw,noauto"] {
+            assert_eq!(mode(rest), Some(Mode::ReadWrite), "{rest}");
+        }
+        for rest in ["lustre _netdev", "cvmfs defaults", "overlay lowerdir=/b:/c", "nfs bind,rw"] {
+            assert_eq!(mode(rest), None, "{rest}");
+        }
     }
 
     fn points(fstab: &str, demand: Demand) -> Vec<String> {

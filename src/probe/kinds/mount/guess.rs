@@ -38,8 +38,7 @@ pub(super) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
     });
     examined.sort_by_key(|entry| entry.demand);
     let probe = |fstab::Entry { point: path, demand }| {
-        let mount = ExamineMount { path, types: Vec::new(), writable: false, min_free: None };
-        Box::new(InFstab { mount, demand, occasion: clues.occasion }) as _
+        Box::new(InFstab { mount: ExamineMount::of(path), demand, occasion: clues.occasion }) as _
     };
     others.extend(examined.drain(MAX_MOUNTS.min(examined.len())..));
     let mut probes: Vec<Box<dyn Probe>> = examined.into_iter().map(probe).collect();

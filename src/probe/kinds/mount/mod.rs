@@ -1,16 +1,19 @@
-//! `mount`: a path is a mount, and its server answers.
+//! `mount`: a path is a mount, its server answers, and it can still be written to.
 
 mod describe;
 mod examine;
 pub(crate) mod fstab;
 mod guess;
+mod judge;
 mod space;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use examine::ExamineMount;
+use judge::Seen;
 
+use crate::look::CheckId;
 use crate::probe::{
     Automatic, Built, Kind, Probe, ProbeContext, ProbeFactory, Retry, Triggers, Verdict,
 };
@@ -36,8 +39,9 @@ fn build(settings: &Settings) -> Built {
     Ok(ProbeFactory::cloning(ExamineMount {
         path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
         types: types.iter().map(|kind| kind.to_ascii_lowercase()).collect(),
-        writable: settings.get("writable", value::boolean)?.unwrap_or(false),
+        writable: settings.get("writable", value::boolean)?,
         min_free: settings.get("min_free", space::MinFree::parse)?,
+        seen: None,
     }))
 }
 
@@ -65,10 +69,16 @@ impl Probe for ExamineMount {
 
 impl ExamineMount {
     /// Also says whether the mount has refused this user.
-    fn look(&self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
+    fn look(&mut self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
+        // Not of this kind, so that a boot forgets it: a site may make a share read-only for good.
+        let id = CheckId::new("mounted", &self.subject());
+        self.seen = self.seen.or_else(|| Seen::from_words(context.worked(&id)?));
         let (path, answer) = (self.path.display(), context.run_in_worker(self));
         let verdict = match &answer {
-            Ok(Ok(found)) => Verdict::ready(format!("{path} {found}")),
+            Ok(Ok((found, seen))) => {
+                self.seen = Some(*seen);
+                Verdict::ready(format!("{path} {found}")).having_worked(id, seen.words())
+            }
             Ok(Err(missing)) => Verdict::waiting(format!("{path} {}", missing.text)),
             Err(no_answer @ (NoAnswer::Late | NoAnswer::LateOnThread | NoAnswer::Busy)) => {
                 Verdict::waiting(format!("{path} is hung: its server {no_answer}; see dmesg"))
