@@ -151,11 +151,57 @@ test_efa_and_slingshot_cards_without_a_driver_are_waited_for() {
 
 test_a_connectx_3_is_guessed_from_its_port() {
     on_pci 0000:3b:00.0 0280 15b3 1003
+    mkdir -p "$PCI/0000:3b:00.0/infiniband/mlx4_0"
     rdma_port mlx4_0 INIT
     expect 1 'waiting +rdma .*mlx4_0/1 has a link but no subnet manager' guess
     rdma_port mlx4_0 DOWN
     attributes /sys/class/infiniband/mlx4_0/ports/2 link_layer=Ethernet 'state=4: ACTIVE'
     expect 0 'skipped +rdma +the card is used for Ethernet' guess
+}
+
+test_a_connectx_3_is_guessed_before_it_has_a_device() {
+    local card=$PCI/0000:3b:00.0
+    on_pci 0000:3b:00.0 0280 15b3 1003
+    expect 1 'waiting +rdma .*0000:3b:00.0: its driver is not loaded' guess
+    bind_driver 0000:3b:00.0 mlx4_core
+    mount -t tmpfs tmpfs /sys/module
+    attributes "$card" mlx4_port1=ib mlx4_port2=eth
+    expect 1 'waiting +rdma .*it has mlx4_core, but the module mlx4_ib is not loaded' guess
+    mkdir -p "$card/infiniband/mlx4_0"
+    rdma_port mlx4_0 ACTIVE
+    expect 0 'ready +rdma' guess
+}
+
+test_a_connectx_3_that_turns_out_to_serve_ethernet_is_not_waited_for() {
+    on_pci 0000:3b:00.0 0280 15b3 1003
+    start wait nodegate wait --only rdma --set guess_timeout=1h
+    eventually logged wait 'its driver is not loaded'
+    attributes "$PCI/0000:3b:00.0" mlx4_port1=eth 'mlx4_port2=auto (ib)'
+    expect_end wait 0
+    logged wait 'no card is set up for InfiniBand'
+}
+
+# job_for_a_late_connectx_3 COMMAND...: it starts slurmd.
+job_for_a_late_connectx_3() {
+    on_pci 0000:3b:00.0 0280 15b3 1003
+    bind_driver 0000:3b:00.0 mlx4_core
+    attributes "$PCI/0000:3b:00.0" mlx4_port1=ib
+    start_cluster
+    submit 'grep ACTIVE /sys/class/infiniband/mlx4_0/ports/1/state'
+    "$@"
+}
+
+full_test_stock_slurm_loses_a_job_to_a_late_connectx_3() {
+    job_for_a_late_connectx_3 start_slurmd
+    eventually job_is 1 FAILED
+}
+
+test_a_job_waits_for_a_late_connectx_3() {
+    job_for_a_late_connectx_3 start_gated_slurmd
+    eventually logged slurmd 'rdma waiting'
+    throughout 2 job_is 1 PENDING
+    rdma_port mlx4_0 ACTIVE
+    eventually job_is 1 COMPLETED
 }
 
 test_a_missing_rdma_module_is_named() {

@@ -20,6 +20,10 @@ pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
     if let Some(cards) = judge::idle_cards(fabric) {
         return Verdict::waiting(cards);
     }
+    // A ConnectX-3 shows that only once it has its driver.
+    if fabric.ports.is_empty() && fabric.card_count == 0 {
+        return Verdict::skipped(format!("no card is set up for {}", wanted.layer.label));
+    }
     let all = fabric.selected().count();
     if !fabric.ports.is_empty() && count(&[Link::Disabled]) == all {
         return Verdict::skipped("every port is disabled, or only manages NVSwitches");

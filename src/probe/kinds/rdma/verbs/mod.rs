@@ -3,6 +3,7 @@
 //! It is read sparingly: `state`, `phys_state`, `rate` and each P_Key are a round trip to the card's
 //! firmware. Counters are never opened, since on some cards that floods the kernel log.
 
+mod connectx3;
 mod management;
 pub(super) mod pkey;
 
@@ -15,7 +16,7 @@ pub(super) const INFINIBAND: Layer = Layer {
     names: &["infiniband", "ib", "omni-path", "omnipath", "opa"],
     label: "InfiniBand",
     devices: "class/infiniband",
-    is_card: |card| [0x0207, 0x0208, 0x0c06].contains(&card.class),
+    is_card: |card| [0x0207, 0x0208, 0x0c06].contains(&card.class) || connectx3::is_awaited(card),
     module_for,
     has_port: |device| has_port(device, &INFINIBAND),
     guess: Guess::LinkedPorts,
