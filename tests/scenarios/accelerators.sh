@@ -89,13 +89,59 @@ test_an_amd_card_that_is_being_reset_or_has_bad_pages() {
     expect 3 'GPU 0 .* 1 bad memory page cannot be retired' amd count=2
 }
 
+test_an_amd_reset_on_a_kernel_that_still_tells_the_id() {
+    local card=$PCI/0000:20:00.0
+    rsmi_gpus 1
+    fuse_mount reset /refusing busy
+    fuse_mount lock /locked hang
+    attributes "$card" power/runtime_status=active
+    ln -s /refusing/power_dpm_force_performance_level "$card/"
+    ln -s /locked "$card/ras"
+    expect 1 'waiting .*GPU 0 \(0000:20:00.0\): it is being reset' amd
+    not logged lock request
+}
+
+test_an_amd_card_that_sleeps_is_not_asked_for_its_level() {
+    rsmi_gpus 1
+    fuse_mount asleep /refusing busy
+    attributes "$PCI/0000:20:00.0" power/runtime_status=suspended
+    ln -s /refusing/power_dpm_force_performance_level "$PCI/0000:20:00.0/"
+    expect 0 '1 GPU ready' amd
+    not logged asleep request
+}
+
+test_each_compute_card_that_the_kernel_lists_is_waited_for() {
+    local id
+    devices /dev/dri/renderD128
+    node_with gpu:1 'Name=gpu File=/dev/dri/renderD128'
+    for id in 1002:{7388,738c,738e,7390,7408,740c,740f,7410} 8086:{0b69,0b6e,0bd{4..9},0bda,0bdb,0be{0,1,5}} \
+        8086:{56c{0..2},674{c..f},6750}; do
+        on_pci 0000:18:00.0 0380 "${id%:*}" "${id#*:}"
+        expect 1 'waiting +gpu .*module loaded' nodegate check --only gpu
+    done
+    # A Radeon, and a processor's own graphics.
+    for id in 1002:73bf 8086:4680; do
+        on_pci 0000:18:00.0 0380 "${id%:*}" "${id#*:}"
+        expect 0 'skipped +gpu' nodegate check --only gpu
+    done
+}
+
+full_test_stock_slurm_loses_a_job_to_an_amd_card_without_its_driver() {
+    on_pci 0000:18:00.0 0380 1002 738e
+    devices /dev/dri/renderD128
+    node_with gpu:1 'Name=gpu File=/dev/dri/renderD128'
+    submit --gres=gpu:1 'test -c /dev/kfd'
+    start_slurmd
+    eventually job_is 1 FAILED
+}
+
 test_nothing_is_opened_that_wakes_an_amd_card_or_clears_a_counter() {
     rsmi_gpus 1
     pcie_link 0000:20:00.0 16
     attributes "$PCI/0000:20:00.0" {xgmi_error,gpu_metrics,gpu_busy_percent,pcie_bw,ras/umc_err_count}=0
     expect 0 '1 GPU ready' strace -f -e trace=%file -o trace nodegate check --only gpu --set gpu.vendor=amd
     not grep -E 'open.*"/dev/(kfd|dri)' trace
-    expect 0 '^class current_link_width gpu_vram_bad_pages max_link_width runtime_status unique_id vendor$' \
+    expect 0 '^class current_link_width gpu_vram_bad_pages max_link_width power_dpm_force_performance_level runtime_status unique_id vendor$' \
         xargs -a <(sed -n 's|.*open.*20:00.0/\(.*/\)\?\([a-z_]*\)".*|\2|p' trace | sort -u)
 }
 

@@ -16,8 +16,10 @@ use crate::slurm::AutoDetect;
 use crate::sys::pci::Function;
 
 const PCI_VENDOR: u32 = 0x1002;
-/// MI100, MI250X, MI250 and MI210. Later ones have the class of a processing accelerator.
-const DISPLAY_CLASS_INSTINCTS: [u32; 4] = [0x738c, 0x7408, 0x740c, 0x740f];
+/// All that amdgpu lists for Arcturus (MI100) and Aldebaran (MI200). Later ones have the class of a
+/// processing accelerator, and earlier ones share their ids with graphics cards.
+const DISPLAY_CLASS_INSTINCTS: [u32; 8] =
+    [0x7388, 0x738c, 0x738e, 0x7390, 0x7408, 0x740c, 0x740f, 0x7410];
 
 pub(super) const VENDOR: Vendor = Vendor {
     name: "amd",
@@ -67,14 +69,25 @@ fn list(Request { root, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
 
 fn card_fault(folder: &Path) -> Option<Fault> {
     // The list of pages takes a lock that a reset holds, so it comes second.
-    resetting(&fs::read(folder.join("unique_id")))
-        .or_else(|| bad_pages(&fs::read_to_string(folder.join("ras/gpu_vram_bad_pages")).ok()?))
+    if is_being_reset(|file| fs::read_to_string(folder.join(file))) {
+        return Some(Fault::waiting("it is being reset"));
+    }
+    bad_pages(&fs::read_to_string(folder.join("ras/gpu_vram_bad_pages")).ok()?)
 }
 
-/// The driver refuses to tell a card's id during a reset.
-fn resetting(unique_id: &io::Result<Vec<u8>>) -> Option<Fault> {
-    let code = unique_id.as_ref().err()?.raw_os_error()?;
-    [libc::EPERM, libc::EBUSY].contains(&code).then(|| Fault::waiting("it is being reset"))
+/// No file states a reset, but the driver refuses some during one.
+fn is_being_reset(read: impl Fn(&str) -> io::Result<String>) -> bool {
+    let refuses = |file| {
+        read(file)
+            .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EPERM | libc::EBUSY)))
+    };
+    let sleeps = || {
+        read("power/runtime_status")
+            .is_ok_and(|status| ["suspending", "suspended", "resuming"].contains(&status.trim()))
+    };
+    // Newer kernels always tell the id. They refuse the level also for a card that sleeps or has
+    // just begun to, and older ones would wake the card for it.
+    refuses("unique_id") || (!sleeps() && refuses("power_dpm_force_performance_level") && !sleeps())
 }
 
 /// Lines are `page : size : flag`, with R for retired, P for pending and F for failed.

@@ -46,14 +46,39 @@ fn a_tree_that_is_being_rebuilt_is_waited_for() {
     assert!(matches!(gpus(&tree), Err(NoDriver::Fault(fault)) if fault.state() == State::Waiting));
 }
 
+/// Whether a card counts as being reset, given the file that fails and its power states in turn.
+fn is_reset(refused: &str, code: i32, states: &[&str]) -> bool {
+    let states = std::cell::RefCell::new(states.iter());
+    is_being_reset(|file| match file {
+        "power/runtime_status" => Ok(format!("{}\n", states.borrow_mut().next().unwrap())),
+        _ if file == refused => Err(io::Error::from_raw_os_error(code)),
+        _ => Ok(String::new()),
+    })
+}
+
+const LEVEL: &str = "power_dpm_force_performance_level";
+
 #[test]
-fn a_reset_is_waited_for_and_only_a_page_that_cannot_be_retired_fails() {
-    let refused = |code| resetting(&Err(io::Error::from_raw_os_error(code))).map(|own| own.state());
-    let waiting = Some(State::Waiting);
-    assert_eq!(
-        [libc::EPERM, libc::EBUSY, libc::ENOENT, libc::EACCES].map(refused),
-        [waiting, waiting, None, None]
-    );
+fn a_reset_shows_in_the_id_or_in_the_performance_level() {
+    for file in ["unique_id", LEVEL] {
+        let codes = [libc::EPERM, libc::EBUSY, libc::ENOENT, libc::EACCES];
+        assert_eq!(
+            codes.map(|code| is_reset(file, code, &["active"; 2])),
+            [true, true, false, false]
+        );
+    }
+    assert!(is_reset(LEVEL, libc::EBUSY, &["unsupported"; 2]));
+}
+
+#[test]
+fn a_card_that_sleeps_is_not_being_reset() {
+    assert!(!is_reset(LEVEL, libc::EBUSY, &["suspended"]));
+    assert!(!is_reset(LEVEL, libc::EBUSY, &["resuming"]));
+    assert!(!is_reset(LEVEL, libc::EPERM, &["active", "suspending"]));
+}
+
+#[test]
+fn only_a_page_that_cannot_be_retired_fails() {
     let pages = "0x0000000F : 0x00001000 : R\n0x00000010 : 0x00001000 : P\n";
     assert_eq!(bad_pages(pages), None);
     assert_eq!(

@@ -7,8 +7,18 @@ use crate::sys::pci::Function;
 use crate::sys::sysfs;
 
 const PCI_VENDOR: u32 = 0x8086;
-const DATA_CENTER_MAX: [u32; 10] =
-    [0x0b69, 0x0b6e, 0x0bd4, 0x0bd5, 0x0bd6, 0x0bd7, 0x0bd8, 0x0bd9, 0x0bda, 0x0bdb];
+/// The kernel's lists, from its `pciids.h`.
+const DATA_CENTER_CARDS: [&[u32]; 3] = [
+    // Max (PVC).
+    &[
+        0x0b69, 0x0b6e, 0x0bd4, 0x0bd5, 0x0bd6, 0x0bd7, 0x0bd8, 0x0bd9, 0x0bda, 0x0bdb, 0x0be0,
+        0x0be1, 0x0be5,
+    ],
+    // Flex (ATS-M).
+    &[0x56c0, 0x56c1, 0x56c2],
+    // Crescent Island (CRI).
+    &[0x674c, 0x674d, 0x674e, 0x674f, 0x6750],
+];
 
 pub(super) const VENDOR: Vendor = Vendor {
     name: "intel",
@@ -25,13 +35,14 @@ pub(super) const VENDOR: Vendor = Vendor {
 };
 
 fn is_card(function: &Function) -> bool {
-    function.is_display() && function.is_one_of(PCI_VENDOR, &DATA_CENTER_MAX)
+    (function.is_display() || function.class == 0x1200)
+        && DATA_CENTER_CARDS.iter().any(|ids| function.is_one_of(PCI_VENDOR, ids))
 }
 
 fn list(Request { root, functions, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
-    // Beside a Max card, a processor's own graphics must not make up the number.
-    let has_max = functions.iter().any(is_card);
-    let counts = |own: &&Function| match has_max {
+    // Beside such a card, a processor's own graphics must not make up the number.
+    let has_card = functions.iter().any(is_card);
+    let counts = |own: &&Function| match has_card {
         true => is_card(own),
         false => own.is_display() && own.vendor() == Some(PCI_VENDOR),
     };
