@@ -28,6 +28,8 @@ pub(crate) struct Link {
     pub(crate) width: u8,
     /// The smaller of what both ends can do. `None` where that would be no fair measure.
     pub(crate) possible: Option<u8>,
+    /// Whether the card may have dropped lanes to save power, so that `width` tells nothing.
+    pub(crate) is_idle: bool,
 }
 
 /// Reads `min_pcie_width`.
@@ -39,7 +41,7 @@ pub(crate) fn parse_width(text: &str) -> Result<u8, String> {
 
 /// Why the link is not enough. It reads on from the card's name.
 pub(crate) fn fault(link: Option<Link>, min_width: Option<u8>) -> Option<String> {
-    let (width, min) = (link?.width, min_width?);
+    let (width, min) = (link.filter(|own| !own.is_idle)?.width, min_width?);
     (width < min).then(|| format!("has a PCIe link of x{width}, expected x{min} (reseat the card)"))
 }
 
@@ -47,7 +49,9 @@ pub(crate) fn fault(link: Option<Link>, min_width: Option<u8>) -> Option<String>
 pub(crate) fn warning(link: Option<Link>, min_width: Option<u8>) -> Option<String> {
     match (link, min_width) {
         (None, Some(_)) => Some("does not show its PCIe width, so that is not verified".to_owned()),
-        (Some(Link { width, possible: Some(possible) }), None) if width < possible => {
+        (Some(Link { width, possible: Some(possible), is_idle: false }), None)
+            if width < possible =>
+        {
             Some(format!("has a PCIe link of x{width}, and both ends can do x{possible}"))
         }
         _ => None,
@@ -56,7 +60,8 @@ pub(crate) fn warning(link: Option<Link>, min_width: Option<u8>) -> Option<Strin
 
 /// The width that `nodegate init` demands of these cards, if it can be known of all.
 pub(crate) fn usual_width(links: impl IntoIterator<Item = Option<Link>>) -> Option<u8> {
-    let widths = links.into_iter().map(|link| link.filter(|own| own.possible.is_some()));
+    let widths =
+        links.into_iter().map(|link| link.filter(|own| own.possible.is_some() && !own.is_idle));
     widths.map(|link| Some(link?.width)).min().flatten()
 }
 
@@ -69,16 +74,12 @@ impl Link {
         }
         let (end, vendor) = (outer_end(card), card.vendor());
         let lanes = |function: &Function, name| {
-            read(&function.path.join(name)).parse().ok().filter(|lanes| (1..=32).contains(lanes))
+            read(&function.path.join(name))
+                .parse::<u8>()
+                .ok()
+                .filter(|lanes| (1..=32).contains(lanes))
         };
         let (width, own_max) = (lanes(&end, "current_link_width")?, lanes(&end, "max_link_width"));
-        let is_narrow = own_max.is_some_and(|max| width < max);
-        if narrows_when_idle
-            && is_narrow
-            && read(&end.path.join("current_link_speed")).starts_with("2.5 ")
-        {
-            return None;
-        }
         let is_fair = |port: &Function| match port.vendor() {
             // Grace has a faster way to its GPU, and leaves PCIe narrow.
             Some(pci::NVIDIA) if vendor == Some(pci::NVIDIA) => false,
@@ -86,8 +87,21 @@ impl Link {
             _ => !is_virtual_machine(sysfs),
         };
         let port_max = end.parent().filter(is_fair).and_then(|port| lanes(&port, "max_link_width"));
-        Some(Self { width, possible: own_max.zip(port_max).map(|(own, port)| own.min(port)) })
+        let possible = own_max.zip(port_max).map(|(own, port)| own.min(port));
+        let is_narrow = possible.or(own_max).is_some_and(|max| width < max);
+        Some(Self { width, possible, is_idle: narrows_when_idle && is_narrow && is_slowed(&end) })
     }
+}
+
+/// A card that saves power lowers its speed along with its width, and not always to the lowest.
+fn is_slowed(end: &Function) -> bool {
+    const LOWEST: f64 = 2.5;
+    let speed = |function: &Function, name| -> Option<f64> {
+        read(&function.path.join(name)).split(' ').next()?.parse().ok()
+    };
+    let top = || Some(speed(end, "max_link_speed")?.min(speed(&end.parent()?, "max_link_speed")?));
+    speed(end, "current_link_speed")
+        .is_some_and(|now| now <= LOWEST || top().is_some_and(|top| now < top))
 }
 
 /// Some cards contain a switch, below which the link is only notional.
@@ -183,10 +197,29 @@ mod tests {
             &[],
             true,
         );
-        assert_eq!(amd, Some(Link { width: 8, possible: Some(16) }));
+        assert_eq!(amd, Some(Link { width: 8, possible: Some(16), is_idle: false }));
         let intel =
             link(&[(0x8086, 16, 16), (0x8086, 16, 16), (0x8086, 1, 1), (0x8086, 1, 1)], &[], true);
-        assert_eq!(intel, Some(Link { width: 16, possible: Some(16) }));
+        assert_eq!(intel, Some(Link { width: 16, possible: Some(16), is_idle: false }));
+    }
+
+    #[test]
+    fn a_narrow_link_is_judged_only_at_the_top_speed_of_both_ends() {
+        let at = |now, port_max| {
+            let files = [
+                ("current_link_speed", now),
+                ("max_link_speed", "32.0 GT/s PCIe"),
+                ("../max_link_speed", port_max),
+            ];
+            link(&TRAINED_AT_4, &files, true)
+        };
+        for idle in [at("2.5 GT/s PCIe", "Unknown"), at("5 GT/s", "16 GT/s")] {
+            assert_eq!((fault(idle, Some(16)), warning(idle, Some(16))), (None, None));
+            assert_eq!(usual_width([idle]), None);
+        }
+        for busy in [at("16.0 GT/s PCIe", "16.0 GT/s PCIe"), at("8.0 GT/s PCIe", "Unknown")] {
+            assert!(fault(busy, Some(16)).is_some());
+        }
     }
 
     #[test]

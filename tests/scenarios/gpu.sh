@@ -295,13 +295,27 @@ test_an_hgx_a100_waits_for_fabric_manager() {
     expect 0 'fabric = "required"' nodegate init
 }
 
+test_an_idle_nvidia_card_may_drop_the_lanes_that_init_has_seen() {
+    cluster_with_two_gpus
+    nvidia_on_pci 0000:1{0,1}:00.0
+    pcie_link 0000:10:00.0 16
+    pcie_link 0000:11:00.0 16
+    nodegate init >nodegate.toml
+    grep -x 'min_pcie_width = 16' nodegate.toml
+    mv nodegate.toml /etc/nodegate/
+    pcie_link 0000:10:00.0 4 2.5
+    expect_json '.state == "ready" and .warnings == []' nodegate check --json
+    start_gated_slurmd
+    expect 0 '^n1$' on_head srun --quiet --gres=gpu:2 hostname
+}
+
 test_a_narrow_link_of_an_nvidia_card() {
     install_fake_nvml
     nvml count=1
     nvidia_on_pci 0000:10:00.0
     pcie_link 0000:10:00.0 16 2.5
     expect_json '.state == "ready" and .warnings == []' nodegate check --json --only gpu --set gpu.count=1
-    pcie_link 0000:10:00.0 4 2.5
+    pcie_link 0000:10:00.0 4
     expect 0 'warning: gpu: GPU 0 .*x4, and both ends can do x16' nodegate check --only gpu --set gpu.count=1
     expect 3 'x4, expected x16' nodegate check --only gpu --set gpu.min_pcie_width=x16
 }

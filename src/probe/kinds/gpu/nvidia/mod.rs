@@ -22,7 +22,7 @@ pub(super) const VENDOR: Vendor = Vendor {
     source: "NVML",
     not_installed: "cannot load libnvidia-ml.so.1; is NVIDIA's driver installed?",
     is_card: |function| function.is_display() && function.vendor() == Some(pci::NVIDIA),
-    narrows_when_idle: false,
+    narrows_when_idle: true,
     has_spare_files: false,
     expect: expectation::from_slurm,
     list,
