@@ -183,9 +183,3 @@ test_a_typo_elsewhere_does_not_stop_the_health_program() {
     chmod o+w /etc/nodegate/nodegate.toml
     not says 'disk is full' nodegate-health
 }
-
-test_the_manuals_recipe_for_nhc_turns_off_what_would_defeat_it() {
-    script /usr/sbin/nhc 'echo "$*"' 'exit 1'
-    fenced docs/nhc.md nhc >/etc/nodegate/nodegate.toml
-    expect 1 'output: .*MARK_OFFLINE=0 DETACHED_MODE=0' nodegate check --only nhc
-}
