@@ -51,6 +51,11 @@ impl SlurmdFault {
         Cause::of_messages(vec![(NAME, self.message.clone())])
     }
 
+    /// Whether a cause is one of these. The check's own messages begin otherwise, or with `slurmd -d`.
+    pub(crate) fn is_in(cause: &str) -> bool {
+        cause.strip_prefix("slurmd: slurmd ").is_some_and(|words| !words.starts_with('-'))
+    }
+
     /// The report with this as a check that does not pass.
     pub(crate) fn added_to(&self, mut checks: Vec<CheckReport>, warnings: Vec<String>) -> Report {
         let mut check = CheckReport {

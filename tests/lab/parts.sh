@@ -103,6 +103,11 @@ write_slurm_conf() {
     write_cgroup_conf /etc/head
 }
 
+# least_slurm_conf LINES...: the node's, with only what slurmd does not start without besides.
+least_slurm_conf() {
+    printf '%s\n' "$@" ClusterName=lab SlurmctldHost=head ProctrackType=proctrack/linuxproc >/etc/slurm/slurm.conf
+}
+
 # write_cgroup_conf FOLDER: the lab has no cgroup filesystem, so slurmd would not start without it.
 write_cgroup_conf() {
     case $(slurm_release) in

@@ -139,8 +139,7 @@ test_munge_is_waited_for_where_slurm_conf_needs_it() {
     expect 1 'munge hung' nodegate check --only munge --set munge.timeout=1
     echo 'AuthInfo=ttl=60,socket=/run/other.socket' >>/etc/slurm/slurm.conf
     expect 1 '/run/other.socket' nodegate check
-    echo 'AuthType=auth/slurm' >>/etc/slurm/slurm.conf
-    (umask 077 && echo secret >/etc/slurm/slurm.key)
+    echo 'AuthType=auth/none' >>/etc/slurm/slurm.conf
     expect 0 'skipped +munge' nodegate check
 }
 

@@ -149,7 +149,7 @@ test_a_guess_is_waited_for_once_and_then_shows_in_fleet() {
     start_slurmd
     fuse_mount gpfs /gpfs answer
     start watch nodegate watch
-    eventually jq -e '.content == {"mount:/gpfs": ["/gpfs"]}' $MEMORY
+    eventually jq -e '.content == {"mount:/gpfs": ["/gpfs"], "slurmd:NodeAddr": ["192.0.2.11"]}' $MEMORY
     eventually node_is IDLE
     halt watch
     new_boot
@@ -241,7 +241,7 @@ after_a_larger_machine() {
     fuse_mount scratch /scratch answer
     site
     boot_node
-    eventually jq -e '.content | length == 2' $MEMORY
+    eventually jq -e '.content | length == 3' $MEMORY
     expect 0 '^600$' stat -c %a $MEMORY
     serves
     reboot_node

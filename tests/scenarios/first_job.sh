@@ -5,7 +5,7 @@
 test_a_library_of_slurmd_on_a_late_share() {
     own_files
     move_to_late_share /usr/lib/*/libhwloc.so.15
-    compare loses_slurmd 'slurmd would not start: error while loading shared libraries: libhwloc' mount_share
+    compare loses_slurmd 'a trial start fails: error while loading shared libraries: libhwloc' mount_share
 }
 
 test_a_library_of_a_configless_slurmd() {
@@ -19,14 +19,14 @@ test_a_removed_option() {
     echo AccountingStoreJobComment=YES >>/etc/slurm/slurm.conf
     expect 2 'slurm.conf: slurmd would not start: The AccountingStoreJobComment option has been removed' \
         "${AS_NOBODY[@]}" nodegate validate
-    compare loses_slurmd 'slurmd would not start: The AccountingStoreJobComment' copy_config_to_node
+    compare loses_slurmd 'a trial start fails: The AccountingStoreJobComment' copy_config_to_node
     expect 0 '' "${AS_NOBODY[@]}" nodegate validate
 }
 
 test_an_unknown_key_in_cgroup_conf() {
     own_files
     echo ConstrainAll=yes >>/etc/slurm/cgroup.conf
-    compare loses_slurmd 'slurmd would not start: .*ConstrainAll' copy_config_to_node
+    compare loses_slurmd 'a trial start fails: .*ConstrainAll' copy_config_to_node
 }
 
 test_validate_asks_slurmd_on_a_machine_that_is_no_node() {
@@ -66,10 +66,10 @@ test_a_library_of_a_required_plugin() {
 
 test_a_library_that_only_the_loaders_cache_has_holds_nothing() {
     required_plugin
-    site_library /opt/site
-    echo /opt/site >/etc/ld.so.conf.d/site.conf
+    site_library /site
+    echo /site >/etc/ld.so.conf.d/site.conf
     ldconfig
-    site_plugin /site.so -Wl,--no-as-needed -L/opt/site -lsite
+    site_plugin /site.so -Wl,--no-as-needed -L/site -lsite
     expect 0 'in order: .*plugstack.conf' nodegate check
     not grep warning /var/log/lab/last
 }
@@ -228,6 +228,9 @@ test_an_address_behind_nat_is_a_guess_that_fleet_shows() {
     eventually says 'NodeAddr: no interface has the address' on_head nodegate fleet
     expect 0 'The node is ready' nodegate status
     node_is IDLE
+    watch_config drain '[slurmd]' 'ignore = ["NodeAddr"]'
+    eventually comment_is ''
+    expect 2 'expected any of NodeAddr' nodegate check --set slurmd.ignore=Prolog
 }
 
 test_a_task_prolog_that_the_prolog_makes() {
@@ -275,13 +278,11 @@ test_slurms_programs_get_the_units_environment() {
     watch_config drain '[file]' 'path = "/run/flag"'
     touch /run/flag
     own_files
-    mkdir /opt/lib
-    mv /usr/lib/*/libmunge.so.2* /opt/lib/
-    ON_HEAD+=(LD_LIBRARY_PATH=/opt/lib)
-    printf '#!/bin/sh\nLD_LIBRARY_PATH=/opt/lib exec /usr/bin/munge "$@"\n' >/usr/local/bin/munge
-    chmod 755 /usr/local/bin/munge
+    mkdir /site
+    mv /usr/lib/*/libmunge.so.2* /site/
+    ON_HEAD+=(LD_LIBRARY_PATH=/site)
     install_drop_in hold
-    unit_file slurmd.service.d/site.conf '[Service]' Environment=LD_LIBRARY_PATH=/opt/lib
+    unit_file slurmd.service.d/site.conf '[Service]' Environment=LD_LIBRARY_PATH=/site
     submit true
     boot_systemd slurmd.service
     eventually job_is 1 COMPLETED

@@ -4,8 +4,8 @@
 as_user() { on_head "${AS_NOBODY[@]}" "$@"; }
 
 test_validate_agrees_with_check_for_each_kind_of_selector() {
-    printf '%s\n' 'NodeName=gpu07 NodeHostname=n1 Feature=ib' 'NodeName=cpu1' 'NodeSet=fast Feature=ib' \
-        'NodeSet=slow Nodes=cpu1' 'PartitionName=batch Nodes=fast' 'PartitionName=debug Nodes=cpu1' >/etc/slurm/slurm.conf
+    least_slurm_conf 'NodeName=gpu07 NodeHostname=n1 Feature=ib' 'NodeName=cpu1' 'NodeSet=fast Feature=ib' \
+        'NodeSet=slow Nodes=cpu1' 'PartitionName=batch Nodes=fast' 'PartitionName=debug Nodes=cpu1'
     mkdir /etc/nodegate/conf.d
     local count=0 selector
     for selector in nodes={'gpu[01-08]',n1,'gpu*','g??07',ALL,fast,cpu1,'c*',slow} partition={batch,'b*',ALL,debug}; do

@@ -4,7 +4,7 @@
 COMPLETE='Name=gpu File=/dev/nvidia[0-1]'
 
 two_gpus_expected() {
-    printf 'AuthType=auth/none\nGresTypes=gpu\nNodeName=n[1-4] Gres=gpu:2\n' >/etc/slurm/slurm.conf
+    least_slurm_conf AuthType=auth/none GresTypes=gpu 'NodeName=n[1-4] Gres=gpu:2'
     write_cgroup_conf /etc/slurm
     devices /dev/nvidia{0,1}
 }
@@ -139,11 +139,11 @@ test_memory_that_shrank() {
     echo 'MemTotal:       65534976 kB' >meminfo
     mount --bind meminfo /proc/meminfo
     write_cgroup_conf /etc/slurm
-    echo 'NodeName=n1 RealMemory=64000' >/etc/slurm/slurm.conf
+    least_slurm_conf 'NodeName=n1 RealMemory=64000'
     expect 3 'failed +node .*63999 < 64000' nodegate check
     echo 'SlurmdParameters=config_overrides' >>/etc/slurm/slurm.conf
     expect 0 'ready +node' nodegate check
-    echo 'NodeName=n1 RealMemory=64000 State=CLOUD' >/etc/slurm/slurm.conf
+    least_slurm_conf 'NodeName=n1 RealMemory=64000 State=CLOUD'
     expect 0 'ready +node' nodegate check
     echo 'SlurmctldParameters=a,node_reg_mem_percent=100' >>/etc/slurm/slurm.conf
     expect 3 '63999 < 64000' nodegate check

@@ -141,7 +141,7 @@ test_a_late_slurm_conf_is_named_beside_the_srv_record() {
     touch /etc/slurm/slurm.conf
     eventually logged hold 'slurm.conf is empty'
     write_cgroup_conf /etc/slurm
-    printf 'AuthType=auth/none\nNodeName=n1\n' >/etc/slurm/slurm.conf
+    least_slurm_conf AuthType=auth/none NodeName=n1
     expect_end hold 0
 }
 

@@ -137,7 +137,8 @@ test_a_slurmd_that_is_stopped_on_purpose_stays_so() {
 test_with_no_watch_the_status_still_follows_the_unit() {
     in_service_under_systemd boot
     eventually unit_is nodegate-recover.service inactive
-    in_systemd systemctl mask nodegate-recover.service
+    ln -sf /dev/null /etc/systemd/system/nodegate-recover.service
+    in_systemd systemctl daemon-reload
     kill_slurmd
     is_shown 'slurmd was killed by signal 9'
     in_systemd systemctl start slurmd.service

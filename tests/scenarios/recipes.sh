@@ -60,8 +60,8 @@ test_a_mixed_cluster() {
     mkdir /etc/nodegate/conf.d
     fenced docs/recipes.md common >"$CONFIG"
     fenced docs/recipes.md gpu >/etc/nodegate/conf.d/gpu.toml
-    printf '%s\n' 'NodeName=gpu[001-128] Gres=gpu:8' 'NodeName=cpu[001-512]' 'PartitionName=gpu Nodes=gpu[001-128]' \
-        'PartitionName=mpi Nodes=cpu[001-256]' >/etc/slurm/slurm.conf
+    least_slurm_conf 'NodeName=gpu[001-128] Gres=gpu:8' 'NodeName=cpu[001-512]' 'PartitionName=gpu Nodes=gpu[001-128]' \
+        'PartitionName=mpi Nodes=cpu[001-256]'
     { echo '$ nodegate validate --node gpu001' && nodegate validate --node gpu001; } >shown
     fenced docs/fleet.md validate | diff - shown
     expect_json '[.checks[] | select(.file).name] == ["home", "scratch"]' nodegate validate --node cpu001 --json

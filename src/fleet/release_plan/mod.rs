@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use super::cause;
 use super::standing::{self, Marked, Standing};
+use crate::health::SlurmdFault;
 use crate::record::marks::{self, PREFIX, ReleaseWords, UNEXPECTED_REBOOT};
 use crate::record::reason::{self, NOT_RESPONDING, REBOOT_COMPLETE, REBOOT_TIMED_OUT, RETURNED};
 use crate::slurm::{Flag, NewState, NodeRecord};
 use crate::text;
 
 const SILENT: &str = "it does not respond, so it may never read the release";
+const NO_SLURMD: &str = "its slurmd is not running, or has not registered";
 const UNREAD: &str = "it has yet to read a release for another check; try again in 10 s";
 const REBOOTING: &str = "a reboot is pending, which a resume would cancel";
 const POWERING_DOWN: &str = "it is still powering down; try again after SuspendTimeout";
@@ -58,6 +60,11 @@ impl Release {
         match marked {
             _ if !is_meant => Plan::Leave,
             Some(marked) if has_no_reader(&marked) => self.resume(record, &marked),
+            Some(marked)
+                if marked.standing == Standing::Warned && SlurmdFault::is_in(&marked.cause) =>
+            {
+                Plan::Refuse(NO_SLURMD.to_owned())
+            }
             Some(marked) if warning.is_none() => self.tell(record, &marked),
             _ if record.is_out_of_service() => Plan::Refuse(record.reason.text.clone()),
             _ => Plan::Leave,

@@ -188,3 +188,11 @@ fn a_drained_node_that_does_not_respond_is_told_and_named() {
     let write = Write { comment: Some(REQUEST.into()), ..Write::default() };
     assert_eq!(plan(0, &dead), Plan::Tell { write, kept_out_by: Some(SILENT.into()) });
 }
+
+#[test]
+fn no_release_can_stand_in_for_slurmd() {
+    let with =
+        |cause| plan(0, &node("IDLE+NOT_RESPONDING", "", &format!("nodegate: slurmd: {cause}")));
+    assert_eq!(with("slurmd exited with status 1"), Plan::Refuse(NO_SLURMD.to_owned()));
+    assert_eq!(with("slurmd -d: /a does not exist"), tell(REQUEST, None));
+}

@@ -74,7 +74,8 @@ impl Munge {
         let mut argv = ["munge", "--no-input", "--output=/dev/null"].map(String::from).to_vec();
         argv.extend(socket.map(|path| format!("--socket={path}")));
         self.answered_at = None;
-        match context.run_program(argv, Vec::new(), false) {
+        let environment = Vec::from_iter(context.slurmd.library_path());
+        match context.run_program(argv, environment, false) {
             Ok(Run { end: End::Exited(0), .. }) => {
                 self.answered_at = Some(Instant::now());
                 self.ready()

@@ -208,6 +208,12 @@ impl Slurmd {
         self.search.variables.contains_key(name) || env::var_os(name).is_some()
     }
 
+    /// The variable, for a program that may need slurmd's libraries.
+    pub(crate) fn library_path(&self) -> Option<(String, String)> {
+        const KEY: &str = "LD_LIBRARY_PATH";
+        Some((KEY.to_owned(), self.variables().get(KEY).cloned().or_else(|| env::var(KEY).ok())?))
+    }
+
     /// How many bytes slurmd, and so a job, may lock.
     pub(crate) fn memlock(&self) -> Option<u64> {
         self.unit_memlock.or_else(|| Some(getrlimit(Resource::RLIMIT_MEMLOCK).ok()?.1))

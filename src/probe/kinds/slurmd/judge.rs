@@ -63,10 +63,10 @@ pub(super) fn with_slurmds_word(
         (Tried::Accepted, _) => own,
         (Tried::Unknown(why), _) => own.with_warning(format!("slurmd gave no opinion on its files: {why}")),
         (Tried::Refused(cause), Some(command)) => own.with_warning(format!(
-            "slurmd would not start now: {cause}; not waited for, since slurmd.service runs {command} after the hold"
+            "a trial start fails: {cause}; not waited for, since slurmd.service runs {command} after the hold"
         )),
         (Tried::Refused(cause), None) => {
-            let refusal = Verdict::waiting(format!("slurmd would not start: {cause}"));
+            let refusal = Verdict::waiting(format!("a trial start fails: {cause}"));
             Verdict { warnings: own.warnings, worked: own.worked, ..refusal }.needed_as(look::Need::Stated)
         }
     }

@@ -22,22 +22,37 @@ use files::{Files, Unmet};
 use crate::look::{self, Occasion};
 use crate::probe::slurm_files::SlurmFiles;
 use crate::probe::{
-    Automatic, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe, ProbeContext,
-    ProbeFactory, Retry, Triggers, Verdict, Watched,
+    Automatic, Built, CONF_POLL_INTERVAL, CONF_PROBE_TIMEOUT, Kind, NeededToStart, Probe,
+    ProbeContext, ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
+use crate::settings::Settings;
 use crate::slurm::{Loss, Need, Needed, ParsedConf, Program, Slurmd, Tried};
 use crate::sys::locality::Locality;
 use crate::worker::{Handler, NoAnswer, Worker};
 
 pub(super) const KIND: Kind = Kind {
-    automatic: &[Automatic::FromSlurm(|| Box::new(Needs::new(SlurmFiles::Automatic)))],
+    keys: &["ignore"],
+    automatic: &[Automatic::FromSlurm(|| Box::new(Needs::new(SlurmFiles::Automatic, Vec::new())))],
     tasks: &[Handler::of::<Examine>()],
     needed_to_start: NeededToStart::Yes,
     reruns_after_fetch: true,
     watched: Watched::Seldom,
     is_remembered: |subject| subject == baseline::ADDRESS,
-    ..Kind::new("slurmd", |_| Ok(ProbeFactory::new(|| Needs::new(SlurmFiles::AsSlurmd))))
+    ..Kind::new("slurmd", build)
 };
+
+/// The settings that a healthy node may lack the object of.
+const MAY_IGNORE: [&str; 3] = ["NodeAddr", "TaskProlog", "Epilog"];
+
+fn build(settings: &Settings) -> Built {
+    let known = |word: &String| MAY_IGNORE.into_iter().find(|key| key.eq_ignore_ascii_case(word));
+    let ignored = match settings.list("ignore").zip(settings.find("ignore")) {
+        Some((words, setting)) => (words.iter().map(known).collect::<Option<_>>())
+            .ok_or_else(|| setting.error(format!("expected any of {}", MAY_IGNORE.join(", "))))?,
+        None => Vec::new(),
+    };
+    Ok(ProbeFactory::new(move || Needs::new(SlurmFiles::AsSlurmd, Vec::clone(&ignored))))
+}
 
 /// Between looks that start a program, or ask a server that many nodes share.
 const REMOTE_DELAY: Duration = Duration::from_secs(1);
@@ -51,6 +66,7 @@ type Finding = (Need, Result<(), Unmet>);
 
 struct Needs {
     files: SlurmFiles,
+    ignored: Vec<&'static str>,
     has_looked: bool,
     /// The reading that slurmd was last asked about and did not refuse, with its answer.
     tried: Option<(Arc<ParsedConf>, Tried)>,
@@ -59,8 +75,8 @@ struct Needs {
 }
 
 impl Needs {
-    fn new(files: SlurmFiles) -> Self {
-        Self { files, has_looked: false, tried: None, followed: None }
+    fn new(files: SlurmFiles, ignored: Vec<&'static str>) -> Self {
+        Self { files, ignored, has_looked: false, tried: None, followed: None }
     }
 
     fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<Arc<ParsedConf>, Box<Verdict>> {
@@ -70,6 +86,11 @@ impl Needs {
             Some(parsed) => Ok(parsed),
             None => Ok(self.files.read(context)?.parsed),
         }
+    }
+
+    fn stated_by(&self, parsed: &ParsedConf, context: &ProbeContext<'_>) -> Vec<Need> {
+        let needs = parsed.needs.iter().filter(|need| !self.ignored.contains(&&*need.key));
+        for_this_slurmd(needs.cloned().collect(), context)
     }
 
     fn at_boot(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
@@ -85,7 +106,7 @@ impl Needs {
             };
             return verdict.needed_as(look::Need::Stated);
         }
-        let needs = for_this_slurmd(parsed.needs.clone(), context);
+        let needs = self.stated_by(&parsed, context);
         let (findings, mut is_costly) = examine_all(needs, context);
         let later_command = context.slurmd.later_command.as_deref();
         let mut verdict = judge::judge(&findings, later_command, context.baseline);
@@ -126,7 +147,7 @@ impl Needs {
             let files = context.read_without_fetch().filter(|own| own.parsed.node.is_ok());
             let mut warnings = Vec::new();
             if let Some(files) = files {
-                let stated = for_this_slurmd(files.parsed.needs.clone(), context);
+                let stated = self.stated_by(&files.parsed, context);
                 let examine = |new| examine_all(new, context).0;
                 let (kept, added) = baseline::follow_edit(findings, stated, examine);
                 findings = kept;
