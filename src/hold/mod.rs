@@ -349,7 +349,7 @@ fn learn_identity(node: &mut NodeIdentity, slurm: &SlurmState) -> bool {
 /// slurmd reads its files before it calls us, and registers what it read. Only a new start makes
 /// it read again. This stage is exempt in that start, so it does so once at most.
 fn start_slurmd_over(is_marked: bool, control: &mut Control<'_>) {
-    control.log(Level::Info, "GRES or TmpFS changed after slurmd looked; starting slurmd over");
+    control.log(Level::Info, "the node may have changed since slurmd looked; starting slurmd over");
     let Err(error) = sys::launch::start_over((!is_marked).then(marker::as_variable));
     let cause = text::cause(&error);
     control.log(Level::Error, format_args!("cannot start slurmd over: {cause}; it may be drained"));

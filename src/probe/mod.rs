@@ -147,7 +147,7 @@ pub(crate) struct Verdict {
     pub(crate) warnings: Vec<String>,
     /// Whether reports leave the check out, as one that this node does not have.
     pub(crate) is_unlisted: bool,
-    /// Whether a slurmd that has already read its GRES and measured TmpFS would now find something else.
+    /// Whether a slurmd that has already read its GRES and measured the machine would now find something else.
     pub(crate) needs_restart: bool,
     /// Whether Slurm's files may be the fault, so that a copy of them should be fetched again.
     pub(crate) wants_refetch: bool,

@@ -1,5 +1,6 @@
 //! Small files and folders, as sysfs has them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,15 @@ pub(crate) fn read(path: &Path) -> Option<String> {
 /// A number such as `0x10de`.
 pub(crate) fn hexadecimal(path: &Path) -> Option<u32> {
     u32::from_str_radix(read(path)?.strip_prefix("0x")?, 16).ok()
+}
+
+/// A list of CPUs or NUMA nodes, such as `0-3,8`. It is empty if it cannot be read.
+pub(crate) fn numbers(path: &Path) -> BTreeSet<u16> {
+    let range = |text: &str| {
+        let (low, high) = text.split_once('-').unwrap_or((text, text));
+        Some(low.parse::<u16>().ok()?..=high.parse().ok()?)
+    };
+    read(path).unwrap_or_default().split(',').filter_map(range).flatten().collect()
 }
 
 /// A folder that stands in for `/`.

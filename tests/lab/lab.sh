@@ -9,6 +9,8 @@ source /src/tests/lab/expect.sh
 source /src/tests/lab/parts.sh
 # shellcheck source=tests/lab/sysfs.sh
 source /src/tests/lab/sysfs.sh
+# shellcheck source=tests/lab/machine.sh
+source /src/tests/lab/machine.sh
 # shellcheck source=tests/lab/gpus.sh
 source /src/tests/lab/gpus.sh
 # shellcheck source=tests/lab/sites.sh

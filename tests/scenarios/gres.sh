@@ -136,8 +136,7 @@ NodeName=fallback NodeHostname=localhost'
 
 test_memory_that_shrank() {
     start_munged
-    echo 'MemTotal:       65534976 kB' >meminfo
-    mount --bind meminfo /proc/meminfo
+    memory 65534976
     write_cgroup_conf /etc/slurm
     least_slurm_conf 'NodeName=n1 RealMemory=64000'
     expect 3 'failed +node .*63999 < 64000' nodegate check

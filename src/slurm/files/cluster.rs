@@ -26,7 +26,7 @@ pub(super) struct Cluster {
     pub(super) groups: Groups,
 }
 
-const SCALARS: [&str; 46] = [
+const SCALARS: [&str; 48] = [
     "MaxNodeCount",
     "ClusterName",
     "TLSType",
@@ -44,6 +44,8 @@ const SCALARS: [&str; 46] = [
     "SlurmdParameters",
     "SlurmctldParameters",
     "FastSchedule",
+    "SelectType",
+    "PreemptMode",
     "ResumeTimeout",
     "SuspendTime",
     "SlurmdTimeout",

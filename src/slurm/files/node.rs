@@ -25,6 +25,8 @@ pub(crate) struct Hardware {
     pub(crate) cpus: u64,
     pub(crate) sockets: u64,
     pub(crate) cores_per_socket: u64,
+    /// The machine's own, where some releases report that in place of the record's.
+    pub(crate) real_cores_per_socket: Option<u64>,
     pub(crate) memory_mib: u64,
     pub(crate) tmp_disk_mib: u64,
     /// How much of `memory_mib` the controller insists on.
@@ -33,6 +35,14 @@ pub(crate) struct Hardware {
     pub(crate) is_trusted: bool,
     /// Whether the node's own `config_overrides` makes slurmd report the record's CPUs.
     pub(crate) claims_cpus: bool,
+}
+
+#[cfg(test)]
+impl Hardware {
+    pub(crate) fn of(keys: &str) -> Self {
+        let keys = NodeKeys::default().overridden_by(&Pairs::of(keys));
+        keys.node(String::new(), false, None).hardware.unwrap()
+    }
 }
 
 /// The keys of a `NodeName=` line that matter here.
@@ -96,6 +106,7 @@ impl NodeKeys {
             cpus: stated_cpus.filter(fits).unwrap_or(sockets * cores * threads),
             sockets,
             cores_per_socket: cores,
+            real_cores_per_socket: None,
             memory_mib: self.memory_mib.unwrap_or(1).max(1),
             tmp_disk_mib: self.tmp_disk_mib.unwrap_or(0),
             memory_percent: memory_percent.unwrap_or(if self.is_cloud { 90.0 } else { 100.0 }),

@@ -58,6 +58,11 @@ impl SlurmVersion {
         self >= Self(24, 11)
     }
 
+    /// In place of a record's that have the same cores in all.
+    pub(crate) fn reports_the_real_sockets(self) -> bool {
+        self < Self(25, 11)
+    }
+
     pub(crate) fn wants_one_socket_or_all(self) -> bool {
         self >= Self(25, 11)
     }

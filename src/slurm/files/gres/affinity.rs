@@ -14,15 +14,18 @@ pub(super) fn check_cores(
     node: &Hardware,
     version: GetVersion<'_>,
 ) -> Result<(), String> {
-    let (total, per_socket) =
-        ((node.sockets * node.cores_per_socket).min(MAX_CORES), node.cores_per_socket);
+    let total = (node.sockets * node.cores_per_socket).min(MAX_CORES);
+    let is_reported = |_: &u64| version().is_some_and(SlurmVersion::reports_the_real_sockets);
+    let real = node.real_cores_per_socket.filter(is_reported);
+    let per_socket = real.unwrap_or(node.cores_per_socket);
     let (problem, applies): (_, fn(SlurmVersion) -> bool) = match parse_cores(list, total) {
         Err(problem) => (problem, SlurmVersion::wants_whole_sockets),
         Ok(cores) => {
             let sockets: BTreeSet<u64> = cores.iter().map(|core| core / per_socket).collect();
             if cores.len() as u64 != sockets.len() as u64 * per_socket {
+                let whose = if real.is_some() { " on this machine" } else { "" };
                 (
-                    format!("must cover whole sockets, of {per_socket} cores each"),
+                    format!("must cover whole sockets, of {per_socket} cores each{whose}"),
                     SlurmVersion::wants_whole_sockets,
                 )
             } else if sockets.len() > 1 && cores.len() as u64 != total {

@@ -48,6 +48,8 @@ pub(crate) struct Listing {
     records: Vec<Record>,
     /// The line that best says why devices are missing.
     complaint: Option<String>,
+    /// The machine's cores per socket, if slurmd says that it reports those.
+    real_cores_per_socket: Option<u64>,
 }
 
 impl Printed {
@@ -75,8 +77,9 @@ impl Printed {
         let complaint =
             other.iter().find(|line| has_any(line, ABOUT_DETECTION) && has_any(line, ABOUT_FILES));
         let complaint = complaint.map(|line| launch::error_in(line).unwrap_or(line).to_owned());
+        let real_cores_per_socket = other.iter().find_map(|line| real_cores_per_socket(line));
         match listed.into_iter().map(record).collect() {
-            Some(records) => Self::Listed(Listing { records, complaint }),
+            Some(records) => Self::Listed(Listing { records, complaint, real_cores_per_socket }),
             None => Self::Unknown("its list has a form that nodegate does not know".to_owned()),
         }
     }
@@ -85,6 +88,13 @@ impl Printed {
 /// Some releases start each line with `slurmd: ` or `slurmd-NODE: `.
 fn without_program(line: &str) -> &str {
     line.split_once(": ").filter(|(name, _)| name.starts_with("slurmd")).map_or(line, |own| own.1)
+}
+
+/// From a line that ends like `CoresPerSocket=4:2(hw)`.
+fn real_cores_per_socket(line: &str) -> Option<u64> {
+    let (_, counts) = line.split_once("socket/core boundaries")?;
+    let (_, cores) = counts.split_once("CoresPerSocket=")?.1.split_once(':')?;
+    cores.split('(').next()?.parse().ok().filter(|cores| *cores > 0)
 }
 
 fn record(line: &str) -> Option<Record> {
@@ -121,11 +131,16 @@ impl Listing {
 
     /// Why the controller would not accept the registration.
     pub(crate) fn fault(&self, node: &Node, gres: &Gres, version: GetVersion<'_>) -> Option<Fault> {
+        let mut node = node.clone();
+        if let Some(own) = &mut node.hardware {
+            own.real_cores_per_socket = self.real_cores_per_socket.or(own.real_cores_per_socket);
+        }
         gres.names.iter().find_map(|name| {
             let (request, records) = (Request::of(name, &node.gres), self.named(name));
             let has_rules = request.total > 0 && !is_shared(name);
             self.shortfall(name, &request, &records).or_else(|| {
-                let problem = has_rules.then(|| check(&records, &request, node, version))?.err()?;
+                let problem =
+                    has_rules.then(|| check(&records, &request, &node, version))?.err()?;
                 Some(Fault::failed(format!(
                     "the controller would refuse what slurmd -G lists: {problem}"
                 )))

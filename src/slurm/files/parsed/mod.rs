@@ -2,13 +2,14 @@
 //! files may be on a mount that never answers.
 
 use std::cell::LazyCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{Authentication, Cluster, ServiceRules};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
+use super::layout;
 use super::needs::{Need, Needs};
 use super::node::Node;
 use crate::net::Endpoint;
@@ -76,18 +77,21 @@ impl Task for ParseConf {
     fn run(self, context: &TaskContext<'_>) -> Option<ParsedConf> {
         let stands = self.known.is_some_and(|known| known.iter().all(Stamp::still_holds));
         let version = LazyCell::new(|| AskVersion { program: self.slurmd? }.run(context));
-        (!stands).then(|| self.query.answer(&|| *version))
+        (!stands).then(|| self.query.answer(sys::pci::SYSFS.as_ref(), &|| *version))
     }
 }
 
 impl ConfQuery {
-    pub(super) fn answer(&self, version: GetVersion<'_>) -> ParsedConf {
+    pub(super) fn answer(&self, sysfs: &Path, version: GetVersion<'_>) -> ParsedConf {
         let mut reader = Reader::beside(&self.slurm_conf, version);
         let cluster = self.read_cluster(&mut reader);
         let controllers = cluster.as_ref().map(Cluster::controllers).map_err(Fault::clone);
         let authentication = cluster.as_ref().ok().map(Cluster::authentication);
         let node = cluster.as_ref().map_err(Fault::clone).and_then(|cluster| {
-            Ok(self.identify(cluster)?.map(|node| {
+            Ok(self.identify(cluster)?.map(|mut node| {
+                if let Some(own) = node.hardware.as_mut().filter(|_| !node.gres.is_empty()) {
+                    own.real_cores_per_socket = layout::real_cores_per_socket(own, cluster, sysfs);
+                }
                 let types = &cluster.gres_types;
                 let gres = gres::read(&mut reader, &self.gres_conf, &node, types, version);
                 (node, gres)
@@ -161,10 +165,10 @@ impl ConfQuery {
 #[cfg(test)]
 mod tests;
 
-/// For the node n1, so that no host name is looked up.
+/// For the node n1, so that no host name is looked up. The folder has its sysfs too.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn parse_folder(
-    folder: &std::path::Path,
+    folder: &Path,
     version: Option<crate::slurm::SlurmVersion>,
 ) -> ParsedConf {
     let query = ConfQuery {
@@ -174,5 +178,5 @@ pub(crate) fn parse_folder(
         dynamic: None,
         hostname: "host.example".to_owned(),
     };
-    query.answer(&|| version)
+    query.answer(&folder.join("sys"), &|| version)
 }

@@ -106,6 +106,26 @@ fn cores_are_judged_as_the_installed_controller_judges_them() {
 }
 
 #[test]
+fn cores_must_fit_the_sockets_that_the_installed_slurmd_reports() {
+    let accepts = |line: &str, cores: &str| {
+        let conf = format!("{HEAD}{line}\nNodeName=n1 Sockets=1 CoresPerSocket=4 Gres=gpu:1\n");
+        let site = Site::new(&conf, &format!("Name=gpu File=/a Cores={cores}\n"));
+        fs::create_dir_all(site.0.path().join("sys/devices/system/cpu/cpu0/topology")).unwrap();
+        site.write("sys/devices/system/cpu/online", "0-3");
+        site.write("sys/devices/system/cpu/cpu0/topology/core_siblings_list", "0-1");
+        site.write("sys/devices/system/cpu/cpu0/topology/thread_siblings_list", "0");
+        [(24, 5), (24, 11), (25, 5), (25, 11)]
+            .map(|(year, month)| site.gres(Some(SlurmVersion(year, month))).is_ok())
+    };
+    let [by_machine, by_record] = [[true, true, true, false], [true, false, false, false]];
+    assert_eq!(accepts("", "2-3"), by_machine);
+    assert_eq!(accepts("", "1-2"), by_record);
+    assert_eq!(accepts("SlurmdParameters=config_overrides", "2-3"), by_record);
+    assert_eq!(accepts("SelectType=select/linear", "2-3"), by_record);
+    assert_eq!(accepts("SelectType=select/linear\nPreemptMode=SUSPEND,GANG", "2-3"), by_machine);
+}
+
+#[test]
 fn each_way_of_trusting_the_record_waives_what_slurm_waives() {
     let waived = |line: &str, keys: &str| {
         let parsed = Site::new(&format!("{line}\n{NODE} {keys}\n"), "").parsed(None);
@@ -226,6 +246,11 @@ fn what_slurmd_lists_is_judged_as_the_controller_judges_it() {
     let [old, new] = [SlurmVersion(22, 5), SlurmVersion(26, 5)];
     assert_eq!(fault("gpu:a100:2", new, &cards(2, "Type=a100 Cores=0-7 Links=(null)")), None);
     assert_eq!(fault("gpu:2", old, &cards(2, "Type=(null) Cores=0-3")), None);
+    let mut lines = cards(2, "Type=a100 Cores=0-3");
+    lines.push(
+        "slurmd: socket/core boundaries SocketsPerBoard=2:4(hw) CoresPerSocket=8:4(hw)".into(),
+    );
+    assert_eq!(fault("gpu:2", SlurmVersion(25, 5), &lines), None);
     for (gres, lines, state, words) in [
         ("gpu:2", cards(1, "Type=a100"), Waiting, "finds 1 of the 2 gpu"),
         ("gpu:2", cards(2, "Type=a100 Cores=0-3"), Failed, "whole sockets"),
