@@ -119,3 +119,70 @@ test_slurmds_own_view_of_the_sockets_wins() {
     eventually node_is IDLE
     runs_a_job --gres=gpu:1
 }
+
+# A node for `slurmd -Z` with two cards on PCI, whose driver is not loaded yet.
+dynamic_node_with_cards() {
+    SLURM_CONF_LINES=$'GresTypes=gpu\nMaxNodeCount=8'
+    mkdir -p /etc/head
+    echo AutoDetect=nvidia >/etc/head/gres.conf
+    nvidia_on_pci 0000:1{0,1}:00.0
+    start_cluster
+    echo "$NODE_IP d1" >>/etc/hosts
+    hostname d1
+}
+
+needs_slurm_that_adds_gpus() {
+    [[ $(slurm_release) == 26.05 ]] || skip 'slurmd -Z adds detected GPUs only from 26.05'
+}
+
+driver_finds() { procfs_gpus "$1" 'NVIDIA A100-SXM4-40GB'; }
+
+d1_serves_with() { says "Gres=$1.*State=IDLE\+DYNAMIC_NORM " on_head scontrol show node d1; }
+
+test_stock_slurmd_registers_a_dynamic_node_without_its_late_gpus() {
+    needs_slurm_that_adds_gpus
+    dynamic_node_with_cards
+    start_slurmd -Z
+    eventually d1_serves_with '\(null\)'
+    driver_finds 2
+    expect 1 'Requested node configuration is not available' on_head srun --gres=gpu:1 true
+}
+
+test_a_dynamic_node_waits_for_the_driver_of_its_cards() {
+    needs_slurm_that_adds_gpus
+    dynamic_node_with_cards
+    start slurmd bash -c 'nodegate hold -- -Z && exec slurmd -D -Z'
+    eventually logged slurmd 'gpu:detected waiting: .*0 of 2 GPUs'
+    driver_finds 1
+    eventually logged slurmd 'gpu:detected waiting: .*1 of 2 GPUs'
+    driver_finds 2
+    eventually d1_serves_with 'gpu:[^ ]*:2'
+    expect 0 '^d1$' on_head srun --gres=gpu:2 hostname
+
+    # Cards that have worked are no longer a guess.
+    halt slurmd
+    rm -rf /run/nodegate "$PCI/0000:11:00.0"
+    driver_finds 1
+    expect 1 '1 of 2 GPUs' nodegate hold --timeout 2 --set guess_timeout=0 --set on_timeout=fail -- -Z
+}
+
+test_the_plugin_starts_a_dynamic_node_over_for_its_late_gpus() {
+    needs_slurm_that_adds_gpus
+    plugstack required
+    dynamic_node_with_cards
+    start_slurmd -Z
+    eventually logged slurmd 'gpu:detected waiting'
+    driver_finds 2
+    eventually d1_serves_with 'gpu:[^ ]*:2'
+}
+
+test_cards_without_a_driver_do_not_keep_a_dynamic_node_out() {
+    dynamic_node_with_cards
+    [[ $(slurm_release) != 22.05 ]] || echo AutoDetect=nvml >/etc/head/gres.conf
+    expect 0 'releasing slurmd' nodegate hold --set guess_timeout=2 --set on_timeout=fail -- -Z
+    if [[ $(slurm_release) == 26.05 ]]; then
+        says 'gpu:detected: no longer waited for, since it was only a guess' nodegate status
+    else
+        not says gpu:detected nodegate status
+    fi
+}

@@ -21,7 +21,7 @@ use crate::control::Control;
 use crate::error::Error;
 use crate::look::{Baseline, CheckId, Occasion};
 use crate::probe::{Verdict, Watched};
-use crate::report::{Outcome, Report};
+use crate::report::{CheckSource, Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
 use crate::threads::Threads;
 use crate::{jitter, sys, text};
@@ -181,7 +181,7 @@ impl Session {
         self.machine.recheck(self.began.elapsed());
     }
 
-    /// Whether any probe has found that slurmd's GRES is no longer what slurmd read.
+    /// Whether any probe has found that the node is no longer as slurmd found it.
     pub(crate) fn needs_restart(&self) -> bool {
         self.needs_restart
     }
@@ -241,8 +241,10 @@ impl Session {
         match action {
             Action::RunProbe { index, limit } => {
                 let spec = self.machine.spec(index);
-                // A slurmd that starts reads its files anew, so what it had before does not count.
-                let is_void = self.occasion == Occasion::Boot && spec.kind.runs_before_gres;
+                // A slurmd that starts reads its files anew, so what those gave before does not count.
+                let is_void = self.occasion == Occasion::Boot
+                    && spec.kind.runs_before_gres
+                    && spec.source != CheckSource::Guess;
                 let baseline = if is_void { Arc::default() } else { self.baseline.clone() };
                 self.check_threads[index].run(self.began + limit, baseline);
             }

@@ -70,6 +70,12 @@ impl Options {
         crate::slurm::files::node::has_config_overrides(&self.parameters)
     }
 
+    /// Whether slurmd makes its own record, with `-Z`.
+    #[cfg(feature = "nvml")]
+    pub(crate) fn describes_node(&self) -> bool {
+        matches!(self.dynamic, Some(Dynamic::Described(_)))
+    }
+
     pub(crate) fn has_certificate(&self) -> bool {
         self.credentials.iter().any(|option| option.starts_with("--ca-cert-file="))
     }

@@ -3,6 +3,7 @@
 mod amd;
 mod baseline;
 mod describe;
+mod detected;
 mod expectation;
 mod intel;
 mod judge;
@@ -36,13 +37,14 @@ pub(super) const KIND: Kind = Kind {
             Box::new(Gpu { is_from_slurm: true, fabric, ..Gpu::default() })
         }),
         Automatic::Guessed(fabric_manager::guess),
+        Automatic::Guessed(detected::guess),
     ],
     tasks: &[Handler::of::<ListGpus>(), Handler::of::<fabric_manager::AskFabricManager>()],
     describe: Some(describe::describe),
     needed_to_start: NeededToStart::IfSlurmCountsGpus,
     runs_before_gres: true,
     watched: Watched::Seldom,
-    is_remembered: |subject| subject == fabric_manager::SUBJECT,
+    is_remembered: |subject| [fabric_manager::SUBJECT, detected::SUBJECT].contains(&subject),
     ..Kind::new("gpu", build)
 };
 
@@ -122,8 +124,13 @@ impl Probe for Gpu {
     }
 
     fn refines(&self, subject: &str) -> bool {
-        subject.is_empty()
-            || matches!(self.fabric, Some(FabricPolicy::Required | FabricPolicy::Ignore))
+        match subject {
+            fabric_manager::SUBJECT => {
+                matches!(self.fabric, Some(FabricPolicy::Required | FabricPolicy::Ignore))
+            }
+            detected::SUBJECT => !self.demands.is_empty(),
+            _ => true,
+        }
     }
 
     fn is_for_part_of(&self, subject: &str) -> bool {

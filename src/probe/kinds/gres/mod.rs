@@ -101,15 +101,17 @@ fn forgets_gpus(cached: &CachedConf, context: &mut ProbeContext<'_>) -> bool {
     let Ok(Some((Node { hardware: None, .. }, gres))) = &cached.parsed.node else {
         return false;
     };
-    if !gres.gpus.wanted.is_empty() || gres.gpus.detection == AutoDetect::Off {
-        return gres.gpus.wanted.is_empty() && gres.has_gpu_record;
+    // No release adds detected GPUs beside those of gres.conf.
+    if !gres.gpus.wanted.is_empty() || gres.has_gpu_record {
+        return gres.gpus.wanted.is_empty();
     }
     // Nodes without GPUs share the same AutoDetect.
     #[cfg(feature = "nvml")]
     let has_card = super::gpu::has_card;
     #[cfg(not(feature = "nvml"))]
     let has_card = || false;
-    (gres.has_gpu_record || has_card())
+    gres.gpus.detection != AutoDetect::Off
+        && has_card()
         && !context.slurm_version().is_some_and(SlurmVersion::adds_detected_gpus_to_a_dynamic_node)
 }
 

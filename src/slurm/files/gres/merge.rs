@@ -53,6 +53,7 @@ impl Merge<'_> {
         Gres {
             is_wanted: self.gres_types.iter().any(|name| self.request(name).total > 0),
             fault: None,
+            adds_gpus_by: None,
             has_gpu_record: self.named("gpu").any(|record| record.count > 0),
             names: self.gres_types.to_vec(),
             // slurmd waits for the files of records that it then ignores, too.

@@ -31,6 +31,8 @@ pub(crate) struct Gres {
     pub(crate) gpus: Gpus,
     /// Whether gres.conf has a GPU for the node, be it wanted or not.
     pub(crate) has_gpu_record: bool,
+    /// How a `slurmd -Z` that adds GPUs to its own `Gres=` would look for them. `None` if it would not.
+    pub(crate) adds_gpus_by: Option<AutoDetect>,
     /// From `GresTypes`.
     names: Vec<String>,
 }
@@ -83,7 +85,14 @@ pub(super) fn read(
         }),
     };
     let unknown_detection = conf.unknown_detection.take();
-    let (records, detection) = conf.finish();
+    let (records, stated_detection) = conf.finish();
+    let detection = stated_detection.unwrap_or(AutoDetect::Off);
+    let adds_gpus = node.hardware.is_none()
+        && gres_types.iter().any(|name| name == "gpu")
+        && !node.gres.to_ascii_lowercase().contains("gpu:")
+        && records.iter().all(|record| record.name != "gpu")
+        && stated_detection != Some(AutoDetect::Off);
+    let adds_gpus_by = adds_gpus.then(|| stated_detection.unwrap_or(AutoDetect::AnyVendor));
     let absence = if exists == Ok(false) { ", which does not exist," } else { "" };
     let source = &format!("{}{absence}", path.display());
     let merge = merge::Merge { node, gres_types, records: &records, detection, version, source };
@@ -92,5 +101,5 @@ pub(super) fn read(
         fault.message =
             format!("this Slurm does not know AutoDetect={value}, so {}", fault.message);
     }
-    Gres { fault, ..merge.outline() }
+    Gres { fault, adds_gpus_by, ..merge.outline() }
 }

@@ -107,18 +107,18 @@ impl<'a> GresConf<'a> {
         Ok(())
     }
 
-    /// The records in slurmd's order, those for all nodes first, and the way of detection.
-    pub(super) fn finish(mut self) -> (Vec<Record>, AutoDetect) {
+    /// The records in slurmd's order, those for all nodes first, and any stated way of detection.
+    pub(super) fn finish(mut self) -> (Vec<Record>, Option<AutoDetect>) {
         self.records.sort_by_key(|record| record.for_this_node_only);
-        let detection = match self.local_detection.or(self.global_detection) {
-            None | Some("off") => AutoDetect::Off,
-            Some("nvml") => AutoDetect::Nvml,
-            Some("nvidia") => AutoDetect::Nvidia,
-            Some("rsmi") => AutoDetect::Rsmi,
-            Some("oneapi") => AutoDetect::OneApi,
-            Some("nrt") => AutoDetect::Nrt,
-            Some(_) => AutoDetect::AnyVendor,
-        };
+        let detection = self.local_detection.or(self.global_detection).map(|own| match own {
+            "off" => AutoDetect::Off,
+            "nvml" => AutoDetect::Nvml,
+            "nvidia" => AutoDetect::Nvidia,
+            "rsmi" => AutoDetect::Rsmi,
+            "oneapi" => AutoDetect::OneApi,
+            "nrt" => AutoDetect::Nrt,
+            _ => AutoDetect::AnyVendor,
+        });
         (self.records, detection)
     }
 

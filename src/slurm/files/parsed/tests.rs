@@ -139,6 +139,28 @@ fn each_way_of_trusting_the_record_waives_what_slurm_waives() {
 }
 
 #[test]
+fn a_dynamic_node_adds_gpus_unless_its_options_or_gres_conf_speak_of_them() {
+    for (keys, gres_conf, detection) in [
+        ("", "", Some(AutoDetect::AnyVendor)),
+        ("Gres=shard:8", "AutoDetect=rsmi\n", Some(AutoDetect::Rsmi)),
+        ("Gres=gpu:0", "AutoDetect=nvml\n", None),
+        ("", "AutoDetect=nvml\nName=gpu File=/a\n", None),
+        ("", "AutoDetect=nvml\nNodeName=n1 AutoDetect=off\n", None),
+    ] {
+        let site = Site::new(HEAD, gres_conf);
+        let query = ConfQuery {
+            slurm_conf: site.0.path().join("slurm.conf"),
+            gres_conf: site.0.path().join("gres.conf"),
+            node_name: None,
+            dynamic: Some(Dynamic::Described(keys.to_owned())),
+            hostname: "n1".to_owned(),
+        };
+        let parsed = query.answer(site.0.path(), &|| None);
+        assert_eq!(parsed.record().unwrap().1.adds_gpus_by, detection, "{keys} {gres_conf}");
+    }
+}
+
+#[test]
 fn an_untidy_slurm_conf_is_not_refused() {
     let text = "FutureKey=1\r\nwhat is this\n GresTypes = gpu\nNodeSet=gpu Feature=gpu\n\
                 PartitionName=p Nodes=n[9-1]\nnodename=n1 Hoverboards=4 gres=gpu:1 stray";
