@@ -21,6 +21,18 @@ test_memory_that_slurmd_rounds_up() {
     eventually node_has INVALID_REG
 }
 
+test_a_dynamic_node_must_have_the_memory_that_it_states() {
+    memory $((64 << 20))
+    SLURM_CONF_LINES=MaxNodeCount=8
+    start_cluster
+    hostname d1
+    local hold=(nodegate hold --set on_timeout=fail -- -Z --conf)
+    expect 3 '65536 < 65537' "${hold[@]}" RealMemory=65537
+    expect 0 'node ready' "${hold[@]}" 'CPUs=64 RealMemory=65536'
+    start_slurmd -Z --conf RealMemory=65537
+    eventually says INVALID_REG on_head scontrol show node d1
+}
+
 # A node whose record counts 96 GiB that a driver is still to add.
 node_with_late_memory() {
     memory $((480 << 20))

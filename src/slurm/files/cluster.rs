@@ -295,7 +295,7 @@ impl Cluster {
     /// The node that `slurmd -Z --conf` describes.
     pub(super) fn dynamic_node(&self, name: String, conf: &str) -> Node {
         let keys = NodeKeys::default().overridden_by(&Pairs::of(conf));
-        Node { hardware: None, ..self.node(name, &keys) }
+        self.node(name, &keys).into_dynamic()
     }
 
     /// A few of the hosts that have records, to show beside a host name that has none.

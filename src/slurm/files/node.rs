@@ -16,8 +16,19 @@ pub(crate) struct Node {
     pub(super) is_cloud: bool,
     pub(crate) node_sets: Vec<String>,
     pub(crate) partitions: Vec<String>,
-    /// `None` for a dynamic node, which reports whatever it has.
+    /// Whether slurmd makes the record itself, with `-Z`.
+    pub(crate) is_dynamic: bool,
+    /// `None` for a dynamic node that states no size, and so reports whatever it has.
     pub(crate) hardware: Option<Hardware>,
+}
+
+impl Node {
+    /// slurmd reports the CPUs that `--conf` states, but the memory and TmpFS that it finds.
+    pub(super) fn into_dynamic(self) -> Self {
+        let sized = self.hardware.filter(|own| own.memory_mib > 1 || own.tmp_disk_mib > 0);
+        let hardware = sized.map(|own| Hardware { claims_cpus: true, ..own });
+        Self { is_dynamic: true, hardware, ..self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -33,7 +44,7 @@ pub(crate) struct Hardware {
     pub(crate) memory_percent: f64,
     /// Whether `config_overrides` makes the controller take the record on trust.
     pub(crate) is_trusted: bool,
-    /// Whether the node's own `config_overrides` makes slurmd report the record's CPUs.
+    /// Whether slurmd reports the record's CPUs, as with the node's own `config_overrides`.
     pub(crate) claims_cpus: bool,
 }
 
@@ -121,6 +132,7 @@ impl NodeKeys {
             is_cloud: self.is_cloud,
             node_sets: Vec::new(),
             partitions: Vec::new(),
+            is_dynamic: false,
             hardware: Some(hardware),
         }
     }

@@ -98,7 +98,7 @@ impl Probe for Gres {
 
 /// Whether a dynamic node would register without the GPUs that gres.conf gives it.
 fn forgets_gpus(cached: &CachedConf, context: &mut ProbeContext<'_>) -> bool {
-    let Ok(Some((Node { hardware: None, .. }, gres))) = &cached.parsed.node else {
+    let Ok(Some((Node { is_dynamic: true, .. }, gres))) = &cached.parsed.node else {
         return false;
     };
     // No release adds detected GPUs beside those of gres.conf.

@@ -87,7 +87,7 @@ pub(super) fn read(
     let unknown_detection = conf.unknown_detection.take();
     let (records, stated_detection) = conf.finish();
     let detection = stated_detection.unwrap_or(AutoDetect::Off);
-    let adds_gpus = node.hardware.is_none()
+    let adds_gpus = node.is_dynamic
         && gres_types.iter().any(|name| name == "gpu")
         && !node.gres.to_ascii_lowercase().contains("gpu:")
         && records.iter().all(|record| record.name != "gpu")

@@ -23,8 +23,9 @@ pub(super) fn check_affinity(
     if !are_distinct && !are_shared() {
         return Ok(());
     }
+    let hardware = node.hardware.filter(|_| !node.is_dynamic);
     for record in devices() {
-        if let (Some(cores), Some(hardware)) = (&record.cores, &node.hardware) {
+        if let (Some(cores), Some(hardware)) = (&record.cores, &hardware) {
             affinity::check_cores(cores, hardware, version)?;
         }
         if let Some(links) = &record.links {
