@@ -1,7 +1,7 @@
-# Makes a case from a seed: slurmd's options, the node's record, gres.conf, the cards and slurmd's
-# other needs. The keys, options and spellings are those of Slurm's parsers: _process_cmdline,
-# fetch_config, _parse_nodename, _parse_gres_config and parse_config.c. Most choices fit together
-# and some do not.
+# Makes a case from a seed: the machine, slurmd's options, the node's record, gres.conf, the cards,
+# slurmd's other needs and a fault in those. The keys, options and spellings are those of Slurm's
+# parsers: _process_cmdline, fetch_config, _parse_nodename, _parse_gres_config and parse_config.c.
+# Most choices fit together and some do not.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab and generated.sh share the variables.
 
 # These two never run in a subshell, where RANDOM would not advance.
@@ -36,29 +36,67 @@ gres_line() {
     GRES_LINES+=("$line")
 }
 
-# Sets `sockets` and `cores`, and adds the keys to `keys`.
+# Sets MEMORY_KIB, from 1 GiB to 4 TiB, and adds any RealMemory to `keys`. Both lie so close together
+# that the rounding decides.
+generate_memory() {
+    local bits mib pages
+    pick bits 10 13 16 17 18 19 20 20 21 21 21
+    mib=$(((1 << bits) + (RANDOM << 15 | RANDOM) % (1 << bits) + 1))
+    pick pages 0 0 1 1 2 3 4 8 16 32 200
+    MEMORY_KIB=$((mib * 1024 - pages * 4))
+    pick mib "$mib"{,,} $((mib - 1)){,,,} $((mib + 1)) $((mib / 2)) 100 1k
+    ! chance 50 || keys+=("RealMemory=$mib")
+}
+
+# Sets PROCESSORS, and adds the record's to `keys`. `sockets` and `cores` are what gres.conf goes by.
 generate_hardware() {
-    local threads online key
-    online=$(getconf _NPROCESSORS_ONLN)
-    if chance 65; then
+    local threads caches=1 key parameters=()
+    pick sockets 1 2 2 4
+    pick cores 1 2 4 4
+    pick threads 1 2
+    ((cores == 1)) || pick caches 1 2
+    PROCESSORS=("$sockets" "$cores" "$threads" "$caches")
+    REAL_TOPOLOGY="CPUs=$((sockets * cores * threads)) Sockets=$sockets CoresPerSocket=$cores ThreadsPerCore=$threads"
+    if chance 20; then
+        pick key l3cache_as_socket numa_node_as_socket
+        parameters+=("$key")
+        sockets=$((sockets * caches)) cores=$((cores / caches))
+    fi
+    local real=("$sockets" "$cores") total=$((sockets * cores))
+    pick key same{,,,} divided{,,,,} counted{,,} trusted{,,,,} larger
+    case $key in
+    divided)
+        pick sockets 1 2 4
+        ((sockets <= total)) || sockets=$total
+        cores=$((total / sockets))
+        ;;
+    counted)
+        pick sockets 1 "$total" "$total" $((total * threads)) $((total * threads + 1))
+        cores=1 threads=0
+        ;;
+    trusted)
         pick key config_overrides config_override CONFIG_OVERRIDES shutdown_on_reboot,config_overrides
-        CONF_LINES+=("SlurmdParameters=$key")
+        parameters+=("$key")
         pick sockets 1 2 2 4
         pick cores 1 2 8
-        pick threads 1 2
+        ;;
+    larger)
+        threads=$((threads * 2))
+        ((release < 2605)) || ! chance 50 || keys+=(Parameters=config_overrides)
+        ;;
+    esac
+    if ((threads == 0)); then
+        pick key CPUs CPUs Procs
+        keys+=("$key=$sockets")
+    else
         pick key Sockets SocketsPerBoard
         keys+=("$key=$sockets" "CoresPerSocket=$cores" "ThreadsPerCore=$threads")
-        ! chance 30 || keys+=("CPUs=$((sockets * cores * threads))")
-        ! chance 30 || keys+=(RealMemory=4000000)
-        return
+        pick key $((sockets * cores * threads)) $((sockets * cores))
+        ! chance 30 || keys+=("CPUs=$key")
     fi
-    pick sockets 1 1 1 "$online" "$online" $((online + 1))
-    pick key CPUs CPUs Procs
-    cores=1
-    keys+=("$key=$sockets")
-    pick key 1 100 1000 1000 1k 4000000
-    ! chance 50 || keys+=("RealMemory=$key")
-    if ((release >= 2605)) && chance 20; then keys+=(Parameters=config_overrides); fi
+    key=${parameters[*]}
+    CONF_LINES+=(${key:+"SlurmdParameters=${key// /,}"})
+    ! chance 50 || sockets=${real[0]} cores=${real[1]}
 }
 
 # affinity INDEX COUNT: sets `more` to the keys that tie one card to cores and to other cards.
@@ -87,7 +125,7 @@ generate_listed_gpus() {
     ! chance 10 || pick files $((count - 1)) $((count + 1))
     ! chance 12 || pick own '' other "${kind^^}" "${kind,,}"
     ! chance 15 || pick flags nvidia_gpu_env amd_gpu_env,opencl_env no_gpu_env intel_gpu_env
-    ! chance 35 || has_cores=1
+    ! chance 50 || has_cores=1
     ! chance 15 || pick has_links 1 1 1 2
     pick key File File File Files
     local common=(Name=gpu ${own:+"Type=$own"} ${flags:+"Flags=$flags"})
@@ -110,8 +148,9 @@ generate_listed_gpus() {
 
 # Cards that slurmd detects. Sets `kind`, since their model decides which types fit.
 generate_detected_gpus() {
-    local line detector key files=/dev/nvidia first=0 own=()
+    local line detector key files=/dev/nvidia first=0 own=() plugin=(/usr/lib/*/slurm-wlm/gpu_nvml.so)
     pick detector nvml nvml nvml NVML rsmi rsmi nvidia oneapi amdgpu
+    [[ $detector != rsmi ]] || HAS_AMD_CARDS=true
     pick CARDS "$count" "$count" "$count" "$count" "$count" $((count - 1)) $((count * 2))
     pick kind '' '' a100 a100 nvidia_a100-sxm4-40gb A100 sxm4 h100 a100_40gb
     if [[ $detector == rsmi ]]; then
@@ -119,7 +158,8 @@ generate_detected_gpus() {
         files=/dev/dri/renderD first=128
     fi
     ! chance 15 || CPU_MASK=1
-    [[ ${detector,,} != nvml ]] || ! chance 8 || NVML_STATUS=9
+    # Without its plugin, stock Slurm would not notice a dead driver, and nodegate would.
+    ! chance 8 || [[ ${detector,,} != nvml || ! -e ${plugin[0]} ]] || NVML_STATUS=9
     [[ -z $kind ]] || chance 20 || own=("Type=$kind")
     ((CARDS <= count)) || ! chance 50 || first=$((first + count))
     files+="[$first-$((first + count - 1))]"
@@ -185,6 +225,7 @@ generate_gres() {
 generate_record() {
     local keys=() sockets cores gres key line
     generate_hardware
+    generate_memory
     generate_gres
     keys+=(${gres:+"Gres=$gres"})
     if chance 30; then
@@ -230,11 +271,11 @@ generate_record() {
 # Adds to `options` and `environment` how slurmd finds its files, and what else it is told.
 generate_source() {
     local server option
-    # Slurm 24.11 takes up to a minute over a name that does not resolve, so those are rare.
+    # Slurm 24.11 takes up to a minute over a name that does not resolve or a closed port, so those are rare.
     pick server ctl ctl:6817 "ctl.$DOMAIN:6817" ctl:6817-6830 "$HEAD_IP" \
         "[$HEAD_IP]:6817" "$HEAD_IP:06817" ctl:6817x ,ctl ctl,ctl "ctl,$NODE_IP" "$NODE_IP,ctl" \
-        ctl:+6817 ctl:6999
-    ! chance 6 || pick server "ctl($HEAD_IP):6817" ctl,gone gone,ctl
+        ctl:+6817
+    ! chance 6 || pick server "ctl($HEAD_IP):6817" ctl,gone gone,ctl ctl:6999
     pick SOURCE default default named named variable srv srv server server server server_variable
     case $SOURCE in
     named) if chance 50; then options+=(-f /etc/head/slurm.conf); else options+=(-f/etc/head/slurm.conf); fi ;;
@@ -270,6 +311,31 @@ lay_out_needs() {
     printf '%s\n' 'include stack.d/*.conf' 'include /absent/*' 'optional /absent.so' >/site/plugstack.conf
 }
 
+# What the choices of generate_fault name.
+lay_out_faults() {
+    local word
+    mkdir -p /site/{noexec,faulty}
+    mount -t tmpfs -o noexec tmpfs /site/noexec
+    printf '#!/bin/sh\r\ntrue\r\n' >/site/faulty/windows
+    echo true >/site/faulty/bare
+    printf '%s\n' '#!/site/absent/sh' true >/site/faulty/lost
+    chmod 755 /site/faulty/*
+    cp /site/plugins/{site,foreign}.so
+    make_foreign /site/plugins/foreign.so
+    for word in required optional; do
+        echo "$word /site/plugins/foreign.so" >"/site/$word-foreign.conf"
+        echo "$word /site/plugins/missing.so" >"/site/$word-missing.conf"
+    done
+}
+
+# make_foreign PLUGIN: as if it had been built for Slurm 21.08.8.
+make_foreign() {
+    local offset
+    # Constants have the same offset in the file as in memory.
+    offset=$(nm -D "$1" | sed -n 's/ R plugin_version$//p')
+    printf '\x08\x08\x15' | dd of="$1" bs=1 seek=$((0x${offset:?})) conv=notrunc status=none
+}
+
 # need PERCENT KEY VALUES...
 need() {
     local value line
@@ -279,7 +345,6 @@ need() {
     NEED_LINES+=("$line")
 }
 
-# Registration does not show what would lose only a job, so those choices are all sound.
 generate_needs() {
     local key own=(/usr/lib/*/slurm-wlm)
     local programs=(/site/prolog /site/link //site/./prolog /bin/true)
@@ -308,15 +373,52 @@ generate_needs() {
     fi
 }
 
+# Adds something that may lose slurmd or its jobs. DAMAGE is a command and a file of the node for it.
+# OLD_OPTION is only in the node's slurm.conf, since the controller would refuse it too.
+generate_fault() {
+    local kind key line own=(/usr/lib/*/slurm-wlm)
+    chance 25 || return 0
+    pick kind plugin plugin plugin spank option option spool program program pmix
+    case $kind in
+    plugin)
+        pick line ProctrackType=proctrack/{pgid,linuxproc} TaskPlugin=task/affinity MpiDefault=mpi/pmi2 \
+            JobAcctGatherType=jobacct_gather/linux PrEpPlugins=prep/script CredType=cred/munge \
+            SelectType=select/{linear,cons_tres}
+        key=${line#*=}
+        NEED_LINES+=("${line/=mpi\//=}")
+        pick kind rm rm make_foreign make_foreign true
+        DAMAGE=("$kind" "${own[0]}/${key/\//_}.so")
+        ;;
+    spank) need 100 PlugStackConfig /site/{required,required,optional}-{foreign,missing}.conf ;;
+    option)
+        [[ $SOURCE == @(default|named|variable) ]] || return 0
+        pick OLD_OPTION AccountingStoreJobComment=YES FastSchedule={0,1} CacheGroups=0 ChosLoc=/a \
+            CheckpointType=checkpoint/none CryptoType=crypto/munge SallocDefaultCommand=sh \
+            ExtSensorsType=ext_sensors/none JobCredentialPrivateKey=/a MemLimitEnforce=no
+        ;;
+    spool) need 100 SlurmdSpoolDir /site/noexec{,/%n} ;;
+    program)
+        pick key Prolog Prolog Prolog Epilog TaskProlog
+        need 100 "$key" /site/faulty/{windows,bare,lost}
+        ;;
+    pmix)
+        NEED_LINES+=(MpiDefault=pmix)
+        # Only trixie has the library.
+        own=(/usr/lib/*/libpmix.so.*.*)
+        ! chance 70 || [[ ! -e ${own[0]} ]] || DAMAGE=(rm "${own[0]}")
+        ;;
+    esac
+}
+
 # generate_case SEED
 generate_case() {
-    local release
-    release=$(slurm_release | tr -d .)
+    : "${release:=$(slurm_release | tr -d .)}"
     RANDOM=$1
     CONF_LINES=() GRES_LINES=() TYPES=gpu,bandwidth,nic HOST=n1 CARDS=10 CPU_MASK=0 NVML_STATUS=0
-    options=() environment=() NEED_LINES=() CONTAINER_CONF=''
+    options=() environment=() NEED_LINES=() CONTAINER_CONF='' HAS_AMD_CARDS=false DAMAGE=() OLD_OPTION=''
     generate_record
     generate_source
     generate_needs
+    generate_fault
     CONF_LINES=("GresTypes=$TYPES" "${CONF_LINES[@]}")
 }
