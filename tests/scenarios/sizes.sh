@@ -53,6 +53,30 @@ test_memory_that_a_driver_adds_is_waited_for() {
     eventually job_is 1 COMPLETED
 }
 
+test_slurmd_does_not_start_at_the_deadline_without_its_memory() {
+    node_with_late_memory
+    on_pci 0009:01:00.0 0302 10de 2342
+    start_gated_slurmd --timeout 1
+    eventually reason_is 'nodegate: node*too little memory*'
+    throughout 1 is_unregistered
+    driver_adds_memory
+    eventually is_registered
+    start watch nodegate watch
+    eventually node_is IDLE
+    runs_a_job --mem=576G
+}
+
+full_test_stock_slurmd_stays_invalid_once_its_memory_has_come() {
+    node_with_late_memory
+    start_slurmd
+    eventually node_has INVALID_REG
+    driver_adds_memory
+    throughout 1 node_has INVALID_REG
+    halt slurmd
+    start_slurmd
+    eventually not node_has INVALID_REG
+}
+
 test_a_slurmd_that_measured_too_little_memory_starts_over() {
     plugstack required
     node_with_late_memory
@@ -151,7 +175,7 @@ driver_finds() { procfs_gpus "$1" 'NVIDIA A100-SXM4-40GB'; }
 
 d1_serves_with() { says "Gres=$1.*State=IDLE\+DYNAMIC_NORM " on_head scontrol show node d1; }
 
-test_stock_slurmd_registers_a_dynamic_node_without_its_late_gpus() {
+full_test_stock_slurmd_registers_a_dynamic_node_without_its_late_gpus() {
     needs_slurm_that_adds_gpus
     dynamic_node_with_cards
     start_slurmd -Z
