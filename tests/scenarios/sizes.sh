@@ -80,7 +80,7 @@ full_test_stock_slurmd_stays_invalid_once_its_memory_has_come() {
 test_a_slurmd_that_measured_too_little_memory_starts_over() {
     plugstack required
     node_with_late_memory
-    attributes $SYSTEM/node possible=0-1
+    attributes "$SYSTEM/node" possible=0-1
     submit --mem=576G true
     start_slurmd
     eventually logged slurmd 'node waiting: .*a driver may still add'
@@ -200,6 +200,21 @@ test_a_dynamic_node_waits_for_the_driver_of_its_cards() {
     rm -rf /run/nodegate "$PCI/0000:11:00.0"
     driver_finds 1
     expect 1 '1 of 2 GPUs' nodegate hold --timeout 2 --set guess_timeout=0 --set on_timeout=fail -- -Z
+}
+
+test_the_cards_of_a_dynamic_node_are_watched() {
+    needs_slurm_that_adds_gpus
+    watch_config drain
+    dynamic_node_with_cards
+    driver_finds 2
+    start slurmd bash -c 'nodegate hold -- -Z && exec slurmd -D -Z'
+    eventually d1_serves_with 'gpu:[^ ]*:2'
+    start watch nodegate watch
+    eventually is_at_rest
+    rm -r /proc/driver/nvidia/gpus/0000:11:00.0
+    eventually says 'DRAIN.*Reason=nodegate: gpu:detected.*1 of 2' on_head scontrol show node d1
+    driver_finds 2
+    eventually d1_serves_with 'gpu:[^ ]*:2'
 }
 
 test_the_plugin_starts_a_dynamic_node_over_for_its_late_gpus() {
