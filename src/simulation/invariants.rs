@@ -80,7 +80,8 @@ impl Schedule {
     pub(super) fn tick(&mut self) {
         self.note_readiness();
         let (was_holding, failing_writes) = (self.world.is_holding(), self.world.failing_writes);
-        let (was_at_rest, reads) = (self.world.is_at_rest(), self.world.reads);
+        let (was_at_rest, reads) =
+            (self.world.is_at_rest() && self.world.has_slurmd(), self.world.reads);
         let had_commands = self.world.has_commands();
         let (before, was_off) = (self.verdicts(), self.world.is_off());
         let was_guarded = self.world.guarded_since().is_some();

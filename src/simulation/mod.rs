@@ -10,6 +10,7 @@ mod faults;
 mod in_service;
 mod invariants;
 mod kept_faults;
+mod liveness;
 mod others;
 mod overruled;
 mod power;

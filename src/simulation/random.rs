@@ -156,6 +156,10 @@ impl Schedule {
                 world.power_cycle(rng.u64(5..40));
                 "the node crashes"
             }
+            6 if world.has_slurmd() && world.watch_options.policy != WatchPolicy::Boot => {
+                world.kill_slurmd();
+                "slurmd is killed"
+            }
             22.. => self.mishap(),
             _ if !serves => {
                 world.set_service(Service::Serves);

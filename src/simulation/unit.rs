@@ -88,9 +88,13 @@ impl World {
         }
     }
 
+    pub(super) fn kill_slurmd(&mut self) {
+        (self.slurmd, self.unit) = (None, UnitState::Killed);
+    }
+
     fn end_start(&mut self, starts_slurmd: bool) {
         let was_unready = self.decision == Some(Decision::Drained) && !self.faults.is_empty();
-        if starts_slurmd && self.slurmd_needs_all && was_unready {
+        if starts_slurmd && (self.slurmd_exits || (self.slurmd_needs_all && was_unready)) {
             self.unit = UnitState::Failed;
         } else if starts_slurmd {
             self.start_slurmd();

@@ -108,6 +108,8 @@ pub(super) struct World {
     pub(super) has_low_tmp_disk: bool,
     /// Whether slurmd exits if it starts on an unready node.
     pub(super) slurmd_needs_all: bool,
+    /// Whether it does so at each start, for a reason that no check sees.
+    pub(super) slurmd_exits: bool,
 
     /// In the future while the node is rebooting.
     pub(super) booted_at: u64,
@@ -170,6 +172,7 @@ impl World {
             faults: Vec::new(),
             has_low_tmp_disk: false,
             slurmd_needs_all: false,
+            slurmd_exits: false,
             booted_at: now - 1000,
             slurmd: None,
             unit: UnitState::Other,

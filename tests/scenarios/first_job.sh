@@ -97,7 +97,7 @@ test_each_sort_of_plugin_is_one_that_slurmd_does_not_start_without() {
         JobAcctGatherType=jobacct_gather AcctGatherEnergyType=acct_gather_energy PrEpPlugins=prep \
         AcctGatherFilesystemType=acct_gather_filesystem AcctGatherProfileType=acct_gather_profile \
         AcctGatherInterconnectType=acct_gather_interconnect NodeFeaturesPlugins=node_features \
-        JobContainerType=job_container; do
+        JobContainerType=job_container SelectType=select; do
         sed "/^${key%=*}=/d" /etc/head/slurm.conf >/etc/slurm/slurm.conf
         echo "$key/absent" >>/etc/slurm/slurm.conf
         expect 1 "${key%=*}: ${key#*=}/absent is not installed" nodegate check --only slurmd

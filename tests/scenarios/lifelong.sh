@@ -119,7 +119,7 @@ test_a_killed_slurmd_is_started_again_and_its_job_goes_on() {
     kill_slurmd
     eventually journal_has 'slurmd has failed; starting slurmd.service'
     eventually unit_is slurmd.service active
-    touch /tmp/finish
+    in_systemd touch /tmp/finish
     eventually job_is 1 COMPLETED
     is_back
 }

@@ -101,8 +101,8 @@ fn after_the_boot_only_the_nodes_own_health_is_checked() {
         Vec::from_iter(specs.map(|own| (&*own.name, own.watched))),
         [
             ("gres", Watched::Often),
-            ("slurmd", Watched::Seldom),
             ("munge", Watched::Seldom),
+            ("slurmd", Watched::Seldom),
             ("dns", Watched::Seldom),
             ("network", Watched::Often)
         ]

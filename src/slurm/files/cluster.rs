@@ -26,7 +26,7 @@ pub(super) struct Cluster {
     pub(super) groups: Groups,
 }
 
-const SCALARS: [&str; 48] = [
+const SCALARS: &[&str] = &[
     "MaxNodeCount",
     "ClusterName",
     "TLSType",
@@ -71,6 +71,7 @@ const SCALARS: [&str; 48] = [
     "JobAcctGatherType",
     "MpiDefault",
     "CredType",
+    "SelectType",
     "AcctGatherEnergyType",
     "AcctGatherFilesystemType",
     "AcctGatherInterconnectType",

@@ -9,12 +9,18 @@ use crate::sys;
 use crate::sys::elf::Elf;
 use crate::sys::libslurm::Library;
 
-/// Every release has it beside its library, so it shows the exact version without a call of slurmd.
-const STOCK_PLUGIN: &str = "select_cons_tres.so";
+/// Every release has these beside its library, so they show the exact version without a call of slurmd.
+const STOCK_PLUGINS: [&str; 2] = ["priority_basic.so", "select_cons_tres.so"];
 
+/// `None` if Slurm's own plugins are not where they are expected.
 fn installed_version(host: &Host<'_>, files: &Files<'_>) -> Result<Option<[u8; 3]>, Unmet> {
-    let stock = files.call_if_present(&host.library.with_file_name(STOCK_PLUGIN), Elf::open)?;
-    Ok(stock.flatten().and_then(|mut file| file.plugin_version()))
+    for name in STOCK_PLUGINS {
+        let stock = files.call_if_present(&host.library.with_file_name(name), Elf::open)?;
+        if let Some(version) = stock.flatten().and_then(|mut file| file.plugin_version()) {
+            return Ok(Some(version));
+        }
+    }
+    Ok(None)
 }
 
 /// Where slurmd looks: in those of `PluginDir`, or else among its own. Empty if that is not known.
@@ -24,7 +30,7 @@ pub(super) fn folders(
     files: &Files<'_>,
 ) -> Result<Vec<PathBuf>, Unmet> {
     match host.filter(|_| named.is_empty()) {
-        Some(host) if files.exists(&host.library.with_file_name(STOCK_PLUGIN))? => {
+        Some(host) if installed_version(host, files)?.is_some() => {
             Ok(Vec::from_iter(host.library.parent().map(Path::to_owned)))
         }
         _ => Ok(named.to_vec()),

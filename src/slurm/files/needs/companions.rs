@@ -42,18 +42,20 @@ impl Needs<'_> {
         name: &str,
         reader: &mut Reader<'_>,
         mut visit: impl FnMut(&Pairs<'_>),
-    ) -> Result<bool, Need> {
+    ) -> Result<bool, Box<Need>> {
         let read = reader.read_optional(&self.folder.join(name), &mut |line| {
             visit(&line.pairs());
             Ok(())
         });
-        read.map_err(|fault| Need::new(name, Needed::Correction(fault.message), Loss::Nothing))
+        read.map_err(|fault| {
+            Box::new(Need::new(name, Needed::Correction(fault.message), Loss::Nothing))
+        })
     }
 
     pub(super) fn control_groups(&self, reader: &mut Reader<'_>) -> Option<Need> {
         let mut values = Values::default();
         if let Err(unread) = self.companion("cgroup.conf", reader, |pairs| values.take(pairs)) {
-            return Some(unread);
+            return Some(*unread);
         }
         let uses = |key| self.plugins_of(key).any(|name| name == "cgroup");
         let tracks = uses("ProctrackType") || self.setting("ProctrackType").is_none();
@@ -110,7 +112,7 @@ impl Needs<'_> {
             Ok(false) => {
                 return only(Need::new(FILE, Needed::File(self.folder.join(FILE)), Loss::Job));
             }
-            Err(unread) => return only(unread),
+            Err(unread) => return only(*unread),
         }
         let Some(base) = own.get("BasePath").filter(|path| path.starts_with('/')) else {
             return Container::default();

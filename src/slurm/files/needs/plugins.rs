@@ -9,10 +9,10 @@ use crate::slurm::files::cluster::Authentication;
 const CONTAINERS: &[&str] = &["job_container", "namespace"];
 
 /// The keys whose plugins slurmd or a step loads, each with what the plugins' types begin with.
-const KEYS: [(&str, &[&str], Loss); 15] = [
+const KEYS: [(&str, &[&str], Loss); 16] = [
     ("AuthType", &["auth"], Loss::Slurmd),
-    // cred/slurm is part of auth/slurm.
-    ("CredType", &["cred", "auth"], Loss::Slurmd),
+    ("CredType", &["cred"], Loss::Slurmd),
+    ("SelectType", &["select"], Loss::Slurmd),
     ("ProctrackType", &["proctrack"], Loss::Slurmd),
     ("TaskPlugin", &["task"], Loss::Slurmd),
     ("JobAcctGatherType", &["jobacct_gather"], Loss::Slurmd),
@@ -33,7 +33,9 @@ impl Needs<'_> {
     pub(super) fn plugins_of(&self, key: &str) -> impl Iterator<Item = &str> {
         let list = self.setting(key).filter(|list| !list.to_lowercase().contains("none"));
         let names = list.unwrap_or_default().split(',').filter_map(|own| own.rsplit('/').next());
-        names.filter(|name| !name.is_empty())
+        // cred/slurm is part of auth/slurm.
+        let is_part = move |name: &str| key == "CredType" && name == "slurm";
+        names.filter(move |name| !name.is_empty() && !is_part(name))
     }
 
     /// Empty unless `PluginDir` is set.
