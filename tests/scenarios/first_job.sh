@@ -23,6 +23,17 @@ test_a_removed_option() {
     expect 0 '' "${AS_NOBODY[@]}" nodegate validate
 }
 
+test_a_removed_option_on_a_configless_node() {
+    # Only the node sees it, as if its slurmd were newer than the controller.
+    : >/etc/site.conf
+    separate_mounts
+    echo AccountingStoreJobComment=YES >removed
+    mount --bind removed /etc/site.conf
+    SLURM_CONF_LINES='Include /etc/site.conf'
+    start_cluster
+    compare loses_slurmd 'a trial start fails: The AccountingStoreJobComment' umount /etc/site.conf
+}
+
 test_an_unknown_key_in_cgroup_conf() {
     own_files
     echo ConstrainAll=yes >>/etc/slurm/cgroup.conf

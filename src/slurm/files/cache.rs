@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::conf::Stamp;
 use super::parsed::{ConfQuery, ParseConf, ParsedConf};
 use crate::report::Fault;
-use crate::slurm::slurmd::fetch::{CACHE_LINK, Fetch, NO_MUNGED, is_about_spool};
+use crate::slurm::slurmd::fetch::{CACHE_LINK, Fetch, Fetched, NO_MUNGED, is_about_spool};
 use crate::slurm::{ConfigSource, Role, Slurmd};
 use crate::sys::{self, TimeLimit};
 use crate::worker::{Handler, Inspect, NoAnswer, Worker};
@@ -77,7 +77,7 @@ pub(crate) struct ConfCache {
     worker: Worker,
     last: Option<Last>,
     /// The result of the last fetch that succeeded.
-    fetched: Option<Option<PathBuf>>,
+    fetched: Option<Option<Fetched>>,
     /// Why the last fetch failed, if it did.
     failure: Option<String>,
     next_fetch: Option<Instant>,
@@ -137,6 +137,14 @@ impl ConfCache {
         })
     }
 
+    /// Whether the slurmd that last fetched this slurm.conf went on to accept it.
+    pub(crate) fn is_accepted(&self, slurm_conf: &Path) -> bool {
+        self.fetched
+            .iter()
+            .flatten()
+            .any(|own| own.is_accepted && slurm_conf.starts_with(&own.folder))
+    }
+
     pub(crate) fn end_worker(&mut self) {
         self.worker.restart();
     }
@@ -163,7 +171,7 @@ impl ConfCache {
                         false => NoConf::Fault(Fault::waiting(cannot_fetch(cause))),
                     });
                 }
-                self.fetched.clone().flatten()
+                self.fetched.clone().flatten().map(|own| own.folder)
             }
         };
         if folder.is_none() && slurmd.confirm_default_conf(limit) {
@@ -184,11 +192,11 @@ impl ConfCache {
 
     /// Tries a fetch that is expected to fail, so a failure leaves no trace.
     pub(crate) fn fetches_after_all(&mut self, slurmd: &Slurmd, limit: TimeLimit<'_>) -> bool {
-        let Some(Ok(Ok(folder))) = slurmd.fetch().map(|fetch| self.worker.run(&fetch, limit))
+        let Some(Ok(Ok(fetched))) = slurmd.fetch().map(|fetch| self.worker.run(&fetch, limit))
         else {
             return false;
         };
-        (self.fetched, self.failure) = (Some(folder), None);
+        (self.fetched, self.failure) = (Some(fetched), None);
         self.put_off_fetch();
         true
     }
@@ -210,7 +218,7 @@ impl ConfCache {
             return;
         }
         match result.unwrap_or_else(|no_answer| Err(format!("slurmd -G {no_answer}"))) {
-            Ok(folder) => (self.fetched, self.failure) = (Some(folder), None),
+            Ok(fetched) => (self.fetched, self.failure) = (Some(fetched), None),
             Err(cause) => self.failure = Some(cause),
         }
         // A fetch that we cut short says nothing, and is repeated at the next look.

@@ -156,7 +156,8 @@ pub(crate) fn error_in(line: &str) -> Option<&str> {
         "Node configuration differs from hardware",
         "Running with local config file",
     ];
-    let logged = line.split_once("error: ").or(line.split_once("fatal: ")).map(|(_, rest)| rest);
+    let logged = line.split_once("error: ").or(line.split_once("fatal: "));
+    let logged = logged.filter(|(start, _)| !start.contains("debug")).map(|(_, rest)| rest);
     let message = logged.or(line.find("error while loading shared").map(|at| &line[at..]))?;
     (!ADVICE.iter().any(|advice| message.starts_with(advice))).then_some(message)
 }

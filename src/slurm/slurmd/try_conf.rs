@@ -10,6 +10,7 @@ use super::launch::{self, Event, LoggedSlurmd, SlurmdCommand};
 use crate::text;
 use crate::worker::{Task, TaskContext};
 
+pub(super) const VERBOSE: &str = "-vvv";
 /// What each release logs once slurm.conf has told it how to log.
 const HAS_READ: &str = "Log file re-opened";
 /// Words of the errors that may be due to who asks, or where. Other checks speak for those.
@@ -40,7 +41,7 @@ impl Task for TryConf {
 
     fn run(self, context: &TaskContext<'_>) -> Tried {
         let mut command = self.slurmd.gres_listing();
-        command.args(["-vvv", "-f"]).arg(&self.conf).env("SLURM_CONF", &self.conf);
+        command.args([VERBOSE, "-f"]).arg(&self.conf).env("SLURM_CONF", &self.conf);
         let mut slurmd = match LoggedSlurmd::start(command, context) {
             Ok(slurmd) => slurmd,
             Err(error) => return Tried::Unknown(text::cause(&error)),
@@ -60,15 +61,16 @@ impl Task for TryConf {
     }
 }
 
+/// Of a slurmd that was given [`VERBOSE`].
 #[derive(Default)]
-struct Log {
+pub(super) struct Log {
     has_read_slurm_conf: bool,
     errors: Vec<String>,
 }
 
 impl Log {
     /// Slurm 26.05 reads cgroup.conf only after [`HAS_READ`].
-    fn is_past_files(&mut self, line: &str) -> bool {
+    pub(super) fn is_past_files(&mut self, line: &str) -> bool {
         if line.ends_with(HAS_READ) {
             *self = Self { has_read_slurm_conf: true, errors: Vec::new() };
             return false;

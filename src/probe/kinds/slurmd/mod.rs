@@ -130,6 +130,9 @@ impl Needs {
             Some((asked, tried)) if Arc::ptr_eq(asked, &parsed) => return tried.clone(),
             _ => {}
         }
+        if context.slurm.cache(context.limit).is_ok_and(|own| own.is_accepted(&parsed.slurm_conf)) {
+            return Tried::Accepted;
+        }
         let tried = context.slurmd.try_conf(&parsed.slurm_conf, context.worker, context.limit);
         let stands =
             !matches!(tried, None | Some(Tried::Refused(_))) && context.worker.own_fault.is_none();
