@@ -102,13 +102,14 @@ test_the_freezer() {
 }
 
 test_each_sort_of_plugin_is_one_that_slurmd_does_not_start_without() {
-    local key
+    local key select=SelectType=select
     own_files
+    [[ $(slurm_release) != 26.05 ]] || select=
     for key in AuthType=auth CredType=cred ProctrackType=proctrack TaskPlugin=task SwitchType=switch \
         JobAcctGatherType=jobacct_gather AcctGatherEnergyType=acct_gather_energy PrEpPlugins=prep \
         AcctGatherFilesystemType=acct_gather_filesystem AcctGatherProfileType=acct_gather_profile \
         AcctGatherInterconnectType=acct_gather_interconnect NodeFeaturesPlugins=node_features \
-        JobContainerType=job_container SelectType=select; do
+        JobContainerType=job_container $select; do
         sed "/^${key%=*}=/d" /etc/head/slurm.conf >/etc/slurm/slurm.conf
         echo "$key/absent" >>/etc/slurm/slurm.conf
         expect 1 "${key%=*}: ${key#*=}/absent is not installed" nodegate check --only slurmd

@@ -100,6 +100,10 @@ impl SlurmVersion {
         self >= Self(24, 5)
     }
 
+    pub(crate) fn loads_the_select_plugin(self) -> bool {
+        self < Self(25, 5) && self != Self(23, 11)
+    }
+
     pub(crate) fn can_skip_globs(self) -> bool {
         self >= Self(25, 5)
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::{Files, Unmet, missing_unless};
 use super::libraries::Host;
-use crate::slurm::{changes_loader, version_misfit};
+use crate::slurm::{SlurmVersion, changes_loader, version_misfit};
 use crate::sys;
 use crate::sys::elf::Elf;
 use crate::sys::libslurm::Library;
@@ -65,6 +65,11 @@ pub(super) fn examine(
     let (Some(name), Some(folder), Some(host)) = (types.first(), folders.last(), host) else {
         return Ok(());
     };
+    let is_loaded =
+        |[major, minor, _]: [u8; 3]| SlurmVersion(major, minor).loads_the_select_plugin();
+    if name.starts_with("select/") && !installed_version(host, files)?.is_some_and(is_loaded) {
+        return Ok(());
+    }
     let file_name = |name: &str| format!("{}.so", name.replace('/', "_"));
     // Slurm goes on to the next folder, and then to any file that says that it is the plugin.
     let mut fault = None;
