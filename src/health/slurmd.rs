@@ -18,7 +18,7 @@ const NAME: &str = "slurmd";
 #[serde(default)]
 pub(crate) struct SlurmdHealth {
     pub(crate) fault: Option<SlurmdFault>,
-    /// Whether a watch has seen the fault, and so will see it end. If not, slurmd's next start ends it.
+    /// Whether a watch has run since the hold, so that one will see slurmd's next start too.
     pub(crate) is_followed: bool,
     /// Whether slurmd has been gone since it was last seen to have registered.
     pub(crate) must_register: bool,
@@ -42,6 +42,8 @@ pub(crate) enum Stage {
 }
 
 impl SlurmdFault {
+    pub(crate) const STOPPED: &str = "has been stopped";
+
     /// `words` follow "slurmd".
     pub(crate) fn new(stage: Stage, words: &str, since: Duration) -> Self {
         Self { stage, message: text::one_line(&format!("slurmd {words}")), since }
@@ -84,12 +86,18 @@ impl SlurmdFault {
 }
 
 impl SlurmdHealth {
+    /// Whether the fault ends as soon as slurmd is started again. After a failure that says little,
+    /// so it is left to a watch if there is one.
+    pub(crate) fn ends_with_start(&self) -> bool {
+        let is_stop = |fault: &SlurmdFault| fault.message.ends_with(SlurmdFault::STOPPED);
+        self.fault.as_ref().is_some_and(|fault| is_stop(fault) || !self.is_followed)
+    }
+
     /// Says whether that changes anything that is shown. A fault that follows another keeps its time.
     pub(crate) fn set(&mut self, fault: Option<SlurmdFault>) -> bool {
         let since = self.fault.as_ref().map(|old| old.since);
         let fault = fault.map(|new| SlurmdFault { since: since.unwrap_or(new.since), ..new });
         self.must_register |= fault.as_ref().is_some_and(|new| new.stage == Stage::Gone);
-        self.is_followed = false;
         std::mem::replace(&mut self.fault, fault) != self.fault
     }
 }

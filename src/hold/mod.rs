@@ -305,7 +305,7 @@ impl Hold {
             None => state.watch.is_some() || marker::read().is_some(),
         };
         if stands {
-            if state.slurmd.fault.is_some() && !state.slurmd.is_followed {
+            if state.slurmd.ends_with_start() {
                 let config = self.config(&store).unwrap_or_default();
                 store.metrics_file =
                     config.on_this_node(|| self.stage.slurmd()).options.metrics_file;

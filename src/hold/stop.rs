@@ -18,7 +18,7 @@ use crate::text;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Marks an idle node as not responding once its slurmd has stopped, as `nodegate stopped` does.
-/// The status and the metrics say that slurmd is not running, until it is started again.
+/// The status and the metrics say that slurmd is not running, until its next hold or watch.
 ///
 /// Without the mark, the controller goes on sending the node jobs until a ping fails. slurmd's next
 /// registration clears it. If Slurm is suspending the node, it also lifts nodegate's drain, which
@@ -81,7 +81,7 @@ fn note_stop(store: &mut Store, slurm: &Arc<SlurmState>) -> Result<(), Error> {
     if !store.state().expects_slurmd() {
         return Ok(());
     }
-    let mut words = "has been stopped".to_owned();
+    let mut words = SlurmdFault::STOPPED.to_owned();
     if env::var_os("SERVICE_RESULT").is_some_and(|result| result != "success") {
         let mut calls = Calls::default();
         calls.send(Job::DescribeEnding, || slurm.clone());

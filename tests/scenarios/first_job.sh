@@ -40,6 +40,22 @@ test_an_unknown_key_in_cgroup_conf() {
     compare loses_slurmd 'a trial start fails: .*ConstrainAll' copy_config_to_node
 }
 
+test_an_option_that_slurmd_only_complains_of_holds_nothing() {
+    own_files
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    printf 'IgnoreSystemd=yes\nCgroupAutomount=yes\n' >/etc/slurm/cgroup.conf
+    expect 0 'ready +slurmd' nodegate check
+    expect 0 '' nodegate validate
+}
+
+test_an_mpi_that_slurm_takes_for_none_holds_nothing() {
+    SLURM_CONF_LINES=MpiDefault=openmpi
+    own_files
+    submit 'srun true'
+    start_gated_slurmd
+    eventually job_is 1 COMPLETED
+}
+
 test_validate_asks_slurmd_on_a_machine_that_is_no_node() {
     start_controller
     expect 0 '' on_head nodegate validate
@@ -127,19 +143,26 @@ test_a_plugin_under_another_name_holds_nothing() {
     eventually job_is 1 COMPLETED
 }
 
+without_pmix() {
+    sed -i /MpiDefault=pmix/d /etc/{head,slurm}/slurm.conf
+    restart_controller
+}
+
+# Debian's packages bring the plugin and its library on 24.11, only the plugin on 22.05, and neither on 26.05.
 test_the_library_of_pmix() {
-    local plugin
-    plugin=$(slurms_folder)/mpi_pmix.so
+    local library
+    library=$(dirname "$(slurms_folder)")/pmix2
     JOB='srun true' SLURM_CONF_LINES=MpiDefault=pmix
     own_files
-    mount -t tmpfs tmpfs "$(dirname "$(slurms_folder)")/pmix2" 2>/dev/null || true
-    # Debian's 26.05 has the plugin in a package of its own.
-    [[ -e $plugin ]] && pattern='cannot load the PMIx library' || pattern='mpi/pmix is not installed'
-    without_pmix() {
-        sed -i /MpiDefault=pmix/d /etc/{head,slurm}/slurm.conf
-        restart_controller
-    }
-    compare loses_anything "MpiDefault: .*$pattern" without_pmix
+    case $(slurm_release) in
+    22.05) compare loses_job 'MpiDefault: .*cannot load the PMIx library' without_pmix ;;
+    24.11)
+        mount -t tmpfs tmpfs "$library"
+        compare loses_anything 'MpiDefault: .*cannot load the PMIx library' umount "$library"
+        not logged slurmd 'warning: slurmd'
+        ;;
+    *) compare loses_anything 'MpiDefault: mpi/pmix is not installed' without_pmix ;;
+    esac
 }
 
 test_a_spool_that_is_noexec() {
@@ -212,12 +235,17 @@ second_network() {
     own_files
 }
 
-address_comes() { ip address add 198.51.100.11/24 dev eth0; }
+# The controller's machine forgets that it has asked for it in vain, as after a gratuitous ARP.
+address_comes() {
+    ip address add 198.51.100.11/24 dev eth0
+    on_head ip neighbour replace 198.51.100.11 dev eth0 lladdr "$(ip -json link show eth0 | jq -r '.[0].address')"
+}
+
+job_sticks() { job_is 1 COMPLETING; }
 
 test_an_address_that_comes_late() {
     second_network
-    sticks() { logged slurmctld 'not responding|Requeu|Kill' || job_is 1 COMPLETING; }
-    compare sticks 'NodeAddr: no interface has the address 198.51.100.11' address_comes
+    compare job_sticks 'NodeAddr: no interface has the address 198.51.100.11' address_comes
 }
 
 test_an_address_that_has_been_up_is_no_longer_a_guess() {
@@ -225,7 +253,7 @@ test_an_address_that_has_been_up_is_no_longer_a_guess() {
     address_comes
     nodegate hold
     ip address delete 198.51.100.11/24 dev eth0
-    expect 1 'NodeAddr: .* although it has been up on this node' nodegate wait --timeout 1 --set guess_timeout=0
+    expect 1 'NodeAddr: .* although it has worked on this node' nodegate wait --timeout 1 --set guess_timeout=0
 }
 
 test_an_address_behind_nat_is_a_guess_that_fleet_shows() {

@@ -20,6 +20,7 @@ prepare() {
     memory 1048576
     lay_out_needs
     lay_out_faults
+    echo 'int nvmlInit_v2(void); int main(void) { return nvmlInit_v2(); }' | gcc -xc -o /site/use-gpu - -lnvidia-ml
     write_slurm_conf
     grep -v '^NodeName=' /etc/head/slurm.conf >common.conf
     # Only the end of an Epilog makes the controller start the next job at once.
@@ -146,8 +147,10 @@ registration_is_decided() {
 # runs_jobs NODE: srun is served at once, and the end of its job starts the batch job. So neither
 # waits for the scheduler's next round.
 runs_jobs() {
-    local place=("--nodelist=$1" --exclusive --chdir=/)
-    on_head sbatch "${place[@]}" --priority=1 --output=/dev/null --wrap ': >/site/ran' &>/var/log/lab/srun || return
+    local place=("--nodelist=$1" --exclusive --chdir=/) job=': >/site/ran'
+    # Slurm may not notice a dead driver, but a job on such a node does.
+    ! grep -q "^NodeName=$1 .* Gres=[^ ]*gpu" records || job="/site/use-gpu && $job"
+    on_head sbatch "${place[@]}" --priority=1 --output=/dev/null --wrap "$job" &>/var/log/lab/srun || return
     start_on_head srun srun "${place[@]}" --priority=2 echo the step ran
     eventually jobs_are_decided
     halt srun

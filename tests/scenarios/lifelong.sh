@@ -72,6 +72,19 @@ test_its_error_is_found_in_its_own_log_and_under_watch_boot() {
     eventually unit_is nodegate-recover.service inactive
 }
 
+test_one_that_systemd_keeps_restarting_is_never_shown_as_ready() {
+    own_files
+    failing_plugin
+    install_drop_in hold
+    unit_file slurmd.service.d/site.conf '[Service]' Restart=always RestartSec=3 'ExecStartPre=/bin/sleep 1'
+    boot_systemd slurmd.service
+    eventually jq -e '.. | .is_followed? // empty' /run/nodegate/status.json
+    is_shown 'slurmd exited with status 1'
+    throughout 6 grep -qx 'nodegate_ready 0' /run/nodegate/nodegate.prom
+    rm /run/fault
+    is_back
+}
+
 test_without_systemd_it_is_shown_until_somebody_starts_it() {
     SLURM_CONF_LINES=SlurmdLogFile=/var/log/slurmd.log
     own_files
@@ -135,10 +148,11 @@ test_a_slurmd_that_is_stopped_on_purpose_stays_so() {
 }
 
 test_with_no_watch_the_status_still_follows_the_unit() {
-    in_service_under_systemd boot
-    eventually unit_is nodegate-recover.service inactive
+    own_files
+    install_drop_in hold
     ln -sf /dev/null /etc/systemd/system/nodegate-recover.service
-    in_systemd systemctl daemon-reload
+    boot_systemd slurmd.service
+    eventually node_is IDLE
     kill_slurmd
     is_shown 'slurmd was killed by signal 9'
     in_systemd systemctl start slurmd.service
@@ -192,6 +206,27 @@ test_a_spool_that_turns_read_only() {
     eventually job_is 1 COMPLETED
 }
 
+test_the_spool_in_use_stays_watched_while_slurm_conf_names_another() {
+    watch_config drain
+    spool_cluster rw
+    boot_and_watch
+    sed -i 's|=/spool|=/other|' /etc/slurm/slurm.conf
+    mount -o remount,bind,ro /spool
+    eventually reason_is 'nodegate: slurmd: SlurmdSpoolDir: /spool takes no writes*'
+}
+
+test_a_task_prolog_that_was_there_at_boot_is_required_beside_a_prolog() {
+    watch_config drain
+    script /task true
+    SLURM_CONF_LINES=$'Prolog=/bin/true\nTaskProlog=/task'
+    own_files
+    boot_and_watch
+    rm /task
+    eventually reason_is 'nodegate: slurmd: TaskProlog: /task does not exist, although*'
+    script /task true
+    eventually node_is IDLE
+}
+
 test_a_spool_that_is_removed() {
     watch_config drain
     own_files
@@ -221,12 +256,13 @@ test_an_edit_of_slurms_files_drains_nothing_and_what_it_adds_is_watched_once_it_
     own_files
     boot_and_watch
     sed -i 's|=/old|=/new|; $a AuthInfo=socket=/absent\nNoSuchKey=1' /etc/slurm/slurm.conf
-    rm /old
     eventually says 'Prolog is new in .* /new does not exist' nodegate status
     throughout 3 says 'The node is ready' nodegate status
     sed -i '/absent\|NoSuchKey/d' /etc/slurm/slurm.conf
     script /new true
-    eventually says 'in order: [^:]*Prolog' jq .checks /run/nodegate/status.json
+    rm /old
+    eventually not says 'is new in' nodegate status
+    throughout 2 says 'The node is ready' nodegate status
     watch_is '.drains == 0'
     rm /new
     eventually reason_is 'nodegate: slurmd: Prolog: /new does not exist*'

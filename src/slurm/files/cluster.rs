@@ -71,7 +71,6 @@ const SCALARS: &[&str] = &[
     "JobAcctGatherType",
     "MpiDefault",
     "CredType",
-    "SelectType",
     "AcctGatherEnergyType",
     "AcctGatherFilesystemType",
     "AcctGatherInterconnectType",

@@ -66,16 +66,19 @@ impl Task for TryConf {
 pub(super) struct Log {
     has_read_slurm_conf: bool,
     errors: Vec<String>,
+    /// Some errors about that file are only logged.
+    has_refused_cgroup_conf: bool,
 }
 
 impl Log {
     /// Slurm 26.05 reads cgroup.conf only after [`HAS_READ`].
     pub(super) fn is_past_files(&mut self, line: &str) -> bool {
         if line.ends_with(HAS_READ) {
-            *self = Self { has_read_slurm_conf: true, errors: Vec::new() };
+            *self = Self { has_read_slurm_conf: true, ..Self::default() };
             return false;
         }
         let error = launch::error_in(line);
+        self.has_refused_cgroup_conf |= line.contains("fatal: ") && line.contains("cgroup.conf");
         self.errors.extend(error.map(str::to_owned));
         self.has_read_slurm_conf && error.is_none() && !line.contains("cgroup.conf")
     }
@@ -87,7 +90,7 @@ impl Log {
         };
         // The cgroup plugin comes next, and cannot start where it is asked.
         let is_elsewhere = match self.has_read_slurm_conf {
-            true => !errors.any(|error| error.contains("cgroup.conf")),
+            true => !self.has_refused_cgroup_conf,
             false => errors.any(|error| launch::has_any(error, NOT_ABOUT_FILES)),
         };
         if is_elsewhere { Tried::Accepted } else { Tried::Refused(summary) }
@@ -130,7 +133,7 @@ mod tests {
         for log in [
             "error: A is ignored\nfatal: Unable to determine this slurmd's NodeName",
             "error: A is ignored\ndebug:  Log file re-opened\ndebug2: hwloc\nfatal: gres",
-            "debug:  Log file re-opened\nerror: Unable to initialize cgroup plugin",
+            "debug:  Log file re-opened\nerror: remove A from cgroup.conf\nerror: Unable to initialize cgroup plugin",
         ] {
             assert_eq!(after_failure(log), Tried::Accepted, "{log}");
         }

@@ -147,7 +147,6 @@ impl Machine {
             self.liveness.worded_at = Some(self.now);
             state.set_slurmd_fault(Some(new));
         }
-        state.slurmd.is_followed = state.slurmd.fault.is_some();
     }
 
     fn note_past(&mut self, stages: &[Stage], state: &mut State) {

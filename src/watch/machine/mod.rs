@@ -354,6 +354,7 @@ impl Machine {
             self.show(settings, state);
         }
         if self.duty.may_drain {
+            state.slurmd.is_followed = true;
             state.ledger.revision += u64::from(std::mem::take(&mut state.record.is_withdrawn));
             state.ledger.update_warning(own_faults(settings, state), &settings.policy, self.now);
         }

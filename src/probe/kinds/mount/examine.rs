@@ -94,7 +94,10 @@ impl Task for ExamineMount {
             true => format!("{} from {}", mount.kind, mount.source),
             false => format!("a folder of {} ({})", mount.point.display(), mount.kind),
         };
-        Ok((format!("is {what}, {free}and {proof}"), Seen { is_mount_point, is_read_only }))
+        Ok((
+            format!("is {what}, {free}and {proof}"),
+            Seen { is_mount_point, is_read_only, has_inodes: usage.files_free() > 0 },
+        ))
     }
 }
 

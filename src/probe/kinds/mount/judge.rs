@@ -19,18 +19,29 @@ const READ_ONLY_TYPES: &str =
 pub(super) struct Seen {
     pub(super) is_mount_point: bool,
     pub(super) is_read_only: bool,
+    /// Whether it said that inodes were free.
+    pub(super) has_inodes: bool,
 }
 
 impl Seen {
     /// For the baseline.
     pub(super) fn words(self) -> Vec<String> {
         let place = if self.is_mount_point { "mount" } else { "folder" };
-        vec![place.to_owned(), if self.is_read_only { "ro" } else { "rw" }.to_owned()]
+        let mode = if self.is_read_only { "ro" } else { "rw" };
+        [place, mode]
+            .into_iter()
+            .chain(self.has_inodes.then_some("inodes"))
+            .map(Into::into)
+            .collect()
     }
 
     pub(super) fn from_words(words: &[String]) -> Option<Self> {
-        let [place, mode] = words else { return None };
-        Some(Self { is_mount_point: place == "mount", is_read_only: mode == "ro" })
+        let [place, mode, rest @ ..] = words else { return None };
+        Some(Self {
+            is_mount_point: place == "mount",
+            is_read_only: mode == "ro",
+            has_inodes: !rest.is_empty(),
+        })
     }
 }
 
@@ -131,9 +142,12 @@ impl ExamineMount {
         // A read-only export says that it is one, before it asks who is writing.
         let is_squashed = error.kind() == ErrorKind::PermissionDenied
             && !LOCAL_TYPES.contains(&mount.kind.as_str());
+        // A refusal of root confirms nothing, so the count must have been seen to mean something.
+        let is_out_of_inodes = room.is_out_of_inodes
+            && (!is_squashed || is_asked || self.seen.is_some_and(|seen| seen.has_inodes));
         match error.kind() {
             ErrorKind::ReadOnlyFilesystem if !is_asked => Ok("answers"),
-            kind if room.is_out_of_inodes && kind != ErrorKind::ReadOnlyFilesystem => {
+            kind if is_out_of_inodes && kind != ErrorKind::ReadOnlyFilesystem => {
                 Err("has no inodes left".to_owned())
             }
             _ if is_squashed && room.is_out_of_blocks => {
@@ -149,7 +163,7 @@ impl ExamineMount {
 mod tests {
     use super::*;
 
-    const WRITTEN: Seen = Seen { is_mount_point: true, is_read_only: false };
+    const WRITTEN: Seen = Seen { is_mount_point: true, is_read_only: false, has_inodes: true };
 
     fn check(writable: Option<bool>, seen: Option<Seen>) -> ExamineMount {
         ExamineMount { writable, seen, ..ExamineMount::of("/data/tmp".into()) }
@@ -211,8 +225,11 @@ mod tests {
         let passes = |code| writes(None, "nfs4", room, code).is_ok();
         assert_eq!(
             [libc::ENOSPC, libc::EACCES, libc::EROFS, 0].map(passes),
-            [false, false, true, true]
+            [false, true, true, true]
         );
+        let refused = || Err(io::Error::from_raw_os_error(libc::EACCES));
+        let mount = place("/data/tmp", "nfs4", "").mount;
+        assert!(check(None, Some(WRITTEN)).judge_writes(&mount, room, refused).is_err());
         assert_eq!(writes(None, "nfs4", Room::default(), libc::EIO), Ok("answers"));
         assert_eq!(writes(Some(false), "nfs4", room, libc::ENOSPC), Ok("answers"));
     }

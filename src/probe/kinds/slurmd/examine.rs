@@ -50,10 +50,9 @@ pub(super) fn examine(
         Needed::SeenByJobs { path, private } => seen_by_jobs(path, private, files),
         Needed::BasePath { path, node } => base_path(path, node, host()?.as_ref(), files),
         Needed::Filesystem { path, size_mib } => filesystem(path, *size_mib, files),
-        Needed::ProgramAfterProlog(path) if !files.exists(path)? => Err(Unmet::Doubtful(format!(
-            "{} does not exist (does the Prolog make it?)",
-            path.display()
-        ))),
+        Needed::ProgramAfterProlog(path) if !files.exists(path)? => {
+            Err(Unmet::Doubtful(format!("{} does not exist", path.display())))
+        }
         Needed::Program(path) | Needed::ProgramAfterProlog(path) => {
             program::examine(path, true, files)
         }

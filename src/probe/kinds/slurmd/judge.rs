@@ -2,7 +2,7 @@
 
 use super::files::Unmet;
 use super::{Finding, baseline};
-use crate::look::{self, Baseline};
+use crate::look::{self, Baseline, Occasion};
 use crate::probe::Verdict;
 use crate::slurm::{Loss, Need, Tried};
 use crate::text;
@@ -12,10 +12,11 @@ pub(super) fn judge(
     findings: &[Finding],
     later_command: Option<&str>,
     known: &Baseline,
+    occasion: Occasion,
 ) -> Verdict {
     let (mut met, mut warnings) = (Vec::new(), Vec::new());
     let (mut sure, mut expected, mut guessed) = (Vec::new(), Vec::new(), Vec::new());
-    let mut needs_restart = false;
+    let (mut needs_restart, mut lost) = (false, None);
     for (need @ Need { key, loss, .. }, found) in findings {
         match (found, consequence(*loss), later_command) {
             (Ok(()), ..) => met.push(key),
@@ -25,9 +26,13 @@ pub(super) fn judge(
                 sure.push(format!("{key}: {problem}, so {consequence}"));
             }
             (Err(Unmet::Doubtful(problem)), _, None) if baseline::expects(known, need) => {
-                expected.push(format!("{key}: {problem}, although it has been up on this node"));
+                lost.get_or_insert(baseline::id(key));
+                expected.push(format!("{key}: {problem}, although it has worked on this node"));
             }
-            (Err(Unmet::Doubtful(problem)), _, None) => guessed.push(format!("{key}: {problem}")),
+            (Err(Unmet::Doubtful(problem)), _, None) => {
+                let hint = if key == baseline::ADDRESS { "is it behind NAT?" } else { "does the Prolog make it?" };
+                guessed.push(format!("{key}: {problem} ({hint})"));
+            }
             (Err(Unmet::Missing(problem) | Unmet::Doubtful(problem)), Some(_), Some(command)) => warnings.push(format!(
                 "{key}: {problem}; not waited for, since slurmd.service runs {command} after the hold"
             )),
@@ -37,9 +42,9 @@ pub(super) fn judge(
         }
     }
     met.dedup();
-    let need = match (&sure[..], &expected[..], &guessed[..]) {
-        ([], [_, ..], _) => look::Need::Expected(baseline::id(baseline::ADDRESS), 1),
-        ([], [], [_, ..]) => look::Need::Guessed,
+    let need = match (&sure[..], lost, &guessed[..]) {
+        ([], Some(subject), _) => look::Need::Expected(subject, 1),
+        ([], None, [_, ..]) => look::Need::Guessed,
         _ => look::Need::Stated,
     };
     let mut causes = [sure, expected, guessed].concat();
@@ -49,7 +54,7 @@ pub(super) fn judge(
         (true, false) => Verdict::ready(format!("in order: {}", text::abridged(met, ", "))),
         (true, true) => Verdict::skipped("nothing was verified"),
     };
-    let verdict = Verdict { needs_restart, worked: baseline::after(findings), ..verdict };
+    let verdict = Verdict { needs_restart, worked: baseline::after(findings, occasion), ..verdict };
     warnings.into_iter().fold(verdict.needed_as(need), Verdict::with_warning)
 }
 
@@ -102,7 +107,8 @@ mod tests {
     fn only_what_is_surely_missing_and_costs_something_holds() {
         let outcome = |loss, unmet, later_command| {
             let need = Need::new("Key", Needed::File("/a".into()), loss);
-            let verdict = judge(&[(need, Err(unmet))], later_command, &Baseline::new());
+            let verdict =
+                judge(&[(need, Err(unmet))], later_command, &Baseline::new(), Occasion::Boot);
             (verdict.state.passes(), verdict.warnings.len())
         };
         let missing = || Unmet::Missing("gone".into());
@@ -115,8 +121,10 @@ mod tests {
     #[test]
     fn a_doubt_is_a_guess_unless_that_very_address_has_been_up() {
         let address = |name: &str| Need::new("NodeAddr", Needed::Address(name.into()), Loss::Job);
-        let known = judge(&[(address("a"), Ok(()))], None, &Baseline::new()).worked;
-        let need = |unmet, name| judge(&[(address(name), Err(unmet))], None, &known).need.unwrap();
+        let known = judge(&[(address("a"), Ok(()))], None, &Baseline::new(), Occasion::Boot).worked;
+        let need = |unmet, name| {
+            judge(&[(address(name), Err(unmet))], None, &known, Occasion::Boot).need.unwrap()
+        };
         assert!(matches!(need(Unmet::Doubtful("".into()), "a"), look::Need::Expected(..)));
         assert_eq!(need(Unmet::Doubtful("".into()), "b"), look::Need::Guessed);
         assert_eq!(need(Unmet::Missing("".into()), "b"), look::Need::Stated);

@@ -4,6 +4,7 @@ mod address;
 mod baseline;
 mod control_groups;
 mod examine;
+mod examine_all;
 mod files;
 mod imex;
 mod judge;
@@ -17,7 +18,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use examine::Examine;
-use files::{Files, Unmet};
+use examine_all::examine_all;
+use files::Unmet;
 
 use crate::look::{self, Occasion};
 use crate::probe::slurm_files::SlurmFiles;
@@ -26,9 +28,8 @@ use crate::probe::{
     ProbeContext, ProbeFactory, Retry, Triggers, Verdict, Watched,
 };
 use crate::settings::Settings;
-use crate::slurm::{Loss, Need, Needed, ParsedConf, Program, Slurmd, Tried};
-use crate::sys::locality::Locality;
-use crate::worker::{Handler, NoAnswer, Worker};
+use crate::slurm::{Loss, Need, Needed, ParsedConf, Slurmd, Tried};
+use crate::worker::Handler;
 
 pub(super) const KIND: Kind = Kind {
     keys: &["ignore"],
@@ -57,10 +58,6 @@ fn build(settings: &Settings) -> Built {
 /// Between looks that start a program, or ask a server that many nodes share.
 const REMOTE_DELAY: Duration = Duration::from_secs(1);
 const REMOTE_DELAY_WHILE_READY: Duration = Duration::from_secs(30);
-/// What is only worth a warning is not worth a long wait.
-const WARNING_TIMEOUT: Duration = Duration::from_secs(1);
-/// Leaves time for a second name server.
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(7);
 
 type Finding = (Need, Result<(), Unmet>);
 
@@ -109,7 +106,7 @@ impl Needs {
         let needs = self.stated_by(&parsed, context);
         let (findings, mut is_costly) = examine_all(needs, context);
         let later_command = context.slurmd.later_command.as_deref();
-        let mut verdict = judge::judge(&findings, later_command, context.baseline);
+        let mut verdict = judge::judge(&findings, later_command, context.baseline, Occasion::Boot);
         // Our own words name a cause better, so slurmd is asked only if we know of none.
         if verdict.state.passes() || verdict.need == Some(look::Need::Guessed) {
             let tried = self.ask_slurmd(parsed, context);
@@ -159,7 +156,10 @@ impl Needs {
             self.followed = Some((Instant::now(), warnings));
         }
         let warnings = self.followed.iter().flat_map(|(_, warnings)| warnings);
-        warnings.fold(judge::judge(&findings, None, context.baseline), Verdict::with_warning)
+        warnings.fold(
+            judge::judge(&findings, None, context.baseline, Occasion::Service),
+            Verdict::with_warning,
+        )
     }
 }
 
@@ -187,61 +187,6 @@ impl Probe for Needs {
         };
         memlock::warning(context.slurmd).into_iter().fold(verdict, Verdict::with_warning)
     }
-}
-
-/// Also says whether that took the worker.
-fn examine_all(mut needs: Vec<Need>, context: &mut ProbeContext<'_>) -> (Vec<Finding>, bool) {
-    let locality = Locality::read().unwrap_or_default();
-    let installation = context.slurmd.installation(context.limit).ok().flatten();
-    let slurmd = installation.map(|own| &own.slurmd);
-    needs.sort_by_key(|need| need.loss == Loss::Nothing);
-    let mut has_used_worker = false;
-    let examine = |need: Need| {
-        let found = match examine::examine(&need.object, slurmd, &Files::Local(&locality)) {
-            // The one that hangs is the cause, and says nothing about the others.
-            found @ Err(Unmet::NeedsWorker) if has_used_worker && context.limit.has_ended() => {
-                found
-            }
-            Err(Unmet::NeedsWorker) => {
-                has_used_worker = true;
-                in_worker(&need, slurmd, context)
-            }
-            found => found,
-        };
-        (need, found)
-    };
-    (needs.into_iter().map(examine).collect(), has_used_worker)
-}
-
-fn in_worker(
-    need: &Need,
-    slurmd: Option<&Program>,
-    context: &mut ProbeContext<'_>,
-) -> Result<(), Unmet> {
-    let task = Examine { needed: need.object.clone(), slurmd: slurmd.cloned() };
-    let answer = match (&need.object, need.loss) {
-        // A worker that is stuck can be asked nothing else.
-        (_, Loss::Nothing) => {
-            Worker::only_for::<Examine>().run(&task, context.limit.at_most(WARNING_TIMEOUT))
-        }
-        (Needed::Address(_), _) => {
-            Worker::only_for::<Examine>().run(&task, context.limit.at_most(LOOKUP_TIMEOUT))
-        }
-        _ => context.run_in_worker(&task),
-    };
-    answer.unwrap_or_else(|no_answer| {
-        Err(match &need.object {
-            Needed::Address(name) => Unmet::Doubtful(format!("the lookup of {name} {no_answer}")),
-            Needed::User(name) => {
-                Unmet::Missing(format!("the lookup of {name} {no_answer} (is LDAP or NIS up?)"))
-            }
-            // A plugin may well crash outside slurmd.
-            _ if matches!(no_answer, NoAnswer::Crashed) => {
-                Unmet::Unverified(format!("the look {no_answer}"))
-            }
-            _ => Unmet::Missing(format!("its filesystem {no_answer} (is a mount stuck?)")),
-        })
-    })
 }
 
 /// Adjusts what the files say to slurmd's options, environment and installation.

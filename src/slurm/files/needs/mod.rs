@@ -163,7 +163,12 @@ impl Needs<'_> {
 
     fn folders(&self, private: &[PathBuf]) -> impl Iterator<Item = Need> + use<> {
         let spool = self.path("SlurmdSpoolDir", "/var/spool/slurmd");
-        let scripts = spool.clone().map(|path| {
+        // Where the node's name is still to be chosen, the folder above it tells as much.
+        let above = || {
+            let (start, _) = self.setting("SlurmdSpoolDir")?.split_once('%')?;
+            Some(PathBuf::from(start.rsplit_once('/')?.0)).filter(|path| path.is_absolute())
+        };
+        let scripts = spool.clone().or_else(above).map(|path| {
             Need::new(
                 "SlurmdSpoolDir",
                 Needed::SeenByJobs { path, private: private.into() },

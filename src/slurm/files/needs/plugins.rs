@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::{Loss, Need, Needed, Needs};
 use crate::slurm::files::cluster::Authentication;
+use crate::slurm::slurmd::launch::has_any;
 
 /// Slurm 25.11 renamed them, and takes both names.
 const CONTAINERS: &[&str] = &["job_container", "namespace"];
@@ -29,9 +30,11 @@ const KEYS: [(&str, &[&str], Loss); 16] = [
 ];
 
 impl Needs<'_> {
-    /// Their names, such as `cgroup`. Slurm passes over a whole list that has `none` in it.
+    /// Their names, such as `cgroup`. Slurm passes over a whole list that has `none` in it, and
+    /// takes `openmpi` for that too.
     pub(super) fn plugins_of(&self, key: &str) -> impl Iterator<Item = &str> {
-        let list = self.setting(key).filter(|list| !list.to_lowercase().contains("none"));
+        let is_none = |list: &str| has_any(list, &["none", "openmpi"]);
+        let list = self.setting(key).filter(|list| !is_none(list));
         let names = list.unwrap_or_default().split(',').filter_map(|own| own.rsplit('/').next());
         // cred/slurm is part of auth/slurm.
         let is_part = move |name: &str| key == "CredType" && name == "slurm";

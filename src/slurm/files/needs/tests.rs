@@ -114,6 +114,7 @@ fn a_list_of_plugins_may_leave_out_their_sort() {
     let named = |list| of("TaskPlugin", NEW, &format!("PluginDir=/p\nTaskPlugin={list}"));
     assert_eq!(named("task/affinity,cgroup"), ["task/affinity", "task/cgroup"].map(plugin));
     assert_eq!(named("task/none"), []);
+    assert_eq!(of("MpiDefault", NEW, "MpiDefault=OpenMPI"), []);
 }
 
 #[test]
