@@ -86,8 +86,8 @@ impl SlurmdFault {
 }
 
 impl SlurmdHealth {
-    /// Whether the fault ends as soon as slurmd is started again. After a failure that says little,
-    /// so it is left to a watch if there is one.
+    /// Whether the fault ends as soon as slurmd is started again. One that has failed may fail again,
+    /// so that fault is left to a watch if there is one.
     pub(crate) fn ends_with_start(&self) -> bool {
         let is_stop = |fault: &SlurmdFault| fault.message.ends_with(SlurmdFault::STOPPED);
         self.fault.as_ref().is_some_and(|fault| is_stop(fault) || !self.is_followed)

@@ -302,7 +302,8 @@ impl Slurmd {
         let slurmd =
             self.slurmd_command([self.options.identity(), self.options.description()].concat())?;
         let task = TryConf { slurmd, conf: path::absolute(conf).ok()? };
-        let tried = worker.run(&task, limit.at_most(ASK_TIMEOUT));
+        // Slurm 24.11 tries munged for 2 s, and another caller's trial may come first.
+        let tried = worker.run(&task, limit.at_most(3 * ASK_TIMEOUT));
         Some(tried.unwrap_or_else(|no_answer| Tried::Unknown(format!("it {no_answer}"))))
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::fetch::NO_MUNGED;
 use super::launch::{self, Event, LoggedSlurmd, SlurmdCommand};
 use crate::text;
 use crate::worker::{Task, TaskContext};
@@ -14,8 +15,15 @@ pub(super) const VERBOSE: &str = "-vvv";
 /// What each release logs once slurm.conf has told it how to log.
 const HAS_READ: &str = "Log file re-opened";
 /// Words of the errors that may be due to who asks, or where. Other checks speak for those.
-const NOT_ABOUT_FILES: &[&str] =
-    &["this slurmd's NodeName", "Permission denied", "slurm.key", "jwks", "certificate"];
+const NOT_ABOUT_FILES: &[&str] = &[
+    "this slurmd's NodeName",
+    "Permission denied",
+    "slurm.key",
+    "jwks",
+    "certificate",
+    NO_MUNGED,
+    "auth context",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Tried {
@@ -131,6 +139,7 @@ mod tests {
             assert_eq!(after_failure(log), Tried::Refused(cause.to_owned()));
         }
         for log in [
+            "error: Munge encode failed: no socket\nerror: cannot create auth context",
             "error: A is ignored\nfatal: Unable to determine this slurmd's NodeName",
             "error: A is ignored\ndebug:  Log file re-opened\ndebug2: hwloc\nfatal: gres",
             "debug:  Log file re-opened\nerror: remove A from cgroup.conf\nerror: Unable to initialize cgroup plugin",
