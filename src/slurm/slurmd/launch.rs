@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -21,6 +21,13 @@ const MAX_LOG_BYTES: u64 = 8 << 20;
 
 /// The variables that slurmd's unit gives it, beyond those that we have ourselves.
 pub(crate) type Variables = BTreeMap<String, String>;
+
+/// The value that a program would get: the unit's, or else ours.
+pub(super) fn variable(variables: &Variables, key: &str) -> Option<String> {
+    variables.get(key).cloned().or_else(|| env::var(key).ok())
+}
+
+pub(super) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// Whether they tell the loader anything that it was not told when it started this process.
 pub(crate) fn changes_loader(variables: &Variables) -> bool {
@@ -37,22 +44,21 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(crate) fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        command.envs(&self.variables).stdin(Stdio::null());
-        command
+    pub(crate) fn library_path(&self) -> Option<String> {
+        variable(&self.variables, LIBRARY_PATH)
     }
 
     /// Without the variables that are meant for the slurmd that we may run in or before: systemd's,
     /// and those that hand its sockets to its next self.
     pub(crate) fn as_daemon(&self) -> Command {
-        let mut command = self.command();
+        let mut command = Command::new(&self.path);
+        command.envs(&self.variables);
         let handovers = env::vars_os().filter(|(key, _)| key.to_string_lossy().contains("_RECONF"));
         let systemds = ["NOTIFY_SOCKET", "RUNTIME_DIRECTORY"].map(Into::into);
         for key in handovers.map(|(key, _)| key).chain(systemds) {
             command.env_remove(key);
         }
-        command.stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
@@ -78,6 +84,13 @@ impl SlurmdCommand {
     pub(crate) fn gres_listing(&self) -> Command {
         let mut command = self.program.as_slurmd();
         command.args(["-G", "-D"]).args(&self.arguments);
+        command
+    }
+
+    /// The same for this slurm.conf, whatever slurmd would choose.
+    pub(crate) fn gres_listing_of(&self, conf: &Path) -> Command {
+        let mut command = self.gres_listing();
+        command.arg("-f").arg(conf).env("SLURM_CONF", conf);
         command
     }
 }

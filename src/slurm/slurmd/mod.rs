@@ -22,7 +22,7 @@ use once_cell::sync::OnceCell;
 
 use self::fetch::Fetch;
 use self::install::{ASK_TIMEOUT, Search};
-use self::launch::{Program, SlurmdCommand, Variables};
+use self::launch::{LIBRARY_PATH, Program, SlurmdCommand, Variables};
 use self::options::Dynamic;
 use self::try_conf::{Tried, TryConf};
 use self::unit::Unit;
@@ -91,7 +91,7 @@ impl Slurmd {
     }
 
     fn new(arguments: Vec<String>, search: Search) -> Self {
-        let variable = |key| search.variables.get(key).cloned().or_else(|| env::var(key).ok());
+        let variable = |key| launch::variable(&search.variables, key);
         let [conf_variable, server_variable] = SOURCE_VARIABLES.map(variable);
         Self {
             options: Options::parse(arguments.iter().map(String::as_str)),
@@ -210,8 +210,7 @@ impl Slurmd {
 
     /// The variable, for a program that may need slurmd's libraries.
     pub(crate) fn library_path(&self) -> Option<(String, String)> {
-        const KEY: &str = "LD_LIBRARY_PATH";
-        Some((KEY.to_owned(), self.variables().get(KEY).cloned().or_else(|| env::var(KEY).ok())?))
+        Some((LIBRARY_PATH.to_owned(), launch::variable(self.variables(), LIBRARY_PATH)?))
     }
 
     /// How many bytes slurmd, and so a job, may lock.
@@ -285,8 +284,7 @@ impl Slurmd {
 
     /// How to have slurmd list the GRES that it would register with this slurm.conf.
     pub(crate) fn print_gres(&self, conf: &Path, limit: TimeLimit<'_>) -> Option<PrintGres> {
-        let slurmd =
-            self.slurmd_command([self.options.identity(), self.options.description()].concat())?;
+        let slurmd = self.as_this_node()?;
         let key_folders = self.key_folders(Some(conf), limit);
         let version = self.version(&mut Worker::only_for::<AskVersion>(), limit);
         Some(PrintGres { slurmd, version, conf: path::absolute(conf).ok()?, key_folders })
@@ -299,12 +297,16 @@ impl Slurmd {
         worker: &mut Worker,
         limit: TimeLimit<'_>,
     ) -> Option<Tried> {
-        let slurmd =
-            self.slurmd_command([self.options.identity(), self.options.description()].concat())?;
+        let slurmd = self.as_this_node()?;
         let task = TryConf { slurmd, conf: path::absolute(conf).ok()? };
         // Slurm 24.11 tries munged for 2 s, and another caller's trial may come first.
         let tried = worker.run(&task, limit.at_most(3 * ASK_TIMEOUT));
         Some(tried.unwrap_or_else(|no_answer| Tried::Unknown(format!("it {no_answer}"))))
+    }
+
+    /// With the options that make it this node, of which none registers.
+    fn as_this_node(&self) -> Option<SlurmdCommand> {
+        self.slurmd_command([self.options.identity(), self.options.description()].concat())
     }
 
     fn slurmd_command(&self, arguments: Vec<String>) -> Option<SlurmdCommand> {

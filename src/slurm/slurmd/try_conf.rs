@@ -48,8 +48,8 @@ impl Task for TryConf {
     }
 
     fn run(self, context: &TaskContext<'_>) -> Tried {
-        let mut command = self.slurmd.gres_listing();
-        command.args([VERBOSE, "-f"]).arg(&self.conf).env("SLURM_CONF", &self.conf);
+        let mut command = self.slurmd.gres_listing_of(&self.conf);
+        command.arg(VERBOSE);
         let mut slurmd = match LoggedSlurmd::start(command, context) {
             Ok(slurmd) => slurmd,
             Err(error) => return Tried::Unknown(text::cause(&error)),

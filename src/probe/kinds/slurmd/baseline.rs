@@ -62,9 +62,9 @@ pub(super) fn after(findings: &[Finding], occasion: Occasion) -> Baseline {
 
 /// Whether a need that is only doubtful has been met on this machine, and so is expected.
 pub(super) fn expects(baseline: &Baseline, need: &Need) -> bool {
-    let met = baseline.get(&id(&need.key)).into_iter().flatten();
+    let mut met = baseline.get(&id(&need.key)).into_iter().flatten();
     // The node's record keeps no names.
-    name_of(need).is_some_and(|name| met.into_iter().any(|own| *own == name || own.is_empty()))
+    name_of(need).is_some_and(|name| met.any(|own| *own == name || own.is_empty()))
 }
 
 /// Brings the `kept` needs in line with those that the files state now. Gives apart the new ones

@@ -37,8 +37,7 @@ impl<'a> Host<'a> {
         else {
             return Ok(None);
         };
-        let given = slurmd.variables.get("LD_LIBRARY_PATH").cloned();
-        let given = given.or_else(|| std::env::var("LD_LIBRARY_PATH").ok()).unwrap_or_default();
+        let given = slurmd.library_path().unwrap_or_default();
         let folders = given.split(':').chain(libraries.folders.iter().map(String::as_str));
         let library = find(name, folders.map(|own| expanded(own, &slurmd.path)), files)?;
         Ok(file.loader().zip(library).map(|(loader, library)| Self { slurmd, loader, library }))

@@ -43,9 +43,8 @@ impl Task for PrintGres {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => None,
             Err(error) => return Printed::Unknown(text::cause(&error)),
         };
-        let mut command = self.slurmd.gres_listing();
-        command.arg("-f").arg(&self.conf);
-        command.env("SLURM_CONF", &self.conf).envs(key_variable(&self.key_folders));
+        let mut command = self.slurmd.gres_listing_of(&self.conf);
+        command.envs(key_variable(&self.key_folders));
         let mut slurmd = match LoggedSlurmd::start(command, context) {
             Ok(slurmd) => slurmd,
             Err(error) => return Printed::Unknown(text::cause(&error)),
