@@ -19,7 +19,7 @@ use super::machine::{Action, Goal, Machine, Step};
 use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
-use crate::look::{Baseline, CheckId, Occasion};
+use crate::look::{Baseline, CheckId, FreedGpus, Occasion};
 use crate::probe::{Verdict, Watched};
 use crate::report::{CheckSource, Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
@@ -245,7 +245,10 @@ impl Session {
                 let is_void = self.occasion == Occasion::Boot
                     && spec.kind.runs_before_gres
                     && spec.source != CheckSource::Guess;
-                let baseline = if is_void { Arc::default() } else { self.baseline.clone() };
+                let mut baseline = self.baseline.clone();
+                if is_void {
+                    Arc::make_mut(&mut baseline).retain(|id, _| *id == FreedGpus::id());
+                }
                 self.check_threads[index].run(self.began + limit, baseline);
             }
             Action::Interrupt { index } => self.check_threads[index].interrupt(),
