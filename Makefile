@@ -59,7 +59,7 @@ endif
 	bench soak compare fuzz lint setup lab staged FORCE
 .DELETE_ON_ERROR:
 
-PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/node_features_nodegate.so
+PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/spank_nodegate_job.so $(OUT)/node_features_nodegate.so
 
 all: $(OUT)/nodegate $(OUT)/libnodegate.a $(OUT)/$(SONAME) $(if $(HAVE_SLURM),$(PLUGINS))
 ifndef HAVE_SLURM
@@ -106,7 +106,7 @@ completion = $(OUT)/nodegate completions $(1) >$(OUT)/completion && \
 
 install: all
 	install -D -m 755 $(OUT)/nodegate '$(DESTDIR)$(BINDIR)/nodegate'
-	ln -sf nodegate '$(DESTDIR)$(BINDIR)/nodegate-health'
+	for name in health prolog epilog; do ln -sf nodegate '$(DESTDIR)$(BINDIR)'/nodegate-$$name; done
 	install -D -m 644 include/nodegate.h '$(DESTDIR)$(INCLUDEDIR)/nodegate.h'
 	install -d '$(DESTDIR)$(LIBDIR)/nodegate'
 	install -m 644 $(OUT)/libnodegate.a '$(DESTDIR)$(LIBDIR)/'
@@ -118,8 +118,8 @@ install: all
 	@$(call configure,$(DATADIR)/nodegate,packaging/systemd/*.conf.in)
 	@$(call configure,$(UNITDIR),packaging/systemd/*.service.in)
 	@$(foreach n,1 3 5,$(call configure,$(DATADIR)/man/man$(n),packaging/man/*.$(n).in);)
-	ln -sf nodegate.1 '$(DESTDIR)$(DATADIR)/man/man1/nodegate-health.1'
-	ln -sf nodegate.1 '$(DESTDIR)$(DATADIR)/man/man1/nodegate-setup.1'
+	for name in health prolog epilog setup; do \
+		ln -sf nodegate.1 '$(DESTDIR)$(DATADIR)'/man/man1/nodegate-$$name.1; done
 	@$(call completion,bash,bash-completion/completions/nodegate)
 	@$(call completion,zsh,zsh/site-functions/_nodegate)
 	@$(call completion,fish,fish/vendor_completions.d/nodegate.fish)

@@ -147,6 +147,16 @@
 #define NODEGATE_DECISION_CANCELLED 6
 
 /**
+ * The caller is a job's Prolog.
+ */
+#define NODEGATE_JOB_START 1
+
+/**
+ * The caller is a job's Epilog.
+ */
+#define NODEGATE_JOB_END 2
+
+/**
  * As `timeout_ms` of nodegate_recover() and nodegate_watch(), no limit.
  */
 #define NODEGATE_NO_TIMEOUT -1
@@ -476,6 +486,28 @@ int nodegate_node_features_with(const struct nodegate_context *context,
                                 char *list,
                                 size_t size,
                                 struct nodegate_error **error);
+
+/**
+ * Does what `nodegate-prolog` or `nodegate-epilog` does, for the job that the environment names.
+ * `argv` and `checks`, which may be NULL, are as for nodegate_recover(). A custom check runs only if it
+ * has been given "at_job=start", "at_job=end" or "at_job=both".
+ *
+ * Act on `*refuse_job`, which is set whatever the result. If it is true, the node has been drained and
+ * the job requeued, as far as that could be done, and the caller must fail. It is false at a job's end,
+ * and after any error. The result says what was found, and all of it has been logged already. The
+ * report has the JSON of `nodegate-prolog --json`.
+ *
+ * After a fault, a process in a session of its own may outlast the call. It spares the job Slurm's
+ * delay and, if no watch runs, returns the node.
+ */
+int nodegate_job_check(const struct nodegate_context *context,
+                       int boundary,
+                       int argc,
+                       const char *const *argv,
+                       const struct nodegate_custom_checks *checks,
+                       bool *refuse_job,
+                       struct nodegate_report **report,
+                       struct nodegate_error **error);
 
 /**
  * Waits until an interface has carrier and a usable address. `interface` is a name or a pattern

@@ -19,6 +19,7 @@ use crate::worker::Worker;
 
 /// scontrol gives up on a primary and a backup controller within this, by default.
 const JOB_TIMEOUT: Duration = Duration::from_secs(45);
+const USE_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_FILES_TIMEOUT: Duration = Duration::from_secs(5);
 /// Half of what a thread is given to end.
 const SACKD_EXIT_TIME: Duration = Duration::from_millis(500);
@@ -34,6 +35,7 @@ pub(crate) enum Job {
     /// For a slurmd that has just ended.
     DescribeEnding,
     StartSlurmd,
+    AskUse,
 }
 
 /// One for each job.
@@ -44,6 +46,17 @@ pub(crate) enum Done {
     Slurmd(SlurmdState, Option<String>),
     Ending(Option<String>),
     Started,
+    Use(NodeUse),
+}
+
+/// Whether a load test would get in a job's way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NodeUse {
+    /// Also if the controller cannot say.
+    MayHaveJob,
+    Idle,
+    /// No job can come either.
+    Drained,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -109,6 +122,7 @@ impl Calls {
                     }
                     Job::DescribeEnding => Done::Ending(None),
                     Job::StartSlurmd => Done::Started,
+                    Job::AskUse => Done::Use(NodeUse::MayHaveJob),
                 });
             }
         }
@@ -173,12 +187,40 @@ fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &EventSender<Done>, i
                 slurm::start_unit(worker, limit);
                 Done::Started
             }
+            Job::AskUse => Done::Use(node_use(Scontrol::new(
+                slurmd,
+                parsed,
+                worker,
+                limit.at_most(USE_TIMEOUT),
+            ))),
         };
         answers.send(answer);
     }
     // A sackd of ours must be gone before slurmd starts.
     if let Ok(interrupt) = &Waker::new() {
         worker.finish(TimeLimit { deadline: Instant::now() + SACKD_EXIT_TIME, interrupt });
+    }
+}
+
+/// Only the controller knows of an allocation that has no step, and only the node of a job that is
+/// still being killed.
+fn node_use(mut scontrol: Scontrol<'_>) -> NodeUse {
+    if slurm::live_step(scontrol.slurmd).is_some() {
+        return NodeUse::MayHaveJob;
+    }
+    match scontrol.show_own_node(Detail::Brief) {
+        Ok(Some((record, _))) => NodeUse::of(&record),
+        Ok(None) | Err(_) => NodeUse::MayHaveJob,
+    }
+}
+
+impl NodeUse {
+    pub(crate) fn of(record: &NodeRecord) -> Self {
+        match record.is(Flag::Busy) {
+            true => Self::MayHaveJob,
+            false if record.is_out_of_service() => Self::Drained,
+            false => Self::Idle,
+        }
     }
 }
 

@@ -10,6 +10,7 @@
 //! - [`Hold`] adds the rules for holding a slurmd: when not to, and what to do at the deadline.
 //! - [`HoldStatus`] tells how this boot's hold stands, or how it went.
 //! - [`Recovery`] keeps a node that a hold drained out of service, and returns it once it is ready.
+//! - [`JobCheck`] checks the node at a job's start or end, and keeps the job off a bad one.
 //! - [`mark_stopped`] keeps jobs off an idle node whose slurmd has stopped.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
 //! - [`GresWatcher`] follows gres.conf in the same way, without end.
@@ -49,6 +50,7 @@ mod gate;
 mod health;
 mod hold;
 mod jitter;
+mod job;
 mod look;
 mod net;
 mod probe;
@@ -72,12 +74,14 @@ pub use custom::{Attempt, CustomCheck, Finding};
 pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use fleet::{
-    ConfigEntry, Fleet, FleetGroup, NodeCheck, ReleaseReport, Validation, Validator, release,
-    release_check,
+    ConfigEntry, Fleet, FleetGroup, FleetJob, NodeCheck, ReleaseReport, Validation, Validator,
+    release, release_check,
 };
 pub use gate::{Gate, RunningGate};
 pub use health::NodeFeature;
 pub use hold::{Hold, HoldReport, mark_stopped};
+pub use job::{JobCheck, JobFate, JobOutcome, JobReport};
+pub use look::job::JobBoundary;
 pub use report::{CheckReport, CheckSource, Decision, Outcome, Report, State};
 pub use settings::ConfigError;
 pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node};
@@ -90,7 +94,13 @@ pub use watch::{HealthCheck, Recovery, RecoveryOutcome, RecoveryReport};
 /// where this function serves them and never returns. Without it they run on a thread, which is
 /// left behind if it gets stuck.
 pub fn serve_if_worker() {
-    worker::serve_if_asked(std::env::args_os().nth(1).as_deref(), probe::find_task);
+    serve_if_asked(std::env::args_os().nth(1).as_deref());
+}
+
+/// `argument` is the program's first.
+fn serve_if_asked(argument: Option<&std::ffi::OsStr>) {
+    worker::serve_if_asked(argument, probe::find_task);
+    job::serve_if_asked(argument);
 }
 
 /// Reads a duration as the configuration does: seconds, or text such as `90s` or `1m30s`, up to

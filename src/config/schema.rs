@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::selection::Selection;
 use super::tables::Table;
 use super::watch::{CheckWatch, WatchOptions};
+use crate::look::AtJob;
 use crate::probe::{KINDS, Kind};
 use crate::settings::{ConfigError, Origin, Setting, Settings, did_you_mean, value};
 
@@ -25,12 +26,24 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "watch_grace",
     "watch_settle",
     "watch_trial",
+    "job_wait",
 ];
-pub(super) const CHECK_KEYS: &[&str] =
-    &["name", "nodes", "partition", "settle", "timeout", "required", "feature", "watch"];
+pub(super) const CHECK_KEYS: &[&str] = &[
+    "name",
+    "nodes",
+    "partition",
+    "settle",
+    "timeout",
+    "required",
+    "feature",
+    "watch",
+    "interval",
+    "at_job",
+    "only_idle",
+];
 
 /// How the defaults would be written, for the keys that have one.
-pub(crate) const GATE_DEFAULTS: [(&str, &str); 10] = [
+pub(crate) const GATE_DEFAULTS: [(&str, &str); 11] = [
     ("timeout", "5m"),
     ("on_timeout", "drain"),
     ("auto", "true"),
@@ -41,6 +54,7 @@ pub(crate) const GATE_DEFAULTS: [(&str, &str); 10] = [
     ("watch_grace", "10s"),
     ("watch_settle", "60s"),
     ("watch_trial", "10m"),
+    ("job_wait", "5s"),
 ];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -132,6 +146,9 @@ pub(crate) struct CheckOptions {
     pub(crate) required: bool,
     pub(crate) feature: Option<String>,
     pub(crate) watch: Option<CheckWatch>,
+    pub(crate) interval: Option<Duration>,
+    pub(crate) at_job: Option<AtJob>,
+    pub(crate) only_idle: bool,
 }
 
 impl CheckOptions {
@@ -143,7 +160,16 @@ impl CheckOptions {
             return Err(ConfigError::new(&stray.origin, problem));
         }
         settings.get("name", name)?;
+        let only_idle = settings.get("only_idle", value::boolean)?.unwrap_or(false);
+        let interval = match kind.keys.contains(&"interval") {
+            // A custom check's is the pause of a wait, and far too short for a watch.
+            true => settings.get("interval", value::duration)?.filter(|_| only_idle),
+            false => settings.get("interval", super::watch::interval)?,
+        };
         Ok(Self {
+            interval,
+            only_idle,
+            at_job: settings.get("at_job", super::watch::at_job)?,
             selection: Selection::read(settings)?,
             settle: settings.get("settle", value::duration)?,
             timeout: settings.get("timeout", time_for_one_run)?,

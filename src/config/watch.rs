@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::look::AtJob;
+use crate::look::job::JobBoundary;
 use crate::settings::{ConfigError, Settings, value};
 
 const POLICIES: [(&str, WatchPolicy); 3] =
@@ -31,6 +33,8 @@ pub(crate) struct WatchOptions {
     pub(crate) settle: Duration,
     /// How long a check that an edit has brought only reports, unless it passes.
     pub(crate) trial: Duration,
+    /// How long a job's start or end waits for a failing check to pass.
+    pub(crate) job_wait: Duration,
 }
 
 /// The key `watch` of one check.
@@ -44,8 +48,9 @@ pub(crate) enum CheckWatch {
 
 impl Default for WatchOptions {
     fn default() -> Self {
-        let [interval, grace, settle, trial] = [30, 10, 60, 600].map(Duration::from_secs);
-        Self { policy: WatchPolicy::Drain, interval, grace, settle, trial }
+        let [interval, grace, settle, trial, job_wait] =
+            [30, 10, 60, 600, 5].map(Duration::from_secs);
+        Self { policy: WatchPolicy::Drain, interval, grace, settle, trial, job_wait }
     }
 }
 
@@ -53,10 +58,7 @@ impl WatchOptions {
     /// A site that lets an unready node start does not want a running one drained either.
     pub(super) fn read(settings: &Settings, proceeds: bool) -> Result<Self, ConfigError> {
         let usual = Self::default();
-        let interval = settings.get("watch_interval", |text| match value::duration(text)? {
-            Duration::ZERO => Err("expected more than zero".to_owned()),
-            interval => Ok(interval),
-        })?;
+        let interval = settings.get("watch_interval", interval)?;
         let policy = settings.get("watch", |text| value::choice(text, &POLICIES))?;
         Ok(Self {
             policy: policy.unwrap_or(if proceeds { WatchPolicy::Report } else { usual.policy }),
@@ -64,8 +66,24 @@ impl WatchOptions {
             grace: settings.get("watch_grace", value::duration)?.unwrap_or(usual.grace),
             settle: settings.get("watch_settle", value::duration)?.unwrap_or(usual.settle),
             trial: settings.get("watch_trial", value::duration)?.unwrap_or(usual.trial),
+            job_wait: settings.get("job_wait", value::duration)?.unwrap_or(usual.job_wait),
         })
     }
+}
+
+pub(super) fn interval(text: &str) -> Result<Duration, String> {
+    let interval = Some(value::duration(text)?).filter(|interval| !interval.is_zero());
+    interval.ok_or_else(|| "expected more than zero".to_owned())
+}
+
+pub(super) fn at_job(text: &str) -> Result<AtJob, String> {
+    let choices = [
+        ("both", AtJob::Both),
+        ("start", AtJob::Only(JobBoundary::Start)),
+        ("end", AtJob::Only(JobBoundary::End)),
+        ("never", AtJob::Never),
+    ];
+    value::choice(text, &choices)
 }
 
 /// A line that is appended to the file lands in its last check.

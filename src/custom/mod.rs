@@ -8,6 +8,7 @@ use std::time::Duration;
 pub(crate) use probe::{Callback, KIND};
 
 use crate::look::Basis;
+use crate::look::job::JobBoundary;
 use crate::probe::Verdict;
 use crate::report::State;
 use crate::settings::{Origin, Setting, Settings, Value};
@@ -75,6 +76,16 @@ impl CustomCheck {
     #[must_use]
     pub fn feature(self, name: &str) -> Self {
         self.with("feature", name)
+    }
+
+    /// Makes it run in a [`JobCheck`](crate::JobCheck) at these moments. By default it runs at none.
+    #[must_use]
+    pub fn at_job(self, boundaries: &[JobBoundary]) -> Self {
+        match [JobBoundary::Start, JobBoundary::End].map(|own| boundaries.contains(&own)) {
+            [true, true] => self.with("at_job", "both"),
+            [false, false] => self.with("at_job", "never"),
+            _ => self.with("at_job", boundaries[0]),
+        }
     }
 
     pub(crate) fn with(mut self, key: &str, value: impl fmt::Display) -> Self {

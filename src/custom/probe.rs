@@ -63,6 +63,10 @@ impl Probe for Custom {
         Retry::Poll(self.interval)
     }
 
+    fn runs_at_job(&self) -> bool {
+        false
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::default()
     }

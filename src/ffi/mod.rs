@@ -15,6 +15,7 @@ mod fuzz;
 mod gate;
 mod guard;
 mod hold;
+mod job;
 mod probe;
 mod recovery;
 mod report;
@@ -44,7 +45,7 @@ pub unsafe extern "C" fn nodegate_serve_if_worker(argc: c_int, argv: *const *mut
     let first = (argc > 1 && !argv.is_null()).then(|| unsafe { convert::c_str(*argv.add(1)) });
     guard::guard(None, || {
         let first = first.flatten().map(|own| OsStr::from_bytes(own.to_bytes()));
-        crate::worker::serve_if_asked(first, crate::probe::find_task);
+        crate::serve_if_asked(first);
         Ok(())
     });
 }

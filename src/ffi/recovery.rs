@@ -129,7 +129,7 @@ fn run(
     }
 }
 
-fn result_in(state: State, summary: &str) -> Result<(), nodegate_error> {
+pub(super) fn result_in(state: State, summary: &str) -> Result<(), nodegate_error> {
     match state {
         State::Ready | State::Skipped => Ok(()),
         State::Waiting => Err(nodegate_error::new(NODEGATE_NOT_READY, summary)),

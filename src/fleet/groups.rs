@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use super::standing::{Marked, Standing};
 use crate::error::Error;
+use crate::look::JobEvent;
+use crate::look::job::JobBoundary;
 use crate::report::OptionalMillis;
 use crate::slurm::{NodeRecord, compress};
 use crate::{sys, text};
@@ -58,6 +60,22 @@ pub struct FleetGroup {
     pub longest_wait: Option<Duration>,
     /// The commonest message, as one line of plain text. Empty if no cause had room for it.
     pub example: String,
+    /// The jobs at whose start or end the fault was found, those with the most nodes first.
+    pub jobs: Vec<FleetJob>,
+}
+
+/// The nodes of a group whose fault was found at one job's start or end.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FleetJob {
+    /// The job's id.
+    pub job: u32,
+    /// Which of the two it was.
+    pub boundary: JobBoundary,
+    /// A Slurm host list.
+    pub nodes: String,
+    /// How many nodes that is.
+    pub count: usize,
 }
 
 impl Fleet {
@@ -116,14 +134,36 @@ fn group(check: &str, members: &[Member<'_>], now: Duration) -> FleetGroup {
     let earliest = members.iter().filter_map(|own| own.marked.since).min();
     FleetGroup {
         check: text::one_line(check),
-        nodes: compress(members.iter().map(|own| own.name)).escape_debug().to_string(),
+        nodes: host_list(members.iter().map(|own| own.name)),
         count: members.len(),
         held: count(Standing::Held),
         drained: count(Standing::Drained),
         warned: count(Standing::Warned),
         longest_wait: earliest.map(|at| Duration::from_secs(now.saturating_sub(at).as_secs())),
         example: text::one_line(example),
+        jobs: jobs(members),
     }
+}
+
+fn host_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    compress(names).escape_debug().to_string()
+}
+
+fn jobs(members: &[Member<'_>]) -> Vec<FleetJob> {
+    let mut nodes: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for Member { name, marked, .. } in members {
+        if let Some(JobEvent { job: Some(job), boundary }) = marked.caught() {
+            nodes.entry((job, boundary)).or_default().push(name);
+        }
+    }
+    let mut jobs = Vec::from_iter(nodes.into_iter().map(|((job, boundary), names)| FleetJob {
+        job,
+        boundary,
+        count: names.len(),
+        nodes: host_list(names.into_iter()),
+    }));
+    jobs.sort_by_key(|own| std::cmp::Reverse(own.count));
+    jobs
 }
 
 #[cfg(test)]
@@ -249,6 +289,21 @@ mod tests {
             ["IDLE+DRAIN", "nodegate: c, dd... [expects rdma:infiniband=8]", ""],
         ]);
         assert_eq!(outline(&fleet), [("a", "n1", "b"), ("c", "n2", "")]);
+    }
+
+    #[test]
+    fn the_job_that_a_reason_names_is_shown_apart_from_its_message() {
+        let reasons = [
+            "nodegate: a: b [at the start of job 3]",
+            "nodegate: a: b [at the end of job 7] [expects rdma:infiniband=8]",
+            "nodegate: a: b [at the end of job 7]; unexpectedly rebooted",
+            "nodegate: a: c [at the end of time]",
+        ];
+        let fleet = fleet(&reasons.map(|reason| ["IDLE+DRAIN", reason, ""]));
+        assert_eq!(outline(&fleet), [("a", "n[1-4]", "b")]);
+        let jobs = fleet.groups[0].jobs.iter().map(|own| (own.job, own.boundary, &*own.nodes));
+        let expected = [(7, JobBoundary::End, "n[2-3]"), (3, JobBoundary::Start, "n1")];
+        assert_eq!(Vec::from_iter(jobs), expected);
     }
 
     #[test]

@@ -11,7 +11,7 @@ mod validation;
 use std::io;
 use std::time::{Duration, Instant};
 
-pub use groups::{Fleet, FleetGroup};
+pub use groups::{Fleet, FleetGroup, FleetJob};
 pub use release::{release, release_check};
 pub use release_report::ReleaseReport;
 pub use validation::{ConfigEntry, NodeCheck, Validation, Validator};

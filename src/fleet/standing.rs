@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cause;
 use crate::health;
+use crate::look::JobEvent;
 use crate::record::marks::{self, AFTER_CRASH, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT};
 use crate::record::reason::{
     self, APPENDED, NOT_RESPONDING, POWER_UP_TIMED_OUT, REBOOT_COMPLETE, RETURNED, UNSAVED,
@@ -105,10 +106,19 @@ impl Marked {
         })
     }
 
-    /// The cause without the endings that are for the node itself.
+    /// The job at whose start or end the fault was found.
+    pub(super) fn caught(&self) -> Option<JobEvent> {
+        health::caught_in(self.without_crash().trim_end_matches(UNSAVED))
+    }
+
+    fn without_crash(&self) -> &str {
+        self.cause.strip_suffix(AFTER_CRASH).unwrap_or(&self.cause)
+    }
+
+    /// The cause without its endings.
     fn words(&self) -> &str {
-        let cause = self.cause.strip_suffix(AFTER_CRASH).unwrap_or(&self.cause);
-        match health::split_expected(cause.strip_suffix(UNSAVED).unwrap_or(cause)) {
+        let cause = self.without_crash();
+        match health::split_ending(cause.strip_suffix(UNSAVED).unwrap_or(cause)) {
             (_, "") => cause,
             (words, _) => words,
         }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::pace::Pace;
 use super::plan::CheckSpec;
-use crate::look::{Basis, Look, Need};
+use crate::look::{Basis, Demand, JobRules, Look, Need};
 use crate::probe::{Retry, Verdict, Watched};
 use crate::report::{CheckReport, History, State};
 use crate::{jitter, text};
@@ -63,6 +63,8 @@ pub(super) struct CheckState {
     pub(super) recheck_after: Duration,
     /// Whether the time to wait for it as a guess is over.
     pub(super) is_past_guess: bool,
+    /// Its time is a span since the call began, like all others here.
+    pub(super) demand: Option<Demand>,
     /// The limit for the next look, which may have grown.
     timeout: Duration,
     verdict: Option<Verdict>,
@@ -104,6 +106,7 @@ impl CheckState {
             is_past_guess: spec.guess_ends.is_none(),
             spec,
             recheck_after: Duration::ZERO,
+            demand: None,
             verdict: None,
             trouble: Vec::new(),
             last_fault: None,
@@ -175,9 +178,18 @@ impl CheckState {
         self.next_run
     }
 
-    pub(super) fn next_run_at(&self, pace: Pace) -> Duration {
-        let next = |last| pace.next_run(self.spec.watched, last, self.failing_since);
-        self.recorded_at.map_or(Duration::ZERO, next)
+    /// When the next look of a watch is due.
+    pub(super) fn next_run_at(&self, pace: Pace) -> Option<Duration> {
+        let JobRules { only_idle, interval, .. } = self.spec.job;
+        let next = |last| pace.next_run(self.spec.watched, interval, last, self.failing_since);
+        let has_routine = match pace {
+            Pace::Boot => !only_idle || self.passing_since.is_none(),
+            Pace::Service { .. } => !only_idle,
+            Pace::OnDemand => false,
+        };
+        let routine = has_routine.then(|| self.recorded_at.map_or(Duration::ZERO, next));
+        let demanded = self.demand.as_ref().map(|demand| demand.since);
+        routine.into_iter().chain(demanded.filter(|since| !self.seen_since(*since))).min()
     }
 
     /// A look that is stuck goes on confirming its own verdict.
@@ -193,6 +205,9 @@ impl CheckState {
             is_settling: self.is_settling(),
             is_boot_only: self.spec.watched == Watched::Never,
             at: self.recorded_at.map(|at| began + if self.is_stuck() { now } else { at }),
+            began: self.seen_at.map(|at| began + at),
+            is_running: self.is_running(),
+            job: self.spec.job,
         }
     }
 
@@ -361,9 +376,16 @@ impl CheckState {
         }
     }
 
+    /// When the running probe must have answered.
+    fn limit(&self) -> Option<Duration> {
+        let RunningProbe { started, limit, .. } = self.running?;
+        Some(self.demand.as_ref().map_or(limit, |own| limit.min(started + own.patience)))
+    }
+
     /// Whether the running probe is to be interrupted now. Also gives up on one that is overdue.
     pub(super) fn supervise(&mut self, now: Duration) -> bool {
-        let Some(running) = &mut self.running else {
+        let limit = self.limit();
+        let Some((running, limit)) = self.running.as_mut().zip(limit) else {
             return false;
         };
         if running.interrupt_at.take_if(|at| *at <= now).is_some() {
@@ -371,10 +393,10 @@ impl CheckState {
             self.restarts += 1;
             return true;
         }
-        if !running.overdue && now >= running.limit + OVERDUE_GRACE {
+        if !running.overdue && now >= limit + OVERDUE_GRACE {
             running.overdue = true;
             let started = running.started;
-            let waited = text::duration(running.limit - started);
+            let waited = text::duration(limit - started);
             let late = Verdict::waiting(format!("did not answer in {waited}"));
             self.record(late, started, now);
         }
@@ -384,7 +406,7 @@ impl CheckState {
     /// When [`supervise`](Self::supervise) next has something to do.
     pub(super) fn next_supervision(&self) -> Option<Duration> {
         let running = self.running?;
-        let overdue_at = (!running.overdue).then_some(running.limit + OVERDUE_GRACE);
+        let overdue_at = (!running.overdue).then_some(self.limit()? + OVERDUE_GRACE);
         running.interrupt_at.into_iter().chain(overdue_at).min()
     }
 

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::check_state::{CheckState, Hint};
 use super::pace::Pace;
 use super::plan::CheckSpec;
-use crate::look::{CheckId, Look};
+use crate::look::{CheckId, Demand, Look};
 use crate::probe::Verdict;
 use crate::report::{CheckReport, CheckSource, Outcome, State};
 
@@ -110,6 +110,26 @@ impl Machine {
         if self.closing_since.is_none() {
             self.checks[index].hint(hint);
         }
+    }
+
+    /// Replaces the earlier demands. A check with `only_idle` that is no longer wanted is cut short.
+    pub(super) fn demand(&mut self, demands: &[Demand], now: Duration) {
+        for check in &mut self.checks {
+            let own = demands.iter().filter(|demand| demand.id == check.spec.id);
+            check.demand = own.min_by_key(|demand| demand.since).cloned();
+            let is_booting = self.goal == Goal::Follow(Pace::Boot);
+            if check.spec.job.only_idle && check.demand.is_none() && !is_booting {
+                check.interrupt_at(now);
+            }
+        }
+    }
+
+    pub(super) fn is_demanded(&self, index: usize) -> bool {
+        self.checks[index].demand.is_some()
+    }
+
+    pub(super) fn runs_on_demand(&self) -> bool {
+        self.checks.iter().any(|check| check.demand.is_some() && check.is_running())
     }
 
     pub(super) fn checks(&self) -> Vec<CheckReport> {
@@ -310,8 +330,8 @@ impl Machine {
         }
         let routine = match (self.goal, self.closing_since) {
             (Goal::Once(_), _) => return check.state().is_none().then_some(Duration::ZERO),
-            (Goal::Follow(Pace::Boot), _) => Some(check.next_run_at(Pace::Boot)),
-            (Goal::Follow(pace), _) => return Some(check.next_run_at(pace)),
+            (Goal::Follow(Pace::Boot), _) => check.next_run_at(Pace::Boot),
+            (Goal::Follow(pace), _) => return check.next_run_at(pace),
             (_, Some(since)) => {
                 (check.settled_at().is_none() && !check.seen_since(since)).then_some(since)
             }

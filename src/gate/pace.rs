@@ -24,6 +24,8 @@ pub(crate) enum Pace {
         interval: Duration,
         grace: Duration,
     },
+    /// For a hook that has no watch to ask: only when a job wants it.
+    OnDemand,
 }
 
 impl Pace {
@@ -39,15 +41,17 @@ impl Pace {
     /// How long a costly reading may stand.
     pub(super) fn max_age(self) -> Duration {
         match self {
-            Self::Boot => BOOT_PAUSES.0,
+            Self::Boot | Self::OnDemand => BOOT_PAUSES.0,
             Self::Service { interval, .. } => interval,
         }
     }
 
     /// A fault is looked at again soon, so that two brief ones are not taken for one long one.
+    /// `own_interval` is for a check that passes, so that a long one does not put off a node's return.
     pub(crate) fn next_run(
         self,
         watched: Watched,
+        own_interval: Option<Duration>,
         last_ended: Duration,
         failing_since: Option<Duration>,
     ) -> Duration {
@@ -58,7 +62,12 @@ impl Pace {
             Watched::Often => (OFTEN, LEAST_IN_GRACE),
             Watched::Seldom | Watched::Never => (interval, LEAST_IN_GRACE.max(grace / 3)),
         };
-        let routine = last_ended + usual.min(interval);
+        let pause = match (own_interval, failing_since) {
+            (Some(own), None) => own,
+            (Some(own), Some(_)) => own.min(interval),
+            (None, _) => usual.min(interval),
+        };
+        let routine = last_ended.saturating_add(pause);
         match failing_since.map(|since| since + grace + MARGIN) {
             Some(end) if last_ended < end => routine.min(last_ended + in_grace).min(end),
             // On a busy node, that run may still have counted as within the grace.
@@ -79,7 +88,7 @@ mod tests {
         let pace =
             Pace::Service { interval: Duration::from_secs(30), grace: Duration::from_secs(9) };
         let runs = |watched, failing_since| {
-            let next = |last: &Duration| Some(pace.next_run(watched, *last, failing_since));
+            let next = |last: &Duration| Some(pace.next_run(watched, None, *last, failing_since));
             let runs = std::iter::successors(Some(Duration::ZERO), next);
             runs.skip(1).take(6).map(|at| at.as_millis()).collect::<Vec<_>>()
         };
@@ -89,5 +98,14 @@ mod tests {
             runs(Watched::Seldom, Some(Duration::ZERO)),
             [3000, 6000, 9000, 9010, 10_010, 40_010]
         );
+    }
+
+    #[test]
+    fn a_checks_own_interval_holds_while_it_passes() {
+        let [second, minute, hour] = [1, 60, 3600].map(Duration::from_secs);
+        let pace = Pace::Service { interval: minute, grace: second };
+        let pause = |own, failing| pace.next_run(Watched::Often, Some(own), hour, failing) - hour;
+        assert_eq!([pause(second, None), pause(hour, None)], [second, hour]);
+        assert_eq!([pause(second, Some(second)), pause(hour, Some(second))], [second, minute]);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Change;
-use crate::look::CheckId;
+use crate::look::{CheckId, JobEvent};
 use crate::report::{CheckReport, State};
 use crate::settings::value;
 use crate::text;
@@ -19,6 +19,8 @@ const REWORDING_TIMES: [Duration; 3] =
 /// from it after a reboot what it has lost.
 const EXPECTS: &str = " [expects ";
 const MAX_EXPECTS_BYTES: usize = 160;
+/// Begins what may come before that, as in ` [at the start of job 12]`.
+const CAUGHT: &str = " [at the ";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -48,8 +50,19 @@ impl Cause {
                 0 => format!("{}: {message}", text::abridged(&names, ", ")),
                 _ => format!("{name}: {message}"),
             });
-        // A check's own words must not pass for that end.
-        Self { text: text::abridged(messages, "; ").replace(EXPECTS, " [ expects "), checks: names }
+        // A check's own words must not pass for an ending.
+        let text = text::abridged(messages, "; ");
+        Self {
+            text: text.replace(EXPECTS, " [ expects ").replace(CAUGHT, " [ at the "),
+            checks: names,
+        }
+    }
+
+    pub(super) fn caught(mut self, event: Option<JobEvent>) -> Self {
+        if let Some(event) = event.filter(|_| !self.text.is_empty()) {
+            self.text = format!("{} [{event}]", self.text);
+        }
+        self
     }
 
     /// Adds how many parts of each subject are expected, as far as there is room.
@@ -81,8 +94,23 @@ pub(super) fn spelled(name: &str) -> String {
     name.replace(": ", ":")
 }
 
-/// A cause's words, and the end that says what the node is expected to have.
-pub(crate) fn split_expected(cause: &str) -> (&str, &str) {
+/// A cause's words, and the endings that say at which job it was found and what the node is expected
+/// to have.
+pub(crate) fn split_ending(cause: &str) -> (&str, &str) {
+    let (words, _) = split_expected(cause);
+    cause.split_at(split_caught(words).map_or(words, |(words, _)| words).len())
+}
+
+pub(crate) fn caught_in(cause: &str) -> Option<JobEvent> {
+    Some(split_caught(split_expected(cause).0)?.1)
+}
+
+fn split_caught(words: &str) -> Option<(&str, JobEvent)> {
+    let (words, event) = words.strip_suffix(']')?.rsplit_once(" [")?;
+    Some((words, JobEvent::parse(event)?))
+}
+
+fn split_expected(cause: &str) -> (&str, &str) {
     let is_an_end =
         |at: &usize| cause.ends_with(']') && cause.len() - at <= EXPECTS.len() + MAX_EXPECTS_BYTES;
     cause.split_at(cause.rfind(EXPECTS).filter(is_an_end).unwrap_or(cause.len()))
@@ -118,6 +146,12 @@ impl ShownCause {
     pub(super) fn begin(&mut self, is_relapse: bool) {
         *self =
             Self { rewordings: if is_relapse { self.rewordings } else { 0 }, ..Self::default() };
+    }
+
+    /// Shows the words without waiting.
+    pub(super) fn replace(&mut self, cause: Cause, now: Duration) {
+        self.cause.checks.retain(|name| !cause.checks.contains(name));
+        self.update(cause, now);
     }
 
     pub(super) fn update(&mut self, Cause { text, checks }: Cause, now: Duration) {

@@ -16,6 +16,17 @@ impl Policy {
     pub(crate) fn of(options: &GateOptions) -> Self {
         Self { on_timeout: options.on_timeout, watch: options.watch }
     }
+
+    /// A site with hooks wants its jobs checked, even if it wants no process left after the boot.
+    pub(crate) fn of_hook(options: &GateOptions) -> Self {
+        let mut policy = Self::of(options);
+        policy.watch.policy = match (options.watch.policy, options.on_timeout) {
+            (WatchPolicy::Boot, OnTimeout::Proceed) => WatchPolicy::Report,
+            (WatchPolicy::Boot, _) => WatchPolicy::Drain,
+            (stated, _) => stated,
+        };
+        policy
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -35,6 +35,12 @@ pub(crate) struct Entry {
     /// Since when nodegate has been unable to run it.
     #[serde(default, rename = "unknown_since_ms", with = "OptionalMillis")]
     pub(crate) unknown_since: Option<Duration>,
+    /// With `only_idle`: when it last ran.
+    #[serde(default, rename = "last_run_ms", with = "OptionalMillis")]
+    pub(crate) last_run: Option<Duration>,
+    /// The longest that it has taken to pass, in whole seconds so that this seldom changes.
+    #[serde(default)]
+    pub(crate) slowest_pass: u64,
 }
 
 impl Entry {
@@ -51,6 +57,8 @@ impl Entry {
             need: Need::Stated,
             only_reports: false,
             unknown_since: None,
+            last_run: None,
+            slowest_pass: 0,
         }
     }
 
@@ -93,7 +101,10 @@ impl Entry {
             failing_since: fails.then_some(failing_since),
             ..History::default()
         };
+        let took = look.began.filter(|_| !fails).map_or(0, |began| (at - began.min(at)).as_secs());
         Self {
+            last_run: (look.job.only_idle && look.basis == Basis::Seen).then_some(at),
+            slowest_pass: old.map_or(took, |old| old.slowest_pass.max(took)),
             fault_since: earlier.and_then(|old| old.fault_since).or(is_fault.then_some(at)),
             is_excused,
             excused_with,
@@ -122,7 +133,7 @@ impl Entry {
         self.is_boot_only && self.check.required && self.is_failing()
     }
 
-    pub(super) fn counts(&self) -> bool {
+    pub(crate) fn counts(&self) -> bool {
         self.check.required && !self.is_excused && !self.only_reports
     }
 

@@ -13,7 +13,7 @@ use super::features::Feature;
 use super::outage::{Finding, Transition};
 use super::trial::Trials;
 use super::warning::Warning;
-use super::{Cause, Entry, NodeFeature, Outage, Policy};
+use super::{Catches, Cause, Entry, NodeFeature, Outage, Policy};
 use crate::config::WatchPolicy;
 use crate::custom;
 use crate::look::{Baseline, Basis, CheckId, Look, Need, Occasion};
@@ -45,6 +45,7 @@ pub(crate) struct Ledger {
     /// Rises whenever the controller's record may have to change.
     pub(crate) revision: u64,
     pub(crate) relapses: u64,
+    pub(crate) catches: Catches,
     /// The last few, oldest first.
     pub(crate) changes: VecDeque<Change>,
 }
@@ -131,6 +132,7 @@ impl Ledger {
         self.occasion = by.occasion;
         self.begin_trials(report, by, policy, now);
         self.drop_absent(report, by);
+        let waits_for_idle = |look: &Look| look.job.only_idle && by.occasion == Occasion::Service;
         let (mut unknown, mut news) = (Vec::new(), Vec::new());
         for (look, check) in report.looks() {
             let before = self.entry(&look.id).map(|entry| entry.check.state);
@@ -140,7 +142,11 @@ impl Ledger {
                 news.push(format!("{} {}: {}", check.name, check.state, check.message));
             }
             let counts = check.required && !self.only_reports(look, by.occasion, now);
-            unknown.extend((!is_taken).then(|| (look.id.clone(), counts)));
+            unknown.extend(match waits_for_idle(look) {
+                // No job may come while it runs, and at other times its last answer stands.
+                true => look.is_running.then(|| (look.id.clone(), true)),
+                false => (!is_taken).then(|| (look.id.clone(), counts)),
+            });
         }
         let hidden = report.hidden.iter().filter_map(|look| self.entry(&look.id));
         unknown.extend(hidden.map(|entry| (entry.id.clone(), entry.check.required)));
@@ -151,7 +157,8 @@ impl Ledger {
         self.warnings.clone_from(&report.warnings);
         let is_usable = by.occasion == Occasion::Service || report.is_ready();
         let has_failure = report.looks().any(|(look, check)| check.holds() && !look.is_settling);
-        let has_answers = report.looks.iter().chain(&report.hidden).all(|look| look.at.is_some());
+        let has_answer = |look: &Look| look.at.is_some() || waits_for_idle(look);
+        let has_answers = report.looks.iter().chain(&report.hidden).all(has_answer);
         Sight {
             has_looked: true,
             news,
@@ -300,8 +307,9 @@ impl Ledger {
         self.features.iter().filter_map(feature).collect()
     }
 
-    fn present_cause(&self) -> Cause {
+    pub(super) fn present_cause(&self) -> Cause {
         Cause::of(self.faults().map(|entry| &entry.check))
+            .caught(self.outage.caught)
             .expecting(self.faults().filter_map(|entry| entry.need.expected()))
     }
 

@@ -2,6 +2,7 @@
 //! Times are spans since the boot.
 
 mod baseline;
+mod catches;
 mod cause;
 mod decide;
 mod entry;
@@ -14,7 +15,8 @@ mod tests;
 mod trial;
 mod warning;
 
-pub(crate) use cause::{Cause, ShownCause, expected_in, split_expected};
+pub(crate) use catches::Catches;
+pub(crate) use cause::{Cause, ShownCause, caught_in, expected_in, split_ending};
 pub(crate) use decide::{Intent, Policy, decide};
 pub(crate) use entry::Entry;
 pub use features::NodeFeature;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::look::JobEvent;
 use crate::report::OptionalMillis;
 
 /// The most that relapses lengthen the settle time to, and how long after a return a fault still counts as a relapse.
@@ -48,6 +49,8 @@ pub(crate) struct Outage {
     relapses_in_a_row: u32,
     /// Whether it has had no fault of the node's own. It then neither is a relapse nor leads to one.
     is_shared: bool,
+    /// The job whose hook has found its fault, if one has.
+    pub(super) caught: Option<JobEvent>,
 }
 
 impl Outage {
@@ -98,6 +101,7 @@ impl Outage {
             self.ended = (!self.is_from_boot).then_some(now);
         }
         (self.is_open, self.passing_since, self.is_shared) = (false, None, false);
+        self.caught = None;
     }
 
     /// If all goes on passing.

@@ -25,6 +25,9 @@ fn passing(kind: &str) -> Check {
         is_settling: false,
         is_boot_only: false,
         at: None,
+        began: None,
+        is_running: false,
+        job: Default::default(),
     };
     let report = CheckReport {
         name: kind.to_owned(),

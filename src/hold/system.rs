@@ -97,7 +97,7 @@ impl Surroundings for System {
         match self.calls.receive(Duration::ZERO) {
             Ok(mut done) => done.pop().and_then(|done| match done {
                 Done::Reply(reply) => Some(reply),
-                Done::Slurmd(..) | Done::Ending(_) | Done::Started => None,
+                Done::Slurmd(..) | Done::Ending(_) | Done::Started | Done::Use(_) => None,
             }),
             Err(error) => {
                 self.calls = Calls::default();

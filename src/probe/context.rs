@@ -26,6 +26,8 @@ pub(crate) struct ProbeContext<'a> {
     pub(crate) baseline: &'a Baseline,
     /// How long a costly reading may stand. It is zero while somebody waits for the answer.
     pub(crate) max_age: Duration,
+    /// Whether a job's start or end waits for the answer.
+    pub(crate) is_for_job: bool,
 }
 
 impl<'a> ProbeContext<'a> {

@@ -5,6 +5,7 @@ mod despite_edits;
 mod kind;
 pub(crate) mod kinds;
 mod on_nodes;
+mod only_idle;
 mod pcie;
 mod second_opinion;
 mod slurm_files;
@@ -21,6 +22,7 @@ pub(crate) use kind::{
 };
 pub(crate) use kinds::KINDS;
 pub(crate) use on_nodes::{Fallback, OnNodes};
+pub(crate) use only_idle::OnlyIdle;
 pub(crate) use with_slurmd::WithSlurmd;
 
 use crate::dns::{DnsReply, SrvLookup};
@@ -75,6 +77,12 @@ pub(crate) trait Probe: Send {
 
     /// Whether a boot waits for it while it is only a guess.
     fn is_awaited(&self) -> bool {
+        true
+    }
+
+    /// Whether it runs at each job's start and end, unless its table says otherwise. One that starts a
+    /// site's code, or is about a server, does not.
+    fn runs_at_job(&self) -> bool {
         true
     }
 

@@ -88,6 +88,8 @@ pub(crate) struct Readings {
     pub(crate) was_up: bool,
     /// Whether the node has the state FAIL from us.
     pub(super) has_our_fail: bool,
+    /// Whether our hook has failed a job's Prolog while the node had no drain, so that Slurm's is our doing.
+    pub(crate) has_failed_prolog: bool,
     /// The time in the last request of `nodegate release`, so that it is taken once.
     pub(super) release_at: Option<u64>,
 }

@@ -26,9 +26,9 @@ const MAX_CAUSE_BYTES: usize = 200;
 pub(crate) fn ours(cause: &str) -> String {
     // The first separator must be the one before the site's comment.
     let cause = cause.replace('|', "/");
-    let (cause, expected) = health::split_expected(&cause);
+    let (cause, ending) = health::split_ending(&cause);
     let end = (0..=MAX_CAUSE_BYTES).rfind(|end| cause.is_char_boundary(*end)).unwrap_or(0);
-    format!("{PREFIX} {}{}{expected}", &cause[..end], if end < cause.len() { "..." } else { "" })
+    format!("{PREFIX} {}{}{ending}", &cause[..end], if end < cause.len() { "..." } else { "" })
 }
 
 /// Our part, if there is one, and the site's.

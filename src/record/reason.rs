@@ -8,6 +8,7 @@ use crate::slurm::Flag;
 /// Comes before each thing that Slurm appends to a reason.
 pub(crate) const APPENDED: &str = " : ";
 pub(crate) const NOT_RESPONDING: &str = "Not responding";
+pub(super) const PROLOG_ERROR: &str = "Prolog error";
 /// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
 pub(super) const AND_NOT_RESPONDING: &str = " : Not responding";
 pub(crate) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
@@ -103,7 +104,7 @@ pub(super) fn is_written_by_us(node: &NodeSnapshot, history: &HoldHistory) -> bo
     history.readings.knows(reason) && !is_to_stay_down
 }
 
-/// Whether nodegate wrote the reason, or caused it by holding slurmd.
+/// Whether nodegate wrote the reason, or caused it by holding slurmd or by refusing a job.
 pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     let reason = node.record.reason.text.as_str();
     let was_silent =
@@ -117,7 +118,8 @@ pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     // A later reboot may have been given the same reason.
     let was_late =
         would_have_returned && reason.contains(REBOOT_TIMED_OUT) && history.covers_reason(node);
-    is_written_by_us(node, history) || was_silent || was_late
+    let was_refusal = reason == PROLOG_ERROR && history.readings.has_failed_prolog;
+    is_written_by_us(node, history) || was_silent || was_late || was_refusal
 }
 
 pub(crate) fn is_listed(reason: &str, resume_reasons: &[String]) -> bool {

@@ -172,6 +172,10 @@ fn note_reading(
     let record = &node.record;
     let has_fail = record.is(Flag::Fail) && reason::is_written_by_us(node, history);
     history.readings.has_our_fail = has_fail || update.state == Some(NewState::Fail);
+    // Until the node is out of service for another reason, or has served, Slurm's may yet come.
+    let is_past_refusal = record.is_out_of_service() || effect == Effect::InService;
+    history.readings.has_failed_prolog &=
+        record.reason.text == reason::PROLOG_ERROR || !is_past_refusal;
     if let Target::Started(Started { daemon: Some(daemon), .. }) = target {
         let is_up = has_registered(*daemon, node) && !record.is(Flag::Down);
         history.readings.was_up |= is_up || effect == Effect::InService;

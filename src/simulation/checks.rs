@@ -135,6 +135,9 @@ impl Session {
                 is_settling: false,
                 is_boot_only: !WATCHED.contains(&fault) && fault != CUSTOM,
                 at: Some(world.disk.uptime.get()),
+                began: Some(world.disk.uptime.get()),
+                is_running: false,
+                job: Default::default(),
             });
             checks.push(check);
         }

@@ -9,16 +9,16 @@ use super::world::{Files, MESSAGE_TIMEOUT, Service, World};
 use crate::Recovery;
 use crate::config::{Config, Invocation, Sources};
 use crate::control::Control;
-use crate::controller::{Done, Job};
+use crate::controller::{Done, Job, NodeUse};
 use crate::error::Error;
 use crate::gate::Goal;
 use crate::hold::{self, GateState, Held, Recorder, Steering};
-use crate::look::{self, Baseline, Occasion};
+use crate::look::{self, Baseline, Demand, Occasion};
 use crate::record::{Reply, Request, StartCause};
 use crate::report::{CheckSource, Decision, Outcome, Report};
 use crate::settings::ConfigError;
 use crate::slurm::NodeIdentity;
-use crate::watch::{self, Checks, Duty, Ending, Subject};
+use crate::watch::{self, Checks, Duty, Ending, FromHook, HookId, Judgement, Subject};
 
 /// More turns than this in one second are a loop that never waits.
 const MAX_TURNS: usize = 30;
@@ -68,6 +68,7 @@ impl Around<'_> {
                 Done::Reply(Request { node, ..*request }.read_then_update(world))
             }
             Job::AskSlurmd { .. } => Done::Slurmd(world.slurmd_state(), None),
+            Job::AskUse => Done::Use(NodeUse::of(&world.controller.record())),
             Job::DescribeEnding => Done::Ending(None),
             Job::StartSlurmd => {
                 world.start_failed_unit();
@@ -194,6 +195,16 @@ impl watch::Surroundings for Around<'_> {
         session.baseline.clone_from(baseline);
         Ok(Some(session.report(world, None, false)))
     }
+
+    fn demand(&mut self, _: &[Demand], _: &Baseline) {}
+
+    fn listen(&mut self, _: bool) {}
+
+    fn hooks(&mut self) -> Vec<FromHook> {
+        Vec::new()
+    }
+
+    fn answer(&mut self, _: HookId, _: Option<&Judgement>) {}
 
     fn send(&mut self, job: Job) {
         self.begin(job);

@@ -7,6 +7,7 @@ pub(crate) mod plugstack;
 mod scontrol;
 mod selector;
 mod slurmd;
+mod steps;
 pub(crate) mod timeouts;
 
 pub(crate) use files::cache::{CachedConf, ConfCache, NoConf, Overrides, cannot_fetch};
@@ -25,8 +26,8 @@ pub(crate) use files::state::SlurmState;
 pub(crate) use hostlist::{HostList, compress};
 pub(crate) use plugins::{FindPlugins, Plugin, version_misfit};
 pub(crate) use scontrol::{
-    Daemon, Detail, Features, Flag, NewState, NodeRecord, Ping, Scontrol, ScontrolError, Sizes,
-    Update,
+    Daemon, Detail, Features, Flag, JobChange, JobRecord, NewState, NodeRecord, Ping, Scontrol,
+    ScontrolError, Sizes, Update,
 };
 pub(crate) use selector::{Item, KnownAs, NodeIdentity, Selector};
 use slurmd::Role;
@@ -42,6 +43,7 @@ pub(crate) use slurmd::source::{ConfigSource, SRV_NAME, parse_servers};
 pub(crate) use slurmd::systemctl::{UnitState, start_unit};
 pub(crate) use slurmd::try_conf::Tried;
 pub(crate) use slurmd::version::{AskVersion, SlurmVersion};
+pub(crate) use steps::live_step;
 
 use crate::worker::Handler;
 

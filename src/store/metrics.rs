@@ -32,6 +32,10 @@ impl HoldStatus {
             .map(|check| (format!("{{{}}}", labels(check)), seconds(hold.cost(check))));
         let warnings = (self.checks.iter())
             .map(|check| (format!("{{{}}}", labels(check)), check.warnings.len() as f64));
+        let (at_start, at_end) =
+            self.jobs.as_ref().map_or((0, 0), |own| (own.at_start, own.at_end));
+        let catches = [("start", at_start), ("end", at_end)]
+            .map(|(boundary, count)| (format!("{{boundary=\"{boundary}\"}}"), count as f64));
         let began = booted_at + self.updated.saturating_sub(self.elapsed);
         let has_faulted = hold.state == State::Failed && hold.checks.is_empty();
         [
@@ -61,6 +65,7 @@ impl HoldStatus {
             ("check_held_seconds", "How long each check held the node.", costs.collect()),
             ("warnings", "How many warnings the hold has.", alone(self.warnings.len() as f64)),
             ("check_warnings", "How many of them each check gave.", warnings.collect()),
+            ("job_faults_total", "How often a job's start or end met a fault.", catches.into()),
         ]
         .into_iter()
         .chain(self.watch.iter().flat_map(|watch| self.watch_metrics(watch, booted_at)))

@@ -41,6 +41,7 @@ const METRICS: &str = "/run/nodegate/nodegate.prom";
 /// Closed to other users, who must neither take a lock nor read the configuration.
 const STATE_LOCK: &str = "state";
 const WATCH_LOCK: &str = "watch";
+const RECOVERY_LOCK: &str = "recovery";
 /// A change takes far less. A process that was stopped in one must not stop the others.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -246,6 +247,11 @@ impl Store {
         self.lock(WATCH_LOCK, Duration::ZERO)
     }
 
+    /// `None` if another process that a hook has left is returning the node, and goes on doing so.
+    pub(crate) fn lock_recovery(&self, patience: Duration) -> io::Result<Option<Lock>> {
+        self.lock(RECOVERY_LOCK, patience)
+    }
+
     /// `None` if neither a hold nor a watch has anything to show.
     pub(crate) fn status(&self) -> Result<Option<HoldStatus>, String> {
         if let Some(trouble) = self.trouble.clone().filter(|_| !self.state.is_shown()) {
@@ -260,6 +266,11 @@ impl Store {
         let boot_id = self.boot_id.clone().unwrap_or_default();
         Ok(state.is_shown().then(|| HoldStatus::of(&state, boot_id, self.disk.booted_at())))
     }
+}
+
+/// Makes a folder that is closed to other users, and locks it. `None` while another process has it.
+pub(crate) fn lock_folder(folder: &Path) -> io::Result<Option<Lock>> {
+    disk::RealDisk.lock(folder, Duration::ZERO)
 }
 
 fn is_absent(error: &io::Error) -> bool {

@@ -10,6 +10,7 @@ use super::watch_status::WatchStatus;
 use super::{HoldState, Process, Store};
 use crate::config::Invocation;
 use crate::error::Error;
+use crate::health::Catches;
 use crate::record::HoldHistory;
 use crate::report::{CheckReport, Decision, History, Millis, OptionalMillis, Report, State};
 
@@ -57,6 +58,8 @@ pub struct HoldStatus {
     is_before_mounts: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) watch: Option<Box<WatchStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) jobs: Option<Box<Catches>>,
     #[serde(flatten)]
     history: HoldHistory,
     #[serde(flatten)]
@@ -127,6 +130,7 @@ impl HoldStatus {
             recovered: state.record.recovered,
             is_before_mounts: hold.is_for_mounts,
             watch,
+            jobs: ledger.catches.last.as_ref().map(|_| Box::new(ledger.catches.clone())),
             history,
             invocation: state.invocation.clone(),
             // Release 0.1 noted a return, and not the looks that led to it.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{HoldState, HoldStatus};
+use crate::health::Catches;
 use crate::report::{CheckReport, CheckSource, Decision, State};
 use crate::text;
 
@@ -16,6 +17,17 @@ impl HoldStatus {
     /// The check that cost the hold its time. `None` if the hold was brief.
     pub fn slowest(&self) -> Option<&CheckReport> {
         self.hold.slowest()
+    }
+
+    fn catches(&self) -> Vec<String> {
+        let Some(Catches { at_start, at_end, last: Some(last) }) = self.jobs.as_deref() else {
+            return Vec::new();
+        };
+        let (after, event) = (text::duration(last.at), last.event);
+        vec![
+            format!("Jobs that were not let start: {at_start}. Faults at a job's end: {at_end}."),
+            format!("The last was {event}, {after} after the boot: {}", last.cause),
+        ]
     }
 
     fn unready(&self) -> String {
@@ -156,7 +168,7 @@ impl fmt::Display for HoldStatus {
         let paragraphs = fault
             .into_iter()
             .chain(watch)
-            .chain([opening, chart, hold.causes(), warnings])
+            .chain([self.catches(), opening, chart, hold.causes(), warnings])
             .filter(|p| !p.is_empty());
         let paragraphs = paragraphs.map(|lines| {
             lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")

@@ -31,7 +31,7 @@ pub(crate) fn own_object() -> Option<PathBuf> {
 /// host never has to reap a process that is stuck.
 ///
 /// To be called first thing in `main`, while nothing in the process owns a descriptor.
-pub(crate) fn detach() -> io::Result<()> {
+pub(crate) fn detach(name: &CStr) -> io::Result<()> {
     if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("threads are running already"));
     }
@@ -51,7 +51,7 @@ pub(crate) fn detach() -> io::Result<()> {
     }
     setsid()?;
     // It would otherwise be named after a link or a descriptor.
-    Ok(prctl::set_name(c"nodegate-worker")?)
+    Ok(prctl::set_name(name)?)
 }
 
 /// Runs none of the exit handlers of the program that we are part of.

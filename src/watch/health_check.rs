@@ -70,8 +70,7 @@ impl HealthCheck {
     }
 
     fn run_both(&self, config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {
-        let watch = Recovery { invocation: self.invocation.clone(), ..Recovery::new() };
-        let watch = watch.timeout(config.options.health_timeout);
+        let watch = Recovery::of(self.invocation.clone()).timeout(config.options.health_timeout);
         let (token, own) = (control.cancel_token(), config.clone());
         let run = move || run_health_program(&own, &mut Control::new().cancel_with(token));
         let thread = config.options.health_program.as_ref().map(|_| sys::thread::spawn(run));

@@ -1,31 +1,37 @@
-//! What runs beside slurmd: `watch`, `recover` and `nodegate-health`. They are one loop, with
-//! different duties.
+//! What runs beside slurmd: `watch`, `recover`, `nodegate-health`, and a job's hook that has no watch
+//! to ask. They are one loop, with different duties.
 
 mod changes;
 mod current_config;
 mod health_check;
 mod machine;
+mod request;
 mod runner;
+pub(crate) mod socket;
 mod system;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use current_config::CurrentConfig;
 pub use health_check::HealthCheck;
 #[cfg(test)]
 pub(crate) use machine::Checks;
+pub(crate) use request::{FromHook, HookId, JobFinding, JobRequest, Judgement};
 pub(crate) use runner::{Ending, Runner};
 #[cfg(test)]
 pub(crate) use runner::{Subject, Surroundings};
 use serde::Serialize;
 use system::System;
 
-use crate::config::{Config, Invocation};
+use crate::config::{self, Config, Invocation, Lenient};
 use crate::control::Control;
 use crate::custom::CustomCheck;
 use crate::error::Error;
+use crate::gate::plan::Plan;
 use crate::health::Rank;
 use crate::report::{CheckReport, Report, State};
+use crate::slurm::Slurmd;
 use crate::store::Store;
 use crate::{jitter, sys, text};
 
@@ -46,6 +52,8 @@ enum Until {
     Done,
     /// Each check has run once, and that has been acted on.
     EndOfRound,
+    /// The hook that runs it has its answer.
+    Answered,
 }
 
 impl Duty {
@@ -54,6 +62,7 @@ impl Duty {
     pub(crate) const WATCH: Self = Self { may_drain: true, rank: Rank::Owner, until: Until::Done };
     pub(crate) const ROUND: Self =
         Self { may_drain: true, rank: Rank::Round, until: Until::EndOfRound };
+    const HOOK: Self = Self { may_drain: true, rank: Rank::Round, until: Until::Answered };
 }
 
 /// Waits until the node is ready and slurmd has registered, and then returns the node to service
@@ -68,8 +77,8 @@ impl Duty {
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Recovery {
-    invocation: Invocation,
-    checks: Vec<CustomCheck>,
+    pub(crate) invocation: Invocation,
+    pub(crate) checks: Vec<CustomCheck>,
     timeout: Option<Duration>,
 }
 
@@ -173,17 +182,37 @@ impl Recovery {
         Ok(runner.has_task.then(|| runner.report().unwrap_or_else(Report::empty)))
     }
 
+    pub(crate) fn of(invocation: Invocation) -> Self {
+        Self { invocation, ..Self::new() }
+    }
+
+    /// The slurmd that it would be about.
+    pub(crate) fn slurmd(&self, store: &Store) -> Slurmd {
+        let state = store.state();
+        let invocation = CurrentConfig::new(self, &state.invocation, false).invocation;
+        let path = invocation.file();
+        let copies = store.config_copies(path).unwrap_or_default();
+        let lenient = Lenient { arguments: &invocation.arguments, ..Lenient::new(Plan::validate) };
+        let config = config::read_sources(path).and_then(|files| lenient.read(&files, &copies));
+        let slurmd = Slurmd::running(&invocation.slurmd_options);
+        let slurmd_path = config.ok().and_then(|(config, _)| config.options.slurmd_path);
+        slurmd.known_as(state.record.known_as.as_ref()).at(slurmd_path)
+    }
+
+    /// For a hook that has no watch to ask. With a `listener`, other hooks share its looks.
+    pub(crate) fn judge_job(
+        &self,
+        request: JobRequest,
+        listener: Option<socket::Listener>,
+        control: &mut Control<'_>,
+    ) -> Result<Judgement, Error> {
+        let runner = |store, rng| Runner::for_hook(self.clone(), request, store, rng);
+        let (runner, (_, why)) = run_until_end(runner, listener, control)?;
+        Ok(runner.judgement.unwrap_or_else(|| Judgement::unchecked(why)))
+    }
+
     fn run_loop(&self, duty: Duty, control: &mut Control<'_>) -> Result<(Runner, Ending), Error> {
-        // For the store and the file `disable`.
-        let _mounts = sys::locality::ThreadCache::enable();
-        let mut runner = Runner::new(self.clone(), duty, Store::open(), jitter::generator());
-        let mut system = System::default();
-        loop {
-            match runner.turn(&mut system, control)? {
-                Some(ending) => return Ok((runner, ending)),
-                None => system.wait(runner.pause(control)),
-            }
-        }
+        run_until_end(|store, rng| Runner::new(self.clone(), duty, store, rng), None, control)
     }
 
     fn run_as(&self, duty: Duty, control: &mut Control<'_>) -> Result<RecoveryReport, Error> {
@@ -198,5 +227,26 @@ impl Recovery {
             _ => State::Waiting,
         };
         Ok(RecoveryReport { state, outcome, summary: text::one_line(&summary), checks })
+    }
+}
+
+fn run_until_end(
+    runner: impl FnOnce(Store, fastrand::Rng) -> Runner,
+    listener: Option<socket::Listener>,
+    control: &mut Control<'_>,
+) -> Result<(Runner, Ending), Error> {
+    // For the store and the file `disable`.
+    let _mounts = sys::locality::ThreadCache::enable();
+    let (mut runner, mut system) = (runner(Store::open(), jitter::generator()), System::default());
+    system.listener = listener;
+    loop {
+        match runner.turn(&mut system, control)? {
+            Some(ending) => {
+                // The hooks that still wait go elsewhere, and need not wait for the checks to end.
+                system.listener = None;
+                return Ok((runner, ending));
+            }
+            None => system.wait(runner.pause(control))?,
+        }
     }
 }

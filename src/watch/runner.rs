@@ -7,13 +7,13 @@ use fastrand::Rng;
 
 use super::current_config::CurrentConfig;
 use super::machine::{Action, Checks, HoldId, Input, Machine, Settings};
-use super::{Duty, Recovery, RecoveryOutcome, Until};
-use crate::config::{Config, Sources, WatchPolicy};
+use super::{Duty, FromHook, HookId, JobRequest, Judgement, Recovery, RecoveryOutcome, Until};
+use crate::config::{Config, Invocation, Sources, WatchPolicy};
 use crate::control::{Control, Level};
 use crate::controller::{Done, Job};
 use crate::error::Error;
 use crate::health::Policy;
-use crate::look::{Baseline, Occasion};
+use crate::look::{Baseline, Demand, Occasion};
 use crate::record::Request;
 use crate::report::{History, Report};
 use crate::settings::ConfigError;
@@ -32,6 +32,9 @@ const LAST_LOOKS: Duration = Duration::from_millis(1500);
 const ASK_TIMEOUT: Duration = Duration::from_secs(45);
 /// A slurmd that is starting answers only once its health check has ended.
 const ASK_TIMEOUT_IN_HEALTH_CHECK: Duration = Duration::from_secs(1);
+
+/// The hook in whose process the loop runs.
+const OWN_HOOK: HookId = 0;
 
 /// The slurmd that a watch is about.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -66,6 +69,14 @@ pub(crate) trait Surroundings {
         baseline: &Baseline,
         control: &mut Control<'_>,
     ) -> Result<Option<Report>, Error>;
+    /// Starts these looks, each when it is due, and forgets those that were wanted before.
+    fn demand(&mut self, demands: &[Demand], baseline: &Baseline);
+    /// Whether hooks are to come to this process. Those that it turns away go to another.
+    fn listen(&mut self, is_wanted: bool);
+    /// What they have said, without waiting. Their ids begin at 1.
+    fn hooks(&mut self) -> Vec<FromHook>;
+    /// `None` tells it to look for itself.
+    fn answer(&mut self, hook: HookId, judgement: Option<&Judgement>);
     fn send(&mut self, job: Job);
     fn receive(&mut self) -> Result<Vec<Done>, Error>;
     /// Lets go of what only calls need.
@@ -88,6 +99,7 @@ pub(crate) struct Runner {
     hold: Option<HoldId>,
     /// `None` until there has been a good configuration, and while another process has the lock.
     settings: Option<Settings>,
+    last_reread: Duration,
     next_reread: Duration,
     subject: Option<Subject>,
     /// Those that have been started.
@@ -99,6 +111,14 @@ pub(crate) struct Runner {
     /// Whether the configuration or the ledger has given it a node in service to watch.
     pub(super) has_task: bool,
     last_looks: Option<Report>,
+    /// When the files were last read, and had not just changed.
+    read_at: Duration,
+    /// Whether the checks have been given demands, which must be taken back.
+    has_demands: bool,
+    /// Until the first turn.
+    own_request: Option<JobRequest>,
+    /// The answer to that, with which the loop ends.
+    pub(crate) judgement: Option<Judgement>,
 }
 
 impl Runner {
@@ -112,6 +132,7 @@ impl Runner {
             config: CurrentConfig::default(),
             hold: None,
             settings: None,
+            last_reread: now,
             next_reread: now,
             subject: None,
             checks: None,
@@ -119,8 +140,22 @@ impl Runner {
             lock: None,
             has_task: false,
             last_looks: None,
+            read_at: Duration::ZERO,
+            has_demands: false,
+            own_request: None,
+            judgement: None,
             store,
         }
+    }
+
+    /// For a hook that has no watch to ask. Until it has its answer, it serves other hooks too.
+    pub(crate) fn for_hook(
+        recovery: Recovery,
+        request: JobRequest,
+        store: Store,
+        rng: Rng,
+    ) -> Self {
+        Self { own_request: Some(request), ..Self::new(recovery, Duty::HOOK, store, rng) }
     }
 
     #[cfg(test)]
@@ -153,7 +188,7 @@ impl Runner {
     /// How long the next turn may be put off, unless a check or a call ends.
     pub(super) fn pause(&self, control: &Control<'_>) -> Duration {
         let until_reread = self.next_reread.saturating_sub(self.store.now());
-        match self.is_at_rest() && !control.can_be_cancelled() {
+        match self.is_at_rest() && !control.can_be_cancelled() && !self.machine.has_hooks() {
             true => until_reread.min(self.time_left().unwrap_or(Duration::MAX)),
             false => until_reread.min(BUSY_PAUSE),
         }
@@ -211,6 +246,9 @@ impl Runner {
         if self.hold != Some(HoldId::of(self.store.state())) {
             self.next_reread = now;
         }
+        if self.machine.needs_settings_after(self.read_at) && !self.config.is_changing {
+            self.next_reread = self.next_reread.min(self.last_reread + BUSY_PAUSE);
+        }
         self.aim(around);
         for action in actions {
             match action {
@@ -221,11 +259,14 @@ impl Runner {
                 Action::AskSlurmd { wants_error } => {
                     let timeout = match self.duty.until {
                         Until::EndOfRound => ASK_TIMEOUT_IN_HEALTH_CHECK,
-                        Until::Clear | Until::Done => ASK_TIMEOUT,
+                        Until::Clear | Until::Done | Until::Answered => ASK_TIMEOUT,
                     };
                     around.send(Job::AskSlurmd { timeout, wants_error });
                 }
                 Action::StartSlurmd => around.send(Job::StartSlurmd),
+                Action::AskUse => around.send(Job::AskUse),
+                Action::Answer(OWN_HOOK, judgement) => self.judgement = Some(*judgement),
+                Action::Answer(hook, judgement) => around.answer(hook, Some(&judgement)),
                 Action::ReloadSlurmd(pid) => {
                     around
                         .reload_slurmd(pid)
@@ -234,7 +275,17 @@ impl Runner {
                 Action::End(outcome, summary) => return Ok(Some((outcome, summary))),
             }
         }
+        if self.judgement.is_some() {
+            return nothing_to_do("the hook has its answer");
+        }
         self.steer_checks(around)?;
+        let demands = &self.machine.demands;
+        if std::mem::replace(&mut self.has_demands, !demands.is_empty()) || self.has_demands {
+            around.demand(demands, &self.store.state().ledger.baseline);
+        }
+        if self.duty == Duty::WATCH {
+            around.listen(self.machine.serves_hooks(self.settings.as_ref(), self.store.state()));
+        }
         if self.is_at_rest() {
             around.rest();
         }
@@ -259,8 +310,19 @@ impl Runner {
             inputs.extend(match done {
                 Done::Reply(reply) => Some(Input::Reply(reply)),
                 Done::Slurmd(slurmd, last_error) => Some(Input::Slurmd(slurmd, last_error)),
+                Done::Use(found) => Some(Input::Use(found)),
                 Done::Started | Done::Ending(_) => None,
             });
+        }
+        let own = self.own_request.take().map(|own| FromHook::Request(OWN_HOOK, Box::new(own)));
+        inputs.extend(own.map(Input::Hook));
+        for from in around.hooks() {
+            match from {
+                FromHook::Request(hook, request) if !self.has_checks_of(&request.invocation) => {
+                    around.answer(hook, None);
+                }
+                from => inputs.push(Input::Hook(from)),
+            }
         }
         if let Some(mut report) = around.looks(&self.store.state().ledger.baseline, control)? {
             report.warnings.extend(self.config.fault.clone());
@@ -269,6 +331,13 @@ impl Runner {
             inputs.push(Input::Looks(Box::new(report)));
         }
         Ok(inputs)
+    }
+
+    /// A hook that asks for nothing of its own gets what the node is watched with.
+    fn has_checks_of(&self, asked: &Invocation) -> bool {
+        let own = &self.config.invocation;
+        (asked.config_file.is_none() || asked.config_file == own.config_file)
+            && (asked.arguments.is_empty() || asked.arguments == own.arguments)
     }
 
     fn log(&mut self, control: &mut Control<'_>) {
@@ -328,6 +397,7 @@ impl Runner {
         around: &mut impl Surroundings,
         control: &mut Control<'_>,
     ) -> Result<(), Error> {
+        self.last_reread = self.store.now();
         self.store.refresh();
         let hold = HoldId::of(self.store.state());
         if self.hold.replace(hold.clone()).as_ref() != Some(&hold) {
@@ -368,9 +438,14 @@ impl Runner {
         self.store.metrics_file.clone_from(&options.metrics_file);
         let (ledger, is_asked) =
             (&self.store.state().ledger, options.watch.policy != WatchPolicy::Boot);
-        self.has_task = self.duty.may_drain && (is_asked || ledger.occasion == Occasion::Service);
+        let is_hook = self.duty == Duty::HOOK;
+        self.has_task =
+            self.duty.may_drain && !is_hook && (is_asked || ledger.occasion == Occasion::Service);
+        if !self.config.is_changing {
+            self.read_at = self.last_reread;
+        }
         self.settings = self.take_lock().then(|| Settings {
-            policy: Policy::of(&options),
+            policy: if is_hook { Policy::of_hook(&options) } else { Policy::of(&options) },
             resume_reasons: options.resume_reasons,
             is_disabled: around.is_disabled(),
             has_lost_table: self.config.config.as_ref().is_some_and(|config| config.has_lost_table),
@@ -382,6 +457,7 @@ impl Runner {
                 .and_then(|config| config.faults.first().cloned()),
             config: self.config.invocation.choice_of_checks(!self.recovery.checks.is_empty()),
             hold,
+            read_at: self.read_at,
         });
         Ok(())
     }

@@ -7,18 +7,23 @@ use std::time::Duration;
 
 use super::machine::Checks;
 use super::runner::{Subject, Surroundings};
+use super::socket::Listener;
+use super::{FromHook, HookId, Judgement};
 use crate::config::{self, Config, Sources};
 use crate::control::Control;
 use crate::controller::{Calls, Done, Job};
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::gate::{Goal, Pace, Progress, Session};
-use crate::look::Baseline;
+use crate::look::{Baseline, Demand};
 use crate::probe::kinds::mount::fstab;
 use crate::report::Report;
 use crate::settings::ConfigError;
 use crate::slurm::{NodeIdentity, SlurmState, Slurmd};
 use crate::{jitter, sys, text};
+
+/// Most looks for a job end within this, and one turn for all of them is much cheaper than one for each.
+const LOOKS_TOGETHER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct System {
@@ -29,6 +34,9 @@ pub(super) struct System {
     calls: Calls,
     /// Whether `calls` is about another slurmd than the subject.
     are_calls_stale: bool,
+    pub(super) listener: Option<Listener>,
+    /// The hooks that were cut off when it was closed.
+    gone: Vec<HookId>,
 }
 
 impl Subject {
@@ -38,15 +46,20 @@ impl Subject {
 }
 
 impl System {
-    /// Sleeps until a check or a call ends, but no longer than `pause`.
-    pub(super) fn wait(&self, pause: Duration) {
+    /// Sleeps until a check or a call ends or a hook asks, but no longer than `pause`.
+    pub(super) fn wait(&mut self, pause: Duration) -> Result<(), Error> {
+        if let Some(session) = &mut self.session {
+            session.await_demanded(LOOKS_TOGETHER.min(pause))?;
+        }
         let session = self.session.as_ref();
-        let descriptors: Vec<_> =
-            session.map(AsFd::as_fd).into_iter().chain(self.calls.descriptor()).collect();
+        let descriptors = (session.map(AsFd::as_fd).into_iter())
+            .chain(self.calls.descriptor())
+            .chain(self.listener.iter().flat_map(Listener::descriptors));
         sys::poll_readable(
-            &descriptors,
+            &Vec::from_iter(descriptors),
             session.map_or(pause, |session| pause.min(session.pause())),
         );
+        Ok(())
     }
 }
 
@@ -82,7 +95,10 @@ impl Surroundings for System {
         let mut plan =
             Plan::for_watch(config, checks.occasion, baseline.clone(), &checks.unmet, limit)?;
         plan.excuse(&checks.excused);
-        let pace = Pace::new(checks.occasion, &plan.options.watch, &mut jitter::generator());
+        let pace = match checks.are_on_demand {
+            true => Pace::OnDemand,
+            false => Pace::new(checks.occasion, &plan.options.watch, &mut jitter::generator()),
+        };
         let mut slurmd = self.subject.slurmd(if checks.may_fetch {
             Slurmd::to_be_restarted
         } else {
@@ -116,6 +132,30 @@ impl Surroundings for System {
         drop(quiet);
         warnings.into_iter().for_each(|(level, line)| control.log(level, line));
         Ok(if let Progress::SoFar(report) = progress { Some(report) } else { None })
+    }
+
+    fn demand(&mut self, demands: &[Demand], baseline: &Baseline) {
+        if let Some(session) = &mut self.session {
+            session.set_baseline(baseline);
+            session.demand(demands);
+        }
+    }
+
+    fn listen(&mut self, is_wanted: bool) {
+        match self.listener.take() {
+            Some(listener) if !is_wanted => self.gone.extend(listener.hooks()),
+            None if is_wanted => self.listener = Listener::open().ok().flatten(),
+            same => self.listener = same,
+        }
+    }
+
+    fn hooks(&mut self) -> Vec<FromHook> {
+        let gone = self.gone.drain(..).map(FromHook::Gone);
+        gone.chain(self.listener.iter_mut().flat_map(Listener::receive)).collect()
+    }
+
+    fn answer(&mut self, hook: HookId, judgement: Option<&Judgement>) {
+        self.listener.iter_mut().for_each(|listener| listener.answer(hook, judgement));
     }
 
     fn send(&mut self, job: Job) {

@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
 
@@ -21,7 +21,7 @@ use crate::sys;
 /// program under a running host, whose messages it may not understand.
 const ARGUMENT: &str = "--nodegate-worker=";
 /// The number after it tells builds between two releases apart. Raise it when a task changes.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 /// The first byte that a worker sends.
 const GREETING: u8 = b'\n';
 /// What a program of another version sends, since a host may take its exit status.
@@ -53,7 +53,7 @@ pub(crate) fn serve_if_asked(argument: Option<&OsStr>, find_handler: FindHandler
 }
 
 fn serve(find_handler: FindHandler) -> io::Result<()> {
-    sys::process::detach()?;
+    sys::process::detach(c"nodegate-worker")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     server::serve_as_process(&socket, find_handler)
 }
@@ -65,13 +65,8 @@ pub(super) fn greet(mut socket: &UnixStream) -> io::Result<()> {
 /// Gives the socket to a new worker, which has `kept` as its standard output. `None` if this host
 /// has no program of its version, and must use threads. A start that fails is no reason for that.
 pub(super) fn start(kept: Stdio, time_left: Duration) -> io::Result<Option<UnixStream>> {
-    if IS_OWN_WORKER.get().is_some() {
-        // Never by its path, where an upgrade may have put another program. Valgrind gives its
-        // client for the link only when that is opened, and not when it is executed.
-        let file = File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe");
-        // A copy is never one of the standard descriptors, which the launcher replaces.
-        let file = file?.try_clone()?;
-        let socket = launch(format!("/proc/self/fd/{}", file.as_raw_fd()).into(), kept, time_left)?;
+    if let Some((program, _open)) = own_program()? {
+        let socket = launch(program, kept, time_left)?;
         return socket.map(Some).ok_or_else(|| io::Error::other(NO_START));
     }
     let Some(program) = installed().filter(|_| !LACKS_PROGRAM.load(Ordering::Relaxed)) else {
@@ -80,6 +75,40 @@ pub(super) fn start(kept: Stdio, time_left: Duration) -> io::Result<Option<UnixS
     let socket = launch(program, kept, time_left)?;
     LACKS_PROGRAM.fetch_or(socket.is_none(), Ordering::Relaxed);
     Ok(socket)
+}
+
+/// The running program, if it can be its own worker. The path holds while the file is open.
+fn own_program() -> io::Result<Option<(PathBuf, File)>> {
+    if IS_OWN_WORKER.get().is_none() {
+        return Ok(None);
+    }
+    // Never by its path, where an upgrade may have put another program. Valgrind gives its
+    // client for the link only when that is opened, and not when it is executed.
+    let file = File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/exe");
+    // A copy is never one of the standard descriptors, which the launcher replaces.
+    let file = file?.try_clone()?;
+    Ok(Some((format!("/proc/self/fd/{}", file.as_raw_fd()).into(), file)))
+}
+
+/// Starts the worker's program with another argument, for a process that is to outlast its starter.
+/// The program must detach at once.
+pub(crate) fn start_detached(argument: &str) -> io::Result<()> {
+    let own = own_program()?;
+    let program = own.as_ref().map(|(path, _)| path.clone()).or_else(installed);
+    let mut launcher = Command::new(program.ok_or_else(|| io::Error::other("there is no worker"))?)
+        .arg0("nodegate")
+        .arg(argument)
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let deadline = Instant::now() + MAX_START_TIMEOUT;
+    // An error means that the host has reaped it.
+    while matches!(launcher.try_wait(), Ok(None)) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
 }
 
 /// Has a worker keep a copy of a descriptor until the result is dropped, so that the last close,

@@ -29,6 +29,8 @@ source /src/tests/lab/programs.sh
 source /src/tests/lab/watching.sh
 # shellcheck source=tests/lab/needs.sh
 source /src/tests/lab/needs.sh
+# shellcheck source=tests/lab/jobs.sh
+source /src/tests/lab/jobs.sh
 
 HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
 declare -A pids

@@ -24,6 +24,21 @@ pub(crate) struct HealthCli {
     pub(crate) flags: Flags,
 }
 
+/// Checks the node at a job's start or end, as slurm.conf's Prolog or Epilog
+#[derive(Debug, Default, Parser)]
+#[command(version, after_help = "Exit status: 1 if the job must not start, and otherwise 0.")]
+pub(crate) struct HookCli {
+    /// Read this file or folder in place of the one that the node is watched with
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::AnyPath)]
+    pub(crate) config: Option<OsString>,
+    /// Set a key, such as job_wait=2s; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<OsString>,
+    /// Print the result as JSON on stdout
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Run each check once

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use nodegate::{Error, Fleet, FleetGroup, Level, ReleaseReport};
+use nodegate::{Error, Fleet, FleetGroup, FleetJob, Level, ReleaseReport};
 
 use crate::Exit;
 use crate::reporter::Reporter;
 
 /// A longer host list would fill the screen. The JSON has all of it.
 const MAX_LIST_CHARS: usize = 400;
+const MAX_JOBS: usize = 3;
 
 pub(crate) fn fleet(as_json: bool, reporter: &Reporter) -> Result<Exit, Error> {
     let fleet = Fleet::read()?;
@@ -37,7 +38,12 @@ fn group(group: &FleetGroup) -> String {
     parts.extend(wait.map(|wait| format!("the longest for {wait}")));
     let nodes = console::truncate_str(&group.nodes, MAX_LIST_CHARS, "... (all are in --json)");
     let text = format!("{}: {}\n  {nodes}\n  {}", group.check, parts.join(", "), group.example);
-    text.trim_end().to_owned()
+    let jobs = group.jobs.iter().take(MAX_JOBS).map(|FleetJob { job, boundary, nodes, .. }| {
+        let nodes = console::truncate_str(nodes, MAX_LIST_CHARS, "...");
+        format!("\n  found at the {boundary} of job {job}: {nodes}")
+    });
+    let more = group.jobs.get(MAX_JOBS).map(|_| "\n  ... (all jobs are in --json)".to_owned());
+    [text.trim_end().to_owned()].into_iter().chain(jobs).chain(more).collect()
 }
 
 pub(crate) fn release(

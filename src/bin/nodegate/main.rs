@@ -2,6 +2,7 @@
 
 mod args;
 mod head;
+mod hook;
 mod line_writer;
 mod live;
 mod render;
@@ -54,8 +55,11 @@ impl From<&Error> for Exit {
 fn main() -> ExitCode {
     nodegate::serve_if_worker();
     let reporter = Reporter::new();
-    // Slurm passes a health check no arguments, so the program's name selects this command.
+    // Slurm passes a hook or a health check no arguments, so the program's name selects these.
     let name = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    if let Some(boundary) = hook::boundary(&name) {
+        return hook::run(boundary, &reporter);
+    }
     let parsed = match name.ends_with("nodegate-health") {
         true => HealthCli::try_parse().map(|cli| Command::Health(cli.flags)),
         false => Cli::try_parse().map(|cli| cli.command),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
-use crate::config::{self, CheckConfig, CheckWatch, Config, GateOptions, Selection};
+use crate::config::{self, CheckConfig, CheckOptions, CheckWatch, Config, GateOptions, Selection};
 use crate::custom;
-use crate::look::{Baseline, CheckId, Need, Occasion};
+use crate::look::job::JobBoundary;
+use crate::look::{AtJob, Baseline, CheckId, JobRules, Need, Occasion};
 use crate::probe::{
-    self, Automatic, Clues, DespiteEdits, Fallback, KINDS, Kind, OnNodes, Probe, Retry, Watched,
-    WithSlurmd,
+    self, Automatic, Clues, DespiteEdits, Fallback, KINDS, Kind, OnNodes, OnlyIdle, Probe, Retry,
+    Watched, WithSlurmd,
 };
 use crate::report::CheckSource;
 use crate::settings::{ConfigError, Origin, Setting, Value, did_you_mean};
@@ -21,6 +22,8 @@ const LOCAL_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_GROWN_TIMEOUT: Duration = Duration::from_secs(16 * 60);
 /// A watch must notice a change in good time, however long a server has been silent.
 const MAX_WATCHED_TIMEOUT: Duration = Duration::from_secs(2 * 60);
+/// A job's start must not wait a minute for a driver that hangs.
+const TIMEOUT_AT_JOB: Duration = Duration::from_secs(10);
 
 /// What the gate needs to know about a check, whatever its kind.
 #[derive(Debug, Clone)]
@@ -48,6 +51,7 @@ pub(crate) struct CheckSpec {
     pub(crate) definition: Option<u64>,
     pub(crate) only_reports: bool,
     pub(crate) watched: Watched,
+    pub(crate) job: JobRules,
     pub(crate) scope: Scope,
 }
 
@@ -90,6 +94,7 @@ impl CheckSpec {
             guess_ends: None,
             definition: None,
             only_reports: false,
+            job: JobRules::default(),
             scope: Scope::Except(Vec::new()),
             watched: match kind.watched {
                 Watched::Often if retry == Retry::Backoff => Watched::Seldom,
@@ -116,8 +121,14 @@ impl CheckSpec {
         // Never past the deadline, where a guess would trigger the policy.
         let guess_ends = is_awaited.then(|| options.guess_timeout.min(options.timeout));
         let need = probe.need(baseline);
-        Self { id, name, settle, need, guess_ends, ..Self::plain(kind, probe.retry()) }
-            .within(probe.default_timeout())
+        let mut spec =
+            Self { id, name, settle, need, guess_ends, ..Self::plain(kind, probe.retry()) }
+                .within(probe.default_timeout());
+        spec.job.timeout = spec.timeout;
+        if probe.runs_at_job() && kind.watched != Watched::Never {
+            (spec.job.at_job, spec.job.timeout) = (AtJob::Both, spec.timeout.min(TIMEOUT_AT_JOB));
+        }
+        spec
     }
 
     /// With a limit that does not grow, if one is given.
@@ -222,9 +233,10 @@ impl Plan {
         plan.keep_selected()?;
         plan.order_after_controller();
         for CheckConfig { name, options, kind, .. } in &config.checks {
-            if options.watch.is_some_and(|watch| watch != CheckWatch::No)
-                && kind.watched == Watched::Never
-            {
+            let is_for_service = options.watch.is_some_and(|watch| watch != CheckWatch::No)
+                || options.at_job.is_some_and(|at_job| at_job != AtJob::Never)
+                || options.interval.is_some();
+            if is_for_service && kind.watched == Watched::Never {
                 plan.warnings.push(format!("{name}: a {} check runs only at boot", kind.name));
             }
             let own = options.timeout;
@@ -378,6 +390,22 @@ fn definition(CheckConfig { origin, settings, .. }: &CheckConfig) -> Option<u64>
         .then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(keys))
 }
 
+fn job_rules(options: &CheckOptions, usual: &CheckSpec) -> JobRules {
+    let is_watched = options.watch != Some(CheckWatch::No);
+    let at_job = match options.at_job {
+        _ if usual.watched == Watched::Never => AtJob::Never,
+        Some(at_job) => at_job,
+        None if !is_watched => AtJob::Never,
+        None if options.only_idle => AtJob::Only(JobBoundary::End),
+        None => usual.job.at_job,
+    };
+    // With `watch = false`, only jobs bring on a run.
+    let interval =
+        options.interval.or((!is_watched && !options.only_idle).then_some(Duration::MAX));
+    let timeout = options.timeout.unwrap_or(usual.job.timeout);
+    JobRules { at_job, only_idle: options.only_idle, interval, timeout }
+}
+
 fn planned(
     check: &CheckConfig,
     gate: &GateOptions,
@@ -391,6 +419,11 @@ fn planned(
     if let ([Automatic::FromSlurm(_), ..], Occasion::Boot) = (kind.automatic, occasion) {
         probe = Box::new(WithSlurmd { probe, is_from_slurm: false });
     }
+    if options.only_idle {
+        probe = Box::new(OnlyIdle(probe));
+    }
+    let job = job_rules(&options, &usual);
+    let is_for_boot_only = options.watch == Some(CheckWatch::No) && job.at_job == AtJob::Never;
     if let Some(Selection { selector, .. }) = options.selection {
         usual.scope = Scope::Only(selector.clone());
         probe = Box::new(OnNodes::new(selector, occasion == Occasion::Service, probe));
@@ -399,7 +432,8 @@ fn planned(
         required: options.required,
         feature: options.feature,
         settle: options.settle.unwrap_or(usual.settle),
-        watched: if options.watch == Some(CheckWatch::No) { Watched::Never } else { usual.watched },
+        watched: if is_for_boot_only { Watched::Never } else { usual.watched },
+        job,
         only_reports: options.watch == Some(CheckWatch::Report),
         definition: definition(check),
         ..usual

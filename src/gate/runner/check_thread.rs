@@ -13,10 +13,21 @@ use crate::sys::{self, TimeLimit, Waker};
 use crate::threads::Threads;
 use crate::worker::Worker;
 
+/// A look for a job that is quicker than this would be slowed by a worker's start. It keeps its worker
+/// for the next job, until the next routine look.
+const QUICK: Duration = Duration::from_millis(20);
+
 /// Dropping it tells the thread to end.
 pub(super) struct CheckThread {
-    deadlines: Sender<(Instant, Arc<Baseline>)>,
+    runs: Sender<Run>,
     interrupt: Arc<Waker>,
+}
+
+/// What one look is given.
+pub(super) struct Run {
+    pub(super) deadline: Instant,
+    pub(super) baseline: Arc<Baseline>,
+    pub(super) is_for_job: bool,
 }
 
 /// A probe, and what it runs with.
@@ -32,11 +43,21 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    fn run(&mut self, worker: &mut Worker, limit: TimeLimit<'_>, baseline: &Baseline) -> Verdict {
+    fn run(&mut self, worker: &mut Worker, run: &Run, interrupt: &Waker) -> Verdict {
+        let Run { deadline, ref baseline, is_for_job } = *run;
+        let (limit, began) = (TimeLimit { deadline, interrupt }, Instant::now());
         let (slurm, max_age) = (&*self.slurm, self.max_age);
         let (slurmd, occasion) = (&slurm.slurmd, self.occasion);
-        let context =
-            &mut ProbeContext { limit, slurmd, slurm, worker, occasion, baseline, max_age };
+        let context = &mut ProbeContext {
+            limit,
+            slurmd,
+            slurm,
+            worker,
+            occasion,
+            baseline,
+            max_age,
+            is_for_job,
+        };
         // A job that takes all memory or processes must not get the node drained, nor returned.
         let (verdict, trouble) = sys::trouble::during(|| self.probe.run(context));
         let verdict = trouble.or(worker.own_fault.take()).map_or(verdict, Verdict::unknown);
@@ -45,7 +66,8 @@ impl Runner {
         }
         // The memory is the jobs'.
         if !max_age.is_zero() {
-            if !self.runs_often {
+            let keeps_worker = self.runs_often || (is_for_job && began.elapsed() < QUICK);
+            if !keeps_worker {
                 worker.restart();
             }
             slurm.end_workers();
@@ -60,7 +82,7 @@ impl CheckThread {
         check: usize,
         mut runner: Runner,
     ) -> io::Result<Self> {
-        let (deadlines, actions) = mpsc::channel::<(Instant, Arc<Baseline>)>();
+        let (runs, queue) = mpsc::channel::<Run>();
         let interrupt = Arc::new(Waker::new()?);
         let waker = interrupt.clone();
         threads.spawn(move |sender| {
@@ -69,20 +91,18 @@ impl CheckThread {
             if runner.has_descriptors && runner.probe.wants_worker_early() {
                 worker.start_early();
             }
-            for (deadline, baseline) in actions {
-                let verdict =
-                    runner.run(&mut worker, TimeLimit { deadline, interrupt: &waker }, &baseline);
-                sender.send(Event::Verdict(check, verdict));
+            for run in queue {
+                sender.send(Event::Verdict(check, runner.run(&mut worker, &run, &waker)));
             }
         })?;
-        Ok(Self { deadlines, interrupt })
+        Ok(Self { runs, interrupt })
     }
 
     /// Starts the probe. The last one must have ended.
-    pub(super) fn run(&self, deadline: Instant, baseline: Arc<Baseline>) {
+    pub(super) fn run(&self, run: Run) {
         self.interrupt.reset();
         // Fails only after a panic, which `Threads` reports.
-        let _ = self.deadlines.send((deadline, baseline));
+        let _ = self.runs.send(run);
     }
 
     pub(super) fn interrupt(&self) {

@@ -12,14 +12,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::change_listener::ChangeListener;
-use self::check_thread::{CheckThread, Runner};
+use self::check_thread::{CheckThread, Run, Runner};
 use self::progress_log::ProgressLog;
 use super::check_state::Hint;
 use super::machine::{Action, Goal, Machine, Step};
 use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
-use crate::look::{Baseline, CheckId, FreedGpus, Occasion};
+use crate::look::{Baseline, CheckId, Demand, FreedGpus, Occasion};
 use crate::probe::{Verdict, Watched};
 use crate::report::{CheckSource, Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
@@ -29,6 +29,8 @@ use crate::{jitter, sys, text};
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
 /// descriptor, which slurmd would close.
 pub(crate) const CANCEL_POLL: Duration = Duration::from_millis(100);
+
+const MAX_DRIFT: Duration = Duration::from_millis(100);
 
 enum Event {
     Verdict(usize, Verdict),
@@ -157,6 +159,30 @@ impl Session {
         }
     }
 
+    /// In a watch: starts the looks that are wanted apart from the routine ones.
+    pub(crate) fn demand(&mut self, demands: &[Demand]) {
+        let own_time =
+            |own: &Demand| Demand { since: own.since.saturating_sub(self.began_at), ..own.clone() };
+        let (demands, now) = (Vec::from_iter(demands.iter().map(own_time)), self.began.elapsed());
+        self.machine.demand(&demands, now);
+        if let Step::Continue { actions, wake_at } = self.machine.step(now) {
+            actions.into_iter().for_each(|action| self.carry_out(action));
+            // The step that was due has a report to give.
+            self.wake_at = self.wake_at.into_iter().chain(wake_at).min();
+        }
+    }
+
+    /// Waits up to `timeout` for all of those looks, so that one step can take them together.
+    pub(crate) fn await_demanded(&mut self, timeout: Duration) -> Result<(), Error> {
+        let deadline = Instant::now() + timeout;
+        while self.machine.runs_on_demand()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            self.take_events(left)?;
+        }
+        Ok(())
+    }
+
     /// Adds warnings about the whole gate to all further reports.
     pub(crate) fn warn_of(&mut self, lines: impl IntoIterator<Item = String>) {
         for line in lines.into_iter().map(|line| text::one_line(&line)) {
@@ -207,6 +233,11 @@ impl Session {
     ) -> Result<Progress, Error> {
         self.take_events(timeout.min(self.pause()))?;
         let now = self.began.elapsed();
+        // The time since the boot goes on while the machine is suspended, and ours does not.
+        let began_at = sys::uptime().saturating_sub(self.began.elapsed());
+        if began_at > self.began_at + MAX_DRIFT {
+            self.began_at = began_at;
+        }
         let step = match control.is_cancelled() {
             true => Step::Done(Outcome::Cancelled),
             false => self.machine.step(now),
@@ -249,7 +280,8 @@ impl Session {
                 if is_void {
                     Arc::make_mut(&mut baseline).retain(|id, _| *id == FreedGpus::id());
                 }
-                self.check_threads[index].run(self.began + limit, baseline);
+                let (deadline, is_for_job) = (self.began + limit, self.machine.is_demanded(index));
+                self.check_threads[index].run(Run { deadline, baseline, is_for_job });
             }
             Action::Interrupt { index } => self.check_threads[index].interrupt(),
         }
@@ -275,6 +307,7 @@ impl Session {
             Arc::make_mut(&mut self.baseline).extend(verdict.worked.clone());
         }
         self.machine.observe(check, verdict, self.began.elapsed());
+        self.wake_at = Some(Duration::ZERO);
     }
 }
 

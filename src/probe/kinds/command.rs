@@ -45,6 +45,10 @@ impl Probe for Command {
         Some(PROBE_TIMEOUT)
     }
 
+    fn runs_at_job(&self) -> bool {
+        false
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::default()
     }

@@ -34,6 +34,10 @@ impl Probe for Dns {
         Retry::Backoff
     }
 
+    fn runs_at_job(&self) -> bool {
+        false
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::name_resolution()
     }

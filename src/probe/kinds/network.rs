@@ -98,6 +98,10 @@ impl Probe for Network {
         }
     }
 
+    fn runs_at_job(&self) -> bool {
+        self.retry() != Retry::Backoff
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         match self.retry() {
             Retry::Backoff => Triggers::name_resolution(),

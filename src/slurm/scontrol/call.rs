@@ -18,7 +18,8 @@ use crate::text;
 use crate::worker::{Task, TaskContext};
 
 /// Variables that change the format, the cluster or the node.
-const MISLEADING: [&str; 4] = ["SCONTROL_", "SINFO_", "SLURM_CLUSTERS", "SLURMD_NODENAME"];
+const MISLEADING: [&str; 5] =
+    ["SCONTROL_", "SINFO_", "SQUEUE_", "SLURM_CLUSTERS", "SLURMD_NODENAME"];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Client {

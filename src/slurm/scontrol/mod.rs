@@ -3,6 +3,7 @@
 
 mod call;
 mod dynamic;
+mod job;
 mod node;
 mod ping;
 mod power;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use call::{CallController, ScontrolError};
 use call::{Client, Conf};
+pub(crate) use job::{JobChange, JobRecord};
 pub(crate) use node::{Daemon, Detail, NewState, Update};
 pub(crate) use ping::Ping;
 pub(crate) use record::{Features, Flag, NodeRecord, Sizes};

@@ -4,6 +4,9 @@
 //! The ledger says whether the node may serve. This says which checks feed it, when slurmd is asked
 //! for, and when nothing is left to do. Calls go on their own schedule, so a slow check delays none.
 
+mod idle;
+mod job_looks;
+mod jobs;
 mod liveness;
 mod replies;
 mod slurmd;
@@ -13,14 +16,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use self::idle::Idleness;
+use self::jobs::Jobs;
 use self::liveness::Liveness;
 use self::slurmd::Slurmd;
-use super::{Duty, RecoveryOutcome, Until};
+use super::{Duty, FromHook, HookId, Judgement, RecoveryOutcome, Until};
 use crate::config::{DISABLED, Invocation, OnTimeout, WatchPolicy};
 use crate::control::{Level, Log};
-use crate::controller::SlurmdState;
+use crate::controller::{NodeUse, SlurmdState};
 use crate::health::{Intent, Observer, Policy, Sight, decide};
-use crate::look::{CheckId, Occasion};
+use crate::look::{CheckId, Demand, Occasion};
 use crate::record::{Effect, MAX_PAUSE, Reconciler, Reply, Request, Target, Wanted};
 use crate::report::{Decision, Report};
 use crate::slurm::UnitState;
@@ -45,6 +50,9 @@ pub(super) enum Input {
     SlurmdLost,
     /// How the checks stand that [`Machine::checks`] asks for.
     Looks(Box<Report>),
+    Hook(FromHook),
+    /// The answer to [`Action::AskUse`].
+    Use(NodeUse),
 }
 
 #[derive(Debug)]
@@ -57,6 +65,8 @@ pub(super) enum Action {
     /// Tells the slurmd with this process id to read its files and register again.
     ReloadSlurmd(i32),
     StartSlurmd,
+    AskUse,
+    Answer(HookId, Box<Judgement>),
     End(RecoveryOutcome, String),
 }
 
@@ -73,6 +83,8 @@ pub(super) struct Settings {
     pub(super) config: String,
     /// The hold that they were read after.
     pub(super) hold: HoldId,
+    /// When the files were last found to be as these are.
+    pub(super) read_at: Duration,
 }
 
 /// Changes whenever a hold begins or ends.
@@ -97,6 +109,8 @@ pub(crate) struct Checks {
     pub(crate) excused: Vec<CheckId>,
     /// Those that are only for the boot, and have yet to pass.
     pub(crate) unmet: Vec<CheckId>,
+    /// Whether they run only for jobs.
+    pub(crate) are_on_demand: bool,
     /// The ledger's.
     recalls: u64,
 }
@@ -118,6 +132,8 @@ pub(super) struct Machine {
     /// What it has last logged that it is waiting for.
     pub(super) waiting_for: Option<String>,
     pub(super) checks: Option<Checks>,
+    /// The looks that it wants of those besides the routine ones.
+    pub(super) demands: Vec<Demand>,
     duty: Duty,
     reconciler: Reconciler,
     actions: Vec<Action>,
@@ -133,6 +149,8 @@ pub(super) struct Machine {
     sight: Sight,
     slurmd: Slurmd,
     liveness: Liveness,
+    jobs: Jobs,
+    idleness: Idleness,
     /// `None` while slurmd is being asked.
     next_ask: Option<Duration>,
     record: Record,
@@ -164,6 +182,7 @@ impl Machine {
             log: Log::default(),
             waiting_for: None,
             checks: None,
+            demands: Vec::new(),
             duty,
             reconciler: Reconciler::new(rng),
             actions: Vec::new(),
@@ -175,6 +194,8 @@ impl Machine {
             sight: Sight::default(),
             slurmd: Slurmd::default(),
             liveness: Liveness::default(),
+            jobs: Jobs::default(),
+            idleness: Idleness::default(),
             next_ask: Some(now),
             record: Record::Unread,
             has_read: false,
@@ -188,6 +209,7 @@ impl Machine {
     /// For checks that have been started anew.
     pub(super) fn forget_looks(&mut self) {
         (self.sight, self.checks_since) = (Sight::default(), self.now);
+        self.jobs.report = None;
     }
 
     pub(super) fn has_all_answers(&self) -> bool {
@@ -238,8 +260,10 @@ impl Machine {
                     }
                 }
                 (Input::SlurmdLost, _) => self.slurmd.pid = None,
-                (Input::Looks(report), Some(settings)) => self.take_looks(&report, settings, state),
+                (Input::Looks(report), Some(settings)) => self.take_looks(report, settings, state),
                 (Input::Looks(_), None) => {}
+                (Input::Hook(from), _) => self.take_hook(from, state),
+                (Input::Use(found), _) => self.take_use(found),
             }
         }
         if let [Action::End(..), ..] = self.actions[..] {
@@ -248,6 +272,7 @@ impl Machine {
         let wanted = match settings {
             None => {
                 self.checks = None;
+                self.serve_hooks(None, state);
                 if state.is_held() {
                     self.ask_slurmd_if_due();
                 }
@@ -258,13 +283,17 @@ impl Machine {
                     self.take_hold(hold, state);
                 }
                 match settings.is_disabled && self.duty.may_drain {
+                    _ if self.duty == Duty::HOOK => self.step_for_hooks(settings, state),
                     true => self.step_disabled(state),
                     false => self.step_enabled(settings, state),
                 }
             }
         };
         let call = wanted.and_then(|wanted| self.reconciler.begin(wanted, &mut state.history, now));
-        self.actions.extend(call.map(Action::Call));
+        if let Some(call) = call {
+            self.jobs.call_revision = state.ledger.revision;
+            self.actions.push(Action::Call(call));
+        }
         std::mem::take(&mut self.actions)
     }
 
@@ -324,7 +353,7 @@ impl Machine {
         }
     }
 
-    fn take_looks(&mut self, report: &Report, settings: &Settings, state: &mut State) {
+    fn take_looks(&mut self, report: Box<Report>, settings: &Settings, state: &mut State) {
         let Some(occasion) =
             self.occasion().filter(|_| !(settings.is_disabled && self.duty.may_drain))
         else {
@@ -337,12 +366,37 @@ impl Machine {
             has_lost_table: settings.has_lost_table,
             has_lost_file: settings.has_lost_file,
         };
-        self.sight = state.ledger.observe(report, &by, &settings.policy, self.now);
+        let mut policy = settings.policy;
+        if self.has_hooks() {
+            policy.watch.grace = policy.watch.grace.max(policy.watch.job_wait);
+        }
+        self.sight = state.ledger.observe(&report, &by, &policy, self.now);
         self.sight.news.drain(..).for_each(|line| self.log.push(Level::Info, line));
         state.ledger.learn(report.worked.clone());
         if occasion == Occasion::Service {
-            state.ledger.learn_guesses(report);
+            state.ledger.learn_guesses(&report);
         }
+        self.jobs.report = Some(report);
+    }
+
+    /// For a hook that has no watch to ask. It calls the controller only to drain the node.
+    fn step_for_hooks(&mut self, settings: &Settings, state: &mut State) -> Option<Wanted> {
+        if settings.is_disabled {
+            self.actions.push(Action::End(RecoveryOutcome::NothingToClear, DISABLED.to_owned()));
+            return None;
+        }
+        if self.checks.is_some() {
+            state.ledger.advance(&settings.policy, &self.sight, self.now);
+        }
+        self.serve_hooks(Some(settings), state);
+        if state.ledger.outage.is_open {
+            self.show(settings, state);
+        }
+        if state.ledger.revision != self.revision {
+            self.compare_anew(state);
+        }
+        self.checks = self.wanted_checks(settings, state);
+        self.wanted(settings, state).filter(|_| self.jobs.is_draining())
     }
 
     fn step_enabled(&mut self, settings: &Settings, state: &mut State) -> Option<Wanted> {
@@ -351,6 +405,9 @@ impl Machine {
             if self.finds_what_the_hold_could_not(settings, state) {
                 state.ledger.keep_out();
             }
+        }
+        self.serve_hooks(Some(settings), state);
+        if self.checks.is_some() {
             self.show(settings, state);
         }
         if self.duty.may_drain {

@@ -4,7 +4,9 @@ use super::{Action, Machine, Record, SAVE_TIME, Settings};
 use crate::config::WatchPolicy;
 use crate::control::Level;
 use crate::look::{CheckId, Occasion};
-use crate::record::{Answer, Effect, ReleaseRequest, Reply, Started, Target, Wait, marks, reason};
+use crate::record::{
+    Answer, Effect, Health, KeepOut, ReleaseRequest, Reply, Started, Target, Wait, marks, reason,
+};
 use crate::slurm::{Flag, KnownAs, NewState};
 use crate::store::State;
 use crate::watch::{RecoveryOutcome, Until};
@@ -191,6 +193,9 @@ impl Machine {
             || (ends_early && matches!(effect, Effect::Crashed | Effect::OutOfService));
         self.was_marked |= !change.is_empty() || !(is_clear || effect == Effect::NotRegistered);
         self.take_effect(answer, settings, state);
+        if let Target::Started(Started { health: Health::Unready(KeepOut::Yes), .. }) = target {
+            self.jobs.note_drain(matches!(effect, Effect::Drained | Effect::OutOfService));
+        }
         let earlier = match self.record {
             Record::Read { clear_since, .. } => clear_since.filter(|_| change.is_empty()),
             Record::Unread | Record::Unreadable(_) => None,

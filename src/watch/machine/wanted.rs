@@ -7,6 +7,7 @@ use crate::health::{Cause, Intent, decide};
 use crate::look::Occasion;
 use crate::record::{Effect, Health, KeepOut, Started, Target, Wait, Wanted};
 use crate::store::{HoldState, State};
+use crate::watch::Duty;
 
 impl Machine {
     pub(super) fn wanted_checks(&self, settings: &Settings, state: &State) -> Option<Checks> {
@@ -18,6 +19,7 @@ impl Machine {
             may_fetch: is_boot && self.slurmd.has_failed(),
             excused: excused.collect(),
             unmet: if is_boot { Vec::new() } else { state.ledger.unmet() },
+            are_on_demand: self.duty == Duty::HOOK,
             recalls: state.ledger.recalls,
         })
     }
@@ -34,7 +36,7 @@ impl Machine {
             None
         } else if outage.is_open {
             Some(if outage.is_from_boot { Occasion::Boot } else { Occasion::Service })
-        } else if is_in_service {
+        } else if is_in_service || self.duty == Duty::HOOK {
             Some(Occasion::Service)
         } else if self.goes_on(settings) && self.slurmd.daemon().is_some() {
             has_tried_record.then_some(Occasion::Service)
@@ -54,7 +56,8 @@ impl Machine {
         let (ledger, outage) = (&state.ledger, &state.ledger.outage);
         let was_let_start = state.slurmds_hold().is_some_and(HoldState::has_started_slurmd);
         let is_awaited = outage.is_open || (self.slurmd.has_failed() && self.was_marked);
-        let has_work_without_slurmd = ledger.occasion == Occasion::Service
+        let has_work_without_slurmd = self.duty == Duty::HOOK
+            || ledger.occasion == Occasion::Service
             || (outage.is_open && !outage.is_from_boot)
             || (was_let_start && self.slurmd.state.is_some() && is_awaited)
             || state.slurmd.fault.is_some()

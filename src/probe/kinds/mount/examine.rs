@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use nix::sys::statvfs::FsFlags;
 use serde::{Deserialize, Serialize};
 
-use super::fstab;
 use super::judge::{Place, Room, Seen};
 use super::space::MinFree;
+use super::{LastAnswer, fstab};
 use crate::sys::locality::Locality;
 use crate::sys::mounts::{self, Mount};
 use crate::worker::{Task, TaskContext};
@@ -26,11 +26,20 @@ pub(super) struct ExamineMount {
     pub(super) writable: Option<bool>,
     pub(super) min_free: Option<MinFree>,
     pub(super) seen: Option<Seen>,
+    #[serde(skip)]
+    pub(super) last_answer: Option<LastAnswer>,
 }
 
 impl ExamineMount {
     pub(super) fn of(path: PathBuf) -> Self {
-        Self { path, types: Vec::new(), writable: None, min_free: None, seen: None }
+        Self {
+            path,
+            types: Vec::new(),
+            writable: None,
+            min_free: None,
+            seen: None,
+            last_answer: None,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod judge;
 mod space;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use examine::ExamineMount;
 use judge::Seen;
@@ -19,6 +19,7 @@ use crate::probe::{
 };
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
+use crate::sys::locality::Locality;
 use crate::worker::{Handler, NoAnswer};
 
 pub(super) const KIND: Kind = Kind {
@@ -33,6 +34,16 @@ pub(super) const KIND: Kind = Kind {
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// However many jobs start and end, a node asks a file server about once in this time.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone)]
+struct LastAnswer {
+    verdict: Verdict,
+    at: Instant,
+    /// It says nothing of what has been mounted or unmounted since.
+    mounts: Vec<u64>,
+}
 
 fn build(settings: &Settings) -> Built {
     let types = settings.list("type").unwrap_or_default();
@@ -42,6 +53,7 @@ fn build(settings: &Settings) -> Built {
         writable: settings.get("writable", value::boolean)?,
         min_free: settings.get("min_free", space::MinFree::parse)?,
         seen: None,
+        last_answer: None,
     }))
 }
 
@@ -70,6 +82,23 @@ impl Probe for ExamineMount {
 impl ExamineMount {
     /// Also says whether the mount has refused this user.
     fn look(&mut self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
+        let mounts = Locality::read().map(|own| own.remote_mounts(&self.path)).unwrap_or_default();
+        let stands = |last: &LastAnswer| {
+            context.is_for_job && last.at.elapsed() < ANSWER_LIFETIME && last.mounts == mounts
+        };
+        if let Some(last) = self.last_answer.as_ref().filter(|last| stands(last)) {
+            return (last.verdict.clone(), false);
+        }
+        let (verdict, is_denied) = self.ask(context);
+        self.last_answer = (verdict.state.passes() && !mounts.is_empty()).then(|| LastAnswer {
+            verdict: verdict.clone(),
+            at: Instant::now(),
+            mounts,
+        });
+        (verdict, is_denied)
+    }
+
+    fn ask(&mut self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
         // Not of this kind, so that a boot forgets it: a site may make a share read-only for good.
         let id = CheckId::new("mounted", &self.subject());
         self.seen = self.seen.or_else(|| Seen::from_words(context.worked(&id)?));

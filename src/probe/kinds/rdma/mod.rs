@@ -221,9 +221,9 @@ impl Rdma {
         &mut self,
         context: &mut ProbeContext<'_>,
     ) -> Result<(Fabric, Instant), NoAnswer> {
-        if let Some((fabric, read_at)) =
-            self.reading.take().filter(|(_, at)| at.elapsed() < context.max_age)
-        {
+        // A link that has been trained anew since may be slower, and in the same state.
+        let may_stand = |at: &Instant| !context.is_for_job && at.elapsed() < context.max_age;
+        if let Some((fabric, read_at)) = self.reading.take().filter(|(_, at)| may_stand(at)) {
             let ports = fabric.selected().map(|(_, status)| status.state.clone()).collect();
             let (folder, devices) = (self.request.devices_folder(), fabric.devices.clone());
             if !context.run_in_worker(&HasChanged { ports, folder, devices })? {

@@ -1,8 +1,11 @@
 //! What a look at a check says beyond its report: which subject it was about, and how far it counts.
 
+pub(crate) mod job;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(crate) use job::{AtJob, Demand, FreedGpus, JobEvent, JobRules};
 use serde::{Deserialize, Serialize};
 
 /// A check's kind and subject, such as `mount:/scratch`. Unlike its name, it does not depend on what
@@ -68,32 +71,6 @@ pub(crate) fn has_worked(baseline: &Baseline, id: &CheckId) -> bool {
     baseline.get(id).is_some_and(|parts| !parts.is_empty())
 }
 
-/// The GPUs of a job that has ended. The baseline has them until they have been seen to be free.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct FreedGpus {
-    pub(crate) job: Option<u32>,
-    /// The job's `SLURM_JOB_GPUS`.
-    pub(crate) indexes: String,
-    /// Its `CUDA_VISIBLE_DEVICES`.
-    pub(crate) cuda_devices: String,
-}
-
-impl FreedGpus {
-    pub(crate) fn id() -> CheckId {
-        CheckId::new("freed", "gpus")
-    }
-
-    pub(crate) fn all(baseline: &Baseline) -> Vec<Self> {
-        let parts = baseline.get(&Self::id()).into_iter().flatten();
-        parts.filter_map(|part| serde_json::from_str(part).ok()).collect()
-    }
-
-    pub(crate) fn add_to(&self, baseline: &mut Baseline) {
-        let parts = baseline.entry(Self::id()).or_default();
-        parts.extend(serde_json::to_string(self).ok().filter(|new| !parts.contains(new)));
-    }
-}
-
 /// What a set of checks is run for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -157,4 +134,9 @@ pub(crate) struct Look {
     pub(crate) is_boot_only: bool,
     /// When it ended, as a span since the boot. `None` before the first one has.
     pub(crate) at: Option<Duration>,
+    /// When it began.
+    pub(crate) began: Option<Duration>,
+    /// Whether a later one is under way.
+    pub(crate) is_running: bool,
+    pub(crate) job: JobRules,
 }

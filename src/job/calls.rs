@@ -1,0 +1,55 @@
+//! The calls to the controller about a job that has been refused.
+
+use std::time::{Duration, Instant};
+
+use super::requeue::{JobFate, Refusal};
+use crate::probe::find_task;
+use crate::slurm::{JobChange, JobRecord, Scontrol, ScontrolError, Slurmd};
+use crate::store::Store;
+use crate::sys::{TimeLimit, Waker};
+use crate::text;
+use crate::watch::Recovery;
+use crate::worker::Worker;
+
+/// For the calls of one step together. A client of Slurm's gives up on a controller after 10 s.
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) struct Calls(Slurmd);
+
+impl Calls {
+    /// With the Slurm that the hold and the watch use.
+    pub(super) fn new(recovery: &Recovery) -> Self {
+        Self(recovery.slurmd(&Store::open()))
+    }
+
+    pub(super) fn node_name(&self) -> String {
+        self.0.given_node_name().unwrap_or_else(|| self.0.node_names().swap_remove(0))
+    }
+
+    pub(super) fn make<T>(
+        &self,
+        calls: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError>,
+    ) -> Result<T, ScontrolError> {
+        let interrupt =
+            &Waker::new().map_err(|error| ScontrolError::NotMade(text::cause(&error)))?;
+        let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+        let (parsed, worker) = (self.0.read_files_once(), &mut Worker::new(find_task));
+        calls(&mut Scontrol::new(&self.0, parsed, worker, limit))
+    }
+}
+
+/// Requeues the job, or tells its user why it fails.
+pub(super) fn refuse(
+    refusal: &Refusal,
+    record: &JobRecord,
+    scontrol: &mut Scontrol<'_>,
+) -> Result<JobFate, ScontrolError> {
+    let plan = refusal.plan(record);
+    for change in &plan.changes {
+        let result = scontrol.change_job(&record.name, change);
+        if matches!(change, JobChange::Requeue | JobChange::RequeueHeld) {
+            result?;
+        }
+    }
+    Ok(plan.fate)
+}
