@@ -22,6 +22,13 @@ nvml() {
     done
 }
 
+nvml_starts() { grep -c ^init /var/log/lab/nvml || true; }
+
+# NVML's indexes of the cards that were asked for their processes, as in "0 2".
+cards_asked() { sort -un /var/log/lab/nvml-asked | paste -sd ' '; }
+
+forget_nvml_calls() { : | tee /var/log/lab/nvml >/var/log/lab/nvml-asked; }
+
 # nvidia_on_pci ADDRESS...
 nvidia_on_pci() {
     local address
@@ -112,7 +119,9 @@ procfs_gpus() {
         address=0000:1$index:00.0
         devices "/dev/nvidia$index"
         mkdir -p "/proc/driver/nvidia/gpus/$address" "/sys/bus/pci/drivers/nvidia/$address"
-        printf 'Model: %s\nGPU UUID: GPU-%s\nDevice Minor: %s\n' "$2" "$index" "$index" \
+        # The stand-in for NVML has the same UUID at this minor number.
+        printf 'Model: %s\nGPU UUID: GPU-00000000-0000-0000-0000-%012d\nDevice Minor: %s\n' \
+            "$2" $(((index ^ 1) < $1 ? index ^ 1 : index)) "$index" \
             >"/proc/driver/nvidia/gpus/$address/information"
         cat /sys/devices/system/cpu/online >"/sys/bus/pci/drivers/nvidia/$address/local_cpulist"
     done

@@ -29,6 +29,11 @@ static int is_instance(nvmlDevice_t device)
 	return (char *) device != handles[gpu_of(device)];
 }
 
+static int column_of(nvmlDevice_t device)
+{
+	return (char *) device - handles[gpu_of(device)];
+}
+
 static const char *text(const char *name, int gpu, const char *fallback)
 {
 	static _Thread_local char value[TEXT_SIZE];
@@ -66,6 +71,7 @@ static void note(const char *event)
 nvmlReturn_t nvmlInit_v2(void)
 {
 	note("init");
+	usleep(1000 * number("init_ms", ALL_GPUS, "0"));
 	if (!strcmp(text("init", ALL_GPUS, ""), "crash"))
 		raise(SIGSEGV);
 	while (!strcmp(text("init", ALL_GPUS, ""), "hang"))
@@ -168,7 +174,7 @@ nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttribute
 
 nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned *id)
 {
-	*id = (char *) device - handles[gpu_of(device)];
+	*id = column_of(device);
 	return NVML_SUCCESS;
 }
 
@@ -191,8 +197,45 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length)
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
 {
-	snprintf(uuid, length, "GPU-00000000-0000-0000-0000-%012d", gpu_of(device));
+	snprintf(uuid, length, "%s-00000000-0000-0000-%04d-%012d", is_instance(device) ? "MIG" : "GPU",
+		 column_of(device), gpu_of(device));
 	return NVML_SUCCESS;
+}
+
+/* The setting has pids with spaces between them, or "none". */
+static nvmlReturn_t list_pids(const char *name, int gpu, unsigned *count, nvmlProcessInfo_t *infos)
+{
+	nvmlReturn_t result = number("processes_result", gpu, "0");
+	const char *next = text(name, gpu, "none");
+	unsigned room = *count, pid;
+	char *end;
+
+	for (*count = 0; (pid = strtoul(next, &end, 10)); next = end, ++*count)
+		if (*count < room)
+			infos[*count] = (nvmlProcessInfo_t) { .pid = pid };
+	return result ?: *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+/* Each card that is asked gets a line in the log nvml-asked. */
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+						     nvmlProcessInfo_t *infos)
+{
+	FILE *log = fopen("/var/log/lab/nvml-asked", "a");
+	char name[TEXT_SIZE / 2] = "processes";
+
+	if (log) {
+		fprintf(log, "%d\n", gpu_of(device));
+		fclose(log);
+	}
+	if (is_instance(device))
+		snprintf(name, sizeof(name), "instance%d_processes", column_of(device));
+	return list_pids(name, gpu_of(device), count, infos);
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+						      nvmlProcessInfo_t *infos)
+{
+	return list_pids("graphics_processes", gpu_of(device), count, infos);
 }
 
 nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsigned long *mask)
@@ -229,6 +272,23 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsi
 }
 
 #ifndef OLD_DRIVER
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+	if (memory->version != nvmlMemory_v2)
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	memory->total = 40960ULL << 20;
+	memory->reserved = 620ULL << 20;
+	memory->used = (unsigned long long) number("used_mib", gpu_of(device), "4") << 20;
+	memory->free = memory->total - memory->reserved - memory->used;
+	return number("memory_result", gpu_of(device), "0");
+}
+
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node)
+{
+	*node = number("numa_node", gpu_of(device), "0");
+	return *node ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected,
 				       unsigned *uncorrected, unsigned *is_pending,
 				       unsigned *has_failed)

@@ -5,8 +5,6 @@ enum { NOT_SUPPORTED = 3 };
 	int name(void) { return NOT_SUPPORTED; }
 
 UNSUPPORTED(nvmlDeviceGetApplicationsClock)
-UNSUPPORTED(nvmlDeviceGetComputeRunningProcesses_v3)
-UNSUPPORTED(nvmlDeviceGetGraphicsRunningProcesses_v3)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 UNSUPPORTED(nvmlDeviceGetNvLinkState)
 UNSUPPORTED(nvmlDeviceGetProcessUtilization)
