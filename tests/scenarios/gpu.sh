@@ -319,3 +319,148 @@ test_a_narrow_link_of_an_nvidia_card() {
     expect 0 'warning: gpu: GPU 0 .*x4, and both ends can do x16' nodegate check --only gpu --set gpu.count=1
     expect 3 'x4, expected x16' nodegate check --only gpu --set gpu.min_pcie_width=x16
 }
+
+# freed JOB SLURM_JOB_GPUS [CUDA_VISIBLE_DEVICES]: notes the job's end in the state.
+freed() {
+    local state=/run/nodegate/status.json
+    [[ -e $state ]] || nodegate hold --timeout 0 --set on_timeout=proceed &>/dev/null
+    jq --argjson job "$1" --arg indexes "$2" --arg cuda_devices "${3-$2}" \
+        '.store.state.ledger.baseline["freed:gpus"] = [{$job, $indexes, $cuda_devices} | tojson]' $state >$state.new
+    mv $state.new $state
+    forget_nvml_calls
+}
+
+# A pid that no process has, as when only the driver still knows it.
+GONE=4000000
+
+test_what_a_job_left_on_its_cards() {
+    install_fake_nvml
+    start stray sleep infinity
+    local stray=${pids[stray]}
+    nvml "processes.0=$stray $GONE" processes.1=$GONE used_mib=30720
+    freed 12 0,2
+    expect 1 "waiting +gpu +GPU 0 \(0000:10:00.0\): job 12 left 2 processes on it \($stray, $GONE\); GPU 2 [^;]*: job 12 left 30 GiB" gpu count=1
+    expect 0 '^0 2$' cards_asked
+    expect 0 '^1$' nvml_starts
+    nvml processes.0=none used_mib=500
+    expect 0 '4 GPUs ready' gpu count=4
+    local excuse
+    for excuse in "graphics_processes=$stray" numa_node=2 memory_result=999 processes_result=3 processes_result=999; do
+        nvml used_mib=513
+        expect 1 'left 513 MiB' gpu count=4
+        nvml "$excuse"
+        expect 0 '4 GPUs ready' gpu count=4
+        rm "/run/nvml/${excuse%=*}"
+    done
+    cp /usr/bin/sleep nvidia-cuda-mps-server
+    start server ./nvidia-cuda-mps-server infinity
+    nvml "processes=${pids[server]}" "processes.0=${pids[server]}"
+    expect 0 '4 GPUs ready' gpu count=4
+}
+
+# cluster_that_notes_epilogs GRES GRES_CONF_LINES...
+cluster_that_notes_epilogs() {
+    # shellcheck disable=SC2016 # The script expands them.
+    printf '#!/bin/sh\necho "$SLURM_JOB_ID $SLURM_JOB_GPUS $CUDA_VISIBLE_DEVICES" >>/var/log/lab/epilogs\n' >epilog
+    chmod +x epilog
+    NODE_KEYS="CPUs=2 Gres=$1" SLURM_CONF_LINES=$'GresTypes=gpu,shard\nEpilog=/tmp/epilog\nSlurmdParameters=config_overrides'
+    mkdir -p /etc/head
+    printf '%s\n' "${@:2}" >/etc/head/gres.conf
+    start_cluster
+    copy_config_to_node
+    start_gated_slurmd
+    eventually node_is IDLE
+}
+
+# frees GRES CARDS: with what its Epilog is told, a job's end has these cards of NVML's asked.
+frees() {
+    local told
+    : >/var/log/lab/epilogs
+    on_head srun --quiet "--gres=$1" true
+    eventually logged epilogs .
+    read -ra told </var/log/lab/epilogs
+    freed "${told[@]}"
+    expect 0 'ready +gpu' nodegate check --only gpu
+    expect 0 "^$2\$" cards_asked
+}
+
+# The stand-in's GPUs 0 to 3 have the minor numbers 1, 0, 3 and 2.
+test_freed_cards_are_counted_by_type_and_then_as_gres_conf_lists_them() {
+    install_fake_nvml
+    cluster_that_notes_epilogs gpu:b:2,gpu:a:1,shard:3 'Name=gpu Type=a File=/dev/nvidia0' \
+        'Name=gpu Type=b File=/dev/nvidia3' 'Name=gpu Type=b File=/dev/nvidia2'
+    frees gpu:a:1 1
+    logged epilogs '^1 2 2$'
+    frees gpu:b:2 '2 3'
+    frees shard:1 2
+}
+
+test_freed_cards_that_slurmd_detected_are_counted_in_nvmls_order() {
+    nvml_gpus 4
+    nvml 'name.0=NVIDIA H100' 'name.3=NVIDIA L40'
+    cluster_that_notes_epilogs gpu:l40:1,gpu:a100:2,gpu:h100:1 AutoDetect=nvml
+    frees gpu:h100:1 0
+    frees gpu:a100:2 '1 2'
+    frees gpu:l40:1 3
+}
+
+test_freed_cards_that_the_kernel_module_lists_are_counted_by_minor_number_or_named() {
+    [[ $(slurm_release) != 22.05 ]] || skip 'AutoDetect=nvidia came with 24.11'
+    install_fake_nvml
+    procfs_gpus 4 'NVIDIA A100-SXM4-40GB'
+    cluster_that_notes_epilogs gpu:4 AutoDetect=nvidia
+    frees gpu:1 1
+    [[ $(slurm_release) == 24.11 ]] || logged epilogs '^1 0 GPU-'
+}
+
+test_only_a_jobs_own_mig_instance_is_judged() {
+    nvml_gpus 2
+    nvml mig.0=1 instances=7 instance2_processes=$GONE
+    mig_device_files
+    cluster_that_notes_epilogs gpu:3g.20gb:7,gpu:sxm4:1 AutoDetect=nvml
+    frees gpu:3g.20gb:1 0
+    nvml instance1_processes=$GONE
+    expect 1 'GPU 0 .*job 1 left 1 process on one of its MIG instances' nodegate check --only gpu
+    # Before 23.11, the place of a whole card among instances is not known.
+    [[ $(slurm_release) == 22.05 ]] || frees gpu:sxm4:1 1
+}
+
+test_a_leftover_in_service_spares_running_jobs_and_is_not_excused_by_slurms_files() {
+    watched_gpus
+    stop watch
+    # shellcheck disable=SC2016 # The job expands it.
+    submit --gres=gpu:1 'echo $$ >/tmp/pid; exec sleep infinity'
+    eventually test -s pid
+    nvml "processes=$(<pid)" used_mib=30720
+    freed 12 0,1
+    expect 0 '2 GPUs ready' nodegate check --only gpu
+    nvml processes.0=$GONE
+    start watch nodegate watch
+    eventually reason_is 'nodegate: gpu*GPU 0 *job 12 left 1 process*'
+    expect_json '.store.state.ledger.baseline["gpu:nvidia"] == ["0", "1"]' cat /run/nodegate/status.json
+    nvml processes.0=none used_mib=4
+    eventually not node_has DRAIN
+}
+
+test_a_leftover_on_a_card_that_a_dynamic_node_detected() {
+    [[ $(slurm_release) == 26.05 ]] || skip 'slurmd -Z adds detected GPUs only from 26.05'
+    install_fake_nvml
+    nvml count=2
+    procfs_gpus 2 'NVIDIA A100-SXM4-40GB'
+    nvidia_on_pci 0000:1{0,1}:00.0
+    SLURM_CONF_LINES=$'GresTypes=gpu\nMaxNodeCount=8'
+    mkdir -p /etc/head
+    echo AutoDetect=nvidia >/etc/head/gres.conf
+    start_cluster
+    echo "$NODE_IP d1" >>/etc/hosts
+    hostname d1
+    watch_config drain
+    start slurmd bash -c 'nodegate hold -- -Z && exec slurmd -D -Z'
+    eventually says 'State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
+    nvml processes=$GONE
+    freed 12 0
+    start watch nodegate watch
+    eventually says 'DRAIN.*Reason=nodegate: gpu:detected.*GPU 1 .*job 12 left 1 process' on_head scontrol show node d1
+    nvml processes=none
+    eventually says 'State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
+}

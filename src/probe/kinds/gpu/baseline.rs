@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::expectation::{Evidence, Expectation, Unit};
+use super::leftovers::Leftovers;
 use super::vendor::{Inventory, VENDORS, Vendor};
 use super::{Gpu, KIND, Plan, nvidia};
 use crate::look::CheckId;
@@ -45,17 +46,21 @@ fn wanted_by_files(context: &ProbeContext<'_>) -> Option<u64> {
 
 impl Gpu {
     /// `None` if the baseline says nothing of this check.
-    pub(super) fn compare_with_baseline(&self, context: &mut ProbeContext<'_>) -> Option<Verdict> {
+    pub(super) fn compare_with_baseline(
+        &self,
+        leftovers: &mut Leftovers,
+        context: &mut ProbeContext<'_>,
+    ) -> Option<Verdict> {
         let Some(plan) = self.plan_as_before(context) else {
             let has_none = VENDORS.iter().all(|vendor| context.worked(&id(vendor)).is_some());
             return (has_none && self.is_from_slurm)
                 .then(|| Verdict::not_asked("Slurm's files gave this node no GPU to watch"));
         };
-        let verdict = self.ask_vendors(&plan, context);
+        let verdict = self.ask_vendors(&plan, leftovers, context);
         if verdict.state.passes() || context.limit.has_ended() {
             return Some(verdict);
         }
-        let (by_files, _) = self.look(context);
+        let (by_files, _) = self.look(leftovers, context);
         Some(match (by_files.state, wanted_by_files(context)) {
             (State::Ready, Some(_)) | (State::Skipped, Some(0)) => by_files,
             _ => plan.vendors.iter().fold(verdict, |verdict, (vendor, _)| {

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::expectation::{Evidence, Expectation, Unit};
+use super::leftovers::Leftovers;
 use super::vendor::{FabricPolicy, VENDORS, Vendor};
 use super::{Gpu, KIND, PROBE_TIMEOUT, Plan, amd, intel, neuron, nvidia};
 use crate::look::{Baseline, CheckId, Need};
@@ -119,13 +120,15 @@ impl Probe for Detected {
         let needs_no_nvml = vendor.name == nvidia::VENDOR.name && detection != AutoDetect::Nvml;
         let evidence = if needs_no_nvml { Evidence::Procfs } else { Evidence::Stated };
         let gpu = Gpu { fabric: Some(FabricPolicy::ReportedOnly), ..Gpu::default() };
-        judge(known, on_pci, |cards| {
+        let mut leftovers = Leftovers::of(context);
+        let verdict = judge(known, on_pci, |cards| {
             let demands = vec![(Unit::Card, cards as u64)];
             let expected = vec![Expectation { demands, evidence, ..Expectation::default() }];
             let plan =
                 Plan { vendors: vec![(vendor, expected)], is_detected: true, has_files: true };
-            gpu.ask_vendors(&plan, context)
-        })
+            gpu.ask_vendors(&plan, &mut leftovers, context)
+        });
+        leftovers.weigh(verdict)
     }
 }
 

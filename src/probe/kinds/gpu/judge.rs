@@ -203,7 +203,7 @@ fn hints(unit: &Unit, healthy: &[&Gpu], all: &[Gpu], on_pci: &[String]) -> Vec<S
 }
 
 /// The name of which Slurm's type must be a part.
-fn slurm_name(gpu: &Gpu) -> String {
+pub(super) fn slurm_name(gpu: &Gpu) -> String {
     gpu.name.to_ascii_lowercase().replace(' ', "_")
 }
 

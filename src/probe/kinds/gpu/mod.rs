@@ -7,6 +7,7 @@ mod detected;
 mod expectation;
 mod intel;
 mod judge;
+mod leftovers;
 mod neuron;
 pub(super) mod nvidia;
 mod vendor;
@@ -14,6 +15,7 @@ mod vendor;
 use std::time::{Duration, Instant};
 
 use expectation::{Evidence, Expectation, SlurmsGpus, Unit};
+use leftovers::Leftovers;
 use nvidia::{fabric_manager, mig};
 use vendor::{FabricPolicy, Inventory, ListGpus, VENDORS, Vendor};
 
@@ -146,32 +148,44 @@ impl Probe for Gpu {
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        if let Some(verdict) = self.compare_with_baseline(context) {
-            return verdict;
-        }
-        match self.look(context) {
-            // Files that were fetched while the driver was asked must count.
-            (_, false) if context.read_without_fetch().is_some() => self.look(context).0,
-            (verdict, _) => verdict,
-        }
+        let mut leftovers = Leftovers::of(context);
+        let verdict = self.judge_cards(&mut leftovers, context);
+        leftovers.weigh(verdict)
     }
 }
 
 impl Gpu {
+    fn judge_cards(&self, leftovers: &mut Leftovers, context: &mut ProbeContext<'_>) -> Verdict {
+        if let Some(verdict) = self.compare_with_baseline(leftovers, context) {
+            return verdict;
+        }
+        match self.look(leftovers, context) {
+            // Files that were fetched while the driver was asked must count.
+            (_, false) if context.read_without_fetch().is_some() => self.look(leftovers, context).0,
+            (verdict, _) => verdict,
+        }
+    }
+
     /// Also says whether it had Slurm's files, or can do without.
-    fn look(&self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
+    fn look(&self, leftovers: &mut Leftovers, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
         match self.plan(context) {
-            Ok(plan) => (self.ask_vendors(&plan, context), plan.has_files),
+            Ok(plan) => (self.ask_vendors(&plan, leftovers, context), plan.has_files),
             Err(verdict) => (*verdict, true),
         }
     }
 
-    fn ask_vendors(&self, plan: &Plan, context: &mut ProbeContext<'_>) -> Verdict {
+    fn ask_vendors(
+        &self,
+        plan: &Plan,
+        leftovers: &mut Leftovers,
+        context: &mut ProbeContext<'_>,
+    ) -> Verdict {
         let &Plan { ref vendors, is_detected, .. } = plan;
         let began = Instant::now();
         let verdicts = vendors.iter().map(|(vendor, expected)| {
             let task = ListGpus::of(vendor, self.fabric.unwrap_or(FabricPolicy::Auto));
-            match context.run_in_worker(&task) {
+            let answer = context.run_in_worker(&task.asking_about(leftovers.freed.clone()));
+            match answer.inspect(|inventory| leftovers.note(inventory)) {
                 Ok(inventory) => self.judge(vendor, expected, inventory, is_detected, context),
                 Err(no_answer) => {
                     Verdict::waiting(format!("{} {no_answer}; see dmesg", vendor.source))

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::expectation::{Expectation, SlurmsGpus};
+use super::leftovers::{Answer, Freed};
 use super::{amd, intel, neuron, nvidia};
 use crate::probe::pcie::Link;
 use crate::report::Fault;
@@ -40,6 +41,7 @@ pub(super) struct Request<'a> {
     pub(super) root: &'a Path,
     pub(super) functions: &'a [Function],
     pub(super) fabric: FabricPolicy,
+    pub(super) freed: &'a Freed,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,12 +61,15 @@ pub(crate) struct Inventory {
     pub(super) on_pci: Vec<String>,
     /// About no GPU in particular.
     pub(super) warnings: Vec<String>,
+    /// `None` if no GPU was freed, or the vendor cannot tell what is on one.
+    pub(super) freed: Option<Answer>,
     pub(super) nvidia: nvidia::Extras,
 }
 
 impl From<Result<Vec<Gpu>, NoDriver>> for Inventory {
     fn from(gpus: Result<Vec<Gpu>, NoDriver>) -> Self {
-        Self { gpus, on_pci: Vec::new(), warnings: Vec::new(), nvidia: nvidia::Extras::default() }
+        let (on_pci, warnings, freed, nvidia) = Default::default();
+        Self { gpus, on_pci, warnings, freed, nvidia }
     }
 }
 
@@ -108,11 +113,16 @@ pub(super) fn absent(root: &Path, file: &str) -> Option<Fault> {
 pub(super) struct ListGpus {
     vendor: String,
     fabric: FabricPolicy,
+    freed: Freed,
 }
 
 impl ListGpus {
     pub(super) fn of(vendor: &Vendor, fabric: FabricPolicy) -> Self {
-        Self { vendor: vendor.name.to_owned(), fabric }
+        Self { vendor: vendor.name.to_owned(), fabric, freed: Freed::default() }
+    }
+
+    pub(super) fn asking_about(self, freed: Freed) -> Self {
+        Self { freed, ..self }
     }
 }
 
@@ -126,17 +136,17 @@ impl Task for ListGpus {
 
     fn run(self, _: &TaskContext<'_>) -> Inventory {
         match VENDORS.iter().find(|vendor| vendor.name == self.vendor) {
-            Some(vendor) => vendor.survey("/".as_ref(), self.fabric),
+            Some(vendor) => vendor.survey("/".as_ref(), self.fabric, &self.freed),
             None => Err(NoDriver::NotInstalled).into(),
         }
     }
 }
 
 impl Vendor {
-    pub(super) fn survey(&self, root: &Path, fabric: FabricPolicy) -> Inventory {
+    pub(super) fn survey(&self, root: &Path, fabric: FabricPolicy, freed: &Freed) -> Inventory {
         let sysfs = root.join("sys");
         let functions = &pci::functions(&sysfs);
-        let mut inventory = (self.list)(&Request { root, functions, fabric });
+        let mut inventory = (self.list)(&Request { root, functions, fabric, freed });
         // A card that is being reset is left alone.
         for gpu in inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none()) {
             let card = functions.iter().find(|own| Some(&own.address) == gpu.address.as_ref());

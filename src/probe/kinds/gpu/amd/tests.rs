@@ -12,7 +12,7 @@ fn node(tree: &Tree, number: u32, simds: u32, location: u32, minor: u32) {
 }
 
 fn gpus(tree: &Tree) -> Result<Vec<Gpu>, NoDriver> {
-    VENDOR.survey(tree.path(), FabricPolicy::Auto).gpus
+    VENDOR.survey(tree.path(), FabricPolicy::Auto, &Default::default()).gpus
 }
 
 #[test]

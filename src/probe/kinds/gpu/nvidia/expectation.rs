@@ -64,12 +64,16 @@ fn of_listing(gpus: &Gpus, used: &[Vec<String>]) -> Result<Expectation, &'static
 
 /// The card behind each device that is NVIDIA's.
 fn cards_among(devices: &[Vec<String>]) -> Vec<String> {
-    let card =
-        |file: &String| Some(format!("/dev/nvidia{}", device_name(file)?.parse::<u32>().ok()?));
-    devices.iter().filter_map(|files| files.iter().find_map(card)).collect()
+    devices.iter().filter_map(|files| card_among(files)).collect()
+}
+
+/// The card's file among those of one device, spelt in the usual way.
+pub(super) fn card_among(files: &[String]) -> Option<String> {
+    let minor = files.iter().find_map(|file| device_name(file)?.parse::<u32>().ok())?;
+    Some(format!("/dev/nvidia{minor}"))
 }
 
 /// Whether these are the files of a MIG instance, and not of a whole card.
-fn is_instance(files: &[String]) -> bool {
+pub(super) fn is_instance(files: &[String]) -> bool {
     files.iter().any(|file| file.contains("nvidia-caps"))
 }

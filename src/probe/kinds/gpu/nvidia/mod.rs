@@ -4,7 +4,9 @@ mod expectation;
 pub(super) mod fabric_manager;
 mod health;
 pub(super) mod mig;
+mod numbering;
 mod nvml;
+mod usage;
 
 use std::fs;
 use std::path::Path;
@@ -37,11 +39,12 @@ pub(crate) struct Extras {
     pub(super) has_fabric_manager: bool,
 }
 
-fn list(Request { functions, fabric, .. }: &Request<'_>) -> Inventory {
+fn list(Request { functions, fabric, freed, .. }: &Request<'_>) -> Inventory {
     let is_managed = matches!(fabric, FabricPolicy::Auto | FabricPolicy::Required)
         && fabric_manager::is_needed(functions);
-    let gpus = nvml::gpus(if is_managed { FabricPolicy::Auto } else { *fabric });
-    let mut inventory = Inventory::from(gpus);
+    let mut inventory =
+        nvml::inventory(if is_managed { FabricPolicy::Auto } else { *fabric }, freed)
+            .unwrap_or_else(|absence| Err(absence).into());
     match is_managed.then(fabric_manager::answers) {
         Some(Err(cause)) if *fabric == FabricPolicy::Required => {
             let healthy = inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none());

@@ -13,15 +13,16 @@ use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 use nvml_wrapper::{Device, Nvml};
 
-use super::health;
-use crate::probe::kinds::gpu::vendor::{self, FabricPolicy, Gpu, NoDriver};
+use super::{health, usage};
+use crate::probe::kinds::gpu::leftovers::Freed;
+use crate::probe::kinds::gpu::vendor::{self, FabricPolicy, Gpu, Inventory, NoDriver};
 use crate::report::Fault;
 use crate::sys;
 
 /// Far above any machine. It bounds the work if a broken driver reports nonsense.
-const MAX_DEVICES: u32 = 256;
+pub(super) const MAX_DEVICES: u32 = 256;
 
-pub(super) fn gpus(fabric: FabricPolicy) -> Result<Vec<Gpu>, NoDriver> {
+pub(super) fn inventory(fabric: FabricPolicy, freed: &Freed) -> Result<Inventory, NoDriver> {
     let unavailable = |error| match error {
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => NoDriver::NotInstalled,
         NvmlError::LibRmVersionMismatch => NoDriver::Fault(version_mismatch()),
@@ -34,7 +35,9 @@ pub(super) fn gpus(fabric: FabricPolicy) -> Result<Vec<Gpu>, NoDriver> {
         gpu.fault = examine(&nvml, &mut gpu, fabric).err();
         gpu
     };
-    Ok((0..count.min(MAX_DEVICES)).map(gpu).collect())
+    let gpus: Vec<Gpu> = (0..count.min(MAX_DEVICES)).map(gpu).collect();
+    let freed = (!freed.jobs.is_empty()).then(|| usage::ask(&nvml, &gpus, freed));
+    Ok(Inventory { freed, ..Ok(gpus).into() })
 }
 
 fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault> {
