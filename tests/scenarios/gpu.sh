@@ -1,6 +1,6 @@
 # The gpu check, on a stand-in NVML and on the real library without a driver. slurmd has no NVML
 # plugin here, so with AutoDetect the gres check would wait; autodetect.sh has the two together.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
 # gpu KEY=VALUE...: one look.
 gpu() {
@@ -463,4 +463,16 @@ test_a_leftover_on_a_card_that_a_dynamic_node_detected() {
     eventually says 'DRAIN.*Reason=nodegate: gpu:detected.*GPU 1 .*job 12 left 1 process' on_head scontrol show node d1
     nvml processes=none
     eventually says 'State=IDLE\+DYNAMIC_NORM ' on_head scontrol show node d1
+}
+
+test_a_process_that_a_job_left_on_an_amd_card() {
+    rsmi_gpus 2
+    cluster_that_notes_epilogs gpu:2 AutoDetect=rsmi
+    on_head srun --quiet --gres=gpu:1 true
+    eventually logged epilogs '^1 0 $'
+    freed 1 0 ''
+    attributes "/sys/class/kfd/kfd/proc/$GONE" vram_5000=0 vram_5001=4096
+    expect 0 '2 GPUs ready' nodegate check --only gpu
+    attributes "/sys/class/kfd/kfd/proc/$GONE" vram_5000=4096
+    expect 1 "GPU 0 \(0000:20:00.0\): job 1 left 1 process on it \($GONE\)"$'\n' nodegate check --only gpu
 }

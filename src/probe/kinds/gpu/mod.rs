@@ -185,7 +185,7 @@ impl Gpu {
         let verdicts = vendors.iter().map(|(vendor, expected)| {
             let task = ListGpus::of(vendor, self.fabric.unwrap_or(FabricPolicy::Auto));
             let answer = context.run_in_worker(&task.asking_about(leftovers.freed.clone()));
-            match answer.inspect(|inventory| leftovers.note(inventory)) {
+            match answer.inspect(|inventory| leftovers.note(vendor, inventory)) {
                 Ok(inventory) => self.judge(vendor, expected, inventory, is_detected, context),
                 Err(no_answer) => {
                     Verdict::waiting(format!("{} {no_answer}; see dmesg", vendor.source))

@@ -4,16 +4,18 @@
 //! wakes a card, and its error counts are cleared by reading them.
 
 mod topology;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
 use super::expectation::{Evidence, claim_in_dri};
-use super::vendor::{self, Gpu, NoDriver, Request, Vendor};
+use super::vendor::{self, Gpu, Inventory, NoDriver, Request, Vendor};
 use crate::report::Fault;
 use crate::slurm::AutoDetect;
 use crate::sys::pci::Function;
+use crate::sys::sysfs;
 
 const PCI_VENDOR: u32 = 0x1002;
 /// All that amdgpu lists for Arcturus (MI100) and Aldebaran (MI200). Later ones have the class of a
@@ -32,7 +34,7 @@ pub(super) const VENDOR: Vendor = Vendor {
     expect: |slurms| {
         slurms.counted(AutoDetect::Rsmi, Evidence::None, |file| claim_in_dri(file, PCI_VENDOR))
     },
-    list: |request| list(request).into(),
+    list: |request| list(request).unwrap_or_else(|absence| Err(absence).into()),
 };
 
 fn is_card(function: &Function) -> bool {
@@ -42,13 +44,13 @@ fn is_card(function: &Function) -> bool {
     }
 }
 
-fn list(Request { root, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
+fn list(Request { root, freed, .. }: &Request<'_>) -> Result<Inventory, NoDriver> {
     let nodes = topology::gpu_nodes(&root.join("sys/class/kfd/kfd/topology"))?;
     if let Some(fault) = vendor::absent(root, "/dev/kfd") {
         return Err(NoDriver::Fault(fault));
     }
     let mut cards = BTreeMap::new();
-    let gpu = |node: topology::Node| {
+    let gpu = |node: &topology::Node| {
         let (index, folder) =
             (cards.len() as u32, root.join("sys/bus/pci/devices").join(&node.address));
         let (index, fault) = cards
@@ -58,13 +60,17 @@ fn list(Request { root, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
         let file = format!("/dev/dri/renderD{}", node.render_minor);
         Gpu {
             index,
-            address: Some(node.address),
+            address: Some(node.address.clone()),
             fault: fault.or_else(|| vendor::absent(root, &file)),
             device_file: Some(file),
             ..Gpu::default()
         }
     };
-    Ok(nodes.into_iter().map(gpu).collect())
+    let gpus: Vec<Gpu> = nodes.iter().map(gpu).collect();
+    let ids =
+        || nodes.iter().map(|node| sysfs::read(&node.folder.join("gpu_id"))).collect::<Vec<_>>();
+    let freed = (!freed.is_empty()).then(|| usage::ask(root, &gpus, &ids(), freed));
+    Ok(Inventory { freed, ..Ok(gpus).into() })
 }
 
 fn card_fault(folder: &Path) -> Option<Fault> {

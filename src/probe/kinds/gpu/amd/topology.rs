@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::probe::kinds::gpu::vendor::NoDriver;
 use crate::report::Fault;
@@ -14,6 +14,7 @@ use crate::{sys, text};
 pub(super) struct Node {
     pub(super) address: String,
     pub(super) render_minor: u64,
+    pub(super) folder: PathBuf,
 }
 
 pub(super) fn gpu_nodes(topology: &Path) -> Result<Vec<Node>, NoDriver> {
@@ -27,7 +28,7 @@ pub(super) fn gpu_nodes(topology: &Path) -> Result<Vec<Node>, NoDriver> {
     let mut nodes = Vec::new();
     for (_, folder) in sys::sysfs::entries(&topology.join("nodes")) {
         match fs::read_to_string(folder.join("properties")) {
-            Ok(properties) => nodes.extend(Node::parse(&properties)),
+            Ok(properties) => nodes.extend(Node::parse(&properties, folder)),
             // A device cgroup keeps this GPU from us.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(changing()),
@@ -42,7 +43,7 @@ pub(super) fn gpu_nodes(topology: &Path) -> Result<Vec<Node>, NoDriver> {
 
 impl Node {
     /// `None` for a CPU, and for a GPU that has no render node yet.
-    fn parse(properties: &str) -> Option<Self> {
+    fn parse(properties: &str, folder: PathBuf) -> Option<Self> {
         let pairs = properties.lines().filter_map(|line| line.split_once(' '));
         let values: HashMap<&str, u64> =
             pairs.filter_map(|(name, value)| Some((name, value.trim().parse().ok()?))).collect();
@@ -55,11 +56,15 @@ impl Node {
             location >> 8,
             (location >> 3) & 0x1f
         );
-        (value("simd_count") > 0 && render_minor > 0).then_some(Self { address, render_minor })
+        (value("simd_count") > 0 && render_minor > 0).then_some(Self {
+            address,
+            render_minor,
+            folder,
+        })
     }
 }
 
 #[cfg(any(test, fuzzing))]
 pub(super) fn fuzz(text: &str) {
-    Node::parse(text);
+    Node::parse(text, PathBuf::new());
 }

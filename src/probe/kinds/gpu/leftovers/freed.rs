@@ -1,7 +1,10 @@
-//! Which GPUs jobs have freed, in Slurm's terms. Pure.
+//! Which GPUs jobs have freed, in Slurm's terms.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::{Answer, Origin, Usage};
 use crate::look::FreedGpus;
 use crate::probe::kinds::gpu::nvidia::mig;
 use crate::slurm::{AutoDetect, Gpus, ParsedConf, SlurmVersion};
@@ -9,12 +12,13 @@ use crate::slurm::{AutoDetect, Gpus, ParsedConf, SlurmVersion};
 /// Each is far above any node's. They bound the work on text that comes from outside.
 const MAX_JOBS: usize = 256;
 const MAX_DEVICES: usize = 256;
+const MAX_PROCESSES: usize = 1024;
 const MAX_UUID_LENGTH: usize = 96;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(in super::super) struct Freed {
     /// The earliest first.
-    pub(in super::super) jobs: Vec<(Option<u32>, Vec<Device>)>,
+    pub(super) jobs: Vec<(Option<u32>, Vec<Device>)>,
     pub(in super::super) numbering: Numbering,
 }
 
@@ -44,6 +48,34 @@ impl Freed {
         let jobs: Vec<_> = jobs.filter(|(_, own)| !own.is_empty()).take(MAX_JOBS).collect();
         let numbering = if jobs.is_empty() { Numbering::NoFiles } else { numbering() };
         Self { jobs, numbering }
+    }
+
+    pub(in super::super) fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    /// `locate` gives a vendor's own names for a job's GPUs. Each is asked about once, for the first
+    /// job that freed it.
+    pub(in super::super) fn answer<Place: Ord>(
+        &self,
+        locate: impl Fn(&[Device]) -> Vec<Place>,
+        ask: impl Fn(Place) -> Option<Usage>,
+    ) -> Answer {
+        let (mut jobs, mut has_unmapped) = (BTreeMap::new(), false);
+        for (job, devices) in &self.jobs {
+            let places = locate(devices);
+            has_unmapped |= places.len() < devices.len();
+            for place in places {
+                jobs.entry(place).or_insert(*job);
+            }
+        }
+        let usages = jobs.into_iter().filter_map(|(place, job)| Some((job, ask(place)?)));
+        Answer { usages: usages.collect(), has_unmapped }
+    }
+
+    pub(in super::super) fn origins(&self, pids: BTreeSet<u32>) -> Vec<(u32, Origin)> {
+        let ended: Vec<u32> = self.jobs.iter().filter_map(|(job, _)| *job).collect();
+        pids.into_iter().take(MAX_PROCESSES).map(|pid| (pid, Origin::of(pid, &ended))).collect()
     }
 }
 

@@ -4,14 +4,15 @@
 mod freed;
 mod origin;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 pub(super) use freed::{Device, Freed, Numbering};
-pub(super) use origin::Origin;
+use origin::Origin;
 use serde::{Deserialize, Serialize};
 
 use super::DELAY_WHILE_WAITING;
-use super::vendor::Inventory;
+use super::vendor::{Inventory, Vendor};
 use crate::look::{Basis, FreedGpus, Need};
 use crate::probe::{ProbeContext, Verdict};
 use crate::report::State;
@@ -26,7 +27,6 @@ pub(super) struct Usage {
     /// The card's index.
     pub(super) gpu: u32,
     pub(super) is_instance: bool,
-    pub(super) job: Option<u32>,
     /// Those that compute.
     pub(super) processes: Vec<(u32, Origin)>,
     /// `None` if it may be the host's, or that of a process which is not listed.
@@ -34,13 +34,13 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    fn leftover(&self) -> Option<String> {
+    fn leftover(&self, job: Option<u32>) -> Option<String> {
         // On a card that another job shares, a process of no known job may be that one's.
         let is_held = self.processes.iter().any(|(_, origin)| *origin == Origin::LiveJob);
         let is_left = |own| own == Origin::EndedJob || (own == Origin::Stray && !is_held);
         let pids: Vec<u32> =
             self.processes.iter().filter(|(_, own)| is_left(*own)).map(|(pid, _)| *pid).collect();
-        let job = self.job.map_or("a job".to_owned(), |id| format!("job {id}"));
+        let job = job.map_or("a job".to_owned(), |id| format!("job {id}"));
         if pids.is_empty() {
             let mib = self.used_mib.filter(|mib| self.processes.is_empty() && *mib > MAX_IDLE_MIB);
             return Some(format!("{job} left {} of its memory in use", size(mib?)));
@@ -62,7 +62,8 @@ fn size(mib: u64) -> String {
 /// The question of one look, and its answer.
 pub(super) struct Leftovers {
     pub(super) freed: Freed,
-    found: Vec<String>,
+    /// For each vendor, a line for each GPU that has any.
+    found: BTreeMap<&'static str, Vec<String>>,
     has_unmapped: bool,
     began: Instant,
 }
@@ -79,24 +80,25 @@ impl Leftovers {
     }
 
     fn about(freed: Freed) -> Self {
-        Self { freed, found: Vec::new(), has_unmapped: false, began: Instant::now() }
+        Self { freed, found: BTreeMap::new(), has_unmapped: false, began: Instant::now() }
     }
 
-    /// Takes the place of an earlier answer, unless the vendor has not been asked.
-    pub(super) fn note(&mut self, inventory: &Inventory) {
+    /// Takes the place of that vendor's earlier answer.
+    pub(super) fn note(&mut self, vendor: &Vendor, inventory: &Inventory) {
         let (Ok(gpus), Some(answer)) = (&inventory.gpus, &inventory.freed) else {
             return;
         };
-        let line = |usage: &Usage| {
-            Some(gpus.iter().find(|gpu| gpu.index == usage.gpu)?.remark(&usage.leftover()?))
+        let line = |(job, usage): &(Option<u32>, Usage)| {
+            Some(gpus.iter().find(|gpu| gpu.index == usage.gpu)?.remark(&usage.leftover(*job)?))
         };
-        self.found = answer.usages.iter().filter_map(line).collect();
-        self.has_unmapped = answer.has_unmapped;
+        self.found.insert(vendor.name, answer.usages.iter().filter_map(line).collect());
+        self.has_unmapped |= answer.has_unmapped;
     }
 
     /// Adds them to the verdict on the cards themselves.
     pub(super) fn weigh(self, mut verdict: Verdict) -> Verdict {
-        if self.found.is_empty() {
+        let found = text::abridged(self.found.values().flatten(), "; ");
+        if found.is_empty() {
             if self.has_unmapped && verdict.state == State::Ready {
                 verdict.message += "; cannot tell which a job had, so not all leftovers would show";
                 // Files that are half edited must not end a fault.
@@ -106,7 +108,6 @@ impl Leftovers {
             }
             return verdict;
         }
-        let found = text::abridged(self.found, "; ");
         if !verdict.state.passes() && verdict.need != Some(Need::Guessed) {
             let message = text::one_line(&format!("{}; {found}", verdict.message));
             return Verdict { message, ..verdict };
@@ -127,9 +128,10 @@ impl Leftovers {
 /// What a vendor says about the freed GPUs.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Answer {
-    pub(super) usages: Vec<Usage>,
+    /// Each with the job that freed it.
+    usages: Vec<(Option<u32>, Usage)>,
     /// Whether it cannot be known which card one of them is.
-    pub(super) has_unmapped: bool,
+    has_unmapped: bool,
 }
 
 #[cfg(test)]
@@ -140,7 +142,7 @@ mod tests {
 
     fn leftover(origins: &[Origin], used_mib: Option<u64>) -> Option<String> {
         let processes = (70..).zip(origins.iter().copied()).collect();
-        Usage { job: Some(12), processes, used_mib, ..Usage::default() }.leftover()
+        Usage { processes, used_mib, ..Usage::default() }.leftover(Some(12))
     }
 
     #[test]
@@ -166,8 +168,11 @@ mod tests {
     #[test]
     fn a_leftover_changes_neither_what_has_worked_nor_a_worse_verdict() {
         let weigh = |verdict| {
-            Leftovers { found: vec!["left".into()], ..Leftovers::about(Freed::default()) }
-                .weigh(verdict)
+            Leftovers {
+                found: [("amd", vec!["left".into()])].into(),
+                ..Leftovers::about(Freed::default())
+            }
+            .weigh(verdict)
         };
         let id = CheckId::new("gpu", "detected");
         let ready = Verdict::ready("ready").having_worked(id.clone(), vec!["0".into()]);

@@ -36,7 +36,7 @@ pub(super) fn inventory(fabric: FabricPolicy, freed: &Freed) -> Result<Inventory
         gpu
     };
     let gpus: Vec<Gpu> = (0..count.min(MAX_DEVICES)).map(gpu).collect();
-    let freed = (!freed.jobs.is_empty()).then(|| usage::ask(&nvml, &gpus, freed));
+    let freed = (!freed.is_empty()).then(|| usage::ask(&nvml, &gpus, freed));
     Ok(Inventory { freed, ..Ok(gpus).into() })
 }
 

@@ -7,19 +7,15 @@ use nvml_wrapper::{Device as Handle, Nvml};
 
 use super::numbering;
 use super::nvml::MAX_DEVICES;
-use crate::probe::kinds::gpu::leftovers::{Answer, Device, Freed, Origin, Usage};
+use crate::probe::kinds::gpu::leftovers::{Answer, Device, Freed, Usage};
 use crate::probe::kinds::gpu::vendor::Gpu;
-
-/// One that is left is enough for the verdict, and each costs reads of `/proc`.
-const MAX_PROCESSES: usize = 1024;
 
 /// A card's index, and the slot of one of its MIG instances.
 type Place = (u32, Option<u32>);
 
 pub(super) fn ask(nvml: &Nvml, gpus: &[Gpu], freed: &Freed) -> Answer {
     let by_uuid = std::cell::LazyCell::new(|| uuids(nvml, gpus));
-    let (mut jobs, mut has_unmapped) = (BTreeMap::new(), false);
-    for (job, devices) in &freed.jobs {
+    let locate = |devices: &[Device]| {
         let (mut indexes, mut places) = (BTreeSet::new(), Vec::new());
         for device in devices {
             match device {
@@ -29,14 +25,9 @@ pub(super) fn ask(nvml: &Nvml, gpus: &[Gpu], freed: &Freed) -> Answer {
         }
         let cards = numbering::cards(&indexes, &freed.numbering, gpus);
         places.extend(cards.into_iter().map(|card| (card, None)));
-        has_unmapped |= places.len() < devices.len();
-        for place in places {
-            jobs.entry(place).or_insert(*job);
-        }
-    }
-    let ended: Vec<u32> = freed.jobs.iter().filter_map(|(job, _)| *job).collect();
-    let usages = jobs.into_iter().filter_map(|(place, job)| usage(nvml, place, job, &ended));
-    Answer { usages: usages.collect(), has_unmapped }
+        places
+    };
+    freed.answer(locate, |place| usage(nvml, place, freed))
 }
 
 /// Of each whole card and each instance.
@@ -58,15 +49,14 @@ fn uuids(nvml: &Nvml, gpus: &[Gpu]) -> BTreeMap<String, Place> {
     places
 }
 
-fn usage(nvml: &Nvml, (gpu, slot): Place, job: Option<u32>, ended: &[u32]) -> Option<Usage> {
+fn usage(nvml: &Nvml, (gpu, slot): Place, freed: &Freed) -> Option<Usage> {
     let card = nvml.device_by_index(gpu).ok()?;
     let instance = slot.map(|slot| card.mig_device_by_index(slot)).transpose().ok()?;
     let listed = instance.as_ref().unwrap_or(&card).running_compute_processes().ok()?;
     let pids: BTreeSet<u32> = listed.iter().map(|process| process.pid).collect();
     // Instances may share their memory.
     let used_mib = (pids.is_empty() && slot.is_none()).then(|| unclaimed_mib(&card)).flatten();
-    let processes = pids.into_iter().take(MAX_PROCESSES).map(|pid| (pid, Origin::of(pid, ended)));
-    Some(Usage { gpu, is_instance: slot.is_some(), job, processes: processes.collect(), used_mib })
+    Some(Usage { gpu, is_instance: slot.is_some(), processes: freed.origins(pids), used_mib })
 }
 
 /// The memory in use on a card that has no compute process.
