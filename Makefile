@@ -257,7 +257,7 @@ C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c tests
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run benches/run fuzz/build $(wildcard scripts/* */*.sh tests/*/*.sh) \
 	$(addprefix tests/lab/,boot build-consumers build-release-0.2 build-slurmd make-builder make-root run) \
-	$(addprefix packaging/,nodegate-setup.in plugins-unused deb/build deb/postinst deb/prerm)
+	$(addprefix packaging/,nodegate-setup.in removal-guard deb/build deb/postinst deb/prerm)
 
 lint: setup
 	$(CARGO) fmt --check

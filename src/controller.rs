@@ -208,10 +208,12 @@ fn node_use(mut scontrol: Scontrol<'_>) -> NodeUse {
     if slurm::live_step(scontrol.slurmd).is_some() {
         return NodeUse::MayHaveJob;
     }
-    match scontrol.show_own_node(Detail::Brief) {
-        Ok(Some((record, _))) => NodeUse::of(&record),
-        Ok(None) | Err(_) => NodeUse::MayHaveJob,
+    let mut record = scontrol.show_own_node(Detail::Brief).ok().flatten().map(|(record, _)| record);
+    // Older releases count a node's allocated CPUs anew only when all nodes are asked for.
+    if let Some(busy) = record.take_if(|record| record.is(Flag::Busy)) {
+        record = scontrol.show_nodes(&busy.name).ok().and_then(|mut all| all.pop());
     }
+    record.map_or(NodeUse::MayHaveJob, |record| NodeUse::of(&record))
 }
 
 impl NodeUse {

@@ -50,7 +50,7 @@ pub(crate) struct Outage {
     /// Whether it has had no fault of the node's own. It then neither is a relapse nor leads to one.
     is_shared: bool,
     /// The job whose hook has found its fault, if one has.
-    pub(super) caught: Option<JobEvent>,
+    pub(crate) caught: Option<JobEvent>,
 }
 
 impl Outage {

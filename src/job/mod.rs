@@ -164,7 +164,13 @@ impl JobCheck {
             return unchecked(why);
         }
         Config::default().add_checks(&self.recovery.checks)?;
-        self.recovery.judge_job(request, listener, control)
+        // The report has the warnings, which would otherwise be logged at every job.
+        let errors = control.quiet().on_log(|level, line| {
+            if level == Level::Error {
+                control.log(level, line);
+            }
+        });
+        self.recovery.judge_job(request, listener, &mut { errors })
     }
 
     /// After a fault. `None` unless a job is starting.

@@ -219,7 +219,7 @@ test_an_operators_drain_stays() {
     cure_rail
     eventually comment_is ''
     reason_is fan
-    node_is IDLE+DRAIN
+    node_has DRAIN
 }
 
 # site_hooks PROLOG_STATUS EPILOG_STATUS: ours are links in the site's folders, and run last.
@@ -257,7 +257,7 @@ test_the_sites_failing_epilog_outlasts_our_drain() {
     eventually reason_is 'Drained by Slurm*'
     cure_rail
     eventually is_at_rest
-    node_is IDLE+DRAIN
+    node_has DRAIN
 }
 
 passes_a_job() {

@@ -11,7 +11,7 @@ refuses_and_returns() {
     reason_is "nodegate: $1 \[at the start of job 1\]*"
     [[ ! -e /tmp/ran ]]
     eval "$3"
-    PATIENCE=120 eventually job_is 1 COMPLETED
+    eventually job_is 1 COMPLETED
 }
 
 with_a_rail() { refuses_and_returns 'rdma: *' 'rdma_port mlx5_1 DOWN' 'rdma_port mlx5_1 ACTIVE'; }
@@ -102,7 +102,7 @@ test_a_controller_that_is_away_costs_neither_the_job_nor_the_node() {
     eventually reason_is 'nodegate: rdma: *'
     [[ ! -e /tmp/ran ]]
     rdma_port mlx5_1 ACTIVE
-    PATIENCE=120 eventually job_is 1 COMPLETED
+    eventually job_is 1 COMPLETED
 }
 
 test_only_root_gets_a_look() {

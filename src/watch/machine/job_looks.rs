@@ -23,7 +23,7 @@ pub(super) struct Wait {
     pub(super) deadline: Duration,
     /// Whether a failing check leads to a drain.
     pub(super) is_enforced: bool,
-    /// Whether the node was drained by us when the hook was called.
+    /// Whether the node had been taken out of service when the hook was called.
     pub(super) was_drained: bool,
 }
 

@@ -7,7 +7,7 @@ use super::{Action, Machine, Settings};
 use crate::config::{OnTimeout, WatchPolicy};
 use crate::control::Level;
 use crate::controller::NodeUse;
-use crate::health::{Intent, decide};
+use crate::health::{Entry, Intent, decide};
 use crate::look::job::JobBoundary;
 use crate::look::{Basis, CheckId, FreedGpus, Look, Occasion};
 use crate::report::{CheckReport, Report};
@@ -91,7 +91,8 @@ impl Machine {
                     id,
                     since: request.called_at,
                     request: *request,
-                    was_drained: state.ledger.outage.is_open && state.record.is_drained,
+                    was_drained: state.ledger.outage.is_open
+                        && (state.record.is_drained || state.ledger.outage.caught.is_some()),
                     has_failure: false,
                     gives_up_at: self.now + SPARE_TIME,
                     fault: None,
@@ -270,8 +271,12 @@ fn forget_freed_gpus(report: &Report, state: &mut State) {
         return;
     }
     let passed_at = |(look, check): (&Look, &CheckReport)| {
-        let is_excused = state.ledger.entry(&look.id).is_some_and(|entry| entry.is_excused);
-        let passes = check.state.passes() && look.basis != Basis::Unknown;
+        let entry = state.ledger.entry(&look.id);
+        let is_excused = entry.is_some_and(|entry| entry.is_excused);
+        // A look that verifies nothing ends no fault.
+        let passes = check.state.passes()
+            && look.basis != Basis::Unknown
+            && !entry.is_some_and(Entry::is_failing);
         if is_excused { Some(Duration::MAX) } else { look.began.filter(|_| passes) }
     };
     let seen_until = gpu_looks(report).map(passed_at).min().unwrap_or(Some(Duration::MAX));

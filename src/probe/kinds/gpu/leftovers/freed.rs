@@ -127,9 +127,9 @@ mod tests {
 
     fn read(indexes: &str, cuda_devices: &str) -> Vec<Device> {
         devices(&FreedGpus {
-            job: None,
             indexes: indexes.into(),
             cuda_devices: cuda_devices.into(),
+            ..FreedGpus::default()
         })
     }
 
