@@ -1,6 +1,7 @@
 # `make rpm` runs this, and defines source_tree, nodegate_version, revision and slurm_version.
 %{!?slurm_package: %global slurm_package slurm}
 %global unit_folder /usr/lib/systemd/system
+%global guard %{_libdir}/nodegate/removal-guard
 %global debug_package %{nil}
 %global _build_id_links none
 # These steps differ between distributions, and some fail on Debian. Stripping is done below.
@@ -14,6 +15,7 @@ Version: %{nodegate_version}
 Release: %{revision}%{?dist}
 Summary: Readiness gate for Slurm nodes
 License: MIT OR Apache-2.0
+Requires(preun): coreutils, findutils, gawk, grep, sed
 
 %description
 nodegate holds a Slurm node's registration until DNS, the fabric, its GPUs and
@@ -33,7 +35,8 @@ Requires: nodegate%{?_isa} = %{version}-%{release}
 Requires: %{slurm_package} = %{slurm_version}
 
 %description slurm
-The SPANK and node_features plugins. Slurm loads them only in its own version.
+The two SPANK plugins and the node_features plugin. Slurm loads them only in its
+own version.
 %endif
 
 %install
@@ -44,9 +47,7 @@ install -d '%{buildroot}/etc/nodegate/conf.d' '%{buildroot}%{_datadir}/licenses/
 scripts/list-licences >'%{buildroot}%{_datadir}/licenses/nodegate/LICENSES'
 install -d '%{buildroot}%{_docdir}/nodegate'
 cp -r README.md CHANGELOG.md docs c-examples examples include slurm '%{buildroot}%{_docdir}/nodegate/'
-%if %{defined slurm_version}
-install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
-%endif
+install packaging/removal-guard '%{buildroot}%{guard}'
 
 %post
 /sbin/ldconfig
@@ -57,7 +58,7 @@ install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 %preun
 [ "$1" = 0 ] || exit 0
 # rpm comes here even if the plugin package has refused to go, and the plugins need the library.
-[ ! -x %{_libdir}/nodegate/plugins-unused ] || %{_libdir}/nodegate/plugins-unused || exit
+%{guard} %{_bindir}/nodegate* %{_libdir}/nodegate/*.so || exit
 %{_bindir}/nodegate-setup off
 
 %files
@@ -67,6 +68,7 @@ install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 %{_libdir}/libnodegate.so.1
 %dir %{_libdir}/nodegate
 %{_libdir}/nodegate/worker
+%{guard}
 %{unit_folder}/nodegate-*.service
 %{_datadir}/nodegate
 %{_datadir}/bash-completion/completions/nodegate
@@ -85,9 +87,8 @@ install packaging/plugins-unused '%{buildroot}%{_libdir}/nodegate/'
 
 %if %{defined slurm_version}
 %preun slurm
-[ "$1" != 0 ] || %{_libdir}/nodegate/plugins-unused
+[ "$1" != 0 ] || [ ! -x %{guard} ] || %{guard} %{_libdir}/nodegate/*.so
 
 %files slurm
-%{_libdir}/nodegate/*_nodegate.so
-%{_libdir}/nodegate/plugins-unused
+%{_libdir}/nodegate/*.so
 %endif

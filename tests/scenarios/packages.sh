@@ -1,5 +1,5 @@
 # The deb and the rpm, on a node that has no other nodegate.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The lab shares these variables.
 
 without_other_nodegate() {
     PATH=${PATH#/opt/nodegate/bin:}
@@ -144,6 +144,149 @@ full_test_the_plugins_are_pinned_and_stay_while_slurm_needs_them() {
     eventually logged slurmd 'slurmd started'
 }
 
+HOOK_FILES=(/usr/bin/nodegate-{pro,epi}log /usr/share/man/man1/nodegate-{pro,epi}log.1)
+
+has_the_hooks() {
+    local file
+    for file in "${HOOK_FILES[@]}"; do [[ -e $file || -e $file.gz ]] || fail "no $file"; done
+    compgen -G '/usr/lib*/nodegate/spank_nodegate_job.so' || compgen -G '/usr/lib/*/nodegate/spank_nodegate_job.so'
+}
+
+gate_is_on() { test -e /etc/systemd/system/slurmd.service.d/nodegate.conf; }
+
+full_test_the_deb_has_the_hooks_and_stays_while_slurm_runs_one() {
+    without_other_nodegate
+    expect 0 . apt-get install /opt/packages/*.deb
+    has_the_hooks
+    expect 0 'The gate is on' nodegate-setup on
+    mkdir /etc/slurm/epilog.d
+    ln -s /usr/bin/nodegate-epilog /etc/slurm/epilog.d/00-check
+    least_slurm_conf 'Epilog=/etc/slurm/epilog.d/*'
+    echo required /usr/lib/*/nodegate/spank_nodegate_job.so >/etc/slurm/plugstack.conf
+    expect 0 'Unpacking nodegate .* over' dpkg --install /opt/packages/nodegate{,-slurm}_*.deb
+    expect 100 'would not start without.*spank_nodegate_job' apt-get remove nodegate-slurm
+    rm /etc/slurm/plugstack.conf
+    expect 0 . apt-get remove nodegate-slurm
+    expect 100 'that is gone.*epilog.d/00-check' apt-get purge nodegate
+    gate_is_on
+    test -x /etc/slurm/epilog.d/00-check
+    rm /etc/slurm/epilog.d/00-check
+    expect 0 'The gate is off' apt-get purge nodegate
+}
+
+full_test_the_rpm_has_the_hooks_and_stays_while_slurm_runs_one() {
+    without_other_nodegate
+    expect 0 '' rpm --install --nodeps /opt/packages/*.rpm
+    has_the_hooks
+    expect 0 'The gate is on' nodegate-setup on
+    least_slurm_conf Prolog=/usr/bin/nodegate-prolog
+    expect 0 '' rpm --upgrade --nodeps --replacepkgs /opt/packages/*.rpm
+    expect 0 '' rpm --erase --nodeps nodegate-slurm
+    expect 1 'that is gone.*slurm.conf:Prolog=' rpm --erase --nodeps nodegate
+    gate_is_on
+    test -x /usr/bin/nodegate-prolog
+    least_slurm_conf '#Prolog=/usr/bin/nodegate-prolog'
+    expect 0 'The gate is off' rpm --erase --nodeps nodegate
+}
+
+BIN=/opt/nodegate/bin PLUGINS=/opt/nodegate/lib/nodegate
+
+# As before the removal of the lab's own installation.
+guard() { /src/packaging/removal-guard $BIN/nodegate* $PLUGINS/*.so; }
+
+# refuses PATTERN LINES...: of slurm.conf.
+refuses() {
+    least_slurm_conf "${@:2}"
+    expect 1 "$1" guard
+}
+
+allows() {
+    least_slurm_conf "$@"
+    expect 0 '^$' guard
+}
+
+test_the_guard_reads_a_line_in_any_way_that_slurm_does() {
+    refuses "gone.*slurm.conf:Prolog=$BIN/nodegate-prolog$" Prolog=$BIN/nodegate-prolog
+    refuses EPILOG $'\tEPILOG = "'$BIN$'/nodegate-epilog" # ours\r'
+    refuses nodegate-health "HealthCheckProgram=\\ # ours" "$BIN/node\\" 'gate\-health'
+    refuses 'Prolog\+=' Prolog+=$BIN/../bin//nodegate
+    refuses "$BIN/nodegate-prolog" "Prolog=$BIN/*-prolog"
+    allows "# Prolog=$BIN/nodegate-prolog" "Epilog=/bin/true # $BIN/nodegate-epilog" PrologFlags=Alloc
+    install -D $BIN/nodegate /other/nodegate-prolog
+    allows Prolog=/other/nodegate-prolog
+}
+
+test_the_guard_follows_includes_and_leaves_out_files_that_slurm_does_not_read() {
+    mkdir /site
+    printf 'Epilog=%s' $BIN/nodegate-epilog | tee /site/lab.inc >/etc/slurm/old.conf
+    printf '%s\n' 'include /site/%c.inc' 'include first' >/etc/slurm/first
+    refuses /site/lab.inc:Epilog ClusterName=Lab 'INCLUDE first'
+    allows '#Include first'
+    # The slurm.conf that a configless node has yet to fetch may include it.
+    rm /etc/slurm/slurm.conf
+    expect 1 old.conf:Epilog guard
+}
+
+test_the_guard_follows_links_and_a_sites_scripts() {
+    local call
+    mkdir -p /site/prolog.d '/site/a b'
+    ln -s $BIN/nodegate-prolog /site/prolog.d/10-check
+    ln -s ../prolog.d/10-check '/site/a b/hook'
+    refuses "prolog.d/10-check, a link to $BIN/nodegate-prolog" 'Prolog=/site/prolog.d/*'
+    refuses 'a link to ../prolog.d' 'Prolog="/site/a b/hook"'
+    echo 'hook=nodegate-epilog' >/site/slurm.env
+    # shellcheck disable=SC2016 # They are lines of the script.
+    for call in "$BIN/nodegate-prolog || exit" '[ $# = 0 ] && "$bin"/nodegate-health' 'nodegate check' \
+        'for part in /site/prolog.d/*; do $part; done' 'run-parts "$(dirname "$0")/prolog.d"' '. /site/slurm.env'; do
+        script /site/prolog "$call"
+        refuses 'Prolog=/site/prolog -> /site/' Prolog=/site/prolog
+    done
+    echo 'nodegate-prolog: ready' >/var/log/prolog.log
+    script /site/prolog "  # $BIN/nodegate-prolog" "PATH=$BIN" 'echo nodegate was here >>/var/log/prolog.log' \
+        'rm -f /tmp/nodegate-prolog.out # nodegate-prolog' 'exec /site/prolog'
+    allows Prolog=/site/prolog
+}
+
+test_the_guard_finds_the_configless_cache_and_the_slurm_conf_of_the_unit() {
+    SLURM_CONF_LINES=Epilog=$BIN/nodegate-epilog
+    start_cluster
+    expect 0 '^$' guard
+    start_slurmd
+    eventually node_is IDLE
+    expect 1 /run/slurm/conf/slurm.conf:Epilog guard
+    stop slurmd
+    rm /run/slurm/conf
+    echo 'SLURMD_OPTIONS="-f /etc/head/slurm.conf"' >/etc/default/slurmd
+    echo 'not toml' >/etc/nodegate/nodegate.toml
+    expect 1 /etc/head/slurm.conf:Epilog guard
+}
+
+full_test_the_guard_gives_up_on_a_dead_mount() {
+    least_slurm_conf Prolog=/apps/prolog
+    fuse_mount server /apps hang
+    expect 1 'Is a mount stuck' guard
+    revive server /apps
+}
+
+test_the_guard_keeps_each_plugin_that_slurm_would_not_start_without() {
+    mkdir /site
+    echo 'include *.spank' >/site/stack
+    ln -s $PLUGINS/spank_nodegate_job.so /site/job.so
+    local name
+    for name in $PLUGINS/spank_nodegate{,_job}.so spank_nodegate_job.so job.so; do
+        echo "required $name a=b" >/site/a.spank
+        refuses "would not start.*a.spank:required $name" PlugStackConfig=/site/stack PluginDir=/site
+    done
+    printf '%s\n' "optional $PLUGINS/spank_nodegate_job.so" '#required spank_nodegate.so' >/site/a.spank
+    echo 'required spank_nodegate.so' >/etc/slurm/plugstack.conf
+    allows PlugStackConfig=/site/stack
+    rm /etc/slurm/plugstack.conf
+    refuses 'would not start.*nodefeatures' nodefeaturesplugins=helpers,nodegate
+    # The programs are in another package.
+    least_slurm_conf Prolog=$BIN/nodegate-prolog
+    expect 0 '^$' /src/packaging/removal-guard $PLUGINS/*.so
+}
+
 full_test_a_c_program_builds_against_the_development_package() {
     without_other_nodegate
     expect 0 . apt-get install /opt/packages/{nodegate,libnodegate-dev}_*.deb
@@ -198,7 +341,7 @@ full_test_no_binary_needs_more_than_glibc_2_28() {
     dpkg-deb --extract /opt/packages/nodegate_*.deb deb
     dpkg-deb --extract /opt/packages/nodegate-slurm_*.deb deb
     mapfile -t binaries < <(find /el8/usr deb -type f \( -name nodegate -path '*/bin/*' -o -name '*.so*' \))
-    ((${#binaries[@]} == 8))
+    ((${#binaries[@]} == 10))
     expect 0 '^GLIBC_2\.(1[0-9]|2[0-8])$' newest_glibc "${binaries[@]}"
 }
 
