@@ -213,6 +213,18 @@ impl CheckReport {
     }
 }
 
+/// Whether Slurm's files have nodegate check the node at each job, by a program or by the plugin.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct HookStatus {
+    /// Whether a hook runs at a job's start. `None` if that is not known.
+    pub at_start: Option<bool>,
+    /// The same for a job's end.
+    pub at_end: Option<bool>,
+    /// One line that says so, and how to turn on a hook that is off.
+    pub summary: String,
+}
+
 /// What all checks last found.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -231,6 +243,10 @@ pub struct Report {
     /// Every warning, one line each: those about the whole gate, then those of each check after
     /// its name. They change neither `state` nor `outcome`.
     pub warnings: Vec<String>,
+    /// Only from [`Gate::check`](crate::Gate::check), if it looks at the whole node: without `only`,
+    /// and with `auto` or the default configuration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_hooks: Option<HookStatus>,
     /// One for each of `checks`, if the report comes from the gate.
     #[serde(skip)]
     pub(crate) looks: Vec<Look>,
@@ -281,8 +297,19 @@ impl Report {
             Outcome::NotReady | Outcome::TimedOut | Outcome::Cancelled => State::Waiting,
         };
         let summary = summarise(&checks);
-        let (looks, hidden, worked) = Default::default();
-        Self { state, outcome, summary, elapsed, checks, warnings, looks, hidden, worked }
+        let (job_hooks, looks, hidden, worked) = Default::default();
+        Self {
+            state,
+            outcome,
+            summary,
+            elapsed,
+            checks,
+            warnings,
+            job_hooks,
+            looks,
+            hidden,
+            worked,
+        }
     }
 
     /// For checks that have no deadline, with their warnings as they are.

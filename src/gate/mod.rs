@@ -3,6 +3,7 @@
 //! `plan` lists the checks, `machine` and `check_state` decide, and `runner` carries that out.
 
 mod check_state;
+mod hooks_on;
 mod machine;
 mod pace;
 pub(crate) mod plan;
@@ -11,6 +12,7 @@ mod running;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use machine::Goal;
@@ -23,8 +25,8 @@ use crate::control::Control;
 use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::look::Occasion;
-use crate::report::Report;
-use crate::slurm::Slurmd;
+use crate::report::{Outcome, Report};
+use crate::slurm::{SlurmState, Slurmd};
 use crate::store::Store;
 
 /// A set of checks, to be run once or waited for. It changes nothing in Slurm.
@@ -112,9 +114,11 @@ impl Gate {
         plan.warnings.extend(store.state().memory_warning());
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
-        let is_trial = plan.options.auto && matches!(goal(timeout), Goal::Once(_));
-        let mut session = Session::new(plan, slurmd(), goal(timeout))?;
-        if is_trial {
+        let (is_look, is_auto) = (matches!(goal(timeout), Goal::Once(_)), plan.options.auto);
+        let is_of_the_node = (is_auto || config.is_the_nodes) && config.options.only.is_none();
+        let slurm = Arc::new(SlurmState::new(slurmd().at(plan.options.slurmd_path.clone())));
+        let mut session = Session::sharing(plan, slurm.clone(), goal(timeout))?;
+        if is_look && is_auto {
             session.compare_timeout(timeout);
         }
         let mut report = session.run(control)?;
@@ -125,6 +129,9 @@ impl Gate {
             report
                 .warnings
                 .extend(store.state().slurmd.fault.iter().map(|own| own.message.clone()));
+        }
+        if is_look && is_of_the_node && report.outcome != Outcome::Cancelled {
+            hooks_on::show_in(&mut report, &slurm, is_auto);
         }
         Ok(report)
     }

@@ -15,6 +15,7 @@ pub(crate) use files::cluster::{Authentication, ServiceRules};
 #[cfg(feature = "nvml")]
 pub(crate) use files::gres::Gpus;
 pub(crate) use files::gres::{AutoDetect, Gres, PrintGres, Printed};
+pub(crate) use files::hooks::hook_status;
 pub(crate) use files::listing_cache::{missing_among, no_listing_in_time};
 pub(crate) use files::needs::{ControlGroups, Loss, Need, Needed};
 pub(crate) use files::node::{Hardware, Node};
@@ -53,6 +54,7 @@ pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<FindPlugins>(),
     Handler::of::<PrintGres>(),
     Handler::of::<ReadOutline>(),
+    Handler::of::<files::hooks::FindHooks>(),
     Handler::of::<files::parsed::ParseConf>(),
     Handler::of::<scontrol::CallController>(),
     Handler::of::<slurmd::absence::ReadLog>(),

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::plugstack::{self, Entry};
+use super::plugstack;
 use crate::sys::elf::Elf;
+use crate::text;
 use crate::worker::{Task, TaskContext};
-use crate::{sys, text};
 
 const FEATURES_PLUGIN: &str = "node_features_nodegate.so";
 
@@ -67,23 +67,9 @@ impl Task for FindPlugins {
 
 impl FindPlugins {
     fn in_stack(&self) -> Vec<PathBuf> {
-        let is_ours =
-            |name: &str| name.rsplit('/').next().is_some_and(|own| own.contains("nodegate"));
-        let (mut unread, mut names) = (vec![self.stack.clone()], Vec::new());
-        for _ in 0..plugstack::MAX_FILES {
-            let Some(file) = unread.pop() else { break };
-            let bytes = sys::read_bounded(&file, 1).unwrap_or_default();
-            for entry in String::from_utf8_lossy(&bytes).split('\n').filter_map(plugstack::entry) {
-                match entry {
-                    Entry::Include(pattern) => {
-                        unread.extend(sys::glob::glob(&file.with_file_name("").join(pattern)))
-                    }
-                    Entry::Required(name) | Entry::Optional(name) => {
-                        names.extend(is_ours(name).then(|| name.into()));
-                    }
-                }
-            }
-        }
-        names
+        let is_ours = |path: &PathBuf| {
+            path.file_name().is_some_and(|own| own.to_string_lossy().contains("nodegate"))
+        };
+        plugstack::plugins(&self.stack).into_iter().map(|(name, _)| name).filter(is_ours).collect()
     }
 }

@@ -1,5 +1,12 @@
 //! The lines of plugstack.conf.
 
+use std::path::{Path, PathBuf};
+
+use crate::sys;
+
+/// The plugin that checks the node at each job. It holds no slurmd.
+pub(crate) const JOB_PLUGIN: &str = "spank_nodegate_job.so";
+
 /// Also ends a file that includes itself.
 pub(crate) const MAX_FILES: usize = 256;
 
@@ -19,6 +26,25 @@ pub(crate) fn entry(line: &str) -> Option<Entry<'_>> {
         "include" => words.next().map(Entry::Include),
         _ => None,
     }
+}
+
+/// The plugins of a file and of those that it includes, and whether each is required. It can hang.
+pub(super) fn plugins(stack: &Path) -> Vec<(PathBuf, bool)> {
+    let (mut unread, mut plugins) = (vec![stack.to_owned()], Vec::new());
+    for _ in 0..MAX_FILES {
+        let Some(file) = unread.pop() else { break };
+        let bytes = sys::read_bounded(&file, 1).unwrap_or_default();
+        for entry in String::from_utf8_lossy(&bytes).split('\n').filter_map(entry) {
+            match entry {
+                Entry::Include(pattern) => {
+                    unread.extend(sys::glob::glob(&file.with_file_name("").join(pattern)))
+                }
+                Entry::Required(name) => plugins.push((name.into(), true)),
+                Entry::Optional(name) => plugins.push((name.into(), false)),
+            }
+        }
+    }
+    plugins
 }
 
 #[cfg(test)]

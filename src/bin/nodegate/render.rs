@@ -30,6 +30,7 @@ pub(crate) fn report(report: &Report) -> String {
         }
         lines.push(format!("  {row}"));
     }
+    lines.extend(report.job_hooks.iter().map(|hooks| hooks.summary.clone()));
     lines.extend(warnings(&report.warnings));
     let holding = report.checks.iter().filter(|check| check.holds());
     let holding: Vec<_> = holding.map(|check| check.name.as_str()).collect();

@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::gate::plan::Plan;
 use crate::probe::find_task;
 use crate::settings::ConfigError;
-use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd, Tried};
+use crate::slurm::{NodeIdentity, Outline, ReadOutline, Slurmd, Tried, hook_status};
 use crate::store::Store;
 use crate::sys::{TimeLimit, Waker};
 use crate::text;
@@ -187,7 +187,8 @@ impl Validator {
         found: &mut Validation,
         limit: TimeLimit<'_>,
     ) -> Option<Outline> {
-        let slurm_conf = slurmd.read_files_once()?.slurm_conf.clone();
+        let parsed = slurmd.read_files_once()?;
+        let slurm_conf = parsed.slurm_conf.clone();
         let shown = text::one_line(&slurm_conf.display().to_string());
         let task = ReadOutline { slurm_conf: slurm_conf.clone(), node: self.node.clone() };
         let read = Worker::new(find_task).run(&task, limit);
@@ -202,6 +203,8 @@ impl Validator {
                     }
                     Some(Tried::Accepted) | None => {}
                 }
+                let (_, warnings) = hook_status(Some(&parsed), limit);
+                warnings.iter().for_each(|line| found.report(false, line));
                 found.slurm_conf = Some(shown);
                 Some(outline)
             }

@@ -2,6 +2,7 @@
 
 use super::Validation;
 use crate::probe::find_task;
+use crate::slurm::plugstack::JOB_PLUGIN;
 use crate::slurm::{FindPlugins, Outline, Plugin, SlurmVersion, Slurmd, version_misfit};
 use crate::sys::TimeLimit;
 use crate::worker::Worker;
@@ -56,6 +57,9 @@ fn judge(plugin: &Plugin, installed: Option<[u8; 3]>) -> Option<(bool, String)> 
         (Ok(built_for), Some(installed)) => (*built_for, installed),
     };
     let effect = match plugin.is_spank {
+        true if plugin.path.ends_with(JOB_PLUGIN) => {
+            "jobs will start unchecked, or slurmd not at all if the plugin is required"
+        }
         true => "slurmd will start unchecked, or not at all if the plugin is required",
         false => "slurmctld and slurmd will not start",
     };
@@ -76,5 +80,15 @@ mod tests {
         let versions = [[24, 11, 5], [24, 11, 4], [24, 5, 5]];
         assert_eq!(versions.map(|own| is_stale(true, own)), [false, false, true]);
         assert_eq!(versions.map(|own| is_stale(false, own)), [false, true, true]);
+    }
+
+    #[test]
+    fn a_stale_job_plugin_costs_the_jobs_their_check_and_not_slurmd() {
+        let problem = |path: &str| {
+            let plugin = Plugin { path: path.into(), is_spank: true, built_for: Ok([23, 2, 0]) };
+            judge(&plugin, Some([24, 11, 5])).unwrap().1
+        };
+        assert!(problem("/a/spank_nodegate_job.so").contains("jobs will start unchecked"));
+        assert!(problem("/a/spank_nodegate.so").contains("slurmd will start unchecked"));
     }
 }

@@ -58,6 +58,9 @@ const SCALARS: &[&str] = &[
     "PluginDir",
     "PlugStackConfig",
     "PrEpPlugins",
+    "PrologEpilogTimeout",
+    "PrologTimeout",
+    "EpilogTimeout",
     "TaskProlog",
     "TaskEpilog",
     "HealthCheckProgram",
@@ -196,6 +199,10 @@ impl Cluster {
 
     pub(crate) fn has_tls(&self) -> bool {
         self.scalar("TLSType").is_some_and(|plugin| !plugin.ends_with("none"))
+    }
+
+    pub(super) fn runs_prologs(&self) -> bool {
+        self.scalar("PrEpPlugins").is_none_or(|own| own.is_empty() || own.contains("script"))
     }
 
     /// `key` must be one of [`SCALARS`].

@@ -5,6 +5,7 @@ pub(super) mod cluster;
 pub(super) mod conf;
 pub(super) mod gres;
 mod groups;
+pub(super) mod hooks;
 mod layout;
 pub(super) mod listing_cache;
 pub(super) mod needs;

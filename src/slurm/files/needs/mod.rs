@@ -196,7 +196,7 @@ impl Needs<'_> {
 
     fn programs(&self, private: &[PathBuf]) -> Vec<Need> {
         let mut needs = Vec::new();
-        if self.setting("PrEpPlugins").is_none_or(|plugins| plugins.contains("script")) {
+        if self.cluster.runs_prologs() {
             for (key, all) in [("Prolog", &self.cluster.prologs), ("Epilog", &self.cluster.epilogs)]
             {
                 let runs_all = all.len() < 2 || self.release(SlurmVersion::runs_several_prologs);

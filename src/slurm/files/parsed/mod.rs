@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::{Authentication, Cluster, ServiceRules};
 use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
+use super::hooks::HookRules;
 use super::layout;
 use super::needs::{Need, Needs};
 use super::node::Node;
@@ -37,6 +38,8 @@ pub(crate) struct ParsedConf {
     /// Of the files that only `needs` come from. A change to those does not unsettle the GRES.
     pub(super) companion_stamps: Vec<Stamp>,
     pub(crate) needs: Vec<Need>,
+    /// `None` if slurm.conf cannot be read.
+    pub(super) hook_rules: Option<HookRules>,
     pub(crate) log_file: Option<PathBuf>,
     pub(crate) controllers: Result<Vec<Endpoint>, Fault>,
     /// `None` if slurm.conf cannot be read.
@@ -112,6 +115,7 @@ impl ConfQuery {
             log_file: needs.as_ref().and_then(Needs::log_file),
             needs: needs.map(|needs| needs.read(&mut companions)).unwrap_or_default(),
             companion_stamps: companions.stamps,
+            hook_rules: cluster.as_ref().ok().map(HookRules::of),
             cluster_name: cluster.as_ref().ok().and_then(Cluster::name),
             has_tls: cluster.as_ref().is_ok_and(Cluster::has_tls),
             service: cluster.ok().map(|cluster| cluster.service_rules(own)),
