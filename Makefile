@@ -163,7 +163,7 @@ lab: setup
 demo: lab
 	@for act in stock_with_late_dns stock_with_late_fabric gated stock_with_late_gres \
 		gated_with_late_gres stock_with_dead_mount gated_with_dead_mount \
-		stock_after_a_crash gated_after_a_crash; do \
+		stock_after_a_crash gated_after_a_crash without_job_hooks with_job_hooks; do \
 		$(SUDO) tests/lab/boot '$(LAB)' tests/demo.sh $$act || exit; \
 	done
 

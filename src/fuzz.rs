@@ -90,6 +90,7 @@ fn records(text: &str) {
     NodeRecord::parse(text.as_bytes(), Some(text.replace("\n   ", " ").as_bytes()));
     NodeRecord::parse_all_exactly(text.as_bytes(), text.replace("\n   ", " ").as_bytes());
     NodeRecord::parse_brief(text.as_bytes());
+    slurm::JobRecord::parse(text, 1);
     crate::Fleet::of(&NodeRecord::parse_all(text.as_bytes()), Duration::ZERO);
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);

@@ -173,3 +173,50 @@ gated_after_a_crash() {
     conclude
     job_is 1 COMPLETED
 }
+
+# run_queue TITLE programs|none: ten jobs are queued, and the second leaves a GPU lost.
+run_queue() {
+    printf '\n== %s ==\n' "$1"
+    gpu_cluster gpu:2
+    hooks "$2"
+    install_fake_nvml
+    nvml count=2
+    devices /dev/nvidia{0,1}
+    echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/head/gres.conf
+    printf '%s\n' 'watch_settle = 1' >/etc/nodegate/nodegate.toml
+    start_cluster
+    boot_and_watch
+
+    began=${EPOCHREALTIME/./}
+    for _ in {1..10}; do
+        # shellcheck disable=SC2016 # The job expands it.
+        submit --gres=gpu:2 'grep -qx 2 /run/nvml/count && { [ $SLURM_JOB_ID != 2 ] || echo 1 >/run/nvml/count; }'
+    done
+    narrate sbatch 'ten jobs are queued, and each needs both GPUs'
+    eventually grep -qx 1 /run/nvml/count
+    narrate job 'job 2 ends, and leaves a GPU lost'
+}
+
+jobs_in() { on_head squeue --noheader --states="$1" --format=%i | wc -l; }
+
+queue_result() {
+    eventually says '^0$' jobs_in PENDING,RUNNING,COMPLETING
+    echo "Result: $(jobs_in COMPLETED) jobs completed, and $(jobs_in FAILED) failed."
+}
+
+without_job_hooks() {
+    run_queue 'With a watch alone: a job breaks a GPU' none
+    queue_result
+    (($(jobs_in FAILED) > 0))
+}
+
+with_job_hooks() {
+    run_queue 'With the job hooks: a job breaks a GPU' programs
+    eventually reason_is 'nodegate: *'
+    narrate sinfo "$(node_line Reason)"
+    sleep 3
+    narrate boot "the GPU is reset; $(jobs_in PENDING) jobs have waited"
+    nvml count=2
+    queue_result
+    (($(jobs_in COMPLETED) == 10))
+}

@@ -1,6 +1,9 @@
 //! What each release's users have written down: configs, and the words of the JSON.
 
-use nodegate::{CheckSource, Decision, DnsReply, Outcome, RecoveryOutcome, State};
+use nodegate::{
+    CheckSource, Decision, DnsReply, JobBoundary, JobFate, JobOutcome, Outcome, RecoveryOutcome,
+    State,
+};
 use serde::Serialize;
 
 #[test]
@@ -19,6 +22,11 @@ fn each_word_in_json_keeps_its_spelling() {
     assert_eq!(words(&decisions), "released,exempt,drained,proceeded,refused,cancelled");
     let ends = [V::Resumed, V::NothingToClear, V::TimedOut, V::Cancelled];
     assert_eq!(words(&ends), "resumed,nothing_to_clear,timed_out,cancelled");
+    assert_eq!(words(&[JobBoundary::Start, JobBoundary::End]), "start,end");
+    let outcomes = [JobOutcome::Passed, JobOutcome::Unchecked, JobOutcome::Fault];
+    assert_eq!(words(&outcomes), "passed,unchecked,fault");
+    let fates = [JobFate::Requeued, JobFate::Held, JobFate::NotRequeued];
+    assert_eq!(words(&fates), "requeued,held,not_requeued");
     let replies = [R::Records, R::OtherRecords, R::NoData, R::NxDomain, R::ServFail, R::Refused];
     assert_eq!(words(&replies), "answer,other_records,nodata,nxdomain,servfail,refused");
     let replies = [R::NotImplemented, R::Referral, R::Truncated, R::OtherCode(9), R::Silent];

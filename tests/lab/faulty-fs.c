@@ -6,7 +6,8 @@
  * "stale", "denied" and "busy", each request fails.
  *
  * With "hang" it reads each request and never replies, which leaves callers in a sleep that not
- * even SIGKILL ends. SIGUSR1 makes any server start to hang, and SIGUSR2 makes it stale.
+ * even SIGKILL ends. SIGUSR1 makes any server start to hang, and SIGUSR2 makes it stale. It logs
+ * each request for its usage.
  */
 #include <err.h>
 #include <errno.h>
@@ -50,6 +51,8 @@ static void serve(const struct fuse_in_header *request)
 				      .attr = { .ino = 1, .mode = S_IFDIR | 0755 } };
 	struct fuse_statfs_out usage = { .st.bsize = 4096, .st.files = behaviour == IMAGE };
 
+	if (request->opcode == FUSE_STATFS)
+		fputs("statfs\n", stderr);
 	if (request->opcode == FUSE_INIT) {
 		reply(request, 0, &init, sizeof(init));
 		fputs("mounted\n", stderr);

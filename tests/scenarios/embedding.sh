@@ -19,6 +19,32 @@ full_test_the_examples_wait_for_their_own_checks() {
     expect_end rust 0
 }
 
+# own_prolog PROGRAM: beside a stock watch, which lacks its check.
+own_prolog() {
+    touch /run/licences
+    conf_lines "Prolog=$1"
+    hooked_node none
+    submit true
+    eventually job_is 1 COMPLETED
+    rm /run/licences
+    submit true
+    eventually is_requeued 2
+    reason_is 'nodegate: licences: there are none \[at the start of job 2\]'
+    start recover "$1" recover
+    throughout 4 job_is 2 PENDING
+    touch /run/licences
+    eventually job_is 2 COMPLETED
+    expect_end recover 0
+}
+
+test_a_prolog_in_c_with_a_custom_check() {
+    build c-examples/job_prolog.c
+    own_prolog /tmp/job_prolog
+    expect 0 'checks ready' "${VALGRIND[@]}" ./job_prolog
+}
+
+full_test_a_prolog_in_rust_with_a_custom_check() { own_prolog /opt/job_prolog; }
+
 # site_plugin_holds [ARGUMENTS...]
 site_plugin_holds() {
     build ffi-tests/spank_custom.c -shared -fPIC -Wl,-z,nodelete

@@ -90,6 +90,20 @@ test_a_hung_mount_that_is_optional_delays_no_job() {
     revive server /scratch
 }
 
+# However slow the machine is, the server is asked no more often than once a second.
+test_a_file_server_is_not_asked_at_each_job() {
+    fuse_mount server /scratch answer
+    hooked_node none '[mount]' 'path = "/scratch"'
+    : >/var/log/lab/server
+    local began=$SECONDS job
+    for job in {1..100}; do as_hook prolog "$job"; done
+    sleep 1
+    as_hook prolog 101
+    local asked
+    asked=$(grep -c '^statfs$' /var/log/lab/server)
+    ((asked >= 1 && asked <= SECONDS - began + 2))
+}
+
 test_a_controller_that_is_away_costs_neither_the_job_nor_the_node() {
     JOB_WAIT=3 hooked_node programs
     rdma_port mlx5_1 DOWN
