@@ -23,7 +23,9 @@ full_test_the_examples_wait_for_their_own_checks() {
 own_prolog() {
     touch /run/licences
     conf_lines "Prolog=$1"
-    hooked_node none
+    watch_config drain 'job_wait = 1'
+    start_cluster
+    boot_and_watch
     submit true
     eventually job_is 1 COMPLETED
     rm /run/licences
