@@ -98,6 +98,8 @@ pub(crate) fn start_detached(argument: &str) -> io::Result<()> {
     let mut launcher = Command::new(program.ok_or_else(|| io::Error::other("there is no worker"))?)
         .arg0("nodegate")
         .arg(argument)
+        // Slurm kills a hook's group at its end, which may be before the program has left that.
+        .process_group(0)
         .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::null())

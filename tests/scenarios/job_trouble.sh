@@ -38,6 +38,18 @@ test_with_no_hold_and_no_watch() {
     with_a_rail
 }
 
+# Slurm kills a hook's process group as soon as the hook has ended.
+test_the_process_that_a_hook_leaves_may_be_slow_to_start() {
+    unwatched_node none
+    rdma_port mlx5_1 DOWN
+    SLURM_JOB_ID=1 start hook setsid --wait bash -c 'strace -DD -f -o /dev/null -e trace=setsid \
+        -e inject=setsid:delay_enter=500ms nodegate-epilog; kill -KILL 0'
+    eventually has_ended hook
+    reason_is 'nodegate: rdma: *'
+    rdma_port mlx5_1 ACTIVE
+    eventually node_is IDLE
+}
+
 test_a_healthy_node_makes_no_call() {
     unwatched_node programs
     local calls
