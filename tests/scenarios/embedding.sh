@@ -42,7 +42,14 @@ own_prolog() {
 test_a_prolog_in_c_with_a_custom_check() {
     build c-examples/job_prolog.c
     own_prolog /tmp/job_prolog
-    expect 0 'checks ready' "${VALGRIND[@]}" ./job_prolog
+}
+
+# Under valgrind, the automatic checks can take longer than a hook waits for them.
+full_test_a_prolog_in_c_under_valgrind() {
+    build c-examples/job_prolog.c
+    touch /run/licences
+    echo 'auto = false' >"$CONFIG"
+    expect 0 '1 check ready' "${VALGRIND[@]}" ./job_prolog
 }
 
 full_test_a_prolog_in_rust_with_a_custom_check() { own_prolog /opt/job_prolog; }

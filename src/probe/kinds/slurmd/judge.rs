@@ -1,5 +1,7 @@
 //! Decides which unmet needs hold the node, and which are warnings. Pure.
 
+use std::collections::BTreeSet;
+
 use super::files::Unmet;
 use super::{Finding, baseline};
 use crate::look::{self, Baseline, Occasion};
@@ -41,7 +43,8 @@ pub(super) fn judge(
             (Err(Unmet::NeedsWorker), ..) => warnings.push(format!("{key} is not verified")),
         }
     }
-    met.dedup();
+    let mut named = BTreeSet::new();
+    met.retain(|key| named.insert(*key));
     let need = match (&sure[..], lost, &guessed[..]) {
         ([], Some(subject), _) => look::Need::Expected(subject, 1),
         ([], None, [_, ..]) => look::Need::Guessed,
