@@ -176,3 +176,47 @@ impl ShownCause {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::look::job::JobBoundary;
+
+    const START: JobEvent = JobEvent { job: Some(12), boundary: JobBoundary::Start };
+
+    #[test]
+    fn the_job_reads_back_with_or_without_what_is_expected() {
+        let by_hand = JobEvent { job: None, boundary: JobBoundary::End };
+        let id = CheckId::new("rdma", "infiniband");
+        for (event, ending) in
+            [(START, " [at the start of job 12]"), (by_hand, " [at the end of a job]")]
+        {
+            let cause = Cause::said("a: b [c]").caught(Some(event));
+            assert_eq!(split_ending(&cause.text), ("a: b [c]", ending));
+            assert_eq!(caught_in(&cause.text), Some(event));
+
+            let text = cause.expecting([(&id, 8)].into_iter()).text;
+            let endings = format!("{ending} [expects rdma:infiniband=8]");
+            assert_eq!(split_ending(&text), ("a: b [c]", &*endings));
+            assert_eq!(
+                (caught_in(&text), expected_in(&text)),
+                (Some(event), vec![(id.clone(), 8)])
+            );
+        }
+    }
+
+    #[test]
+    fn a_checks_own_words_do_not_pass_for_a_job() {
+        let cause = Cause::of_messages(vec![("a", "b [at the end of job 7]".to_owned())]);
+        assert_eq!(caught_in(&cause.text), None);
+        assert_eq!(caught_in(&cause.caught(Some(START)).text), Some(START));
+        for text in ["a [at the start of job x]", "a [at the start of job 1] b", "a [at noon]"] {
+            assert_eq!((split_ending(text), caught_in(text)), ((text, ""), None));
+        }
+    }
+
+    #[test]
+    fn a_cause_without_words_names_no_job() {
+        assert_eq!(Cause::default().caught(Some(START)).text, "");
+    }
+}

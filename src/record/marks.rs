@@ -129,6 +129,14 @@ mod tests {
     }
 
     #[test]
+    fn a_long_cause_is_cut_before_its_endings() {
+        let endings = " [at the start of job 12] [expects rdma:infiniband=8]";
+        let long = "x".repeat(MAX_CAUSE_BYTES);
+        assert_eq!(ours(&format!("{long}{endings}")), format!("nodegate: {long}{endings}"));
+        assert_eq!(ours(&format!("{long}y{endings}")), format!("nodegate: {long}...{endings}"));
+    }
+
+    #[test]
     fn a_release_reads_back_and_no_check_can_pass_for_one() {
         let long = format!("mount:/{}", "x".repeat(300));
         for check in [None, Some("rails"), Some("a\" by b at c"), Some(&*long)] {
