@@ -1,9 +1,12 @@
-//! Stands in for the gate: checks that answer at once, from the world's list of faults.
+//! Stands in for the gate: checks that answer from the world's list of faults, at once unless they
+//! are [paced](super::paced).
 
 use std::time::Duration;
 
+use super::paced::{PacedCheck, Sighting};
 use super::world::World;
 use crate::config::Config;
+use crate::gate::Pace;
 use crate::look::{self, Baseline, Basis, CheckId, Look, Need, Occasion};
 use crate::report::{CheckReport, CheckSource, History, Report, State};
 
@@ -21,6 +24,8 @@ pub(super) const MUNGE: Fault = ("munge", CheckSource::Slurm);
 /// It has not answered yet.
 pub(super) const SLOW: Fault = ("gpu", CheckSource::Slurm);
 pub(super) const GUESS: Fault = ("network", CheckSource::Guess);
+/// It has `only_idle`.
+pub(super) const BURN: Fault = ("burn", CheckSource::Config);
 
 /// The checks that go on after the boot.
 pub(super) const WATCHED: [Fault; 4] = [RAIL, MOUNT, BROKEN, GUESS];
@@ -42,6 +47,7 @@ pub(super) struct Session {
     pub(super) excused: Vec<CheckId>,
     pub(super) baseline: Baseline,
     pub(super) began: u64,
+    pub(super) paced: Option<(Pace, Vec<PacedCheck>)>,
     /// The last report, for the checks that cannot run.
     last: Vec<CheckReport>,
     warnings: Vec<String>,
@@ -60,6 +66,8 @@ impl Session {
         let mut planned: Vec<_> =
             [RAIL, MOUNT, BROKEN, CUSTOM].into_iter().filter(is_configured).collect();
         planned.push(GUESS);
+        planned.extend(world.jobs.burn_interval.map(|_| BURN));
+
         let for_boot = [MARKER].into_iter().filter(is_configured).chain([MUNGE, GRES, SLOW]);
         planned.extend(
             for_boot.filter(|fault| occasion == Occasion::Boot || unmet.contains(&id(*fault))),
@@ -69,6 +77,7 @@ impl Session {
             excused: Vec::new(),
             baseline: baseline.clone(),
             began: world.now,
+            paced: None,
             last: Vec::new(),
             warnings: config.warnings(),
         }
@@ -83,7 +92,9 @@ impl Session {
     ) -> Report {
         let (mut checks, mut looks, mut worked) = (Vec::new(), Vec::new(), Baseline::new());
         for fault @ (kind, source) in outage.into_iter().chain(self.planned.iter().copied()) {
-            let fails = world.faults.contains(&fault) || outage == Some(fault);
+            let paced = self.paced.iter().flat_map(|(_, all)| all).find(|own| own.fault == fault);
+            let seen = paced.map_or(Some(Sighting::of(fault, world)), |own| own.last);
+            let fails = seen.is_none_or(|seen| seen.fails) || outage == Some(fault);
             let has_worked = !fails || look::has_worked(&self.baseline, &id(fault));
             let is_expected = waits_for_guess || has_worked;
             let mut check = CheckReport {
@@ -105,7 +116,10 @@ impl Session {
                     ..History::default()
                 },
             };
-            let is_unknown = world.cannot_run(fault);
+            let is_unknown = seen.is_none_or(|seen| seen.is_unknown);
+            if paced.is_none() && !is_unknown && outage != Some(fault) {
+                world.jobs.note_look(fault, fails);
+            }
             if is_unknown {
                 let last = self.last.iter().find(|last| last.kind == kind && last.source == source);
                 let required = check.required
@@ -118,7 +132,8 @@ impl Session {
                     ..check
                 });
                 check.required &= required;
-                check.warnings = vec!["nodegate cannot run this check now".to_owned()];
+                check.warnings =
+                    Vec::from_iter(seen.map(|_| "nodegate cannot run this check now".to_owned()));
             } else if fails && check.required {
                 world.note_seen(fault);
             } else if !fails && fault == GUESS {
@@ -133,11 +148,11 @@ impl Session {
                 definition: None,
                 only_reports: false,
                 is_settling: false,
-                is_boot_only: !WATCHED.contains(&fault) && fault != CUSTOM,
-                at: Some(world.disk.uptime.get()),
-                began: Some(world.disk.uptime.get()),
-                is_running: false,
-                job: Default::default(),
+                is_boot_only: !WATCHED.contains(&fault) && ![CUSTOM, BURN].contains(&fault),
+                at: seen.map(|seen| seen.at),
+                began: seen.map(|seen| seen.began),
+                is_running: paced.is_some_and(PacedCheck::is_running),
+                job: world.jobs.rules(fault),
             });
             checks.push(check);
         }

@@ -2,22 +2,26 @@
 //! model of slurmctld and on a simulated clock.
 
 mod after_start;
+mod at_job;
 mod calls;
 mod checks;
 mod deadline;
 mod disk;
 mod faults;
+mod hooks;
 mod in_service;
 mod invariants;
 mod kept_faults;
 mod liveness;
 mod others;
 mod overruled;
+mod paced;
 mod power;
 mod power_save;
 mod processes;
 mod random;
 mod slurmctld;
+mod socket;
 mod transitions;
 mod unit;
 mod world;

@@ -5,20 +5,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::checks::{BROKEN, Fault, GUESS, Session};
+use super::paced::PacedCheck;
+use super::socket::Listener;
 use super::world::{Files, MESSAGE_TIMEOUT, Service, World};
 use crate::Recovery;
 use crate::config::{Config, Invocation, Sources};
 use crate::control::Control;
 use crate::controller::{Done, Job, NodeUse};
 use crate::error::Error;
-use crate::gate::Goal;
+use crate::gate::{Goal, Pace};
 use crate::hold::{self, GateState, Held, Recorder, Steering};
 use crate::look::{self, Baseline, Demand, Occasion};
 use crate::record::{Reply, Request, StartCause};
 use crate::report::{CheckSource, Decision, Outcome, Report};
 use crate::settings::ConfigError;
 use crate::slurm::NodeIdentity;
-use crate::watch::{self, Checks, Duty, Ending, FromHook, HookId, Judgement, Subject};
+use crate::watch::{self, Checks, Duty, Ending, FromHook, HookId, JobRequest, Judgement, Subject};
 
 /// More turns than this in one second are a loop that never waits.
 const MAX_TURNS: usize = 30;
@@ -35,6 +37,11 @@ struct Work {
     timeout: Duration,
     /// The faults of a watch's last report.
     reported: Option<Vec<Fault>>,
+    listener: Option<Listener>,
+    /// The hooks that were cut off when it was closed.
+    gone: Vec<HookId>,
+    /// How often it has read or changed the node's record.
+    calls: u32,
     /// Whether the last turn has given or taken anything, so that another is due at once.
     is_active: bool,
 }
@@ -51,6 +58,9 @@ impl Around<'_> {
             !(is_call(&job) && self.work.jobs.iter().any(|(job, _)| is_call(job))),
             "two calls at once"
         );
+
+        self.work.calls += u32::from(is_call(&job));
+        self.world.jobs.use_questions += u32::from(matches!(job, Job::AskUse));
         let delay = if is_call(&job) { self.world.delay() } else { 0 };
         self.work.jobs.push_back((job, self.world.now + delay));
         self.work.is_active = true;
@@ -68,6 +78,7 @@ impl Around<'_> {
                 Done::Reply(Request { node, ..*request }.read_then_update(world))
             }
             Job::AskSlurmd { .. } => Done::Slurmd(world.slurmd_state(), None),
+            Job::AskUse if world.service != Service::Serves => Done::Use(NodeUse::MayHaveJob),
             Job::AskUse => Done::Use(NodeUse::of(&world.controller.record())),
             Job::DescribeEnding => Done::Ending(None),
             Job::StartSlurmd => {
@@ -170,6 +181,17 @@ impl watch::Surroundings for Around<'_> {
             .retain(|fault| *fault != GUESS || is_known || checks.occasion == Occasion::Service);
         session.excused.clone_from(&checks.excused);
         session.began += self.world.delay();
+        let watch = &config.options.watch;
+        let pace = match checks.are_on_demand {
+            true => Pace::OnDemand,
+            false => Pace::Service { interval: watch.interval, grace: watch.grace },
+        };
+        if self.world.jobs.has_hooks
+            && (checks.are_on_demand || checks.occasion == Occasion::Service)
+        {
+            let all = session.planned.iter().copied().map(PacedCheck::new);
+            session.paced = Some((pace, all.collect()));
+        }
         (self.work.session, self.work.reported, self.work.is_active) = (Some(session), None, true);
         Ok(())
     }
@@ -185,10 +207,20 @@ impl watch::Surroundings for Around<'_> {
         else {
             return Ok(None);
         };
+        if let Some((pace, checks)) = &mut session.paced {
+            let mut has_news = work.reported.replace(Vec::new()).is_none();
+            for check in checks {
+                has_news |= check.finish_if_due(world) | check.start_if_due(*pace, world);
+            }
+            work.is_active |= has_news;
+            session.baseline.clone_from(baseline);
+            return Ok(has_news.then(|| session.report(world, None, false)));
+        }
         let has_news = |fault: &Fault| world.faults.contains(fault) || world.cannot_run(*fault);
         let news: Vec<_> = session.planned.iter().copied().filter(has_news).collect();
         if work.reported.replace(news.clone()).is_some_and(|last| last.is_empty())
             && news.is_empty()
+            && !world.jobs.has_hooks
         {
             return Ok(None);
         }
@@ -196,15 +228,35 @@ impl watch::Surroundings for Around<'_> {
         Ok(Some(session.report(world, None, false)))
     }
 
-    fn demand(&mut self, _: &[Demand], _: &Baseline) {}
-
-    fn listen(&mut self, _: bool) {}
-
-    fn hooks(&mut self) -> Vec<FromHook> {
-        Vec::new()
+    fn demand(&mut self, demands: &[Demand], _: &Baseline) {
+        let (world, work) = (&mut *self.world, &mut *self.work);
+        let Some((pace, checks)) = work.session.as_mut().and_then(|own| own.paced.as_mut()) else {
+            return;
+        };
+        for check in checks {
+            if check.demand(demands) | check.start_if_due(*pace, world) {
+                (work.reported, work.is_active) = (None, true);
+            }
+        }
     }
 
-    fn answer(&mut self, _: HookId, _: Option<&Judgement>) {}
+    fn listen(&mut self, is_wanted: bool) {
+        match self.work.listener.take() {
+            Some(listener) if !is_wanted => self.work.gone.extend(listener.borrow().hooks()),
+            None if is_wanted => self.work.listener = self.world.listen(),
+            same => self.work.listener = same,
+        }
+    }
+
+    fn hooks(&mut self) -> Vec<FromHook> {
+        let said =
+            self.work.listener.iter().flat_map(|own| own.borrow_mut().receive(self.world.now));
+        self.work.gone.drain(..).map(FromHook::Gone).chain(said).collect()
+    }
+
+    fn answer(&mut self, hook: HookId, judgement: Option<&Judgement>) {
+        self.work.listener.iter().for_each(|own| own.borrow_mut().answer(hook, judgement));
+    }
 
     fn send(&mut self, job: Job) {
         self.begin(job);
@@ -300,6 +352,24 @@ impl WatchProcess {
     pub(super) fn start(recovery: Recovery, duty: Duty, world: &mut World) -> Self {
         let runner = watch::Runner::new(recovery, duty, world.disk.spawn(), world.rng.fork());
         Self { began: world.now, runner, work: Work::default() }
+    }
+
+    pub(super) fn for_hook(
+        request: JobRequest,
+        listener: Option<Listener>,
+        world: &mut World,
+    ) -> Self {
+        let (store, rng) = (world.disk.spawn(), world.rng.fork());
+        let runner = watch::Runner::for_hook(Recovery::new(), request, store, rng);
+        Self { began: world.now, runner, work: Work { listener, ..Work::default() } }
+    }
+
+    pub(super) fn calls(&self) -> u32 {
+        self.work.calls
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        !self.work.jobs.is_empty()
     }
 
     pub(super) fn step(&mut self, world: &mut World) -> Option<Result<Ending, Error>> {

@@ -49,6 +49,8 @@ pub(super) struct Node {
     pub(super) is_silent: bool,
     pub(super) is_invalid: bool,
     pub(super) has_job: bool,
+    /// While an Epilog runs.
+    pub(super) is_completing: bool,
     pub(super) is_reboot_requested: bool,
     pub(super) reboot_issued_at: Option<u64>,
     pub(super) next_state: Option<NextState>,
@@ -220,6 +222,19 @@ impl Slurmctld {
         }
     }
 
+    /// Says whether that drains the node.
+    pub(super) fn fail_prolog(&mut self) -> bool {
+        let node = &mut self.node;
+        if node.is_out() {
+            return false;
+        }
+        if node.reason.is_empty() {
+            (node.reason, node.reason_at) = ("Prolog error".to_owned(), self.now);
+        }
+        node.is_drained = true;
+        true
+    }
+
     pub(super) fn allocate(&mut self) {
         (self.node.has_job, self.node.reason) = (true, String::new());
         self.power_up();
@@ -291,7 +306,8 @@ impl Slurmctld {
         let node = &mut self.node;
         let issues = node.is_reboot_requested
             && node.power == Power::On
-            && (node.is_down || !(node.has_job || node.is_silent || node.is_unknown));
+            && (node.is_down
+                || !(node.has_job || node.is_completing || node.is_silent || node.is_unknown));
         if issues {
             node.reboot_returns =
                 node.next_state.map_or(!node.is_drained, |own| own == NextState::Resume);
@@ -385,6 +401,7 @@ impl Slurmctld {
             (is_up && node.has_job, "ALLOCATED"),
             (is_up && !node.has_job, "IDLE"),
             (!node.is_down && node.is_unknown, "UNKNOWN"),
+            (node.is_completing, "+COMPLETING"),
             (node.is_drained, "+DRAIN"),
             (node.is_failing, "+FAIL"),
             (node.is_invalid, "+INVALID_REG"),

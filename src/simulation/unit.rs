@@ -31,6 +31,7 @@ impl World {
         self.stop_unit();
         (self.commands, self.seen, self.is_released, self.decision) = Default::default();
         self.disk.reboot();
+        self.jobs.lose_power();
         self.booted_at = self.now + seconds;
     }
 
@@ -84,7 +85,7 @@ impl World {
             self.unit = UnitState::Killed;
             self.end_start(false);
         } else if self.watch.take().is_some() {
-            self.restarts_watch_at = Some(self.now + 5);
+            (self.restarts_watch_at, self.jobs.watch_stopped_until) = (Some(self.now + 5), 0);
         }
     }
 
@@ -124,7 +125,8 @@ impl World {
     }
 
     pub(super) fn step_watch(&mut self) {
-        let Some(mut watch) = self.watch.take() else {
+        let Some(mut watch) = self.watch.take_if(|_| self.now >= self.jobs.watch_stopped_until)
+        else {
             return;
         };
         match watch.step(self) {

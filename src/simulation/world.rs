@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::checks::{Fault, RAIL, TABLES};
 use super::disk::{Machine, Room};
+use super::hooks::Jobs;
 use super::processes::{HoldProcess, WatchProcess};
 use super::slurmctld::{Node, Registration, SetState, Slurmctld};
 use crate::config::{OnTimeout, Source, Sources, WatchOptions, WatchPolicy};
@@ -122,6 +123,7 @@ pub(super) struct World {
     /// Commands that somebody has started by hand.
     pub(super) commands: Vec<WatchProcess>,
     pub(super) restarts_watch_at: Option<u64>,
+    pub(super) jobs: Jobs,
 
     pub(super) decision: Option<Decision>,
     pub(super) outcome: Option<RecoveryOutcome>,
@@ -181,6 +183,7 @@ impl World {
             hold: None,
             watch: None,
             restarts_watch_at: None,
+            jobs: Jobs::default(),
             decision: None,
             outcome: None,
             reads: 0,
@@ -332,6 +335,9 @@ impl World {
         {
             writeln!(text, "{key} = {}", time.as_secs()).unwrap();
         }
+        if self.jobs.has_hooks {
+            writeln!(text, "job_wait = {}", watch.job_wait.as_secs()).unwrap();
+        }
         if !resume_reasons.is_empty() {
             writeln!(text, "resume_reasons = {resume_reasons:?}").unwrap();
         }
@@ -425,7 +431,9 @@ impl World {
             };
             self.watch = Some(WatchProcess::start(program, duty, self));
         }
+        self.step_jobs();
         self.step_watch();
+        self.step_follow_ups();
         let mut commands = std::mem::take(&mut self.commands);
         commands.retain_mut(|command| command.step(self).is_none());
         self.commands = commands;
