@@ -46,6 +46,9 @@ pub(crate) struct Ledger {
     pub(crate) revision: u64,
     pub(crate) relapses: u64,
     pub(crate) catches: Catches,
+    /// Whether a hook has found a fault with no watch to ask, and the record has not been clear since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_recovery: bool,
     /// The last few, oldest first.
     pub(crate) changes: VecDeque<Change>,
 }

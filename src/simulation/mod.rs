@@ -24,4 +24,5 @@ mod slurmctld;
 mod socket;
 mod transitions;
 mod unit;
+mod without_watch;
 mod world;

@@ -82,6 +82,14 @@ impl Machine {
         self.duty == Duty::WATCH && is_watched && self.occasion().is_some_and(fits)
     }
 
+    /// Whether this is a recovery after a hook's fault, which no watch may come to finish.
+    pub(super) fn recovers_for_hook(&self, state: &State) -> bool {
+        let (ledger, outage) = (&state.ledger, &state.ledger.outage);
+        self.duty == Duty::RECOVER
+            && ledger.awaits_recovery
+            && !(outage.is_open && outage.is_from_boot)
+    }
+
     pub(super) fn take_hook(&mut self, from: FromHook, state: &State) {
         match from {
             FromHook::Gone(id) => self.jobs.hooks.retain(|hook| hook.id != id),
@@ -192,6 +200,7 @@ impl Machine {
     ) {
         let event = hook.request.event;
         let cause = state.ledger.catch(faults, event, (&settings.policy, &self.sight), self.now);
+        state.ledger.awaits_recovery |= self.duty == Duty::HOOK;
         self.log.push(Level::Warning, format!("found {event}: {cause}"));
         (hook.fault, hook.gives_up_at) =
             (Some((cause, state.ledger.revision)), self.now + DRAIN_TIMEOUT);

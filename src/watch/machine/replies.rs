@@ -188,7 +188,7 @@ impl Machine {
         state: &mut State,
     ) {
         let (now, change, effect) = (self.now, &answer.change, answer.change.effect);
-        let ends_early = self.duty.until == Until::Clear;
+        let ends_early = self.duty.until == Until::Clear && !self.recovers_for_hook(state);
         let is_clear = matches!(effect, Effect::InService | Effect::LeftOut)
             || (ends_early && matches!(effect, Effect::Crashed | Effect::OutOfService));
         self.was_marked |= !change.is_empty() || !(is_clear || effect == Effect::NotRegistered);
@@ -228,6 +228,7 @@ impl Machine {
     /// For a record that has nothing of ours.
     fn finish(&mut self, settings: &Settings, state: &mut State) {
         state.ledger.is_released &= !self.duty.may_drain;
+        state.ledger.awaits_recovery = false;
         if self.goes_on(settings) {
             if state.record.clear_at.replace(state.ledger.revision).is_none() {
                 self.log.push(Level::Info, format!("{}; watching it", self.standing()));

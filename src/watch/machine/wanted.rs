@@ -32,7 +32,8 @@ impl Machine {
         let has_tried_record = state.record.known_as.is_some()
             || !matches!(self.record, Record::Unread)
             || self.now >= self.since + FIRST_ANSWERS;
-        if !self.duty.may_drain && !self.has_reason_to_clear {
+        let must_end_outage = outage.is_open && self.recovers_for_hook(state);
+        if !self.duty.may_drain && !self.has_reason_to_clear && !must_end_outage {
             None
         } else if outage.is_open {
             Some(if outage.is_from_boot { Occasion::Boot } else { Occasion::Service })

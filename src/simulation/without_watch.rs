@@ -1,0 +1,53 @@
+//! The process that a hook leaves behind is all that can return a node which has no watch.
+
+use super::at_job::hooked;
+use super::checks::RAIL;
+use super::slurmctld::SetState;
+use super::world::{Service, World};
+use crate::config::WatchPolicy;
+
+fn unwatched() -> World {
+    let world = hooked(WatchPolicy::Boot, None);
+    assert!(world.is_over());
+    world
+}
+
+#[test]
+fn the_node_returns_from_a_prolog_error_that_our_hook_has_caused() {
+    let mut world = unwatched();
+    world.controller.save();
+    world.set_service(Service::Stopped);
+    world.refuse_job(RAIL);
+    world.set_service(Service::Serves);
+    world.run(60);
+    assert_eq!(world.record(), "IDLE+DRAIN | Prolog error | ");
+    world.expect_return();
+}
+
+#[test]
+fn our_comment_beside_an_operators_drain_goes_with_the_fault() {
+    let mut world = unwatched();
+    world.operator(SetState::Drain, Some("fan"));
+    world.refuse_job(RAIL);
+    world.run(60);
+    assert_eq!(world.record(), "IDLE+DRAIN | fan | nodegate: rdma: down [at the start of job 1]");
+    world.faults.clear();
+    world.run(60);
+    assert_eq!((&*world.record(), world.jobs.are_over()), ("IDLE+DRAIN | fan | ", true));
+}
+
+#[test]
+fn a_return_that_the_controller_loses_is_made_again() {
+    let mut world = unwatched();
+    world.refuse_job(RAIL);
+    world.faults.clear();
+    assert!((0..60).any(|_| {
+        world.controller.save();
+        world.tick();
+        !world.controller.node.is_out()
+    }));
+    world.set_service(Service::Stopped);
+    world.set_service(Service::Serves);
+    assert!(world.controller.node.is_out());
+    world.expect_return();
+}
