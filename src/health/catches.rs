@@ -9,6 +9,9 @@ use crate::look::job::JobBoundary;
 use crate::look::{CheckId, JobEvent};
 use crate::report::Millis;
 
+/// Longer than a hook waits for its drain and for one more look.
+const MEMORY: Duration = Duration::from_secs(120);
+
 /// In this boot. The status shows it as it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,14 +34,14 @@ pub(crate) struct Catch {
 
 impl Ledger {
     /// For checks that a hook has waited for in vain. They are faults without further grace. Gives
-    /// their cause.
+    /// their cause, and when this hook first found them, which may have been in another process.
     pub(crate) fn catch(
         &mut self,
         failed: &[CheckId],
-        event: JobEvent,
+        (event, called_at): (JobEvent, Duration),
         (policy, sight): (&Policy, &Sight),
         now: Duration,
-    ) -> String {
+    ) -> (String, Duration) {
         let mut has_news = self.outage.caught.is_none();
         for entry in self.entries.iter_mut().filter(|entry| failed.contains(&entry.id)) {
             has_news |= entry.fault_since.is_none();
@@ -55,12 +58,18 @@ impl Ledger {
 
         let checks = failed.iter().filter_map(|id| Some(&self.entry(id)?.check));
         let cause = Cause::of(checks).text;
+        let is_same = |(own, at): &&(JobEvent, Duration)| *own == event && *at >= called_at;
+        if let Some((_, at)) = self.caught_at.iter().find(is_same) {
+            return (cause, *at);
+        }
+        self.caught_at.retain(|(_, at)| now < *at + MEMORY);
+        self.caught_at.push((event, now));
         *match event.boundary {
             JobBoundary::Start => &mut self.catches.at_start,
             JobBoundary::End => &mut self.catches.at_end,
         } += 1;
         self.catches.last = Some(Catch { event, at: now, cause: cause.clone() });
         self.note(now, format!("found {event}: {cause}"));
-        cause
+        (cause, now)
     }
 }

@@ -16,7 +16,7 @@ use super::warning::Warning;
 use super::{Catches, Cause, Entry, NodeFeature, Outage, Policy};
 use crate::config::WatchPolicy;
 use crate::custom;
-use crate::look::{Baseline, Basis, CheckId, Look, Need, Occasion};
+use crate::look::{Baseline, Basis, CheckId, JobEvent, Look, Need, Occasion};
 use crate::report::{CheckReport, CheckSource, Millis, OptionalMillis, Outcome, Report, State};
 
 const MAX_CHANGES: usize = 32;
@@ -46,6 +46,9 @@ pub(crate) struct Ledger {
     pub(crate) revision: u64,
     pub(crate) relapses: u64,
     pub(crate) catches: Catches,
+    /// The latest hooks that have found a fault, each with when it did.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) caught_at: Vec<(JobEvent, Duration)>,
     /// Whether a hook has found a fault with no watch to ask, and the record has not been clear since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) awaits_recovery: bool,

@@ -2,6 +2,7 @@
 
 use super::at_job::hooked;
 use super::checks::RAIL;
+use super::hooks::EndedHook;
 use super::slurmctld::SetState;
 use super::world::{Service, World};
 use crate::config::WatchPolicy;
@@ -50,4 +51,19 @@ fn a_return_that_the_controller_loses_is_made_again() {
     world.set_service(Service::Serves);
     assert!(world.controller.node.is_out());
     world.expect_return();
+}
+
+#[test]
+fn hooks_that_take_over_from_each_other_wait_for_the_drain_only_once() {
+    let mut world = unwatched();
+    world.set_service(Service::Stopped);
+    world.faults = vec![RAIL];
+    for _ in 0..4 {
+        world.send_job(false);
+        world.tick();
+    }
+    world.run(30);
+    let is_refusal = |hook: &&EndedHook| hook.has_fault();
+    assert_eq!(world.jobs.ended_hooks.iter().filter(is_refusal).count(), 4);
+    assert_eq!(world.state().ledger.catches.at_start, 4);
 }

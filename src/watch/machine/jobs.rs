@@ -198,12 +198,16 @@ impl Machine {
         settings: &Settings,
         state: &mut State,
     ) {
-        let event = hook.request.event;
-        let cause = state.ledger.catch(faults, event, (&settings.policy, &self.sight), self.now);
+        let JobRequest { event, called_at, .. } = hook.request;
+        let (cause, at) = state.ledger.catch(
+            faults,
+            (event, called_at),
+            (&settings.policy, &self.sight),
+            self.now,
+        );
         state.ledger.awaits_recovery |= self.duty == Duty::HOOK;
         self.log.push(Level::Warning, format!("found {event}: {cause}"));
-        (hook.fault, hook.gives_up_at) =
-            (Some((cause, state.ledger.revision)), self.now + DRAIN_TIMEOUT);
+        (hook.fault, hook.gives_up_at) = (Some((cause, state.ledger.revision)), at + DRAIN_TIMEOUT);
     }
 
     fn drain_for(&self, hook: &Hook, settings: &Settings, state: &State) -> Option<JobFinding> {
