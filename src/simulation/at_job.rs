@@ -227,3 +227,30 @@ fn a_job_that_an_operator_lets_in_cuts_a_load_test_short() {
     world.tick();
     assert!(!world.jobs.is_testing());
 }
+
+#[test]
+fn the_node_returns_from_a_prolog_error_that_follows_a_resume_of_our_drain() {
+    with_and_without_a_watch(None, |mut world| {
+        world.jobs.report_delay = 1;
+        world.faults = vec![RAIL];
+        assert!(world.start_job().has_fault());
+        world.operator(SetState::Resume, None);
+        world.tick();
+        assert!(!world.jobs.prolog_drains.is_empty());
+        world.expect_return();
+    });
+}
+
+#[test]
+fn a_refusal_does_not_make_the_sites_earlier_prolog_error_ours() {
+    with_and_without_a_watch(None, |mut world| {
+        world.send_job(true);
+        assert!(!world.next_hook().has_fault());
+        world.next_hook();
+        // As one that was sent before, and whose first step comes only now.
+        world.refuse_job(RAIL);
+        world.faults.clear();
+        world.run(200);
+        assert_eq!(world.record(), "IDLE+DRAIN | Prolog error | ");
+    });
+}

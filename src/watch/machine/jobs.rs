@@ -129,7 +129,10 @@ impl Machine {
                 self.jobs.hooks.push(hook);
                 continue;
             };
-            if let JobFinding::Fault { is_out: false, .. } = finding {
+            // Our drain may be gone before Slurm hears of the failure. Another's may be for the site's Prolog.
+            if let JobFinding::Fault { is_out, .. } = finding
+                && (!is_out || state.record.is_drained)
+            {
                 state.history.readings.has_failed_prolog |= hook.boundary() == JobBoundary::Start;
             }
             let judgement = judgement(finding, hook.boundary(), report.as_deref(), state);
