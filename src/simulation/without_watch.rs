@@ -1,7 +1,9 @@
 //! The process that a hook leaves behind is all that can return a node which has no watch.
 
+use std::time::Duration;
+
 use super::at_job::hooked;
-use super::checks::RAIL;
+use super::checks::{BURN, RAIL};
 use super::hooks::EndedHook;
 use super::slurmctld::SetState;
 use super::world::{Service, World};
@@ -66,4 +68,17 @@ fn hooks_that_take_over_from_each_other_wait_for_the_drain_only_once() {
     let is_refusal = |hook: &&EndedHook| hook.has_fault();
     assert_eq!(world.jobs.ended_hooks.iter().filter(is_refusal).count(), 4);
     assert_eq!(world.state().ledger.catches.at_start, 4);
+}
+
+#[test]
+fn a_node_that_was_resumed_with_a_failed_load_test_is_tested_after_its_next_job() {
+    let mut world = hooked(WatchPolicy::Boot, Some(Duration::ZERO));
+    world.faults = vec![BURN];
+    for _ in 0..2 {
+        assert!(!world.start_job().has_fault());
+        world.end_job();
+        assert!(world.next_hook().has_fault() && world.controller.node.is_out());
+        world.operator(SetState::Resume, None);
+        world.run(30);
+    }
 }

@@ -135,6 +135,9 @@ impl Machine {
             {
                 state.history.readings.has_failed_prolog |= hook.boundary() == JobBoundary::Start;
             }
+            // Nothing has drained the node again since it was resumed, so the job's end must.
+            let starts = finding == JobFinding::Passed && hook.boundary() == JobBoundary::Start;
+            state.ledger.outage.caught.take_if(|_| starts && self.duty == Duty::HOOK);
             let judgement = judgement(finding, hook.boundary(), report.as_deref(), state);
             self.actions.push(Action::Answer(hook.id, Box::new(judgement)));
         }
