@@ -1,6 +1,7 @@
 //! What must be true of any schedule.
 
-use super::checks::{Fault, GUESS, WATCHED};
+use super::checks::{BURN, Fault, GUESS, WATCHED};
+use super::job_invariants::JobObservations;
 use super::random::{Schedule, TYPED};
 use super::slurmctld::Node;
 use super::world::{ConfigFile, MESSAGE_TIMEOUT, Service, Write};
@@ -53,6 +54,7 @@ pub(super) struct Observations {
     pub(super) last_hindrance: u64,
     /// Whether Slurm has erased the reason of a drain or DOWN, at a request about the power.
     pub(super) has_lost_reason: bool,
+    pub(super) jobs: JobObservations,
 }
 
 impl Schedule {
@@ -83,9 +85,14 @@ impl Schedule {
         let (was_at_rest, reads) =
             (self.world.is_at_rest() && self.world.has_slurmd(), self.world.reads);
         let had_commands = self.world.has_commands();
+        let had_aftermath =
+            self.world.jobs.has_follow_up() || !self.world.jobs.last_seen_failing.is_empty();
         let (before, was_off) = (self.verdicts(), self.world.is_off());
         let was_guarded = self.world.guarded_since().is_some();
-        let warning = self.world.state().ledger.warning.text();
+        let was_healthy =
+            was_at_rest && self.world.faults.is_empty() && !(had_commands || had_aftermath);
+        // Reading the state is most of what a second costs.
+        let warning = was_healthy.then(|| self.world.state().ledger.warning.text());
         self.world.tick();
         self.judge_power(was_off, was_guarded, failing_writes);
         self.expect(
@@ -96,11 +103,12 @@ impl Schedule {
                 .all(|(new, old)| new.zip(*old).is_none_or(|(new, old)| new == old)),
         );
         self.note_readiness();
-        let is_healthy =
-            was_at_rest && self.world.faults.is_empty() && self.world.is_at_rest() && !had_commands;
-        let is_quiet =
-            self.world.reads == reads || self.world.state().ledger.warning.text() != warning;
-        self.expect("a healthy node makes no call", !is_healthy || is_quiet);
+        self.judge_jobs();
+        if let Some(warning) = warning.filter(|_| self.world.is_at_rest()) {
+            let is_quiet =
+                self.world.reads == reads || self.world.state().ledger.warning.text() != warning;
+            self.expect("a healthy node makes no call", is_quiet);
+        }
         for write in std::mem::take(&mut self.world.writes) {
             self.past.last_write = Some((write.before.clone(), write.after.clone()));
             self.past.has_stray_drain |= (had_commands || self.world.has_commands())
@@ -133,11 +141,13 @@ impl Schedule {
                     world.booted_at + (at + world.watch_options.grace).as_secs() <= world.now
                 })
             })
-            && self.past.last_long_fault == Some(world.now);
+            && self.past.last_long_fault == Some(world.now)
+            && WATCHED.iter().any(|check| world.faults.contains(check));
         // Without a store, a watch learns of the hold's drain only if it reads the record in time.
         let is_forgotten = self.past.has_lost_store && !world.is_holding() && !world.is_kept_out();
         let is_exposed = ((!self.past.has_been_ready && !is_let_start && !is_forgotten) || has_gone_bad)
             && self.past.last_trouble != Some(world.now)
+            && world.now >= world.jobs.watch_stopped_until
             && world.service == Service::Serves
             && world.controller.is_schedulable()
             // The limit that docs/boot.md gives for a pending reboot.
@@ -199,7 +209,8 @@ impl Schedule {
         past.has_lost_store |= !world.disk.can_save();
         past.has_guess_worked |= !world.faults.contains(&GUESS);
         past.has_guess_served |= !world.faults.contains(&GUESS) && world.has_slurmd();
-        past.released.retain(|(fault, _)| world.faults.contains(fault) || world.cannot_run(*fault));
+        past.released
+            .retain(|(fault, _)| world.may_seem_failing(*fault) || world.cannot_run(*fault));
         let has_no_config = world.config_file != ConfigFile::Sound && past.has_lost_store;
         past.has_lost_config |= has_no_config;
         past.last_trouble = (is_blind || has_no_config).then_some(world.now).or(past.last_trouble);
@@ -215,11 +226,13 @@ impl Schedule {
         let stands = |last: Option<u64>| {
             is_blind && last.is_some_and(|at| world.now <= at + VERDICT_LIFETIME)
         };
-        if world.faults.iter().any(counts) || stands(past.last_fault) {
+        if world.faults.iter().chain(&world.jobs.last_seen_failing).any(counts)
+            || stands(past.last_fault)
+        {
             past.last_fault = Some(world.now);
         }
         for (fault, since) in WATCHED.iter().zip(&mut past.failing_since) {
-            let fails = (world.faults.contains(fault) && counts(fault))
+            let fails = (world.may_seem_failing(*fault) && counts(fault))
                 || (world.cannot_run(*fault) && since.is_some());
             *since = fails.then(|| since.unwrap_or(world.now));
             let is_long =
@@ -272,7 +285,8 @@ impl Schedule {
         let reboot = |node: &Node| (node.is_reboot_requested, node.reboot_issued_at);
         self.expect("a reboot survives", reboot(before) == reboot(after));
         let is_at_fault =
-            self.past.last_fault.is_some_and(|at| self.world.now <= at + VERDICT_LIFETIME);
+            self.past.last_fault.is_some_and(|at| self.world.now <= at + VERDICT_LIFETIME)
+                || self.may_recall_failed_test();
         self.expect(
             "an outage or a guess drains nothing",
             before.is_out() || !after.is_out() || is_at_fault,
@@ -303,7 +317,13 @@ impl Schedule {
             let is_due =
                 self.past.last_long_fault.is_some_and(|at| world.now <= at + call_time + 1)
                     && world.watch_options.policy == WatchPolicy::Drain;
-            self.expect("only a fault that outlasts the grace drains", !has_drained || is_due);
+            let is_caught =
+                self.past.jobs.last_catch.is_some_and(|at| world.now <= at + call_time + 1)
+                    && world.watch_options.policy != WatchPolicy::Report;
+            self.expect(
+                "only a fault that outlasts the grace, or job_wait, drains",
+                !has_drained || is_due || is_caught || self.may_recall_failed_test(),
+            );
             self.expect(
                 "no job is ended",
                 before.has_job == after.has_job && (before.is_down || !after.is_down),
@@ -328,11 +348,12 @@ impl Schedule {
                 && (**fault != GUESS || entry.is_some_and(|entry| entry.check.required))
         };
         let failing: Vec<_> = world.faults.iter().filter(is_required).collect();
+        let has_failed_test = world.jobs.last_seen_failing.contains(&BURN);
         let unmet = state.ledger.unmet();
         let has_unmet = world.faults.iter().any(|fault| unmet.contains(&super::checks::id(*fault)));
         self.expect(
             "the status says whether the node is ready",
-            status.is_ready() == (failing.is_empty() && !has_unmet),
+            status.is_ready() == (failing.is_empty() && !has_unmet && !has_failed_test),
         );
         let metric = format!("\nnodegate_ready {}\n", u8::from(status.is_ready()));
         self.expect(
@@ -345,7 +366,13 @@ impl Schedule {
         let is_released =
             |fault: &Fault| self.past.released.iter().any(|(other, _)| other == fault);
         let is_shown = failing.iter().all(|fault| is_listed(fault) || is_released(fault));
-        self.expect("fleet lists each fault", is_shown || node.is_reboot_requested);
+        // Under `watch = "boot"` only a hook writes a new cause.
+        let is_left_to_hooks =
+            world.jobs.has_hooks && world.watch_options.policy == WatchPolicy::Boot;
+        self.expect(
+            "fleet lists each fault",
+            is_shown || node.is_reboot_requested || is_left_to_hooks,
+        );
         self.expect(
             "the status says whether our drain stands",
             state.record.is_drained == (fleet.drained > 0)
@@ -358,6 +385,9 @@ impl Schedule {
     }
 
     pub(super) fn note_event(&mut self, event: &str) {
+        if ["resume", "idle"].contains(&event) {
+            self.past.jobs.last_resume = self.world.now;
+        }
         let node = &self.world.controller.node;
         self.past.has_lost_reason |=
             event.starts_with("power") && !node.is_in_service() && node.reason.is_empty();
@@ -374,7 +404,8 @@ impl Schedule {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.world.is_over() || (self.world.is_at_rest() && !self.has_warning())
+        self.world.jobs.are_over()
+            && (self.world.is_over() || (self.world.is_at_rest() && !self.has_warning()))
     }
 
     fn has_warning(&self) -> bool {
@@ -388,6 +419,9 @@ impl Schedule {
             return;
         }
         self.expect("slurmd runs", world.has_slurmd());
+        if self.has_known_fault() {
+            return;
+        }
         // Without a watch, nothing sees a fault end that was let through.
         let may_stay = self.has_warning() && world.is_over();
         self.expect(
@@ -399,6 +433,7 @@ impl Schedule {
         let held = world.booted_at + began.as_secs()..=world.booted_at + ended.as_secs();
         let is_leftover = !node.is_out() && node.reason.ends_with("Not responding");
         let is_slurms = (self.past.has_slurms_drain
+            && !self.past.jobs.has_our_prolog_error
             && node.is_drained
             && !node.reason.starts_with(marks::PREFIX))
             || (node.reason.ends_with("Not responding")

@@ -11,6 +11,7 @@ mod faults;
 mod hooks;
 mod in_service;
 mod invariants;
+mod job_invariants;
 mod kept_faults;
 mod liveness;
 mod others;

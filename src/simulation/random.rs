@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::checks::{BROKEN, Fault, GRES, GUESS, MOUNT, RAIL, WATCHED};
+use super::checks::{BROKEN, BURN, Fault, GRES, GUESS, MOUNT, RAIL, WATCHED};
 use super::disk::Room;
 use super::invariants::Observations;
+use super::job_invariants::{Case, SLOWEST_LOOK};
 use super::power_save::Power;
 use super::slurmctld::{NextState, Node, SetState, VERSIONS};
 use super::world::{ConfigFile, Files, Service, World};
@@ -18,6 +19,8 @@ use crate::watch::Duty;
 /// Unless the variable `SCHEDULES` says otherwise. A quarter each have `watch` set to `drain` and
 /// to `report`.
 const SCHEDULES: u64 = 5000;
+/// One schedule in seven has hooks: those whose seed leaves this remainder.
+const HOOKS: u64 = 6;
 pub(super) const TYPED: &str = "typed";
 
 pub(super) struct Schedule {
@@ -60,6 +63,11 @@ impl Schedule {
             world.shutdown_time = rng.choice([None, None, Some(1), Some(20)]).unwrap();
             // So that the hold has time to find a fault.
             world.controller.node.last_busy = world.now;
+        }
+        let has_hooks = seed % 7 == HOOKS;
+        let has_live_job = has_live_job && !has_hooks;
+        if has_hooks {
+            add_hooks(&mut world, &mut rng);
         }
         world.controller.node.has_job = has_live_job;
         world.controller.save();
@@ -108,8 +116,8 @@ impl Schedule {
                 && !world.is_over()
                 && has_our_words(&world.controller.node) =>
             {
-                let failing = world.faults.iter().map(|fault: &Fault| (*fault, world.now));
-                self.past.released.extend(failing);
+                let failing = world.faults.iter().chain(&world.jobs.last_seen_failing);
+                self.past.released.extend(failing.map(|fault: &Fault| (*fault, world.now)));
                 self.past.last_release = Some(world.now);
                 world.release();
                 "release"
@@ -127,7 +135,58 @@ impl Schedule {
         self.world.disk.is_exhausted.set(false);
     }
 
+    /// A fault seldom comes just before a job by chance, so most of these bring both.
+    fn job_event(&mut self) -> &'static str {
+        let (world, rng) = (&mut self.world, &mut self.rng);
+        match rng.u8(..12) {
+            0..7 if world.takes_job() => {
+                let fault = rng.choice([RAIL, MOUNT, BROKEN]).filter(|_| rng.bool());
+                world.faults.extend(fault.filter(|own| !world.faults.contains(own)));
+                (0..rng.u8(1..3)).for_each(|_| world.send_job(rng.u8(..12) == 0));
+                match rng.u8(..10) {
+                    0 => {
+                        world.controller.save();
+                        world.set_service(
+                            rng.choice([Service::Stopped, Service::StandsBy]).unwrap(),
+                        );
+                        "jobs are sent, and the controller goes away"
+                    }
+                    1 => {
+                        world.start_command(Duty::ROUND);
+                        "jobs are sent beside nodegate-health"
+                    }
+                    _ => "jobs are sent",
+                }
+            }
+            0..3 => {
+                world.faults.clear();
+                "all faults end"
+            }
+            7 if world.watch.as_ref().is_some_and(|watch| !watch.is_calling()) => {
+                world.jobs.watch_stopped_until = world.now + rng.u64(2..25);
+                "the watch is stopped for a while"
+            }
+            8 if world.watch.is_some() && !world.is_holding() => {
+                world.kill_nodegate();
+                world.restarts_watch_at = Some(world.now + rng.u64(5..25));
+                "the watch is dead for a while"
+            }
+            9 if world.jobs.burn_interval.is_some() && !world.faults.contains(&BURN) => {
+                world.faults.push(BURN);
+                world.end_job();
+                "a job ends, and the load test would fail"
+            }
+            _ => {
+                world.end_job();
+                "a job ends"
+            }
+        }
+    }
+
     fn event(&mut self) -> &'static str {
+        if self.world.jobs.has_hooks && self.rng.bool() {
+            return self.job_event();
+        }
         let (world, rng) = (&mut self.world, &mut self.rng);
         let serves = world.service == Service::Serves;
         if serves && world.controller.suspend_time.is_some() && rng.u8(..6) == 0 {
@@ -206,6 +265,7 @@ impl Schedule {
                 world.controller.reboot(rng.bool(), next, rng.bool().then_some(TYPED));
                 "reboot"
             }
+            18 | 19 if world.jobs.has_hooks => self.job_event(),
             18 if world.controller.is_schedulable() && !world.controller.node.has_job => {
                 world.controller.node.has_job = true;
                 self.past.has_live_job = world.has_slurmd();
@@ -236,6 +296,16 @@ impl Schedule {
         }
     }
 
+    /// On a node in service, only a job's end brings a failed load test its next run.
+    fn let_load_test_run(&mut self) {
+        let world = &mut self.world;
+        world.end_job();
+        let has_failed = world.jobs.last_seen_failing.contains(&BURN);
+        if has_failed && world.takes_job() && !world.controller.node.has_job {
+            world.send_job(false);
+        }
+    }
+
     /// Says whether the node is on, as it is if a job could power it up.
     fn end_power_saving(&mut self) -> bool {
         if self.world.controller.suspend_time.is_none() {
@@ -250,8 +320,8 @@ impl Schedule {
         !self.world.is_off()
     }
 
-    fn play(mut self) {
-        for _ in 0..self.rng.u8(..12) {
+    fn play(&mut self) {
+        for _ in 0..self.rng.u8(..if self.world.jobs.has_hooks { 24 } else { 12 }) {
             let pause = self.rng.choice([0, 1, 2, 4, 8, 15, 30]).unwrap();
             (0..pause).for_each(|_| self.tick());
             let event = self.event();
@@ -283,10 +353,24 @@ impl Schedule {
                 // As the administrator would.
                 self.world.restart_with(&[]);
             }
+            self.let_load_test_run();
             self.tick();
         }
         self.tick();
         self.judge_the_end();
+    }
+}
+
+fn add_hooks(world: &mut World, rng: &mut Rng) {
+    world.jobs.has_hooks = true;
+    world.jobs.slow = [RAIL, MOUNT, BROKEN].map(|own| (own, rng.u64(..=SLOWEST_LOOK))).to_vec();
+    world.jobs.burn_interval =
+        rng.choice([0, 40]).filter(|_| rng.u8(..3) == 0).map(Duration::from_secs);
+    world.watch_options.job_wait = Duration::from_secs(rng.choice([0, 2, 5, 5]).unwrap());
+    // Jobs come only to a node that has been ready.
+    world.faults.retain(|_| rng.u8(..4) == 0);
+    if world.watch_options.policy == WatchPolicy::Report && rng.bool() {
+        world.watch_options.policy = WatchPolicy::Drain;
     }
 }
 
@@ -298,9 +382,19 @@ fn has_our_words(node: &Node) -> bool {
 #[test]
 fn every_schedule_keeps_the_invariants() {
     let count = std::env::var("SCHEDULES").map_or(SCHEDULES, |text| text.parse().unwrap());
-    std::thread::scope(|scope| {
-        for seeds in [0..count / 2, count / 2..count] {
-            scope.spawn(|| seeds.for_each(|seed| Schedule::new(seed).play()));
-        }
+    let play = |seed| {
+        let mut schedule = Schedule::new(seed);
+        schedule.play();
+        schedule.past.jobs.reached
+    };
+    let reached = std::thread::scope(|scope| {
+        let halves = [0..count / 2, count / 2..count]
+            .map(|seeds| scope.spawn(|| Vec::from_iter(seeds.flat_map(play))));
+        halves.map(|half| half.join().unwrap()).concat()
     });
+    for case in Case::ALL {
+        let times = reached.iter().filter(|own| **own == case).count() as u64;
+        println!("{case:?}: {times}");
+        assert!(times >= count / 500, "the schedules reach {case:?} only {times} times");
+    }
 }
