@@ -120,6 +120,11 @@ impl Readings {
         }
     }
 
+    /// For those of another process of ours, whose state is otherwise passed over.
+    pub(crate) fn add_reasons_of(&mut self, other: &Self) {
+        other.reasons.iter().for_each(|reason| self.remember(reason.clone()));
+    }
+
     /// Takes in the reason that the record has now.
     pub(super) fn note_reason(&mut self, reason: &str) {
         let words = reason::as_first_written(reason);
@@ -186,6 +191,14 @@ impl HoldHistory {
         if self.start_cause.is_none() {
             self.start_cause = Some(self.start_cause_in(node));
             self.slurmd_start_time = start_time;
+        }
+    }
+
+    /// A later reboot may be into DOWN, which Slurm no longer shows once it has timed out.
+    pub(super) fn note_next_state(&mut self, node: &NodeSnapshot) {
+        let is_into_down = self.start_cause_in(node) == StartCause::RebootIntoDown;
+        if is_into_down && matches!(self.start_cause, Some(StartCause::Reboot { .. })) {
+            self.start_cause = Some(StartCause::RebootIntoDown);
         }
     }
 

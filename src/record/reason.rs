@@ -8,7 +8,7 @@ use crate::slurm::Flag;
 /// Comes before each thing that Slurm appends to a reason.
 pub(crate) const APPENDED: &str = " : ";
 pub(crate) const NOT_RESPONDING: &str = "Not responding";
-pub(super) const PROLOG_ERROR: &str = "Prolog error";
+const PROLOG_ERROR: &str = "Prolog error";
 /// From 23.02, Slurm appends it to the reason of a node that it sets DOWN.
 pub(super) const AND_NOT_RESPONDING: &str = " : Not responding";
 pub(crate) const REBOOT_TIMED_OUT: &str = " : reboot timed out";
@@ -104,6 +104,11 @@ pub(super) fn is_written_by_us(node: &NodeSnapshot, history: &HoldHistory) -> bo
     history.readings.knows(reason) && !is_to_stay_down
 }
 
+/// Whether it is what a drain for a failed Prolog shows.
+pub(super) fn may_be_for_prolog(reason: &str) -> bool {
+    [PROLOG_ERROR, RETURNED].contains(&reason)
+}
+
 /// Whether nodegate wrote the reason, or caused it by holding slurmd or by refusing a job.
 pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     let reason = node.record.reason.text.as_str();
@@ -118,7 +123,7 @@ pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     // A later reboot may have been given the same reason.
     let was_late =
         would_have_returned && reason.contains(REBOOT_TIMED_OUT) && history.covers_reason(node);
-    let was_refusal = reason == PROLOG_ERROR && history.readings.has_failed_prolog;
+    let was_refusal = may_be_for_prolog(reason) && history.readings.has_failed_prolog;
     is_written_by_us(node, history) || was_silent || was_late || was_refusal
 }
 

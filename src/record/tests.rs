@@ -109,6 +109,27 @@ fn start_causes_are_told_apart() {
 }
 
 #[test]
+fn a_later_reboot_into_down_is_remembered_past_its_timeout() {
+    let mut issued = node("DOWN+REBOOT_ISSUED", "upgrade : reboot issued", IN_HOLD);
+    issued.record.next_state = Some("DOWN".into());
+    let late = node("DOWN", "upgrade : reboot issued : reboot timed out", IN_HOLD);
+    let before = history(reboot(Some("upgrade")));
+    let after = change_for(Target::Withdrawn, &issued, before.clone()).history;
+    assert_eq!([before, after].map(|own| reason::may_clear(&late, &own, &[])), [true, false]);
+}
+
+#[test]
+fn a_prolog_error_is_ours_only_after_a_refusal_also_under_the_reason_that_we_have_left() {
+    let mut refused = history(StartCause::Restart);
+    refused.readings.has_failed_prolog = true;
+    for text in ["Prolog error", reason::RETURNED] {
+        let drained = node("IDLE+DRAIN", text, IN_HOLD);
+        let is_ours = |history| reason::may_clear(&drained, history, &[]);
+        assert_eq!([is_ours(&refused), is_ours(&history(StartCause::Restart))], [true, false]);
+    }
+}
+
+#[test]
 fn a_history_starts_again_once_slurmd_has_registered() {
     let (mut history, [first, second]) =
         (HoldHistory::default(), [0, 400].map(Duration::from_secs));

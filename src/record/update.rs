@@ -95,6 +95,7 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     if is_this_node {
         history.note_name(&node.record.name);
         history.readings.note_reason(&node.record.reason.text);
+        history.note_next_state(&node);
     }
     if let Some(first) = request.first_read {
         history.note_record(&node, first.hold_began);
@@ -174,8 +175,8 @@ fn note_reading(
     history.readings.has_our_fail = has_fail || update.state == Some(NewState::Fail);
     // Until the node is out of service for another reason, or has served, Slurm's may yet come.
     let is_past_refusal = record.is_out_of_service() || effect == Effect::InService;
-    history.readings.has_failed_prolog &=
-        record.reason.text == reason::PROLOG_ERROR || !is_past_refusal;
+    let is_for_prolog = record.is(Flag::Drain) && reason::may_be_for_prolog(&record.reason.text);
+    history.readings.has_failed_prolog &= is_for_prolog || !is_past_refusal;
     if let Target::Started(Started { daemon: Some(daemon), .. }) = target {
         let is_up = has_registered(*daemon, node) && !record.is(Flag::Down);
         history.readings.was_up |= is_up || effect == Effect::InService;

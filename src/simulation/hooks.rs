@@ -51,8 +51,6 @@ pub(super) struct Jobs {
     pub(super) ended_hooks: Vec<EndedHook>,
     /// Each failed Prolog for which Slurm has drained the node.
     pub(super) prolog_drains: Vec<Culprit>,
-    /// Whether a process that a hook has left has ended with an error.
-    pub(super) has_failed_follow_up: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -252,9 +250,7 @@ impl FollowUp {
             let process = WatchProcess::start(Recovery::new(), Duty::RECOVER, world);
             self.recovery = Some((process, lock));
         }
-        let ending = self.recovery.as_mut().and_then(|(process, _)| process.step(world));
-        world.jobs.has_failed_follow_up |= matches!(ending, Some(Err(_)));
-        ending.is_none()
+        self.recovery.as_mut().is_some_and(|(process, _)| process.step(world).is_none())
     }
 }
 
@@ -264,7 +260,12 @@ impl World {
         self.jobs.last_id += 1;
         let (id, stage) = (self.jobs.last_id, Stage::Awaits(JobBoundary::Start));
         self.jobs.live.push(Job { id, stage, is_allocated: true, fails_sites_prolog });
-        self.controller.node.has_job = true;
+        let node = &mut self.controller.node;
+        node.has_job = true;
+        // An allocation takes away the reason that 24.11 leaves on a node in service.
+        if !node.is_out() && !node.is_reboot_requested {
+            node.reason.clear();
+        }
     }
 
     /// Whether the controller would send a job now.

@@ -419,7 +419,7 @@ impl Schedule {
             return;
         }
         self.expect("slurmd runs", world.has_slurmd());
-        if self.has_known_fault() {
+        if self.has_unnamed_prolog_error() {
             return;
         }
         // Without a watch, nothing sees a fault end that was let through.

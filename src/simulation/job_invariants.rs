@@ -6,6 +6,7 @@ use super::random::Schedule;
 use crate::config::{OnTimeout, WatchPolicy};
 use crate::look::job::JobBoundary;
 use crate::record::marks;
+use crate::record::reason::RETURNED;
 use crate::watch::JobFinding;
 
 /// The checks with `at_job` that are always required.
@@ -101,24 +102,16 @@ impl Schedule {
         );
     }
 
-    /// Faults of nodegate's that leave a ready node out of service, and are not fixed yet.
-    pub(super) fn has_known_fault(&self) -> bool {
-        let (world, past) = (&self.world, &self.past);
-        let reason = &world.controller.node.reason;
-        // 24.11 keeps an old reason of a node in service, and then writes no "Prolog error".
-        let is_unnamed = past.jobs.has_our_prolog_error
-            && reason != "Prolog error"
-            && !reason.starts_with(marks::PREFIX);
-        // The process that a hook leaves gives up if it cannot start its checks.
-        let is_given_up = world.jobs.has_failed_follow_up && world.is_over();
-        // Without a store, it takes a later hook's reason for an operator's.
-        let is_disowned = past.has_lost_store
-            && world.jobs.has_hooks
-            && reason.starts_with("operator: nodegate:");
-        is_unnamed || is_given_up || is_disowned
+    /// The limit that docs/boot.md gives for Slurm 24.11: an old reason stands for our "Prolog error".
+    pub(super) fn has_unnamed_prolog_error(&self) -> bool {
+        let reason = self.world.controller.node.reason.as_str();
+        self.past.jobs.has_our_prolog_error
+            && !["Prolog error", RETURNED].contains(&reason)
+            && !reason.starts_with(marks::PREFIX)
     }
 
-    /// A limit: after an operator's resume, a hook cannot stop the test of a process that does not answer it.
+    /// The limit that docs/jobs.md gives: after an operator's resume, a hook cannot stop the test
+    /// of a process that does not answer it.
     fn has_test_out_of_reach(&self) -> bool {
         let (world, resumed_at) = (&self.world, self.past.jobs.last_resume);
         let is_stopped = resumed_at > 0 && world.now <= world.jobs.watch_stopped_until;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::at_job::hooked;
-use super::checks::{BURN, RAIL};
+use super::checks::{BURN, MOUNT, RAIL};
+use super::disk::Room;
 use super::hooks::EndedHook;
 use super::slurmctld::SetState;
 use super::world::{Service, World};
@@ -81,4 +82,27 @@ fn a_node_that_was_resumed_with_a_failed_load_test_is_tested_after_its_next_job(
         world.operator(SetState::Resume, None);
         world.run(30);
     }
+}
+
+#[test]
+fn the_node_returns_although_descriptors_ran_out_as_its_checks_were_to_start() {
+    let mut world = unwatched();
+    world.faults = vec![RAIL];
+    assert!(world.start_job().has_fault());
+    world.tick();
+    world.disk.is_exhausted.set(true);
+    world.run(30);
+    world.disk.is_exhausted.set(false);
+    world.expect_return();
+}
+
+#[test]
+fn a_process_that_could_not_save_its_state_knows_the_reason_of_a_later_hook() {
+    let mut world = unwatched();
+    world.lose_store(Room::ReadOnly);
+    world.refuse_job(RAIL);
+    world.run(20);
+    world.disk.run.set(Room::Free);
+    world.refuse_job(MOUNT);
+    world.expect_return();
 }

@@ -166,6 +166,8 @@ impl Store {
         // What could not be saved is still the latest, unless a hold has begun since.
         if self.state == self.saved || state.hold != self.saved.hold {
             self.state.clone_from(&state);
+        } else {
+            self.state.history.readings.add_reasons_of(&state.history.readings);
         }
         (self.saved, self.is_lost) = (state, false);
         Ok(())

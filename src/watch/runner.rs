@@ -380,10 +380,13 @@ impl Runner {
             (_, Some(left)) if checks.occasion == Occasion::Boot => left.max(LEAST_TIME),
             _ => Duration::MAX,
         };
+        // Nobody would hear that it has given up.
+        let must_go_on =
+            self.duty.until == Until::Done || self.machine.recovers_for_hook(self.store.state());
         match around.start_checks(config, checks, &self.store.state().ledger.baseline, limit) {
             Ok(()) => self.checks = Some(checks.clone()),
             // As for lack of descriptors. All stays as it is until they can run.
-            Err(error @ Error::System { .. }) if self.duty.until == Until::Done => {
+            Err(error @ Error::System { .. }) if must_go_on => {
                 self.next_start = self.store.now() + REREAD_INTERVAL;
                 self.machine.log.warn_once(error.to_string());
             }

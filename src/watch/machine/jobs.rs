@@ -83,7 +83,7 @@ impl Machine {
     }
 
     /// Whether this is a recovery after a hook's fault, which no watch may come to finish.
-    pub(super) fn recovers_for_hook(&self, state: &State) -> bool {
+    pub(in crate::watch) fn recovers_for_hook(&self, state: &State) -> bool {
         let (ledger, outage) = (&state.ledger, &state.ledger.outage);
         self.duty == Duty::RECOVER
             && ledger.awaits_recovery
