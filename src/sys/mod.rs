@@ -68,7 +68,8 @@ pub(crate) fn read_bounded(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
     let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
     let file = file.inspect_err(trouble::note_shortage)?;
     nix::fcntl::fcntl(&file, nix::fcntl::F_SETFL(nix::fcntl::OFlag::empty()))?;
-    let mut bytes = Vec::new();
+    // With no room to begin with, the status alone would take ten reads.
+    let mut bytes = Vec::with_capacity(16 << 10);
     file.take(max + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > max {
         let message = format!("it is larger than the limit of {max_mib} MiB");

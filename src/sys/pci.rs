@@ -33,7 +33,8 @@ impl Function {
 
     /// The function that a link in sysfs leads to.
     pub(crate) fn behind(link: &Path) -> Option<Self> {
-        link.canonicalize().ok().map(Self::at)
+        // One call, where resolving a link that is not there takes one for each step of the way.
+        link.exists().then(|| link.canonicalize().ok().map(Self::at))?
     }
 
     /// The bridge or port that it is plugged into.

@@ -170,6 +170,14 @@ test_a_job_that_meets_bad_node_after_bad_node_is_held() {
     [[ ! -e /tmp/ran ]]
 }
 
+test_a_link_that_has_turned_slow_in_the_same_state() {
+    hooked_node programs '[rdma]' 'ports = 2' 'min_rate = 400' 'interval = "1h"'
+    echo '100 Gb/sec (1X NDR)' >/sys/class/infiniband/mlx5_1/ports/1/rate
+    submit true
+    eventually is_requeued 1
+    reason_is 'nodegate: rdma: *100 Gb/s* \[at the start of job 1\]'
+}
+
 test_a_blip_only_delays_the_job() {
     JOB_WAIT=40 hooked_node programs
     break_rail

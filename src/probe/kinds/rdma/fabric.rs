@@ -31,6 +31,8 @@ pub(super) struct Layer {
     /// Whether a device has a port of this layer. It must read only what the kernel has cached.
     pub(super) has_port: fn(&Path) -> bool,
     pub(super) guess: Guess,
+    /// Whether a port can stop working while its state stays the same.
+    pub(super) fails_silently: bool,
     /// Adds the ports of these devices. It runs in the worker.
     pub(super) read: fn(&ReadPorts, &[(String, PathBuf)], &mut Fabric),
 }

@@ -78,6 +78,14 @@ impl Wanted {
         self.ports == 0
     }
 
+    /// A link that has been trained anew may be slower, and in the same state.
+    fn goes_by_state(&self) -> bool {
+        !self.layer.fails_silently
+            && self.min_rate.is_none()
+            && self.min_pcie_width.is_none()
+            && self.pkey.is_none()
+    }
+
     fn subject(&self) -> String {
         let device = self.device.as_ref().map(|pattern| format!(":{pattern}"));
         self.layer.name().to_owned() + &device.unwrap_or_default()
@@ -221,8 +229,8 @@ impl Rdma {
         &mut self,
         context: &mut ProbeContext<'_>,
     ) -> Result<(Fabric, Instant), NoAnswer> {
-        // A link that has been trained anew since may be slower, and in the same state.
-        let may_stand = |at: &Instant| !context.is_for_job && at.elapsed() < context.max_age;
+        let needs_all = context.is_for_job && !self.wanted.goes_by_state();
+        let may_stand = |at: &Instant| !needs_all && at.elapsed() < context.max_age;
         if let Some((fabric, read_at)) = self.reading.take().filter(|(_, at)| may_stand(at)) {
             let ports = fabric.selected().map(|(_, status)| status.state.clone()).collect();
             let (folder, devices) = (self.request.devices_folder(), fabric.devices.clone());

@@ -256,7 +256,8 @@ mod tests {
             [Mount { id: 0, point: "/remote".into(), kind: "nfs".into(), source: "s".into() }];
         let locality = crate::sys::locality::Locality::of(&table);
         let at_once = |name| {
-            examine(&Needed::Programs(folder.path().join(name)), None, &Files::Local(&locality))
+            let files = Files::Local(&locality, super::super::files::Depth::WithLibraries);
+            examine(&Needed::Programs(folder.path().join(name)), None, &files)
         };
         write(&folder.path().join("a"), 0o755);
         symlink("/remote/b", folder.path().join("b")).unwrap();

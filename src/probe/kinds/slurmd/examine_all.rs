@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Finding;
 use super::examine::{self, Examine};
-use super::files::{Files, Unmet};
+use super::files::{Depth, Files, Unmet};
 use crate::probe::ProbeContext;
 use crate::slurm::{Loss, Need, Needed, Program};
 use crate::sys::locality::Locality;
@@ -18,6 +18,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(7);
 /// Also says whether that took the worker.
 pub(super) fn examine_all(
     mut needs: Vec<Need>,
+    depth: Depth,
     context: &mut ProbeContext<'_>,
 ) -> (Vec<Finding>, bool) {
     let locality = Locality::read().unwrap_or_default();
@@ -26,7 +27,7 @@ pub(super) fn examine_all(
     needs.sort_by_key(|need| need.loss == Loss::Nothing);
     let mut has_used_worker = false;
     let examine = |need: Need| {
-        let found = match examine::examine(&need.object, slurmd, &Files::Local(&locality)) {
+        let found = match examine::examine(&need.object, slurmd, &Files::Local(&locality, depth)) {
             // The one that hangs is the cause, and says nothing about the others.
             found @ Err(Unmet::NeedsWorker) if has_used_worker && context.limit.has_ended() => {
                 found

@@ -54,8 +54,16 @@ impl Unmet {
     }
 }
 
+/// How closely a program is looked at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    WithLibraries,
+    /// Finding those would take a quarter of a job hook's time.
+    WithoutLibraries,
+}
+
 pub(super) enum Files<'a> {
-    Local(&'a Locality),
+    Local(&'a Locality, Depth),
     Any(&'a TaskContext<'a>),
 }
 
@@ -67,7 +75,7 @@ impl<'a> Files<'a> {
 
     fn admit(&self, path: &Path) -> Result<(), Unmet> {
         match self {
-            Self::Local(locality) if !locality.is_local(path) => Err(Unmet::NeedsWorker),
+            Self::Local(locality, _) if !locality.is_local(path) => Err(Unmet::NeedsWorker),
             _ => Ok(()),
         }
     }

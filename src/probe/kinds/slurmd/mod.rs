@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use examine::Examine;
 use examine_all::examine_all;
-use files::Unmet;
+use files::{Depth, Unmet};
 
 use crate::look::{self, Occasion};
 use crate::probe::slurm_files::SlurmFiles;
@@ -69,11 +69,13 @@ struct Needs {
     tried: Option<(Arc<ParsedConf>, Tried)>,
     /// When a node in service last read the files, and the warnings about what an edit had added.
     followed: Option<(Instant, Vec<String>)>,
+    /// When it last looked at the programs' libraries too, if all was in order then.
+    all_met_at: Option<Instant>,
 }
 
 impl Needs {
     fn new(files: SlurmFiles, ignored: Vec<&'static str>) -> Self {
-        Self { files, ignored, has_looked: false, tried: None, followed: None }
+        Self { files, ignored, has_looked: false, tried: None, followed: None, all_met_at: None }
     }
 
     fn read(&mut self, context: &mut ProbeContext<'_>) -> Result<Arc<ParsedConf>, Box<Verdict>> {
@@ -104,7 +106,7 @@ impl Needs {
             return verdict.needed_as(look::Need::Stated);
         }
         let needs = self.stated_by(&parsed, context);
-        let (findings, mut is_costly) = examine_all(needs, context);
+        let (findings, mut is_costly) = examine_all(needs, Depth::WithLibraries, context);
         let later_command = context.slurmd.later_command.as_deref();
         let mut verdict = judge::judge(&findings, later_command, context.baseline, Occasion::Boot);
         // Our own words name a cause better, so slurmd is asked only if we know of none.
@@ -141,14 +143,21 @@ impl Needs {
     fn in_service(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let kept = baseline::needs(context.baseline);
         let is_new = kept.is_none();
-        let (mut findings, _) = examine_all(kept.unwrap_or_default(), context);
+        let are_libraries_known =
+            context.is_for_job && self.all_met_at.is_some_and(|at| at.elapsed() < context.max_age);
+        let depth =
+            if are_libraries_known { Depth::WithoutLibraries } else { Depth::WithLibraries };
+        let (mut findings, _) = examine_all(kept.unwrap_or_default(), depth, context);
+        if !are_libraries_known {
+            self.all_met_at = findings.iter().all(|(_, found)| found.is_ok()).then(Instant::now);
+        }
         let is_due = self.followed.as_ref().is_none_or(|(at, _)| context.is_long_since(*at));
         if is_new || is_due || findings.iter().any(|(_, found)| found.is_err()) {
             let files = context.read_without_fetch().filter(|own| own.parsed.node.is_ok());
             let mut warnings = Vec::new();
             if let Some(files) = files {
                 let stated = self.stated_by(&files.parsed, context);
-                let examine = |new| examine_all(new, context).0;
+                let examine = |new| examine_all(new, Depth::WithLibraries, context).0;
                 let (kept, added) = baseline::follow_edit(findings, stated, examine);
                 findings = kept;
                 warnings = judge::of_edit(&added);

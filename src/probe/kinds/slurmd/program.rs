@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::files::{Files, Unmet, all_met, missing_unless};
+use super::files::{Depth, Files, Unmet, all_met, missing_unless};
 use super::libraries;
 use crate::sys::{self, elf};
 
@@ -71,6 +71,7 @@ fn follow(path: &Path, has_path: bool, scripts: usize, files: &Files<'_>) -> Res
     files.call(path, |path| File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head))?;
     let shown = path.display();
     match format(&head).map_err(|problem| Unmet::Missing(format!("{shown} {problem}")))? {
+        Format::Elf if matches!(files, Files::Local(_, Depth::WithoutLibraries)) => Ok(()),
         Format::Elf => libraries::of_program(path, files),
         Format::Other => Err(Unmet::Unverified(format!("{shown} is no script and no ELF file"))),
         // A relative one depends on the working folder.

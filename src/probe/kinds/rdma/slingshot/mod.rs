@@ -16,6 +16,8 @@ pub(super) const LAYER: Layer = Layer {
     module_for: |_| None,
     has_port: |_| true,
     guess: Guess::EveryCard,
+    // Its retry handler may end.
+    fails_silently: true,
     read: read_ports,
 };
 

@@ -20,6 +20,7 @@ pub(super) const INFINIBAND: Layer = Layer {
     module_for,
     has_port: |device| has_port(device, &INFINIBAND),
     guess: Guess::LinkedPorts,
+    fails_silently: false,
     read: read_ports,
 };
 
