@@ -54,7 +54,7 @@ bench_job_throughput() {
     ln -s /bin/true /usr/local/bin/prolog
     ln -s /bin/true /usr/local/bin/epilog
     watched_node
-    for _ in {1..5}; do
+    for _ in {1..11}; do
         queue_time /opt/nodegate/bin/nodegate-{prolog,epilog}
         queue_time /bin/true /bin/true
     done | paste -d ' ' - - >spans

@@ -6,19 +6,14 @@ use crate::report::Report;
 use crate::slurm::{SlurmState, hook_status};
 use crate::sys::{TimeLimit, Waker};
 
-const TIMEOUT: Duration = Duration::from_secs(4);
+/// The answer decides nothing, so it is not worth a long wait.
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// With `has_tried`, the checks have read Slurm's files if those can be had.
-pub(super) fn show_in(report: &mut Report, slurm: &SlurmState, has_tried: bool) {
+/// It goes by what the checks have read. Reading Slurm's files only for this would double a look's time.
+pub(super) fn show_in(report: &mut Report, slurm: &SlurmState) {
     let Ok(interrupt) = &Waker::new() else { return };
     let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
-    let read = || {
-        // Where slurm.conf is depends on where slurmd is.
-        let _ = slurm.slurmd.installation(limit);
-        Some(slurm.read_without_fetch(limit.at_most(TIMEOUT / 2))?.parsed)
-    };
-    let parsed = slurm.last_parsed().or_else(|| (!has_tried).then(read)?);
-    let (status, warnings) = hook_status(parsed.as_deref(), limit);
+    let (status, warnings) = hook_status(slurm.last_parsed().as_deref(), limit);
     report.job_hooks = Some(status);
     report.warnings.extend(warnings);
 }

@@ -131,7 +131,7 @@ impl Gate {
                 .extend(store.state().slurmd.fault.iter().map(|own| own.message.clone()));
         }
         if is_look && is_of_the_node && report.outcome != Outcome::Cancelled {
-            hooks_on::show_in(&mut report, &slurm, is_auto);
+            hooks_on::show_in(&mut report, &slurm);
         }
         Ok(report)
     }

@@ -46,7 +46,7 @@ test_a_configless_node_knows_once_it_has_fetched_its_files() {
     mkdir /etc/head
     echo "required $JOB_PLUGIN" >/etc/head/plugstack.conf
     start_cluster
-    expect 0 "Job hooks: not known without Slurm's files" nodegate check
+    expect 0 "Job hooks: not known since no check has read Slurm's files" nodegate check
     start_gated_slurmd
     eventually node_is IDLE
     hooks_are true true

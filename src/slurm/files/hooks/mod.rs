@@ -5,8 +5,6 @@ mod search;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 pub(crate) use search::FindHooks;
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +13,6 @@ use super::parsed::ParsedConf;
 use crate::report::HookStatus;
 use crate::sys::TimeLimit;
 use crate::worker::Worker;
-
-/// The answer decides nothing, so it is not worth a long wait.
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A job's start and its end. Each pair in this module is in this order.
 const EDGES: [Edge; 2] = [
@@ -58,10 +53,10 @@ pub(crate) fn hook_status(
     limit: TimeLimit<'_>,
 ) -> (HookStatus, Vec<String>) {
     let Some((parsed, rules)) = parsed.and_then(|own| Some((own, own.hook_rules.as_ref()?))) else {
-        return (judge::unknown("without Slurm's files"), Vec::new());
+        return (judge::unknown("since no check has read Slurm's files"), Vec::new());
     };
     let task = FindHooks::of(&parsed.needs);
-    match Worker::only_for::<FindHooks>().run(&task, limit.at_most(SEARCH_TIMEOUT)) {
+    match Worker::only_for::<FindHooks>().run(&task, limit) {
         Ok(found) => (judge::status(&found, rules), judge::warnings(&found, rules)),
         Err(no_answer) => (judge::unknown(&format!("since the search {no_answer}")), Vec::new()),
     }
