@@ -53,6 +53,17 @@ impl Invocation {
         }
     }
 
+    /// Without the argument that the error is in, or else without its own file. `None` if it has neither.
+    pub(crate) fn without_cause_of(&self, error: &ConfigError) -> Option<Self> {
+        let mut rest = self.portable();
+        match rest.arguments.iter().position(|own| super::argument::origin(own) == *error.origin())
+        {
+            Some(bad) => drop(rest.arguments.remove(bad)),
+            None => drop(rest.config_file.take()?),
+        }
+        Some(rest)
+    }
+
     /// Is the same for two calls that would run the same checks from the same files.
     pub(crate) fn choice_of_checks(&self, has_custom_checks: bool) -> String {
         let chooses = |word: &&String| {

@@ -16,6 +16,9 @@ pub(crate) struct Entry {
     /// The [`Observer::config`](super::Observer::config) that last had the check. `None` if only a
     /// guest has had it.
     pub(crate) config: Option<String>,
+    /// Whether only a job hook's own settings have the check.
+    #[serde(default)]
+    pub(crate) is_hooks_own: bool,
     /// Since when its failing has counted as a fault.
     #[serde(rename = "fault_since_ms", with = "OptionalMillis")]
     pub(crate) fault_since: Option<Duration>,
@@ -49,6 +52,7 @@ impl Entry {
             id,
             check: CheckReport { ready_after: None, ..check },
             config: None,
+            is_hooks_own: false,
             fault_since: None,
             is_excused: false,
             excused_with: None,

@@ -81,7 +81,18 @@ impl Observer {
     fn config_for(&self, old: Option<&Entry>) -> Option<String> {
         match self.rank {
             Rank::Guest => old?.config.clone(),
+            Rank::Hook { .. } => {
+                old.and_then(|old| old.config.clone()).or(Some(self.config.clone()))
+            }
             Rank::Round | Rank::Owner => Some(self.config.clone()),
+        }
+    }
+
+    fn leaves_to_hook(&self, old: Option<&Entry>) -> bool {
+        match self.rank {
+            Rank::Guest => old.is_some_and(|old| old.is_hooks_own),
+            Rank::Hook { .. } => old.is_none_or(|old| old.is_hooks_own),
+            Rank::Round | Rank::Owner => false,
         }
     }
 }
@@ -91,9 +102,12 @@ impl Observer {
 pub(crate) enum Rank {
     /// Nothing, since another process may be running them.
     Guest,
+    /// The same, for a job hook that has other checks than the node.
+    Hook { has_own_file: bool },
     /// Those that keep no node out.
     Round,
-    /// Also faults, since its configuration is now the node's. No file can drop a program's own check.
+    /// Also faults, since its configuration is now the node's. No file can drop a program's or a
+    /// hook's own check.
     Owner,
 }
 
@@ -191,9 +205,11 @@ impl Ledger {
                     false
                 }
                 _ if entry.config.as_ref().is_none_or(|config| *config == by.config) => true,
-                Rank::Guest => false,
+                Rank::Guest | Rank::Hook { .. } => false,
                 Rank::Round => !matters,
-                Rank::Owner => !matters || entry.check.kind != custom::KIND.name,
+                Rank::Owner => {
+                    !(matters && (entry.is_hooks_own || entry.check.kind == custom::KIND.name))
+                }
             };
             let outweighs = |look: &Look| match look.basis {
                 Basis::Seen => false,
@@ -217,10 +233,10 @@ impl Ledger {
     ) -> bool {
         let index = self.entries.iter().position(|entry| entry.id == look.id);
         let old = index.map(|index| &self.entries[index]);
-        let config = by.config_for(old);
+        let (config, is_hooks_own) = (by.config_for(old), by.leaves_to_hook(old));
         if look.basis == Basis::Unknown {
             let index = index.unwrap_or_else(|| {
-                self.entries.push(Entry::unanswered(look, check, config));
+                self.entries.push(Entry { is_hooks_own, ..Entry::unanswered(look, check, config) });
                 self.entries.len() - 1
             });
             self.entries[index].note_trouble(check, at);
@@ -233,7 +249,7 @@ impl Ledger {
             Occasion::Boot => self.outage.is_open.then_some(Duration::ZERO),
             Occasion::Service => Some(policy.watch.grace),
         };
-        let entry = Entry { config, ..Entry::after(old, look, check, at, grace) };
+        let entry = Entry { config, is_hooks_own, ..Entry::after(old, look, check, at, grace) };
         match index {
             Some(index) => self.entries[index] = entry,
             None => self.entries.push(entry),

@@ -38,6 +38,10 @@ impl Ledger {
         policy: &Policy,
         now: Duration,
     ) {
+        // Its checks and the node's would pass for edits of each other.
+        if by.rank == (Rank::Hook { has_own_file: true }) {
+            return;
+        }
         // The file may have been taken away to undo the edit, which its copy must not keep in force.
         for end in self.trials.ends.values_mut().filter(|end| by.has_lost_file && now < **end) {
             *end = now + policy.watch.trial;
@@ -60,9 +64,10 @@ impl Ledger {
         if by.occasion == Occasion::Boot {
             self.trials.ends.clear();
         }
+        let has_the_nodes = matches!(by.rank, Rank::Round | Rank::Owner);
         match &mut self.trials.definitions {
-            Some(known) if by.rank == Rank::Guest => known.extend(definitions),
-            None if by.rank == Rank::Guest => {}
+            Some(known) if !has_the_nodes => known.extend(definitions),
+            None if !has_the_nodes => {}
             known => {
                 self.trials.ends.retain(|id, _| definitions.contains_key(id));
                 *known = Some(definitions);

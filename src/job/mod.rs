@@ -96,7 +96,17 @@ impl JobCheck {
         let began = Instant::now();
         let event =
             JobEvent { job: self.job.or(number_in("SLURM_JOB_ID")), boundary: self.boundary };
-        let (judgement, error) = match Error::catching(|| self.judge(event, control)) {
+        let judged = Error::catching(|| self.judge(event, control));
+        // Nobody is there to correct a hook's arguments, and a mistake in them must hide no fault.
+        if let Err(Error::Config(error)) = &judged
+            && let Some(invocation) = self.recovery.invocation.without_cause_of(error)
+        {
+            control.log(Level::Error, format_args!("{error}; going on without that"));
+            let mut check = self.clone();
+            check.recovery.invocation = invocation;
+            return check.run(control);
+        }
+        let (judgement, error) = match judged {
             Ok(judgement) => (judgement, None),
             Err(error) => (Judgement::unchecked(error.to_string()), Some(error)),
         };

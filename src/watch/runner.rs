@@ -12,7 +12,7 @@ use crate::config::{Config, Invocation, Sources, WatchPolicy};
 use crate::control::{Control, Level};
 use crate::controller::{Done, Job};
 use crate::error::Error;
-use crate::health::Policy;
+use crate::health::{Policy, Rank};
 use crate::look::{Baseline, Demand, Occasion};
 use crate::record::Request;
 use crate::report::{History, Report};
@@ -447,6 +447,12 @@ impl Runner {
         if !self.config.is_changing {
             self.read_at = self.last_reread;
         }
+        let (own, held) = (&self.config.invocation, &self.store.state().invocation);
+        let config = own.choice_of_checks(!self.recovery.checks.is_empty());
+        let rank = match is_hook && config != held.choice_of_checks(false) {
+            true => Rank::Hook { has_own_file: own.file() != held.file() },
+            false => self.duty.rank,
+        };
         self.settings = self.take_lock().then(|| Settings {
             policy: if is_hook { Policy::of_hook(&options) } else { Policy::of(&options) },
             resume_reasons: options.resume_reasons,
@@ -458,7 +464,8 @@ impl Runner {
                 .config
                 .as_ref()
                 .and_then(|config| config.faults.first().cloned()),
-            config: self.config.invocation.choice_of_checks(!self.recovery.checks.is_empty()),
+            config,
+            rank,
             hold,
             read_at: self.read_at,
         });

@@ -23,7 +23,7 @@ test_the_lines_that_check_advises_turn_the_hooks_on() {
     add_to_slurm_conf "${lines[1]}"
     hooks_are true true
     expect 0 "Job hooks: on at a job's start and end\." nodegate check
-    expect 0 "Job hooks: on at a job's start and end\." nodegate check --set auto=false
+    expect 0 'Job hooks: not known since no check' nodegate check --set auto=false
     expect_json 'has("job_hooks") | not' nodegate check --json --only controller
     expect_json '.valid and .warnings == []' nodegate validate --json
 }

@@ -39,6 +39,24 @@ test_the_same_with_the_plugin_and_no_watch() {
     eventually job_is 2 COMPLETED
 }
 
+# The second job's Epilog is late, and comes while the first one's runs the test.
+test_a_load_test_on_the_card_is_no_leftover() {
+    script /usr/local/bin/burn '[[ -e /tmp/armed ]] || exit 0' \
+        'echo $$ | tee /run/nvml/processes.0 >/run/nvml/processes.1' 'touch /tmp/burning' \
+        'until [[ -e /tmp/finish ]]; do sleep 0.1; done'
+    script /etc/slurm/epilog 'while [[ $SLURM_JOB_ID == 2 && ! -e /tmp/burning ]]; do /bin/sleep 0.1; done' \
+        'exec /opt/nodegate/bin/nodegate-epilog'
+    conf_lines Epilog=/etc/slurm/epilog
+    gpu_node hooked_node none '[command]' 'run = ["/usr/local/bin/burn"]' 'only_idle = true'
+    touch /tmp/armed
+    submit --gres=gpu:1 'sleep infinity'
+    submit --gres=gpu:1 'sleep infinity'
+    eventually job_is 2 RUNNING
+    on_head scancel 1 2
+    eventually says '^2$' pgrep -cf '^/opt/nodegate/bin/nodegate-epilog'
+    throughout 5 not logged watch 'found at'
+}
+
 test_a_release_accepts_what_is_left() {
     keeps_the_card_from_the_next_job hooked_node programs
     on_head nodegate release n1

@@ -58,6 +58,8 @@ loses_no_job() {
     (($(grep -c n1 /tmp/ran) == 3 && $(jobs_in COMPLETED) == JOBS_IN_QUEUE))
     eval "$CURE"
     eventually node_is IDLE
+    # A slurmd 22.05 that lists its steps just as one starts can delete that job's script.
+    eventually is_at_rest
     submit --nodelist=n1 "$NEEDS"
     eventually job_is $((JOBS_IN_QUEUE + 1)) COMPLETED
 }

@@ -69,6 +69,17 @@ test_a_job_on_two_nodes_of_which_one_is_bad() { on_two_nodes; }
 
 test_a_job_on_two_nodes_with_prolog_flags_alloc() { on_two_nodes PrologFlags=Alloc; }
 
+# Without PrologFlags=Alloc, the srun of Slurm 22.05 would give up on that node.
+full_test_a_slow_check_on_the_second_node_with_prolog_flags_alloc() {
+    script /usr/local/bin/slow '[[ ! -e /tmp/slow || $(hostname) != n2 ]] || sleep 50'
+    conf_lines PrologFlags=Alloc,DeferBatch
+    hooked_nodes programs '[command]' 'run = ["/usr/local/bin/slow"]' 'at_job = "start"'
+    touch /tmp/slow
+    submit --nodes=2 "srun sh -c '$NOTE_NODE'"
+    PATIENCE=120 eventually job_is 1 COMPLETED
+    has_run_on 1 n2
+}
+
 test_a_job_on_two_bad_nodes() {
     conf_lines PrologFlags=Alloc
     hooked_nodes programs

@@ -143,14 +143,44 @@ test_only_root_gets_a_look() {
     [[ -s /tmp/runs ]]
 }
 
-test_a_mistake_in_the_arguments_fails_no_job() {
+test_a_mistake_in_the_arguments_fails_no_job_and_hides_no_fault() {
     hooked_node none
     expect 0 'unexpected argument' as_hook prolog 1 --jsno
     expect 0 'did you mean "job_wait"' as_hook prolog 1 --set job_wiat=1
     expect 0 '/absent' as_hook prolog 1 --config /absent
     expect 2 'unexpected argument' nodegate-prolog --jsno
     node_is IDLE
+    rdma_port mlx5_1 DOWN
+    expect 1 'found at the start' as_hook prolog 1 --jsno
+    expect 1 'found at the start' as_hook prolog 1 --config /absent
 }
+
+test_a_mistake_on_the_plugins_line_costs_only_that_argument() {
+    mkdir -p /etc/head
+    echo 'required /opt/nodegate/lib/nodegate/spank_nodegate_job.so job_wiat=9' >/etc/head/plugstack.conf
+    unwatched_node none
+    with_a_rail
+}
+
+# own_check_beside_a_watch ARGUMENTS...: the watch neither has the check, nor may drop its fault.
+own_check_beside_a_watch() {
+    touch /tmp/need
+    printf '%s\n' 'job_wait = 1' 'watch_settle = 1' '[file]' 'path = "/tmp/need"' >/etc/job.toml
+    script /etc/slurm/prolog "exec /opt/nodegate/bin/nodegate-prolog $*"
+    conf_lines Prolog=/etc/slurm/prolog
+    hooked_node none
+    rm /tmp/need
+    submit "$NOTE_NODE"
+    eventually is_requeued 1
+    throughout 12 reason_is 'nodegate: file: * \[at the start of job 1\]'
+    [[ ! -e /tmp/ran && $(job_field 1 RestartCnt) == 1 ]]
+    touch /tmp/need
+    eventually job_is 1 COMPLETED
+}
+
+test_a_check_that_only_the_hooks_file_has() { own_check_beside_a_watch --config /etc/job.toml; }
+
+test_a_check_that_only_the_hooks_arguments_have() { own_check_beside_a_watch --set file.path=/tmp/need; }
 
 # The first look lasts until all hooks have been called, so one more serves them all.
 share_their_looks() {

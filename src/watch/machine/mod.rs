@@ -24,7 +24,7 @@ use super::{Duty, FromHook, HookId, Judgement, RecoveryOutcome, Until};
 use crate::config::{DISABLED, Invocation, OnTimeout, WatchPolicy};
 use crate::control::{Level, Log};
 use crate::controller::{NodeUse, SlurmdState};
-use crate::health::{Intent, Observer, Policy, Sight, decide};
+use crate::health::{Intent, Observer, Policy, Rank, Sight, decide};
 use crate::look::{CheckId, Demand, Occasion};
 use crate::record::{Effect, MAX_PAUSE, Reconciler, Reply, Request, Target, Wanted};
 use crate::report::{Decision, Report};
@@ -81,6 +81,7 @@ pub(super) struct Settings {
     pub(super) has_lost_file: bool,
     /// As in [`Observer::config`].
     pub(super) config: String,
+    pub(super) rank: Rank,
     /// The hold that they were read after.
     pub(super) hold: HoldId,
     /// When the files were last found to be as these are.
@@ -362,7 +363,7 @@ impl Machine {
         let by = Observer {
             occasion,
             config: settings.config.clone(),
-            rank: self.duty.rank,
+            rank: settings.rank,
             has_lost_table: settings.has_lost_table,
             has_lost_file: settings.has_lost_file,
         };

@@ -19,7 +19,7 @@ pub(in super::super) enum Origin {
     EndedJob,
     /// No job and no service has it, or only the driver still knows it.
     Stray,
-    /// It is a service's, or could not be read.
+    /// It is a service's or a check's, or could not be read.
     Other,
 }
 
@@ -80,8 +80,9 @@ impl Process {
         own_service: Option<&str>,
         ended: &[u32],
     ) -> Origin {
-        if self.is_stepd() || ancestors.any(|own| own.is_stepd()) {
-            return Origin::LiveJob;
+        let starter = self.vouches().or_else(|| ancestors.find_map(|own| own.vouches()));
+        if let Some(origin) = starter {
+            return origin;
         }
         if self.name == MPS_SERVER {
             return Origin::Other;
@@ -98,6 +99,12 @@ impl Process {
             Some(unit) if !unit.starts_with("slurmd") && Some(unit) != own_service => Origin::Other,
             _ => Origin::Stray,
         }
+    }
+
+    /// What it and its descendants are, if that follows from what it is. A load test runs under our worker.
+    fn vouches(&self) -> Option<Origin> {
+        let is_worker = self.is_roots && self.name == "nodegate-worker";
+        self.is_stepd().then_some(Origin::LiveJob).or(is_worker.then_some(Origin::Other))
     }
 
     /// A job may call itself anything, but is not root's.
@@ -172,6 +179,12 @@ mod tests {
     fn roots_slurmstepd_vouches_for_its_descendants() {
         assert_eq!(origin("python", "0::/", process("slurmstepd", true, "")), LiveJob);
         assert_eq!(origin("python", "0::/", process("slurmstepd", false, "")), Stray);
+    }
+
+    #[test]
+    fn the_program_of_a_check_is_no_leftover() {
+        assert_eq!(origin("nccl", "0::/", process("nodegate-worker", true, "")), Other);
+        assert_eq!(origin("nccl", "0::/", process("nodegate-worker", false, "")), Stray);
     }
 
     #[test]
