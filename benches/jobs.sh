@@ -74,12 +74,7 @@ starts_at_once() {
 }
 
 bench_job_burst() {
-    gpu_cluster gpu:2
-    install_fake_nvml
-    nvml count=2
-    devices /dev/nvidia{0,1}
-    mkdir -p /etc/head
-    echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/head/gres.conf
+    two_gpus
     watched_node 'watch_interval = "1h"'
     nvml init_ms=1500
     local title

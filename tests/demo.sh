@@ -177,12 +177,8 @@ gated_after_a_crash() {
 # run_queue TITLE programs|none: ten jobs are queued, and the second leaves a GPU lost.
 run_queue() {
     printf '\n== %s ==\n' "$1"
-    gpu_cluster gpu:2
+    two_gpus
     hooks "$2"
-    install_fake_nvml
-    nvml count=2
-    devices /dev/nvidia{0,1}
-    echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/head/gres.conf
     printf '%s\n' 'watch_settle = 1' >/etc/nodegate/nodegate.toml
     start_cluster
     boot_and_watch

@@ -60,13 +60,18 @@ drains_and_returns() {
     eventually watch_is '.drains == 1 and (.is_drained | not)'
 }
 
-cluster_with_two_gpus() {
+# Before the controller starts.
+two_gpus() {
     gpu_cluster gpu:2
     install_fake_nvml
     nvml count=2
     devices /dev/nvidia{0,1}
     mkdir -p /etc/head
     echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/head/gres.conf
+}
+
+cluster_with_two_gpus() {
+    two_gpus
     start_cluster
     copy_config_to_node
 }

@@ -19,12 +19,7 @@ with_mount() {
 }
 
 with_gpu() {
-    gpu_cluster gpu:2
-    install_fake_nvml
-    nvml count=2
-    devices /dev/nvidia{0,1}
-    mkdir -p /etc/head
-    echo 'Name=gpu File=/dev/nvidia[0-1]' >/etc/head/gres.conf
+    two_gpus
     NEEDS='grep -qx 2 /run/nvml/count' FAULT='echo 1 >/run/nvml/count' CURE='nvml count=2'
     REASON='gpu: 1 of 2 GPUs ready*' OPTIONS=(--gres=gpu:1)
 }
