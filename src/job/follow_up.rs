@@ -8,7 +8,7 @@ use std::{io, thread};
 use serde::{Deserialize, Serialize};
 
 use super::calls::{self, Calls};
-use super::requeue::Refusal;
+use super::requeue::{JobFate, Refusal};
 use crate::config::Invocation;
 use crate::control::Control;
 use crate::slurm::{Scontrol, ScontrolError};
@@ -68,19 +68,14 @@ impl FollowUp {
         }
     }
 
-    /// Says whether nothing is left to do for the job.
-    fn step(
-        &mut self,
-        refusal: &Refusal,
-        scontrol: &mut Scontrol<'_>,
-    ) -> Result<bool, ScontrolError> {
+    /// Says whether nothing is left to do for the job. A requeue that is made here settles nothing, since
+    /// slurmd's own, which holds the job, may get to the controller first.
+    fn step(&self, refusal: &Refusal, scontrol: &mut Scontrol<'_>) -> Result<bool, ScontrolError> {
         let Some(record) = scontrol.show_job(refusal.job)? else {
             return Ok(true);
         };
         if !self.is_settled && refusal.is_this_run(&record) {
-            calls::refuse(refusal, &record, scontrol)?;
-            self.is_settled = true;
-            return Ok(false);
+            return Ok(calls::refuse(refusal, &record, scontrol)? == JobFate::NotRequeued);
         }
         let Some(changes) = refusal.next_changes(&record, self.is_settled) else {
             return Ok(false);

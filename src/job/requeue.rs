@@ -91,7 +91,7 @@ impl Refusal {
     }
 
     /// What is left to do once the hook has ended. `None` until the job has left its nodes.
-    /// `is_settled` says that the hook, or an earlier step, has seen to the requeue.
+    /// `is_settled` says that the hook has seen to the requeue.
     pub(crate) fn next_changes(
         &self,
         record: &JobRecord,
