@@ -82,7 +82,7 @@ pub use health::NodeFeature;
 pub use hold::{Hold, HoldReport, mark_stopped};
 pub use job::{JobCheck, JobFate, JobOutcome, JobReport};
 pub use look::job::JobBoundary;
-pub use report::{CheckReport, CheckSource, Decision, HookStatus, Outcome, Report, State};
+pub use report::{CheckReport, CheckSource, Cure, Decision, HookStatus, Outcome, Report, State};
 pub use settings::ConfigError;
 pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node};
 pub use store::HoldStatus;

@@ -64,11 +64,32 @@ impl fmt::Display for CheckSource {
     }
 }
 
+/// What it takes to end a fault.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cure {
+    /// A reboot of the node is likely to be enough.
+    Reboot,
+    /// A person must look at the node. A reboot might only hide the fault.
+    Repair,
+}
+
+impl fmt::Display for Cure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Reboot => "reboot",
+            Self::Repair => "repair",
+        })
+    }
+}
+
 /// Why something is not ready.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Fault {
     kind: FaultKind,
     pub(crate) message: String,
+    pub(crate) cure: Option<Cure>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,16 +101,20 @@ enum FaultKind {
 
 impl Fault {
     pub(crate) fn waiting(message: impl Into<String>) -> Self {
-        Self { kind: FaultKind::Waiting, message: message.into() }
+        Self { kind: FaultKind::Waiting, message: message.into(), cure: None }
     }
 
     pub(crate) fn failed(message: impl Into<String>) -> Self {
-        Self { kind: FaultKind::Failed, message: message.into() }
+        Self { kind: FaultKind::Failed, message: message.into(), cure: None }
     }
 
     /// Input that is too large for nodegate, which says nothing about the node.
     pub(crate) fn past_limit(message: impl Into<String>) -> Self {
-        Self { kind: FaultKind::PastLimit, message: message.into() }
+        Self { kind: FaultKind::PastLimit, message: message.into(), cure: None }
+    }
+
+    pub(crate) fn cured_by(self, cure: Cure) -> Self {
+        Self { cure: Some(cure), ..self }
     }
 
     pub(crate) fn is_past_limit(&self) -> bool {
@@ -156,6 +181,9 @@ pub struct CheckReport {
     pub state: State,
     /// What was expected and what was found, as one line of plain text.
     pub message: String,
+    /// What it takes to end the fault, if the check has one and can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cure: Option<Cure>,
     /// How long after the start of the call the check last became ready; `None` unless it is.
     #[serde(rename = "ready_after_ms", with = "OptionalMillis")]
     pub ready_after: Option<Duration>,
@@ -384,6 +412,7 @@ mod tests {
             kind: "rdma".to_owned(),
             state,
             message: format!("is {state}"),
+            cure: None,
             ready_after: (state == State::Ready).then_some(Duration::from_millis(12)),
             required,
             feature: None,

@@ -39,7 +39,7 @@ pub(crate) use sources::{DISABLED, Source, Sources, disabling_file};
 use sources::{MAIN_FILE, MAX_FILE_MIB, Reader};
 pub(crate) use tables::unused_name;
 use tables::{Table, Tables};
-pub(crate) use watch::{CheckWatch, WatchOptions, WatchPolicy};
+pub(crate) use watch::{CheckWatch, MAX_COUNT, MAX_REBOOTS, WatchOptions, WatchPolicy};
 
 use crate::custom::CustomCheck;
 use crate::probe::{Kind, ProbeFactory};

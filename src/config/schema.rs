@@ -26,7 +26,11 @@ pub(super) const GATE_KEYS: &[&str] = &[
     "watch_grace",
     "watch_settle",
     "watch_trial",
+    "watch_flaps",
     "job_wait",
+    "cure",
+    "max_reboots",
+    "max_faults",
 ];
 pub(super) const CHECK_KEYS: &[&str] = &[
     "name",
@@ -43,7 +47,7 @@ pub(super) const CHECK_KEYS: &[&str] = &[
 ];
 
 /// How the defaults would be written, for the keys that have one.
-pub(crate) const GATE_DEFAULTS: [(&str, &str); 11] = [
+pub(crate) const GATE_DEFAULTS: [(&str, &str); 14] = [
     ("timeout", "5m"),
     ("on_timeout", "drain"),
     ("auto", "true"),
@@ -54,7 +58,10 @@ pub(crate) const GATE_DEFAULTS: [(&str, &str); 11] = [
     ("watch_grace", "10s"),
     ("watch_settle", "60s"),
     ("watch_trial", "10m"),
+    ("watch_flaps", "3"),
     ("job_wait", "5s"),
+    ("cure", "none"),
+    ("max_reboots", "2"),
 ];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);

@@ -1,5 +1,6 @@
 //! The keys that say what becomes of a node after its boot.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,11 @@ use crate::settings::{ConfigError, Settings, value};
 
 const POLICIES: [(&str, WatchPolicy); 3] =
     [("boot", WatchPolicy::Boot), ("report", WatchPolicy::Report), ("drain", WatchPolicy::Drain)];
+const CURES: [(&str, bool); 2] = [("none", false), ("reboot", true)];
+/// The most failures or faults that a key may count. So many are remembered.
+pub(crate) const MAX_COUNT: usize = 32;
+/// A node's reason lists the time of each.
+pub(crate) const MAX_REBOOTS: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +41,14 @@ pub(crate) struct WatchOptions {
     pub(crate) trial: Duration,
     /// How long a job's start or end waits for a failing check to pass.
     pub(crate) job_wait: Duration,
+    /// How many failures of one check in ten minutes are a fault, however short. Zero for none.
+    pub(crate) flaps: usize,
+    /// The key `cure`.
+    pub(crate) cures_by_reboot: bool,
+    /// In 24 hours.
+    pub(crate) max_reboots: usize,
+    /// How many drains for the node's own hardware in seven days leave it for a person.
+    pub(crate) max_faults: Option<usize>,
 }
 
 /// The key `watch` of one check.
@@ -50,7 +64,18 @@ impl Default for WatchOptions {
     fn default() -> Self {
         let [interval, grace, settle, trial, job_wait] =
             [30, 10, 60, 600, 5].map(Duration::from_secs);
-        Self { policy: WatchPolicy::Drain, interval, grace, settle, trial, job_wait }
+        Self {
+            policy: WatchPolicy::Drain,
+            interval,
+            grace,
+            settle,
+            trial,
+            job_wait,
+            flaps: 3,
+            cures_by_reboot: false,
+            max_reboots: 2,
+            max_faults: None,
+        }
     }
 }
 
@@ -60,6 +85,9 @@ impl WatchOptions {
         let usual = Self::default();
         let interval = settings.get("watch_interval", interval)?;
         let policy = settings.get("watch", |text| value::choice(text, &POLICIES))?;
+        let flaps = settings.get("watch_flaps", |text| number(text, 0..=MAX_COUNT))?;
+        let cure = settings.get("cure", |text| value::choice(text, &CURES))?;
+        let max_reboots = settings.get("max_reboots", |text| number(text, 0..=MAX_REBOOTS))?;
         Ok(Self {
             policy: policy.unwrap_or(if proceeds { WatchPolicy::Report } else { usual.policy }),
             interval: interval.unwrap_or(usual.interval),
@@ -67,7 +95,25 @@ impl WatchOptions {
             settle: settings.get("watch_settle", value::duration)?.unwrap_or(usual.settle),
             trial: settings.get("watch_trial", value::duration)?.unwrap_or(usual.trial),
             job_wait: settings.get("job_wait", value::duration)?.unwrap_or(usual.job_wait),
+            flaps: flaps.unwrap_or(usual.flaps),
+            cures_by_reboot: cure.unwrap_or(usual.cures_by_reboot),
+            max_reboots: max_reboots.unwrap_or(usual.max_reboots),
+            max_faults: settings.get("max_faults", max_faults)?.flatten(),
         })
+    }
+}
+
+fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number
+        .ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
+}
+
+/// Zero could mean no limit, or no fault at all.
+fn max_faults(text: &str) -> Result<Option<usize>, String> {
+    match text.eq_ignore_ascii_case("none") {
+        true => Ok(None),
+        false => number(text, 1..=MAX_COUNT).map(Some).map_err(|own| own + ", or \"none\""),
     }
 }
 

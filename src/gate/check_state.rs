@@ -208,6 +208,7 @@ impl CheckState {
             began: self.seen_at.map(|at| began + at),
             is_running: self.is_running(),
             job: self.spec.job,
+            signs: verdict.map(|verdict| verdict.signs.clone()).unwrap_or_default(),
         }
     }
 
@@ -420,7 +421,7 @@ impl CheckState {
             Some(_) => "needs slurmd's configuration first",
             None => NO_ANSWER_YET,
         };
-        let Verdict { mut state, mut message, mut warnings, .. } =
+        let Verdict { mut state, mut message, mut warnings, cure, .. } =
             self.verdict.clone().unwrap_or_else(|| Verdict::waiting(unseen));
         if self.is_settling() {
             state = State::Waiting;
@@ -438,6 +439,7 @@ impl CheckState {
             kind: self.spec.kind.name.to_owned(),
             state,
             message,
+            cure: cure.filter(|_| !state.passes()),
             ready_after: self.settled_at().filter(|_| state == State::Ready),
             required: self.is_required(),
             feature: self.spec.feature.clone(),

@@ -65,6 +65,7 @@ impl SlurmdFault {
             kind: NAME.to_owned(),
             state: State::Waiting,
             message: self.message.clone(),
+            cure: None,
             ready_after: None,
             required: true,
             feature: None,

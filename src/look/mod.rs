@@ -1,12 +1,14 @@
 //! What a look at a check says beyond its report: which subject it was about, and how far it counts.
 
 pub(crate) mod job;
+mod signs;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use job::{AtJob, Demand, FreedGpus, JobEvent, JobRules};
 use serde::{Deserialize, Serialize};
+pub(crate) use signs::{Event, Signs};
 
 /// A check's kind and subject, such as `mount:/scratch`. Unlike its name, it does not depend on what
 /// other checks there are.
@@ -139,4 +141,5 @@ pub(crate) struct Look {
     /// Whether a later one is under way.
     pub(crate) is_running: bool,
     pub(crate) job: JobRules,
+    pub(crate) signs: Signs,
 }

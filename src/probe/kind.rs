@@ -41,6 +41,8 @@ pub(crate) struct Kind {
     pub(crate) is_remembered: fn(&str) -> bool,
     /// Whether its faults are mostly those of a server, which all nodes share.
     pub(crate) is_shared: bool,
+    /// Whether a fault of a subject is one of the node's own hardware.
+    pub(crate) is_hardware: fn(&str) -> bool,
 }
 
 /// How often the checks of a kind run after the boot.
@@ -97,6 +99,7 @@ impl Kind {
             watched: Watched::Often,
             is_remembered: |_| false,
             is_shared: false,
+            is_hardware: |_| false,
         }
     }
 
@@ -112,6 +115,10 @@ impl Kind {
 pub(crate) fn outlasts_boot(id: &CheckId) -> bool {
     id.is_of_guess()
         || KINDS.iter().any(|kind| id.subject_as(kind.name).is_some_and(kind.is_remembered))
+}
+
+pub(crate) fn is_hardware(id: &CheckId) -> bool {
+    KINDS.iter().any(|kind| id.subject_as(kind.name).is_some_and(kind.is_hardware))
 }
 
 /// Finds any task that a probe may hand to the worker.

@@ -18,7 +18,8 @@ use std::time::Duration;
 pub(crate) use context::ProbeContext;
 pub(crate) use despite_edits::DespiteEdits;
 pub(crate) use kind::{
-    Automatic, Built, Clues, Kind, NeededToStart, ProbeFactory, Watched, find_task, outlasts_boot,
+    Automatic, Built, Clues, Kind, NeededToStart, ProbeFactory, Watched, find_task, is_hardware,
+    outlasts_boot,
 };
 pub(crate) use kinds::KINDS;
 pub(crate) use on_nodes::{Fallback, OnNodes};
@@ -26,8 +27,8 @@ pub(crate) use only_idle::OnlyIdle;
 pub(crate) use with_slurmd::WithSlurmd;
 
 use crate::dns::{DnsReply, SrvLookup};
-use crate::look::{Baseline, Basis, CheckId, Need};
-use crate::report::{Fault, State};
+use crate::look::{Baseline, Basis, CheckId, Need, Signs};
+use crate::report::{Cure, Fault, State};
 use crate::slurm::Slurmd;
 use crate::text;
 
@@ -144,6 +145,8 @@ impl Triggers {
 pub(crate) struct Verdict {
     pub(crate) state: State,
     pub(crate) message: String,
+    pub(crate) cure: Option<Cure>,
+    pub(crate) signs: Signs,
     pub(crate) basis: Basis,
     /// `None` leaves it as it was.
     pub(crate) need: Option<Need>,
@@ -169,7 +172,7 @@ pub(crate) struct Verdict {
 
 impl From<Fault> for Verdict {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.state(), fault.message)
+        Self { cure: fault.cure, ..Self::new(fault.state(), fault.message) }
     }
 }
 
@@ -179,6 +182,8 @@ impl Verdict {
         Self {
             state,
             message,
+            cure: None,
+            signs: Signs::default(),
             basis: if state == State::Skipped { Basis::Unverified } else { Basis::Seen },
             need: None,
             steady_for: None,
@@ -221,6 +226,8 @@ impl Verdict {
         }
         first.warnings.extend(second.warnings);
         first.worked.extend(second.worked);
+        first.cure = first.cure.max(second.cure);
+        first.signs.concern = first.signs.concern.or(second.signs.concern);
         first.working_parts += second.working_parts;
         // A part that was not verified may be the one that had failed.
         let basis = if first.state.passes() && second.basis != Basis::Seen {
@@ -243,6 +250,12 @@ impl Verdict {
     pub(crate) fn with_warning(mut self, line: impl fmt::Display) -> Self {
         self.warnings.push(text::one_line(&line.to_string()));
         self
+    }
+
+    /// A warning that `fleet` is to show too. Of several, the comment has the first.
+    fn with_concern(mut self, line: impl fmt::Display) -> Self {
+        self.signs.concern.get_or_insert_with(|| text::one_line(&line.to_string()));
+        self.with_warning(line)
     }
 
     pub(crate) fn ready(message: impl fmt::Display) -> Self {

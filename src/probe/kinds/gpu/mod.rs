@@ -5,6 +5,7 @@ mod baseline;
 mod describe;
 mod detected;
 mod expectation;
+pub(super) mod in_use;
 mod intel;
 mod judge;
 mod leftovers;
@@ -47,6 +48,7 @@ pub(super) const KIND: Kind = Kind {
     runs_before_gres: true,
     watched: Watched::Seldom,
     is_remembered: |subject| [fabric_manager::SUBJECT, detected::SUBJECT].contains(&subject),
+    is_hardware: |subject| subject != fabric_manager::SUBJECT,
     ..Kind::new("gpu", build)
 };
 
@@ -230,7 +232,8 @@ impl Gpu {
             judge::judge(vendor, &Expectation { needs_uvm, ..own.clone() }, &inventory)
         });
         let worst = verdicts.min_by_key(|own| own.state.passes()).expect("something is expected");
-        baseline::noting_cards(Verdict { needs_restart, ..worst }, vendor, &inventory)
+        let verdict = in_use::noting(worst, vendor, expected, &inventory, context.baseline);
+        baseline::noting_cards(Verdict { needs_restart, ..verdict }, vendor, &inventory)
     }
 
     /// Whether the table's own keys may be about this vendor.
@@ -268,7 +271,7 @@ impl Gpu {
             return Err(Box::new(match (doubted, why.unwrap_or_default()) {
                 (Some(_), _) => Verdict::skipped("no GPU that nodegate knows is on PCI"),
                 (None, why @ (NO_FILES | NO_RECORD)) => Verdict::skipped(why),
-                (None, why) => baseline::noting_none(Verdict::not_asked(why)),
+                (None, why) => in_use::noting_none(baseline::noting_none(Verdict::not_asked(why))),
             }));
         }
         if vendors.first().is_none_or(|(first, _)| !self.may_demand_of(first)) {

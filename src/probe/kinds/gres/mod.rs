@@ -25,6 +25,7 @@ pub(crate) const KIND: Kind = Kind {
     needed_to_start: NeededToStart::Yes,
     runs_before_gres: true,
     reruns_after_fetch: true,
+    is_hardware: |_| true,
     ..Kind::new("gres", build)
 };
 

@@ -34,6 +34,7 @@ pub(crate) const KIND: Kind = Kind {
     tasks: &[Handler::of::<ReadPorts>(), Handler::of::<AwaitChange>(), Handler::of::<HasChanged>()],
     describe: Some(describe::describe),
     is_remembered: |_| true,
+    is_hardware: |_| true,
     ..Kind::new("rdma", build)
 };
 
