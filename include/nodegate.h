@@ -633,6 +633,31 @@ size_t nodegate_report_warning_count(const struct nodegate_report *report);
 const char *nodegate_report_warning(const struct nodegate_report *report, size_t index);
 
 /**
+ * For a report of nodegate_status(): whether the node stays drained until a person returns it.
+ */
+bool nodegate_report_waits_for_person(const struct nodegate_report *report);
+
+/**
+ * For a report of nodegate_status(): the number of faults, crashes and reboots in the node's history.
+ */
+size_t nodegate_report_incident_count(const struct nodegate_report *report);
+
+/**
+ * The Unix time of one, by its index counted from 0 for the oldest; -1 past the last.
+ */
+int64_t nodegate_report_incident_time(const struct nodegate_report *report, size_t index);
+
+/**
+ * Its kind: "hardware_fault", "fault", "crash" or "reboot"; "" past the last.
+ */
+const char *nodegate_report_incident_kind(const struct nodegate_report *report, size_t index);
+
+/**
+ * Its cause, in one line; "" past the last.
+ */
+const char *nodegate_report_incident_message(const struct nodegate_report *report, size_t index);
+
+/**
  * Frees a report and its checks.
  */
 void nodegate_report_free(struct nodegate_report *report);
@@ -656,6 +681,11 @@ int nodegate_check_state(const struct nodegate_check *check);
  * What was expected and what was found, in one line.
  */
 const char *nodegate_check_message(const struct nodegate_check *check);
+
+/**
+ * What it takes to end the check's fault: "reboot", "repair", or "" if it has none or cannot tell.
+ */
+const char *nodegate_check_cure(const struct nodegate_check *check);
 
 /**
  * How long after the start of the call the check became ready; -1 if it is not, and for NULL.

@@ -269,6 +269,7 @@ impl Controller for Connection<'_> {
             local_time: sys::wall_clock(),
             has_reboot_flag: scontrol.slurmd.options.has_reboot_flag,
             is_spared: false,
+            controller_started_at: None,
         }))
     }
 
@@ -278,5 +279,13 @@ impl Controller for Connection<'_> {
 
     fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
         self.scontrol.update(node, update)
+    }
+
+    fn started_at(&mut self) -> Result<Duration, ScontrolError> {
+        self.scontrol.show_controllers_start()
+    }
+
+    fn reboot(&mut self, node: &str) -> Result<(), ScontrolError> {
+        self.scontrol.reboot(node)
     }
 }

@@ -20,6 +20,7 @@ pub(crate) fn run(target: &str, input: &[u8]) {
         "host-list" => host_list(text),
         "records" => records(text),
         "system" => system(input, text),
+        "kernel-log" => probe::kinds::kernel::fuzz(text),
         _ => panic!("no target is called {target}"),
     }
 }
@@ -110,7 +111,7 @@ fn system(input: &[u8], text: &str) {
 
 #[test]
 fn every_kept_input_passes() {
-    for target in ["config", "slurm-files", "host-list", "records", "system"] {
+    for target in ["config", "slurm-files", "host-list", "records", "system", "kernel-log"] {
         let inputs = fs::read_dir(format!("fuzz/inputs/{target}")).unwrap();
         let replay = |entry: std::io::Result<fs::DirEntry>| {
             run(target, &fs::read(entry.unwrap().path()).unwrap());

@@ -85,7 +85,7 @@ pub use look::job::JobBoundary;
 pub use report::{CheckReport, CheckSource, Cure, Decision, HookStatus, Outcome, Report, State};
 pub use settings::ConfigError;
 pub use standalone::{GresWatcher, SlurmPrograms, SrvResolver, describe_node};
-pub use store::HoldStatus;
+pub use store::{HoldStatus, Incident, IncidentKind};
 pub use watch::{HealthCheck, Recovery, RecoveryOutcome, RecoveryReport};
 
 /// Lets this program be its own worker. Call it first in `main`, before any thread starts.

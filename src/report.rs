@@ -223,6 +223,9 @@ pub(crate) struct History {
     #[serde(rename = "failing_since_ms", with = "OptionalMillis")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) failing_since: Option<Duration>,
+    /// In the ledger: how often it has begun to fail in the last ten minutes, if it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) recent_failures: Option<usize>,
 }
 
 impl CheckReport {

@@ -30,7 +30,9 @@ pub extern "C" fn nodegate_status(
         let state = if status.is_ready() { State::Ready } else { status.state };
         let mut found =
             nodegate_report::new(state, &status.summary, &status.to_json(), &status.checks)
-                .with(status.elapsed, &status.warnings);
+                .with(status.elapsed, &status.warnings)
+                .with_history(&status.incidents);
+        found.waits_for_person = status.waits_for_person;
         (found.decision, found.is_running) = (status.decision, status.is_running);
         report.give(found);
         result_in(state, &status.summary)

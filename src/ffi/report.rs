@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::convert::{self, Output, borrowed, c_string, c_strings, required};
 use super::error::{NODEGATE_CANCELLED, NODEGATE_FAILED, NODEGATE_NOT_READY, nodegate_error};
 use super::guard::guard;
-use crate::{CheckReport, Decision, Outcome, Report, State};
+use crate::{CheckReport, Decision, Incident, Outcome, Report, State};
 
 /// The condition is met.
 pub const NODEGATE_STATE_READY: c_int = 0;
@@ -29,6 +29,9 @@ pub struct nodegate_report {
     pub(super) decision: Option<Decision>,
     pub(super) is_running: bool,
     pub(super) has_resumed: bool,
+    pub(super) waits_for_person: bool,
+    /// The time, kind and message of each.
+    incidents: Vec<(i64, CString, CString)>,
 }
 
 /// What one check last found. It belongs to its report.
@@ -37,6 +40,7 @@ pub struct nodegate_check {
     kind: CString,
     state: State,
     message: CString,
+    cure: CString,
     ready_after_ms: Option<i64>,
     required: bool,
     source: CString,
@@ -51,6 +55,7 @@ impl nodegate_report {
             kind: c_string(&check.kind),
             state: check.state,
             message: c_string(&check.message),
+            cure: c_string(&check.cure.map(|cure| cure.to_string()).unwrap_or_default()),
             ready_after_ms: check.ready_after.map(convert::millis),
             required: check.required,
             source: c_string(&check.source.to_string()),
@@ -67,12 +72,22 @@ impl nodegate_report {
             decision: None,
             is_running: false,
             has_resumed: false,
+            waits_for_person: false,
+            incidents: Vec::new(),
         }
     }
 
     pub(super) fn of(report: &Report, json: &str) -> Self {
         Self::new(report.state, &report.summary, json, &report.checks)
             .with(report.elapsed, &report.warnings)
+    }
+
+    pub(super) fn with_history(self, incidents: &[Incident]) -> Self {
+        let incident = |own: &Incident| {
+            let time = own.time.as_secs().try_into().unwrap_or(i64::MAX);
+            (time, c_string(&own.kind.to_string()), c_string(&own.message))
+        };
+        Self { incidents: incidents.iter().map(incident).collect(), ..self }
     }
 
     pub(super) fn with(self, elapsed: Duration, warnings: &[String]) -> Self {
@@ -169,6 +184,45 @@ pub extern "C" fn nodegate_report_warning(
     borrowed(report.and_then(|report| report.warnings.get(index)))
 }
 
+/// For a report of nodegate_status(): whether the node stays drained until a person returns it.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_waits_for_person(report: Option<&nodegate_report>) -> bool {
+    report.is_some_and(|report| report.waits_for_person)
+}
+
+/// For a report of nodegate_status(): the number of faults, crashes and reboots in the node's history.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_incident_count(report: Option<&nodegate_report>) -> usize {
+    report.map_or(0, |report| report.incidents.len())
+}
+
+/// The Unix time of one, by its index counted from 0 for the oldest; -1 past the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_incident_time(
+    report: Option<&nodegate_report>,
+    index: usize,
+) -> i64 {
+    report.and_then(|report| report.incidents.get(index)).map_or(-1, |(time, ..)| *time)
+}
+
+/// Its kind: "hardware_fault", "fault", "crash" or "reboot"; "" past the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_incident_kind(
+    report: Option<&nodegate_report>,
+    index: usize,
+) -> *const c_char {
+    borrowed(report.and_then(|report| report.incidents.get(index)).map(|(_, kind, _)| kind))
+}
+
+/// Its cause, in one line; "" past the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_report_incident_message(
+    report: Option<&nodegate_report>,
+    index: usize,
+) -> *const c_char {
+    borrowed(report.and_then(|report| report.incidents.get(index)).map(|(.., message)| message))
+}
+
 /// Frees a report and its checks.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_report_free(report: Option<Box<nodegate_report>>) {
@@ -197,6 +251,12 @@ pub extern "C" fn nodegate_check_state(check: Option<&nodegate_check>) -> c_int 
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_check_message(check: Option<&nodegate_check>) -> *const c_char {
     borrowed(check.map(|check| &check.message))
+}
+
+/// What it takes to end the check's fault: "reboot", "repair", or "" if it has none or cannot tell.
+#[unsafe(no_mangle)]
+pub extern "C" fn nodegate_check_cure(check: Option<&nodegate_check>) -> *const c_char {
+    borrowed(check.map(|check| &check.cure))
 }
 
 /// How long after the start of the call the check became ready; -1 if it is not, and for NULL.

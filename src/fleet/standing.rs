@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::cause;
 use crate::health;
 use crate::look::JobEvent;
-use crate::record::marks::{self, AFTER_CRASH, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT};
+use crate::record::marks::{
+    self, AFTER_CRASH, CureWords, PREFIX, READY, RELEASE_LIFETIME, UNEXPECTED_REBOOT,
+};
 use crate::record::reason::{
     self, APPENDED, NOT_RESPONDING, POWER_UP_TIMED_OUT, REBOOT_COMPLETE, RETURNED, UNSAVED,
 };
@@ -108,16 +110,16 @@ impl Marked {
 
     /// The job at whose start or end the fault was found.
     pub(super) fn caught(&self) -> Option<JobEvent> {
-        health::caught_in(self.without_crash().trim_end_matches(UNSAVED))
+        health::caught_in(self.without_last_endings().trim_end_matches(UNSAVED))
     }
 
-    fn without_crash(&self) -> &str {
-        self.cause.strip_suffix(AFTER_CRASH).unwrap_or(&self.cause)
+    fn without_last_endings(&self) -> &str {
+        CureWords::split(self.cause.strip_suffix(AFTER_CRASH).unwrap_or(&self.cause)).0
     }
 
     /// The cause without its endings.
     fn words(&self) -> &str {
-        let cause = self.without_crash();
+        let cause = self.without_last_endings();
         match health::split_ending(cause.strip_suffix(UNSAVED).unwrap_or(cause)) {
             (_, "") => cause,
             (words, _) => words,

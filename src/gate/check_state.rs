@@ -18,6 +18,8 @@ const REMOTE_GAP: Duration = Duration::from_millis(100);
 /// How often a local check that passes looks, until the look before release.
 const WHILE_PASSING: Duration = Duration::from_secs(1);
 const LOCAL_GAP: Duration = Duration::from_millis(5);
+/// The least time between two looks that events bring on in a watch.
+const EVENT_GAP: Duration = Duration::from_millis(100);
 const NO_ANSWER_YET: &str = "no answer yet";
 const MAX_PASSING_SPANS: usize = 16;
 /// How long after its limit a look is reported as not answering.
@@ -169,6 +171,10 @@ impl CheckState {
         !self.settle().is_zero() && self.settled_at().is_some_and(|at| !self.seen_since(at))
     }
 
+    pub(super) fn has_begun(&self) -> bool {
+        self.first_started.is_some()
+    }
+
     pub(super) fn is_running(&self) -> bool {
         self.running.is_some()
     }
@@ -181,7 +187,19 @@ impl CheckState {
     /// When the next look of a watch is due.
     pub(super) fn next_run_at(&self, pace: Pace) -> Option<Duration> {
         let JobRules { only_idle, interval, .. } = self.spec.job;
-        let next = |last| pace.next_run(self.spec.watched, interval, last, self.failing_since);
+        let is_seen = self.trouble.is_empty()
+            && self.verdict.as_ref().is_some_and(|own| own.basis == Basis::Seen);
+        let watched = match self.spec.watched {
+            // No event may come to bring on the look that has the answer.
+            Watched::OnEvent if !is_seen => Watched::Seldom,
+            watched => watched,
+        };
+        let next = |last| pace.next_run(watched, interval, last, self.failing_since);
+        let after_hint = self.last_hinted.map_or(Duration::ZERO, |at| at + EVENT_GAP);
+        let hinted = self
+            .pending_hint
+            .filter(|_| !only_idle && interval != Some(Duration::MAX))
+            .map(|_| after_hint);
         let has_routine = match pace {
             Pace::Boot => !only_idle || self.passing_since.is_none(),
             Pace::Service { .. } => !only_idle,
@@ -189,7 +207,11 @@ impl CheckState {
         };
         let routine = has_routine.then(|| self.recorded_at.map_or(Duration::ZERO, next));
         let demanded = self.demand.as_ref().map(|demand| demand.since);
-        routine.into_iter().chain(demanded.filter(|since| !self.seen_since(*since))).min()
+        routine
+            .into_iter()
+            .chain(hinted)
+            .chain(demanded.filter(|since| !self.seen_since(*since)))
+            .min()
     }
 
     /// A look that is stuck goes on confirming its own verdict.

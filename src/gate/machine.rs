@@ -9,7 +9,7 @@ use super::check_state::{CheckState, Hint};
 use super::pace::Pace;
 use super::plan::CheckSpec;
 use crate::look::{CheckId, Demand, Look};
-use crate::probe::Verdict;
+use crate::probe::{Verdict, Watched};
 use crate::report::{CheckReport, CheckSource, Outcome, State};
 
 /// Looks that begin this close to the last check's passing count as simultaneous with it. So a
@@ -110,6 +110,12 @@ impl Machine {
         if self.closing_since.is_none() {
             self.checks[index].hint(hint);
         }
+    }
+
+    /// For the checks that have no routine look which would meet it.
+    pub(super) fn note_new_baseline(&mut self) {
+        let resting = self.checks.iter_mut().filter(|check| check.spec.watched == Watched::OnEvent);
+        resting.filter(|check| check.has_begun()).for_each(|check| check.hint(Hint::File));
     }
 
     /// Replaces the earlier demands. A check with `only_idle` that is no longer wanted is cut short.

@@ -111,7 +111,7 @@ impl Gate {
         if ledger.occasion == Occasion::Service {
             plan.forgo_guesses();
         }
-        plan.warnings.extend(store.state().memory_warning());
+        plan.warnings.extend(store.state().memory_warnings());
         let timeout = plan.options.timeout;
         // A look is how a configuration is tried out, so it warns of what a hold would run into.
         let (is_look, is_auto) = (matches!(goal(timeout), Goal::Once(_)), plan.options.auto);

@@ -10,6 +10,8 @@ use crate::probe::Watched;
 
 /// With the default grace, it leaves a second for the drain within 15 s of a fault.
 const OFTEN: Duration = Duration::from_secs(4);
+/// For a check that is told of each event. Only its warnings lapse meanwhile.
+const BETWEEN_EVENTS: Duration = Duration::from_secs(3600);
 const LEAST_IN_GRACE: Duration = Duration::from_secs(1);
 /// Makes sure that the run which is to confirm a fault comes after the grace.
 const MARGIN: Duration = Duration::from_millis(10);
@@ -59,7 +61,10 @@ impl Pace {
             return last_ended + (last_ended / 4).clamp(BOOT_PAUSES.0, BOOT_PAUSES.1);
         };
         let (usual, in_grace) = match watched {
-            Watched::Often => (OFTEN, LEAST_IN_GRACE),
+            Watched::OnEvent if failing_since.is_none() && own_interval.is_none() => {
+                return last_ended.saturating_add(BETWEEN_EVENTS);
+            }
+            Watched::Often | Watched::OnEvent => (OFTEN, LEAST_IN_GRACE),
             Watched::Seldom | Watched::Never => (interval, LEAST_IN_GRACE.max(grace / 3)),
         };
         let pause = match (own_interval, failing_since) {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::flaps::Flaps;
 use super::outage::Finding;
-use crate::look::{Basis, CheckId, Look, Need};
+use crate::look::{Basis, CheckId, Look, Need, Signs};
 use crate::probe::Kind;
 use crate::report::{CheckReport, History, OptionalMillis, State};
 
@@ -44,6 +45,22 @@ pub(crate) struct Entry {
     /// The longest that it has taken to pass, in whole seconds so that this seldom changes.
     #[serde(default)]
     pub(crate) slowest_pass: u64,
+    #[serde(default)]
+    pub(crate) signs: Signs,
+    #[serde(default)]
+    pub(crate) flaps: Flaps,
+    /// Whether it is a fault for how often it has failed, and not for how long.
+    #[serde(default)]
+    pub(crate) is_flapping: bool,
+}
+
+/// When a failure becomes a fault.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tolerance {
+    /// `None` if no new one does.
+    pub(super) grace: Option<Duration>,
+    /// The key `watch_flaps`. `None` while failures are not counted.
+    pub(super) flaps: Option<usize>,
 }
 
 impl Entry {
@@ -63,6 +80,9 @@ impl Entry {
             unknown_since: None,
             last_run: None,
             slowest_pass: 0,
+            signs: Signs::default(),
+            flaps: Flaps::default(),
+            is_flapping: false,
         }
     }
 
@@ -77,16 +97,25 @@ impl Entry {
         self.unknown_since.get_or_insert(at);
     }
 
-    /// For a look that ended `at` that time. Without a `grace`, no new failure is a fault.
+    /// For a look that ended `at` that time.
     pub(super) fn after(
         old: Option<&Self>,
         look: &Look,
         check: &CheckReport,
         at: Duration,
-        grace: Option<Duration>,
+        Tolerance { grace, flaps: limit }: Tolerance,
     ) -> Self {
+        let flaps = Self::flaps_after(old, look, check, at, limit.is_some());
+        let flapping = limit.and_then(|limit| flaps.fault(limit, at));
+        let mut check = check.clone();
+        if let Some(line) = flapping.as_ref().filter(|_| check.state.passes()) {
+            (check.state, check.message) = (State::Waiting, line.clone());
+        }
         let fails = !check.state.passes();
-        let excused_with = old.filter(|_| fails).and_then(Self::excuse);
+        // An excuse is for no later event.
+        let is_same =
+            |old: &&Self| look.signs.events.iter().all(|own| old.signs.events.contains(own));
+        let excused_with = old.filter(|_| fails).filter(is_same).and_then(Self::excuse);
         let is_excused = excused_with.is_some_and(|parts| look.working_parts >= parts);
         // The gate does not wait for an excused check, but the node still lacks it.
         let was_required = old.is_some_and(|old| old.check.required);
@@ -97,12 +126,22 @@ impl Entry {
         // A further loss is a new failure, with a grace of its own.
         let earlier = earlier.filter(|old| is_excused || !old.is_excused);
         let failing_since = earlier.and_then(|old| old.check.history.failing_since).unwrap_or(at);
-        let is_fault =
-            fails && grace.is_some_and(|grace| at >= failing_since.saturating_add(grace));
+        let grace =
+            grace.map(|own| if look.signs.events.is_empty() { own } else { Duration::ZERO });
+        let is_overdue = grace.is_some_and(|grace| at >= failing_since.saturating_add(grace));
+        let is_flapping = match earlier.filter(|old| old.fault_since.is_some()) {
+            Some(old) => old.is_flapping,
+            None => flapping.is_some() && !is_overdue,
+        };
+        let is_fault = fails && (is_overdue || is_flapping);
+        if let Some(line) = flapping.filter(|line| is_flapping && *line != check.message) {
+            check.message = format!("{}; {line}", check.message);
+        }
         let same = old.filter(|old| old.check.state == check.state);
         let history = History {
             since: same.and_then(|old| old.check.history.since).or(Some(at)),
             failing_since: fails.then_some(failing_since),
+            recent_failures: Some(flaps.count()).filter(|count| *count > 0),
             ..History::default()
         };
         let took = look.began.filter(|_| !fails).map_or(0, |began| (at - began.min(at)).as_secs());
@@ -115,8 +154,26 @@ impl Entry {
             working_parts: look.working_parts,
             is_boot_only: look.is_boot_only,
             need: look.need.clone(),
-            ..Self::new(look.id.clone(), CheckReport { required, history, ..check.clone() })
+            signs: Signs { carrier_changes: Default::default(), ..look.signs.clone() },
+            flaps,
+            is_flapping,
+            ..Self::new(look.id.clone(), CheckReport { required, history, ..check })
         }
+    }
+
+    /// A guess that has not come, or a check that was let through, has not worked in order to flap.
+    fn flaps_after(
+        old: Option<&Self>,
+        look: &Look,
+        check: &CheckReport,
+        at: Duration,
+        is_counted: bool,
+    ) -> Flaps {
+        let earlier = old.map(|old| old.flaps.clone()).unwrap_or_default();
+        let flaps = earlier.after(!check.state.passes(), &look.signs, at);
+        let counts =
+            is_counted && look.need != Need::Guessed && old.is_some_and(|old| !old.is_excused);
+        if counts { flaps } else { flaps.forgiven() }
     }
 
     /// The fewest working parts for which it is excused, if it is for any.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cause::{ShownCause, spelled};
+use super::entry::Tolerance;
 use super::features::Feature;
 use super::outage::{Finding, Transition};
 use super::trial::Trials;
@@ -123,6 +124,12 @@ pub(crate) struct Sight {
     is_usable: bool,
     /// The checks of which they say nothing, each with whether it is required.
     unknown: Vec<(CheckId, bool)>,
+}
+
+impl Sight {
+    pub(super) fn covers(&self, id: &CheckId) -> bool {
+        self.has_looked && self.unknown.iter().all(|(own, _)| own != id)
+    }
 }
 
 impl Ledger {
@@ -245,11 +252,15 @@ impl Ledger {
         if old.is_some_and(|old| !old.yields_to(look, check.state, at)) {
             return false;
         }
-        let grace = match by.occasion {
-            Occasion::Boot => self.outage.is_open.then_some(Duration::ZERO),
-            Occasion::Service => Some(policy.watch.grace),
+        let (grace, flaps) = match by.occasion {
+            Occasion::Boot => (self.outage.is_open.then_some(Duration::ZERO), None),
+            Occasion::Service => (Some(policy.watch.grace), Some(policy.watch.flaps)),
         };
-        let entry = Entry { config, is_hooks_own, ..Entry::after(old, look, check, at, grace) };
+        let entry = Entry {
+            config,
+            is_hooks_own,
+            ..Entry::after(old, look, check, at, Tolerance { grace, flaps })
+        };
         match index {
             Some(index) => self.entries[index] = entry,
             None => self.entries.push(entry),
@@ -300,7 +311,7 @@ impl Ledger {
     fn advance_features(&mut self, policy: &Policy, sight: &Sight, now: Duration) {
         let mut findings: BTreeMap<&String, Finding> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.check.state != State::Skipped) {
-            let is_seen = sight.is_usable && sight.unknown.iter().all(|(id, _)| *id != entry.id);
+            let is_seen = sight.is_usable && sight.covers(&entry.id);
             let finding = match self.trials.has(&entry.id) {
                 true => Finding::Unknown,
                 false => {
@@ -339,14 +350,13 @@ impl Ledger {
         if self.outage.is_from_boot { self.present_cause() } else { self.shown.cause.clone() }
     }
 
-    fn faults(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn faults(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| entry.counts() && entry.fault_since.is_some())
     }
 
     /// Whether the caller has itself seen one of the faults. A stored one may have been cured.
     pub(crate) fn is_confirmed(&self, sight: &Sight) -> bool {
-        let is_seen = |entry: &Entry| sight.unknown.iter().all(|(id, _)| *id != entry.id);
-        sight.has_looked && self.faults().any(is_seen)
+        self.faults().any(|entry| sight.covers(&entry.id))
     }
 
     /// Whether a check fails, and may yet turn out to be a fault.
@@ -405,11 +415,14 @@ impl Ledger {
         for entry in self.entries.iter_mut().filter(is_meant) {
             let since =
                 entry.fault_since.or(entry.check.history.failing_since.filter(|_| is_booting));
-            let was_seen = since.is_some_and(|since| since <= seen_at);
+            let was_seen =
+                since.is_some_and(|since| since <= seen_at) && entry.had_all_events_by(seen_at);
             entry.is_excused |= was_seen;
             has_excused |= was_seen;
+            entry.flaps = std::mem::take(&mut entry.flaps).forgiven();
         }
         self.forget_excused();
+        self.accept_excused_events();
         let has_other_fault = match is_booting {
             true => self.entries.iter().any(|entry| entry.counts() && entry.is_failing()),
             false => self.faults().next().is_some(),
@@ -430,7 +443,7 @@ impl Ledger {
         is_accepted
     }
 
-    fn end_outage(&mut self, now: Duration) {
+    pub(super) fn end_outage(&mut self, now: Duration) {
         if self.outage.is_open {
             self.outage.end(now);
         }

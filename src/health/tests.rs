@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::GateOptions;
-use crate::look::{Baseline, Basis, CheckId, Look, Need, Occasion};
-use crate::report::{CheckReport, CheckSource, History, Report, State};
+use crate::look::{Baseline, Basis, CheckId, Event, Look, Need, Occasion};
+use crate::report::{CheckReport, CheckSource, Cure, History, Report, State};
 
 /// A check as its looks show it.
 #[derive(Clone)]
@@ -68,6 +68,7 @@ struct Node {
     now: Duration,
     worked: Baseline,
     has_lost_table: bool,
+    sight: Sight,
 }
 
 impl Node {
@@ -98,7 +99,8 @@ impl Node {
             self.ledger.learn_guesses(&report);
             self.ledger.advance(&policy, &sight, self.now);
             self.ledger.update_warning(Vec::new(), &policy, self.now);
-            decide(&self.ledger, &policy, &sight)
+            self.sight = sight;
+            decide(&self.ledger, &policy, &self.sight)
         });
         intents.last().unwrap()
     }
@@ -265,4 +267,89 @@ fn a_table_that_a_typo_has_cost_ends_no_fault() {
     assert!(node.is_drained_after(100, &[passing("rdma")]));
     node.has_lost_table = false;
     assert_eq!(node.run(100, &[passing("rdma")]), Intent::Serve);
+}
+
+#[test]
+fn the_third_short_failure_in_ten_minutes_is_a_fault() {
+    let blip = |node: &mut Node, pause| {
+        node.run(pause, &[passing("rdma")]);
+        node.is_drained_after(2, &[failing("rdma")])
+    };
+    let mut node = Node::healthy();
+    assert_eq!([1, 300, 300, 200].map(|pause| blip(&mut node, pause)), [false, false, false, true]);
+    assert_eq!(node.ledger.cause().text, "rdma: down; it has failed 3 or more times in 10 minutes");
+    assert_eq!(node.run(60, &[passing("rdma")]), Intent::Settle);
+    assert!(node.ledger.release(None, node.now, node.now));
+    assert_eq!([1; 3].map(|pause| blip(&mut node, pause)), [false, false, true]);
+}
+
+#[test]
+fn failures_between_two_looks_are_a_fault_too() {
+    let counted = |count| {
+        passing("rdma").with(|own| own.look.signs.carrier_changes = [("ib0".into(), count)].into())
+    };
+    let mut node = Node::healthy();
+    assert_eq!(
+        [9, 11, 13, 15].map(|count| node.is_drained_after(5, &[counted(count)])),
+        [false, false, false, true]
+    );
+    assert!(node.ledger.cause().text.starts_with("rdma: ib0 has lost its link 3 or more times"));
+    assert_eq!(node.run(10, &[counted(15)]), Intent::Settle);
+    assert_eq!(node.run(60, &[counted(15)]), Intent::Serve);
+}
+
+/// The event was found at the second that is its position.
+fn with_event(position: u64) -> Check {
+    let event = Event { key: "xid".to_owned(), position, found_at: Duration::from_secs(position) };
+    failing("rdma").with(|check| check.look.signs.events = vec![event])
+}
+
+#[test]
+fn an_event_has_no_grace_and_a_person_accepts_none_that_came_later() {
+    let accepts: [fn(&mut Ledger, Duration) -> bool; 2] =
+        [|ledger, at| ledger.release(None, at, at), |ledger, at| ledger.accept_events(at, at)];
+    for accept in accepts {
+        let mut node = Node::healthy();
+        assert!(node.is_drained_after(1, &[with_event(2)]));
+        assert!(node.is_drained_after(5, &[with_event(5)]));
+        assert!(!accept(&mut node.ledger, Duration::from_secs(4)));
+        assert!(accept(&mut node.ledger, Duration::from_secs(5)));
+        let is_accepted =
+            |at| with_event(at).look.signs.events[0].is_accepted(&node.ledger.baseline);
+        assert_eq!([5, 6].map(is_accepted), [true, false]);
+        assert_eq!(node.run(1, &[with_event(5)]), Intent::Serve, "a look that was under way");
+        assert_eq!(node.warning(), "");
+        assert!(node.is_drained_after(1, &[with_event(9)]));
+    }
+}
+
+#[test]
+fn a_reboot_is_for_a_fault_that_it_cures_and_must_hide_no_other() {
+    let needs_reboot = |cures: &[Option<Cure>]| {
+        let check = |(cure, kind)| failing(kind).with(|own| own.report.cure = cure);
+        let checks = Vec::from_iter(cures.iter().copied().zip(["gpu", "kernel"]).map(check));
+        let mut node = Node::default();
+        assert!(node.is_drained_after(11, &checks));
+        assert!(!node.ledger.needs_reboot(&Sight::default()), "a fault that is only stored");
+        node.ledger.needs_reboot(&node.sight)
+    };
+    let (reboot, repair) = (Some(Cure::Reboot), Some(Cure::Repair));
+    assert_eq!(
+        [&[reboot][..], &[reboot, None], &[None], &[reboot, repair]].map(needs_reboot),
+        [true, true, false, false]
+    );
+}
+
+#[test]
+fn only_the_nodes_own_hardware_counts_towards_max_faults() {
+    let leftovers = failing("gres").with(|check| check.look.signs.is_jobs_doing = true);
+    let counts =
+        [failing("rdma"), failing("kernel"), failing("mount"), failing("command"), leftovers].map(
+            |check| {
+                let mut node = Node::default();
+                assert!(node.is_drained_after(11, &[check]));
+                node.ledger.has_hardware_fault()
+            },
+        );
+    assert_eq!(counts, [true, true, false, false, false]);
 }

@@ -67,6 +67,9 @@ impl Ledger {
         let is_lasting =
             entry.fault_since.is_some() || self.warning.cause.checks.contains(&check.name);
         let lead = match entry.is_failing() {
+            false if check.required => return entry.signs.concern.clone(),
+            // Its next look passes.
+            true if entry.is_excused && !entry.signs.events.is_empty() => return None,
             true if entry.need == Need::Guessed && !check.required && is_lasting => "",
             true if !check.required => return None,
             true if entry.is_excused || (is_booting && !self.outage.is_open) => "let through: ",

@@ -255,7 +255,7 @@ impl Hold {
             let config = config.without_bad_only(Plan::validate);
             let mut plan = self.plan(&config, recorder.ledger().baseline.clone())?;
             plan.excuse(&Vec::from_iter(recorder.ledger().excused().map(|entry| entry.id.clone())));
-            plan.warnings.extend(recorder.state.memory_warning());
+            plan.warnings.extend(recorder.state.memory_warnings());
             recorder.take_config(&config);
             let recalls = recorder.ledger().recalls;
             let mut policy = Policy::new(&plan.options, need_files(&plan), what);

@@ -152,8 +152,11 @@ impl Recorder {
     }
 
     fn write(&mut self, control: &mut Control<'_>) {
-        self.store
-            .update(|state| *state = State { hold: Some(self.hold.clone()), ..self.state.clone() });
+        self.store.update(|state| {
+            // The store itself adds to that.
+            let past = std::mem::take(&mut state.past);
+            *state = State { hold: Some(self.hold.clone()), past, ..self.state.clone() };
+        });
         self.written.clone_from(&self.state.history);
         self.has_written = true;
         self.store.new_warnings().into_iter().for_each(|line| control.log(Level::Warning, line));

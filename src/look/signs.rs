@@ -31,7 +31,7 @@ pub(crate) struct Event {
     pub(crate) key: String,
     /// Of the last time. It is higher for a later one.
     pub(crate) position: u64,
-    /// When it was first found, since it was last accepted. A span since the boot.
+    /// When that was found, as a span since the boot.
     pub(crate) found_at: Duration,
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Interface {
     pub(crate) is_up: bool,
     pub(crate) has_carrier: bool,
     pub(crate) is_loopback: bool,
+    pub(crate) carrier_changes: Option<u32>,
     /// The interface that this one is stacked on, as a VLAN is.
     pub(crate) parent: Option<u32>,
     /// The bond or bridge that this interface is part of.
@@ -32,6 +33,27 @@ impl Interface {
     pub(crate) fn usable_address(&self, family: Family) -> Option<IpAddr> {
         let usable = self.addresses.iter().filter(|a| a.state == AddressState::Usable);
         usable.map(|address| address.ip).find(|ip| family.includes(*ip))
+    }
+
+    /// The address may be on a VLAN, bond or bridge over it.
+    pub(crate) fn has_address_at_or_above(&self, all: &[Self]) -> bool {
+        let mut stack = vec![self];
+        let mut next = 0;
+        while let Some(&lower) = stack.get(next) {
+            if lower.is_up && lower.usable_address(Family::Any).is_some() {
+                return true;
+            }
+            for upper in all {
+                // The two ends of a veth pair name each other as parent.
+                let is_stacked =
+                    upper.parent == Some(lower.index) && lower.parent != Some(upper.index);
+                if (is_stacked || lower.master == Some(upper.index)) && !stack.contains(&upper) {
+                    stack.push(upper);
+                }
+            }
+            next += 1;
+        }
+        false
     }
 }
 
@@ -83,16 +105,17 @@ pub(crate) fn route_to(destination: IpAddr) -> io::Result<u32> {
 fn parse_link(body: &[u8]) -> Option<Interface> {
     let flags = u32_at(body, 8)?.cast_signed();
     let name = CStr::from_bytes_until_nul(attribute(body, LINK_LEN, libc::IFLA_IFNAME)?).ok()?;
-    let index_in = |kind| u32_at(attribute(body, LINK_LEN, kind)?, 0);
-    let parent_is_elsewhere = index_in(libc::IFLA_LINK_NETNSID).is_some();
+    let number_in = |kind| u32_at(attribute(body, LINK_LEN, kind)?, 0);
+    let parent_is_elsewhere = number_in(libc::IFLA_LINK_NETNSID).is_some();
     Some(Interface {
         index: u32_at(body, 4)?,
         name: name.to_string_lossy().into_owned(),
         is_up: flags & libc::IFF_UP != 0,
         has_carrier: flags & libc::IFF_LOWER_UP != 0 && flags & libc::IFF_DORMANT == 0,
         is_loopback: flags & libc::IFF_LOOPBACK != 0,
-        parent: index_in(libc::IFLA_LINK).filter(|_| !parent_is_elsewhere),
-        master: index_in(libc::IFLA_MASTER),
+        carrier_changes: number_in(libc::IFLA_CARRIER_CHANGES),
+        parent: number_in(libc::IFLA_LINK).filter(|_| !parent_is_elsewhere),
+        master: number_in(libc::IFLA_MASTER),
         addresses: Vec::new(),
     })
 }

@@ -54,6 +54,8 @@ pub(crate) enum Watched {
     Seldom,
     /// Every few seconds, unless the probe backs off from a server.
     Often,
+    /// When [`Probe::events`] has news, and at the usual times while they do not pass.
+    OnEvent,
 }
 
 /// The checks of a kind that are added without being configured.

@@ -13,6 +13,7 @@ mod with_slurmd;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use context::ProbeContext;
@@ -30,6 +31,7 @@ use crate::dns::{DnsReply, SrvLookup};
 use crate::look::{Baseline, Basis, CheckId, Need, Signs};
 use crate::report::{Cure, Fault, State};
 use crate::slurm::Slurmd;
+use crate::sys::Waker;
 use crate::text;
 
 /// How often Slurm's files are looked at. Only this notices a change over NFS or in an include.
@@ -105,8 +107,18 @@ pub(crate) trait Probe: Send {
     /// The events after which the probe should run at once.
     fn triggers(&self, slurmd: &Slurmd) -> Triggers;
 
+    /// What a watch waits on, for a kind that is [`Watched::OnEvent`].
+    fn events(&self) -> Option<Arc<dyn EventSource>> {
+        None
+    }
+
     /// Observes once, and returns by the limit in `context`.
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict;
+}
+
+pub(crate) trait EventSource: Send + Sync {
+    /// Calls `tell` whenever a look might come to another verdict, until `stop` is woken.
+    fn follow(&self, stop: &Waker, tell: &dyn Fn());
 }
 
 /// How often a probe may look when nothing triggers it.
@@ -309,6 +321,10 @@ macro_rules! delegate_timing {
     ($inner:tt) => {
         fn retry(&self) -> $crate::probe::Retry {
             self.$inner.retry()
+        }
+
+        fn events(&self) -> Option<std::sync::Arc<dyn $crate::probe::EventSource>> {
+            self.$inner.events()
         }
 
         fn default_settle(&self) -> std::time::Duration {

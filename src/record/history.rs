@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cure::CureHistory;
 use super::marks::{PREFIX, READY};
 use super::reason::{self, REBOOT_TIMED_OUT, UNSAVED};
 use super::snapshot::{CLOCK_SLACK, NodeSnapshot};
@@ -71,6 +72,8 @@ pub(crate) struct HoldHistory {
     pub(crate) release: Option<Release>,
     #[serde(default, skip_serializing_if = "Readings::is_empty")]
     pub(crate) readings: Readings,
+    #[serde(default, skip_serializing_if = "CureHistory::is_empty")]
+    pub(crate) cure: CureHistory,
 }
 
 /// What earlier readings of the record have shown. It tells our words and states from another's
@@ -90,6 +93,8 @@ pub(crate) struct Readings {
     pub(super) has_our_fail: bool,
     /// Whether our hook has failed a job's Prolog while the node had no drain, so that Slurm's is our doing.
     pub(crate) has_failed_prolog: bool,
+    /// Whether Slurm has taken this boot for a crash.
+    pub(crate) has_crashed: bool,
     /// The time in the last request of `nodegate release`, so that it is taken once.
     pub(super) release_at: Option<u64>,
 }
@@ -145,6 +150,7 @@ impl HoldHistory {
         *self = Self {
             began,
             readings: Readings { reasons, ..Readings::default() },
+            cure: std::mem::take(&mut self.cure),
             ..Self::default()
         };
     }
@@ -174,7 +180,7 @@ impl HoldHistory {
     pub(crate) fn note_name(&mut self, name: &str) {
         if let Some(wrong) = self.marked_node.take_if(|marked| marked.name != name) {
             (self.wrong_node, self.start_cause) = (Some(wrong), None);
-            self.readings.is_complete = false;
+            (self.readings.is_complete, self.cure) = (false, CureHistory::default());
         }
         self.wrong_node.take_if(|wrong| wrong.name == name);
     }

@@ -1,5 +1,6 @@
 //! The words that nodegate leaves in a node's comment and reason, and how to read them back. Pure.
 
+use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::{health, text};
@@ -15,6 +16,8 @@ pub(crate) const RELEASE_LIFETIME: Duration = Duration::from_secs(30 * 60);
 /// Ends the comment of a node that nodegate lets serve although something is wrong or unchecked.
 /// Such a node does not read its record, and so would never see a release.
 pub(crate) const ONLY_WARNING: &str = " (only a warning)";
+const REBOOTS: &str = " [reboots ";
+const WAITS: &str = " [waits for a person]";
 const SITE_SEPARATOR: &[u8] = b" | ";
 const SINCE: &str = " (since ";
 const RELEASED_BY: &str = "released by ";
@@ -22,6 +25,48 @@ const RELEASED_FOR: &str = "released for \"";
 const AFTER_CHECK: &str = "\" by ";
 /// Every `sinfo` on the cluster receives it, for each held node.
 const MAX_CAUSE_BYTES: usize = 200;
+
+/// Ends a reason, before the words for a crash.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct CureWords {
+    /// When nodegate has had the node rebooted, as Unix times.
+    pub(crate) reboots: Vec<u64>,
+    /// Whether only a person may return the node.
+    pub(crate) waits: bool,
+}
+
+impl CureWords {
+    /// Also gives the words before them.
+    pub(crate) fn split(words: &str) -> (&str, Self) {
+        let (waits, words) = (words.ends_with(WAITS), words.strip_suffix(WAITS).unwrap_or(words));
+        let listed = || {
+            let (words, list) = words.strip_suffix(']')?.rsplit_once(REBOOTS)?;
+            Some((
+                words,
+                list.split(' ').map(|at| Some(time(at)?.as_secs())).collect::<Option<_>>()?,
+            ))
+        };
+        let (words, reboots) = listed().unwrap_or((words, Vec::new()));
+        (words, Self { reboots, waits })
+    }
+
+    /// A check's own words must not pass for them.
+    pub(super) fn defuse(cause: &str) -> String {
+        [REBOOTS, WAITS]
+            .iter()
+            .fold(cause.to_owned(), |own, words| own.replace(words, &words.replace('[', "[ ")))
+    }
+}
+
+impl fmt::Display for CureWords {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.reboots.is_empty() {
+            let times = self.reboots.iter().map(|at| text::time(Duration::from_secs(*at)));
+            write!(f, "{REBOOTS}{}]", Vec::from_iter(times).join(" "))?;
+        }
+        f.write_str(if self.waits { WAITS } else { "" })
+    }
+}
 
 pub(crate) fn ours(cause: &str) -> String {
     // The first separator must be the one before the site's comment.
@@ -126,6 +171,16 @@ mod tests {
             Some(("a: (since noon)".to_owned(), None))
         );
         assert_eq!(in_comment(b"rack | nodegate: a"), None);
+    }
+
+    #[test]
+    fn the_words_for_a_cure_read_back_and_no_check_can_pass_for_them() {
+        let words = CureWords { reboots: vec![60, 86_400], waits: true };
+        let ending = " [reboots 1970-01-01T00:01:00Z 1970-01-02T00:00:00Z] [waits for a person]";
+        assert_eq!(words.to_string(), ending);
+        assert_eq!(CureWords::split(&format!("a: b [c]{ending}")), ("a: b [c]", words));
+        let forged = CureWords::defuse(&format!("a: b{ending}"));
+        assert_eq!(CureWords::split(&forged), (&*forged, CureWords::default()));
     }
 
     #[test]

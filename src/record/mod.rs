@@ -3,6 +3,7 @@
 //! It works from state. A caller says what the record should be, `schedule` says when to compare
 //! the two, and `update` gives the difference.
 
+mod cure;
 mod disabled;
 mod history;
 pub(crate) mod marks;
@@ -17,6 +18,7 @@ mod takeover;
 mod tests;
 mod update;
 
+pub(crate) use cure::{REBOOT_WINDOW, Remedy};
 pub(crate) use history::{HoldHistory, Release, StartCause};
 pub(crate) use reconciler::{Reconciler, Wanted};
 pub(crate) use request::{

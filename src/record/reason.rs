@@ -1,7 +1,7 @@
 //! Whose a node's reason is, and whether it may be cleared.
 
 use super::history::{HoldHistory, StartCause};
-use super::marks::{AFTER_CRASH, PREFIX, UNEXPECTED_REBOOT, ours};
+use super::marks::{AFTER_CRASH, CureWords, PREFIX, UNEXPECTED_REBOOT, ours};
 use super::snapshot::NodeSnapshot;
 use crate::slurm::Flag;
 
@@ -26,8 +26,16 @@ pub(crate) const UNSAVED: &str = " (nodegate cannot save its state)";
 
 /// One of ours without what we or Slurm may have added to it later.
 pub(super) fn as_first_written(reason: &str) -> &str {
+    split(reason).0
+}
+
+pub(super) fn cure_words(reason: &str) -> CureWords {
+    split(reason).1
+}
+
+fn split(reason: &str) -> (&str, CureWords) {
     let words = reason.split_once(APPENDED).map_or(reason, |(words, _)| words);
-    words.strip_suffix(AFTER_CRASH).unwrap_or(words)
+    CureWords::split(words.strip_suffix(AFTER_CRASH).unwrap_or(words))
 }
 
 /// A reason without what Slurm has appended to it.
@@ -62,8 +70,8 @@ pub(super) fn is_only_appended(reason: &str) -> bool {
 }
 
 pub(super) fn for_drain(cause: &str) -> String {
-    // A check's words must not be able to pass for either ending, so no colon follows a space.
-    let reason = ours(&cause.replace(AFTER_CRASH, ", unexpectedly rebooted"));
+    // A check's words must not be able to pass for an ending, so no colon follows a space.
+    let reason = ours(&CureWords::defuse(&cause.replace(AFTER_CRASH, ", unexpectedly rebooted")));
     let parts: Vec<_> = reason
         .split_inclusive(':')
         .map(|part| match part.strip_suffix(':') {
@@ -140,6 +148,7 @@ pub(super) fn may_clear(node: &NodeSnapshot, history: &HoldHistory, listed: &[St
         || history.release.is_some()
         || node.rules.is_some_and(|rules| rules.returns_any_node);
     node.record.is_out_of_service()
+        && !history.cure.waits
         && (is_listed(reason, listed)
             || (history.release.is_some() && reason == UNEXPECTED_REBOOT)
             || (is_ours(node, history) && (!hides_crash || forgives_crash)))

@@ -13,11 +13,12 @@ pub(crate) struct Wanted {
     pub(crate) target: Target,
     pub(crate) cause: Cause,
     pub(crate) first_read: Option<FirstRead>,
+    pub(crate) out_at: Option<Duration>,
 }
 
 impl Wanted {
     pub(crate) fn of(target: Target) -> Self {
-        Self { target, cause: Cause::default(), first_read: None }
+        Self { target, cause: Cause::default(), first_read: None, out_at: None }
     }
 }
 
@@ -51,7 +52,7 @@ impl Reconciler {
         now: Duration,
     ) -> Option<Box<Request>> {
         let node = history.wrong_node.as_ref().map(|wrong| wrong.name.clone());
-        let Wanted { target, cause, first_read } = match &history.wrong_node {
+        let Wanted { target, cause, first_read, out_at } = match &history.wrong_node {
             Some(wrong) => {
                 Wanted { cause: Cause::said(&wrong.cause), ..Wanted::of(Target::WrongNode) }
             }
@@ -67,7 +68,7 @@ impl Reconciler {
             was_told_before,
             history: history.clone(),
         });
-        Some(Box::new(Request { node, target, cause, history, first_read, is_saved: true }))
+        Some(Box::new(Request { node, target, cause, history, first_read, out_at, is_saved: true }))
     }
 
     /// Gives the target that the reply is about, if it was the caller's.

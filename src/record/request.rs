@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cure::Remedy;
 use super::history::HoldHistory;
 use super::snapshot::NodeSnapshot;
 use super::update::{self, Change};
@@ -47,6 +48,7 @@ pub(crate) struct Started {
     pub(crate) warning: Option<String>,
     /// The same, and it comes first.
     pub(crate) slurmd_fault: Option<SlurmdFault>,
+    pub(crate) remedy: Remedy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,6 +107,8 @@ pub(crate) struct Request {
     pub(crate) cause: String,
     pub(crate) history: HoldHistory,
     pub(crate) first_read: Option<FirstRead>,
+    /// For a node with a fault that only a person ends: the uptime at which it was last out of service.
+    pub(crate) out_at: Option<Duration>,
     /// Whether the store has `history`.
     pub(crate) is_saved: bool,
 }
@@ -137,7 +141,13 @@ pub(crate) trait Controller {
     /// Whether power saving may leave the node on, however long it is idle.
     fn is_spared(&mut self, record: &NodeRecord) -> Result<bool, ScontrolError>;
 
+    /// By its own clock.
+    fn started_at(&mut self) -> Result<Duration, ScontrolError>;
+
     fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError>;
+
+    /// With no options, since each of them would take a drain or a reason away.
+    fn reboot(&mut self, node: &str) -> Result<(), ScontrolError>;
 }
 
 impl Request {
@@ -149,6 +159,7 @@ impl Request {
             cause: String::new(),
             history,
             first_read: None,
+            out_at: None,
             is_saved: true,
         }
     }
@@ -159,7 +170,7 @@ impl Request {
         let Some(node) = self.read(self.node.as_deref(), controller)? else {
             return Ok(None);
         };
-        let (name, change) = (&node.record.name, update::for_request(self, &node));
+        let (name, mut change) = (&node.record.name, update::for_request(self, &node));
         let mut written = match change.is_empty() {
             true => Ok(()),
             false => controller.write(name, &change.update),
@@ -170,6 +181,10 @@ impl Request {
             && update::for_request(self, &after).is_empty()
         {
             written = Ok(());
+        }
+        if change.reboots {
+            written = controller.reboot(name);
+            change.history.cure.note_request(written.is_ok());
         }
         Ok(Some(Box::new(Answer { node: node.normalised(), change, written })))
     }
@@ -188,6 +203,11 @@ impl Request {
         if self.detail() != Detail::Full && snapshot.as_ref().is_some_and(has_release) {
             snapshot = controller.read(node, Detail::Full)?;
         }
+        if self.out_at.is_some() && snapshot.as_ref().is_some_and(NodeSnapshot::is_offered) {
+            let controller_started_at = controller.started_at().ok();
+            let again = controller.read(node, Detail::Full)?;
+            snapshot = again.map(|again| NodeSnapshot { controller_started_at, ..again });
+        }
         let may_power_down = matches!(self.target, Target::Held(_) | Target::Started(_));
         if let Some(due) = snapshot.as_ref().filter(|own| may_power_down && power::is_due(own)) {
             let is_spared = controller.is_spared(&due.record).unwrap_or(true);
@@ -202,6 +222,9 @@ impl Request {
         match &self.target {
             _ if self.first_read.is_some() => Detail::Full,
             Target::Started(started) if !started.features.is_empty() => Detail::Full,
+            Target::Started(Started { remedy: Remedy::Reboot { .. }, .. }) => {
+                Detail::FullIfOutOfService
+            }
             Target::Started(Started {
                 health: Health::Unready(KeepOut::Yes | KeepOut::OnlyComment | KeepOut::AsItIs),
                 ..

@@ -40,6 +40,8 @@ pub(crate) struct NodeSnapshot {
     pub(crate) may_reboot_freely: bool,
     /// Whether the controller has been asked, and may never suspend the node.
     pub(crate) is_spared: bool,
+    /// By its own clock, if it has been asked.
+    pub(crate) controller_started_at: Option<Duration>,
 }
 
 impl NodeSnapshot {
@@ -117,6 +119,28 @@ impl NodeSnapshot {
         let is_expected =
             (record.is(Flag::Drain) && !record.is(Flag::Fail)) || self.may_reboot_freely;
         !is_expected && self.has_rebooted().unwrap_or_else(fell_silent_before_boot)
+    }
+
+    /// Whether Slurm has set the node DOWN for this boot. Slurm 24.11 may leave an old reason then.
+    pub(super) fn is_down_for_crash(&self) -> bool {
+        let reason = &self.record.reason;
+        let is_new = reason.set_at.is_some_and(|at| at + CLOCK_SLACK >= self.booted_at);
+        let is_meant = || self.clone().normalised().record.reason.text == UNEXPECTED_REBOOT;
+        self.record.is(Flag::Down)
+            && if reason.text == UNEXPECTED_REBOOT { is_new } else { is_meant() }
+    }
+
+    /// Whether neither a drain nor a boot that Slurm has ordered keeps jobs away.
+    pub(super) fn is_offered(&self) -> bool {
+        let record = &self.record;
+        !record.is_out_of_service() && !record.is(Flag::PowerCycle) && !record.awaits_reboot()
+    }
+
+    /// For a node that was out of service at that uptime. A controller that has started since may
+    /// have lost the drain.
+    pub(super) fn was_resumed_since(&self, out_at: Duration) -> bool {
+        self.is_offered()
+            && self.controller_started_at.is_some_and(|at| at <= self.booted_at + out_at)
     }
 
     /// Whether an operator gave a reason for a reboot of a node that is still in service. Slurm

@@ -26,6 +26,7 @@ fn node(state: &str, reason: &str, set_at: u64) -> NodeSnapshot {
         has_reboot_flag: false,
         may_reboot_freely: false,
         is_spared: false,
+        controller_started_at: None,
     }
 }
 
@@ -66,6 +67,7 @@ fn change_for(target: Target, node: &NodeSnapshot, history: HoldHistory) -> Chan
         cause: "x".to_owned(),
         history,
         first_read: None,
+        out_at: None,
         is_saved: true,
     };
     update::for_request(&request, node)
@@ -287,6 +289,7 @@ fn after_start(health: Health, warning: Option<&str>) -> Target {
     let started_at = Duration::from_secs(IN_HOLD);
     Target::Started(Started {
         slurmd_fault: None,
+        remedy: Default::default(),
         health,
         daemon: Some(Daemon { pid: 1, started_at, sizes: Sizes::default() }),
         resume_reasons: Vec::new(),

@@ -7,12 +7,12 @@ use super::history::{HoldHistory, MarkedNode, StartCause};
 use super::reason::{self, AND_NOT_RESPONDING, NOT_RESPONDING, REBOOT_TIMED_OUT};
 use super::request::{Drain, Health, KeepOut, OnJob, Request, Started, Target};
 use super::snapshot::{NodeSnapshot, ReleaseRequest};
-use super::{disabled, marks, power, takeover};
+use super::{cure, disabled, marks, power, takeover};
 use crate::health::{self, NodeFeature, SlurmdFault, Stage};
 use crate::look::CheckId;
 use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
 
-const READY_BUT_CRASHED: &str = "ready, and left for an operator to resume";
+const READY_BUT_LEFT_OUT: &str = "ready, and left for an operator to resume";
 /// The start of a hold, by the controller's clock, comes out a little different at each read.
 const SINCE_SLACK: Duration = Duration::from_secs(30);
 
@@ -30,6 +30,10 @@ pub(crate) struct Change {
     pub(crate) release: Option<ReleaseRequest>,
     /// What our words from an earlier boot say that the node had. The same holds for those.
     pub(crate) expected: Vec<(CheckId, usize)>,
+    /// Whether an operator has resumed the node since [`Request::out_at`]. The same holds for that.
+    pub(crate) was_resumed: bool,
+    /// Whether Slurm is to be asked for a reboot. The update is empty then.
+    pub(crate) reboots: bool,
     /// How soon the record must be read again, if the usual interval may not do.
     pub(super) read_within: Option<Duration>,
 }
@@ -53,8 +57,8 @@ pub(crate) enum Effect {
     InService,
     /// The reason is not ours to clear.
     LeftOut,
-    /// The reason is ours, but only the site may forgive the crash that it names.
-    Crashed,
+    /// The reason is ours, but names a crash that the site does not forgive, or waits for a person.
+    NeedsPerson,
     /// The reason is ours to clear, but not yet.
     Waits(Wait),
     NotRegistered,
@@ -88,7 +92,8 @@ impl fmt::Display for Obstacle {
 }
 
 pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
-    let (has_leftover, mut node) = (node.has_our_leftover(), node.clone().normalised());
+    let (has_leftover, is_down_for_crash) = (node.has_our_leftover(), node.is_down_for_crash());
+    let mut node = node.clone().normalised();
     let (mut history, cause) = (request.history.clone(), request.cause.as_str());
     let expected = if history.readings.is_complete { Vec::new() } else { expected_by(&node) };
     let is_this_node = request.target != Target::WrongNode;
@@ -96,17 +101,22 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
         history.note_name(&node.record.name);
         history.readings.note_reason(&node.record.reason.text);
         history.note_next_state(&node);
+        history.readings.has_crashed |= is_down_for_crash;
     }
     if let Some(first) = request.first_read {
         history.note_record(&node, first.hold_began);
     }
     let conceded = is_this_node.then(|| takeover::concede(&mut node, &mut history)).flatten();
     let node = &node;
+    if is_this_node {
+        cure::note(&mut history, &request.target, node);
+    }
     let had_our_drain = has_our_drain(node, &history);
     let release = new_release(&request.target, node, &history);
     let on_job = request.first_read.filter(|own| own.finds_job(node)).map(|own| own.on_job);
     let may_return = matches!(request.target, Target::Released { .. } | Target::Started(_));
-    let is_put_off = release.is_some() || (may_return && !expected.is_empty());
+    let was_resumed = request.out_at.is_some_and(|at| node.was_resumed_since(at));
+    let is_put_off = release.is_some() || was_resumed || (may_return && !expected.is_empty());
     let (update, effect) = match &request.target {
         _ if is_put_off => (Update::default(), Effect::None),
         Target::Held(drain) => {
@@ -142,6 +152,9 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     }
     let read_within =
         (!is_put_off).then(|| power::amend(&mut update, &request.target, node, &history)).flatten();
+    let is_reboot_due = !is_put_off && cure::is_due(&history, &request.target, node);
+    let reboots = is_reboot_due && update == Update::default();
+    let read_within = (is_reboot_due && !reboots).then_some(Duration::ZERO).or(read_within);
     if has_leftover && effect == Effect::InService {
         update.reason = Some(reason::RETURNED.to_owned());
     }
@@ -151,7 +164,18 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     history.readings.release_at =
         release.as_ref().map(|new| new.at).or(history.readings.release_at);
     let has_job = on_job.is_some();
-    Change { update, effect, history, has_job, had_our_drain, release, expected, read_within }
+    Change {
+        update,
+        effect,
+        history,
+        has_job,
+        had_our_drain,
+        release,
+        expected,
+        was_resumed,
+        reboots,
+        read_within,
+    }
 }
 
 fn expected_by(node: &NodeSnapshot) -> Vec<(CheckId, usize)> {
@@ -266,7 +290,12 @@ fn held(
     let marks = Update { state: no_response(node), ..comment };
     let has_crashed = history.start_cause == Some(StartCause::UnplannedReboot);
     let drained = |comment| {
-        with_drain(reason_for(cause, has_crashed, request, node), on_job.is_some(), node, comment)
+        with_drain(
+            reason_for(cause, has_crashed, request, node, history),
+            on_job.is_some(),
+            node,
+            comment,
+        )
     };
     match (on_job, drain, effect_of_drain(node, history)) {
         (Some(OnJob::Start), ..) => (site_comment(node), Effect::None),
@@ -305,7 +334,12 @@ fn after_start(
     let has_our_drain = has_our_drain(node, history);
     let has_jobs = record.is(Flag::Busy) || record.is(Flag::Completing);
     let drained = |cause: &str| {
-        with_drain(reason_for(cause, false, request, node), has_jobs, node, site_comment(node))
+        with_drain(
+            reason_for(cause, false, request, node, history),
+            has_jobs,
+            node,
+            site_comment(node),
+        )
     };
     let standing = standing(started, node, history);
     match (started.health, standing) {
@@ -335,8 +369,8 @@ fn after_start(
                 (true, ..) => (site_comment(node), Effect::Waits(Wait::ValidRegistration)),
             }
         }
-        (Health::Ready { .. }, Effect::Crashed) if has_our_drain => {
-            (drained(READY_BUT_CRASHED), standing)
+        (Health::Ready { .. }, Effect::NeedsPerson) if has_our_drain => {
+            (drained(READY_BUT_LEFT_OUT), standing)
         }
         _ => (site_comment(node), standing),
     }
@@ -364,7 +398,7 @@ fn standing(started: &Started, node: &NodeSnapshot, history: &HoldHistory) -> Ef
     {
         Effect::NotRegistered
     } else if !reason::may_clear(node, history, listed) {
-        if reason::is_written_by_us(node, history) { Effect::Crashed } else { Effect::LeftOut }
+        if reason::is_written_by_us(node, history) { Effect::NeedsPerson } else { Effect::LeftOut }
     } else if record.is(Flag::RebootIssued)
         || record.is(Flag::PowerCycle)
         // The drain may be the operator's by now, to empty the node. Slurm may do neither until the
@@ -438,10 +472,17 @@ fn after_stop(node: &NodeSnapshot) -> Option<NewState> {
 }
 
 /// A drain and a resume would hide a crash, so the reason keeps it on record.
-fn reason_for(cause: &str, has_crashed: bool, request: &Request, node: &NodeSnapshot) -> String {
+fn reason_for(
+    cause: &str,
+    has_crashed: bool,
+    request: &Request,
+    node: &NodeSnapshot,
+    history: &HoldHistory,
+) -> String {
     let unsaved = if request.is_saved { "" } else { reason::UNSAVED };
     let crash = if has_crashed || reason::names_crash(node) { marks::AFTER_CRASH } else { "" };
-    reason::for_drain(cause) + unsaved + crash
+    let (words, cure) = (reason::for_drain(cause), &history.cure);
+    format!("{words}{unsaved}{}{crash}{}", cure.words(), cure.slurms_ending(node))
 }
 
 /// If a job's Epilog fails on a node that is drained already, Slurm leaves no trace of that. It does

@@ -61,11 +61,21 @@ impl Controller for World {
             has_reboot_flag: false,
             may_reboot_freely: false,
             is_spared: false,
+            controller_started_at: None,
         }))
     }
 
     fn is_spared(&mut self, _: &NodeRecord) -> Result<bool, ScontrolError> {
         Ok(self.is_spared)
+    }
+
+    fn started_at(&mut self) -> Result<Duration, ScontrolError> {
+        Ok(Duration::from_secs(self.controller_of("n1")?.started_at))
+    }
+
+    fn reboot(&mut self, node: &str) -> Result<(), ScontrolError> {
+        self.controller_of(node)?.reboot(false, None, None);
+        Ok(())
     }
 
     fn write(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {

@@ -81,6 +81,7 @@ impl Node {
 #[derive(Debug, Clone)]
 pub(super) struct Slurmctld {
     pub(super) now: u64,
+    pub(super) started_at: u64,
     pub(super) node: Node,
     pub(super) version: SlurmVersion,
     pub(super) return_to_service: u8,
@@ -100,6 +101,7 @@ impl Slurmctld {
     pub(super) fn new(now: u64) -> Self {
         Self {
             now,
+            started_at: now,
             node: Node { last_busy: now, ..Node::default() },
             version: VERSIONS[2],
             return_to_service: 0,
@@ -362,7 +364,7 @@ impl Slurmctld {
             has_job,
             ..self.saved.clone()
         };
-        self.next_ping = self.now;
+        (self.started_at, self.next_ping) = (self.now, self.now);
         self.counts_silence_from = self.now + self.slurmd_timeout / 3;
     }
 

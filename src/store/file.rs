@@ -78,6 +78,6 @@ pub(crate) fn fuzz(json: &[u8]) {
         let status = HoldStatus::of(&state, boot_id, Duration::ZERO);
         assert!(!status.to_string().contains(|c: char| c.is_control() && c != '\n'));
         status.to_json();
-        status.metrics(Duration::ZERO);
+        status.metrics(Duration::ZERO, Duration::ZERO);
     }
 }

@@ -23,8 +23,9 @@ pub(crate) enum Recall {
 }
 
 impl State {
-    pub(crate) fn memory_warning(&self) -> Option<String> {
-        if let Some(Recall::PassedOver(line)) = &self.recall { Some(line.clone()) } else { None }
+    pub(crate) fn memory_warnings(&self) -> Vec<String> {
+        let own = if let Some(Recall::PassedOver(line)) = &self.recall { Some(line) } else { None };
+        own.into_iter().chain(&self.past.warning).cloned().collect()
     }
 }
 

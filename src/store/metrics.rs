@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::HoldStatus;
+use super::past::{self, FAULT_WINDOW, IncidentKind};
 use super::watch_status::WatchStatus;
-use crate::report::{CheckReport, Decision, State};
+use crate::record::REBOOT_WINDOW;
+use crate::report::{CheckReport, Cure, Decision, State};
 
 const DECISIONS: [(Decision, &str); 6] = [
     (Decision::Released, "released"),
@@ -17,7 +19,7 @@ const DECISIONS: [(Decision, &str); 6] = [
 
 impl HoldStatus {
     /// `booted_at` is Unix time. Messages are left out: each would be a new series.
-    pub(crate) fn metrics(&self, booted_at: Duration) -> String {
+    pub(crate) fn metrics(&self, booted_at: Duration, uptime: Duration) -> String {
         let hold = &self.hold;
         let decisions = DECISIONS.map(|(decision, word)| {
             (format!("{{decision=\"{word}\"}}"), f64::from(self.decision == Some(decision)))
@@ -68,18 +70,62 @@ impl HoldStatus {
             ("job_faults_total", "How often a job's start or end met a fault.", catches.into()),
         ]
         .into_iter()
+        .chain(self.fault_metrics(booted_at.saturating_add(uptime)))
         .chain(self.watch.iter().flat_map(|watch| self.watch_metrics(watch, booted_at)))
         .map(|(name, help, samples)| family(name, help, &samples))
         .collect()
     }
 
-    fn watch_metrics(&self, watch: &WatchStatus, booted_at: Duration) -> [Family; 5] {
+    fn fault_metrics(&self, now: Duration) -> [Family; 5] {
+        let recent = |kind, window| alone(past::count(&self.incidents, kind, window, now) as f64);
+        let cures = [Cure::Reboot, Cure::Repair].map(|cure| {
+            let needing = self.checks.iter().filter(|own| own.holds() && own.cure == Some(cure));
+            (format!("{{cure=\"{cure}\"}}"), needing.count() as f64)
+        });
+        [
+            (
+                "cure_needed",
+                "How many required checks fail for a fault with this cure.",
+                cures.into(),
+            ),
+            (
+                "waits_for_person",
+                "Whether the node stays drained until a person returns it.",
+                alone(self.waits_for_person.into()),
+            ),
+            (
+                "recent_hardware_faults",
+                "How often the node was drained for its own hardware in 7 days.",
+                recent(IncidentKind::HardwareFault, FAULT_WINDOW),
+            ),
+            (
+                "recent_crashes",
+                "How often it has rebooted unexpectedly in 7 days.",
+                recent(IncidentKind::Crash, FAULT_WINDOW),
+            ),
+            (
+                "recent_reboots",
+                "How often nodegate has had it rebooted in 24 hours.",
+                recent(IncidentKind::Reboot, REBOOT_WINDOW),
+            ),
+        ]
+    }
+
+    fn watch_metrics(&self, watch: &WatchStatus, booted_at: Duration) -> [Family; 6] {
         let WatchStatus { is_drained, drains, relapses, .. } = *watch;
         let since = self.checks.iter().filter_map(|check| {
             let since = booted_at.saturating_add(check.history.since?);
             Some((format!("{{{}}}", labels(check)), seconds(since)))
         });
+        let failures = self.checks.iter().map(|check| {
+            (format!("{{{}}}", labels(check)), check.history.recent_failures.unwrap_or(0) as f64)
+        });
         [
+            (
+                "check_recent_failures",
+                "How often each check has begun to fail in 10 minutes.",
+                failures.collect(),
+            ),
             (
                 "watch_time_seconds",
                 "When the watch last wrote this, as Unix time.",

@@ -10,6 +10,7 @@ mod lasting;
 pub(crate) mod marker;
 mod memory;
 mod metrics;
+mod past;
 mod state;
 mod status;
 #[cfg(test)]
@@ -29,7 +30,8 @@ use file::Stored;
 pub(crate) use file::fuzz;
 use memory::Memory;
 pub(crate) use memory::Recall;
-pub(crate) use state::{HoldState, Process, State, WatchState};
+pub use past::{Incident, IncidentKind};
+pub(crate) use state::{HoldState, Process, ShownEvents, State, WatchState};
 pub use status::HoldStatus;
 
 use crate::text;
@@ -99,6 +101,11 @@ impl Store {
         self.disk.uptime()
     }
 
+    /// Unix time.
+    pub(crate) fn booted_at(&self) -> Duration {
+        self.disk.booted_at()
+    }
+
     pub(crate) fn this_process(&self) -> Process {
         self.disk.this_process()
     }
@@ -147,6 +154,7 @@ impl Store {
         let result = if found == self.seen { Ok(()) } else { self.take(&found) };
         self.seen = found;
         self.recall();
+        self.recall_past();
         // A hold that is killed writes nothing.
         if let Some(hold) = self.state.hold.as_mut().filter(|hold| hold.is_running) {
             hold.is_running = self.disk.is_running(hold.process);
@@ -178,6 +186,7 @@ impl Store {
         let lock = self.lock(STATE_LOCK, LOCK_PATIENCE);
         self.refresh();
         let result = change(&mut self.state);
+        self.note_incidents();
         if !self.is_saved() && self.is_read {
             self.trouble = match lock {
                 Ok(Some(_lock)) => self.write().err(),
@@ -197,9 +206,10 @@ impl Store {
         let status =
             HoldStatus::of(&self.state, self.boot_id.clone().unwrap_or_default(), booted_at);
         if self.state.is_shown() {
-            self.metrics_trouble = self.write_metrics(&status.metrics(booted_at)).err();
+            self.metrics_trouble = self.write_metrics(&status.metrics(booted_at, now)).err();
         }
         self.remember();
+        self.remember_past();
         let json = file::text(&status, &self.state, now).map_err(|error| error.to_string())?;
         let index = self.replace(STATUS, &json)?;
         if index == 0 && self.seen[1].take().is_some() {

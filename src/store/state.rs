@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Recall;
+use super::past::Past;
 use crate::config::{Invocation, WatchPolicy};
 use crate::health::{Ledger, SlurmdFault, SlurmdHealth};
 use crate::record::{HoldHistory, Release, ReleaseRequest};
@@ -25,6 +26,7 @@ pub(crate) struct State {
     pub(crate) ledger: Ledger,
     /// `None` until the baseline has what earlier boots have left.
     pub(crate) recall: Option<Recall>,
+    pub(crate) past: Past,
     pub(crate) record: RecordState,
     pub(crate) slurmd: SlurmdHealth,
     /// `None` until a watch has looked at the node since the hold.
@@ -43,6 +45,7 @@ impl Default for State {
             history: HoldHistory::none(),
             ledger,
             recall: None,
+            past: Past::default(),
             record,
             slurmd: SlurmdHealth::default(),
             watch,
@@ -120,6 +123,17 @@ pub(crate) struct RecordState {
     /// When the node was returned to service after its hold.
     #[serde(with = "OptionalMillis")]
     pub(crate) recovered: Option<Duration>,
+    /// `None` unless our drain has shown faults that are events, and the node has stayed out since.
+    pub(crate) shown_events: Option<ShownEvents>,
+}
+
+/// An operator's resume is for the events that our drain has shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ShownEvents {
+    /// When the record last had our drain.
+    pub(crate) shown_at: Duration,
+    /// When it last had any, or DOWN.
+    pub(crate) out_at: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +176,7 @@ impl State {
     pub(crate) fn take_release(&mut self, request: &ReleaseRequest, now: Duration) -> bool {
         let is_taken = self.ledger.release(request.check.as_deref(), request.seen_at, now);
         if is_taken {
+            self.history.cure.release();
             let checks = self.ledger.excused().map(|entry| entry.check.name.clone()).collect();
             self.history.release =
                 Some(Release { by: request.by.clone(), checks, is_in_force: false });

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::file::FORMAT;
 use super::watch_status::WatchStatus;
-use super::{HoldState, Process, Store};
+use super::{HoldState, Incident, Process, Store};
 use crate::config::Invocation;
 use crate::error::Error;
 use crate::health::Catches;
@@ -43,6 +43,11 @@ pub struct HoldStatus {
     pub decision: Option<Decision>,
     /// Whether the hold is still going on.
     pub is_running: bool,
+    /// Whether the node stays drained until a person resumes or releases it, for `max_reboots` or `max_faults`.
+    pub waits_for_person: bool,
+    /// The node's faults, crashes and reboots in this boot and earlier ones, oldest first.
+    #[serde(rename = "history")]
+    pub incidents: Vec<Incident>,
     /// The process that holds.
     pid: u32,
     /// When `elapsed` was taken, as a span since the boot.
@@ -122,6 +127,8 @@ impl HoldStatus {
             warnings,
             decision: hold.decision,
             is_running: hold.is_running,
+            waits_for_person: state.history.cure.waits,
+            incidents: state.past.incidents.clone(),
             pid: hold.process.pid,
             updated: hold.updated,
             first_ready: ledger

@@ -156,7 +156,7 @@ fn a_brief_hold_blames_nothing() {
 #[test]
 fn metrics_have_the_holds_figures_and_a_name_stays_a_label() {
     let status = changed(|hold| hold.checks[1].name = r#"a"} 1 \"#.to_owned());
-    let metrics = status.metrics(Duration::from_secs(1000));
+    let metrics = status.metrics(Duration::from_secs(1000), Duration::ZERO);
     for line in [
         "nodegate_ready 1",
         "nodegate_holding 0",
@@ -176,7 +176,7 @@ fn warnings_show_in_the_timeline_and_the_metrics() {
     let mut status = changed(|hold| hold.warnings = vec!["a\nb".into(), "gres: c".into()]);
     status.checks[1].warnings = vec!["c".into()];
     assert!(status.to_string().ends_with("\n\nwarning: a\\nb\nwarning: gres: c"));
-    let metrics = status.metrics(Duration::ZERO);
+    let metrics = status.metrics(Duration::ZERO, Duration::ZERO);
     assert!(metrics.contains("\nnodegate_warnings 2\n"));
     assert!(metrics.contains(r#"check_warnings{check="gres",kind="gres",source="slurm"} 1"#));
 }
@@ -203,7 +203,7 @@ waiting rails since 1970-01-02T01:00:00Z: 6 of 8
 Recent changes:
 1970-01-02T01:00:10Z drained the node:\\nrails";
     assert_eq!(status.to_string(), format!("{present}\n\n{}", drained()));
-    let metrics = status.metrics(seconds(86_400));
+    let metrics = status.metrics(seconds(86_400), Duration::ZERO);
     for line in [
         "nodegate_ready 0",
         "nodegate_drained 1",

@@ -30,6 +30,11 @@ impl HoldStatus {
         ]
     }
 
+    fn past(&self) -> Vec<String> {
+        let heading = self.incidents.first().map(|_| "History:".to_owned());
+        heading.into_iter().chain(self.incidents.iter().map(ToString::to_string)).collect()
+    }
+
     fn unready(&self) -> String {
         let unready = self.checks.iter().filter(|check| check.holds());
         text::abridged(unready.map(|check| &check.message), "; ")
@@ -165,10 +170,11 @@ impl fmt::Display for HoldStatus {
         let warnings = self.warnings.iter().map(|line| format!("warning: {line}")).collect();
         let watch = self.watch.iter().flat_map(|watch| watch.paragraphs(self));
         let fault = fault.map(|_| vec![format!("The node is NOT ready: {}", self.unready())]);
-        let paragraphs = fault
-            .into_iter()
+        let waits = "The node stays drained until a person resumes or releases it.";
+        let paragraphs = (self.waits_for_person.then(|| vec![waits.to_owned()]).into_iter())
+            .chain(fault)
             .chain(watch)
-            .chain([self.catches(), opening, chart, hold.causes(), warnings])
+            .chain([self.catches(), opening, chart, hold.causes(), warnings, self.past()])
             .filter(|p| !p.is_empty());
         let paragraphs = paragraphs.map(|lines| {
             lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")

@@ -156,6 +156,7 @@ pub(super) fn state_of(
     ledger.is_released = !ledger.outage.is_open
         && history.release.as_ref().is_some_and(|release| release.is_in_force);
     Ok(State {
+        past: Default::default(),
         slurmd: Default::default(),
         hold: Some(hold),
         invocation,

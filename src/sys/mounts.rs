@@ -26,6 +26,8 @@ pub(crate) const LOCAL_TYPES: [&str; 19] = [
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Mount {
     pub(crate) id: u64,
+    /// Such as `8:1`.
+    pub(crate) device: String,
     pub(crate) point: PathBuf,
     pub(crate) kind: String,
     pub(crate) source: String,
@@ -47,10 +49,11 @@ pub(crate) fn table() -> io::Result<Vec<Mount>> {
 pub(crate) fn parse_mount(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-    let point = unescaped(fields.nth(3)?).into();
+    let device = str::from_utf8(fields.nth(1)?).ok()?.to_owned();
+    let point = unescaped(fields.nth(1)?).into();
     let mut tail = fields.skip_while(|field| *field != b"-").skip(1);
     let mut text = || Some(unescaped(tail.next()?).to_string_lossy().into_owned());
-    Some(Mount { id, point, kind: text()?, source: text()? })
+    Some(Mount { id, device, point, kind: text()?, source: text()? })
 }
 
 /// The kernel's table and fstab both write a space as `\040`.

@@ -176,8 +176,9 @@ impl Runner {
         for (entry, check) in ledger.entries.iter().zip(&mut report.checks) {
             let same = last.looks().find(|(look, _)| look.id == entry.id);
             if let Some((_, own)) = same.filter(|(_, own)| own.state == check.state) {
-                let History { since, failing_since, .. } = check.history;
-                check.history = History { since, failing_since, ..own.history.clone() };
+                let History { since, failing_since, recent_failures, .. } = check.history;
+                check.history =
+                    History { since, failing_since, recent_failures, ..own.history.clone() };
                 check.ready_after = own.ready_after;
             }
         }
@@ -326,7 +327,7 @@ impl Runner {
         }
         if let Some(mut report) = around.looks(&self.store.state().ledger.baseline, control)? {
             report.warnings.extend(self.config.fault.clone());
-            report.warnings.extend(self.store.state().memory_warning());
+            report.warnings.extend(self.store.state().memory_warnings());
             self.last_looks = Some(report.clone());
             inputs.push(Input::Looks(Box::new(report)));
         }
@@ -468,6 +469,7 @@ impl Runner {
             rank,
             hold,
             read_at: self.read_at,
+            booted_at: self.store.booted_at(),
         });
         Ok(())
     }

@@ -21,7 +21,7 @@ use crate::sys;
 /// program under a running host, whose messages it may not understand.
 const ARGUMENT: &str = "--nodegate-worker=";
 /// The number after it tells builds between two releases apart. Raise it when a task changes.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+4");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+5");
 /// The first byte that a worker sends.
 const GREETING: u8 = b'\n';
 /// What a program of another version sends, since a host may take its exit status.

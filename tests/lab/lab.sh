@@ -31,6 +31,8 @@ source /src/tests/lab/watching.sh
 source /src/tests/lab/needs.sh
 # shellcheck source=tests/lab/jobs.sh
 source /src/tests/lab/jobs.sh
+# shellcheck source=tests/lab/kernel.sh
+source /src/tests/lab/kernel.sh
 
 HEAD_IP=192.0.2.1 NODE_IP=192.0.2.11 DOMAIN=cluster.example
 declare -A pids

@@ -35,3 +35,5 @@ count_scontrol_calls() {
     script /usr/bin/scontrol '[[ $HOSTNAME == head ]] || echo "$*" >>/tmp/scontrol-calls' \
         'exec /usr/lib/scontrol "$@"'
 }
+
+resume() { on_head scontrol update NodeName=n1 State=RESUME; }

@@ -20,8 +20,8 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use line_writer::LineWriter;
 use nodegate::{
-    Config, Control, Error, Gate, HealthCheck, Hold, HoldStatus, Level, Outcome, Recovery,
-    RecoveryReport, SlurmPrograms, SrvResolver, State,
+    Config, Control, Error, Gate, HealthCheck, Hold, HoldStatus, Incident, Level, Outcome,
+    Recovery, RecoveryReport, SlurmPrograms, SrvResolver, State,
 };
 use reporter::Reporter;
 
@@ -226,7 +226,7 @@ fn warn_of_settings(flags: &Flags, command: &str, reporter: &Reporter) {
 fn status(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     warn_of_settings(flags, "status", reporter);
     let Some(status) = HoldStatus::read()? else {
-        reporter.print(&render::no_hold(flags.json));
+        reporter.print(&render::no_hold(&Incident::read_all()?, flags.json));
         return Ok(Exit::NotReady);
     };
     reporter.print(&if flags.json { status.to_json() } else { status.to_string() });

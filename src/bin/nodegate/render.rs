@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use console::{Style, measure_text_width, pad_str};
-use nodegate::{CheckReport, CheckSource, Report, SlurmPrograms, SrvLookup, State};
+use nodegate::{CheckReport, CheckSource, Incident, Report, SlurmPrograms, SrvLookup, State};
 
 /// One row for each check. `base` says which stream's colour support applies.
 pub(crate) fn rows(checks: &[CheckReport], base: &Style) -> Vec<String> {
@@ -63,8 +63,12 @@ fn heading(source: CheckSource) -> &'static str {
     }
 }
 
-pub(crate) fn no_hold(as_json: bool) -> String {
+pub(crate) fn no_hold(history: &[Incident], as_json: bool) -> String {
     const SUMMARY: &str = "no hold has run in this boot";
+    const ADVICE: &str = "No hold has run in this boot.\n\
+        If slurmd has started, the gate is off (`nodegate-setup on`), /etc/nodegate/disable\n\
+        exists, or another rule forbade holding (`journalctl -b -u slurmd`).\n\
+        `nodegate check` looks at the node now.";
     match as_json {
         true => serde_json::json!({
             "state": State::Waiting,
@@ -72,13 +76,14 @@ pub(crate) fn no_hold(as_json: bool) -> String {
             "checks": [],
             "decision": null,
             "is_running": false,
+            "history": history,
         })
         .to_string(),
-        false => "No hold has run in this boot.\n\
-                  If slurmd has started, the gate is off (`nodegate-setup on`), /etc/nodegate/disable\n\
-                  exists, or another rule forbade holding (`journalctl -b -u slurmd`).\n\
-                  `nodegate check` looks at the node now."
-            .to_owned(),
+        false => {
+            let heading = history.first().map(|_| "\nHistory:".to_owned());
+            let past = heading.into_iter().chain(history.iter().map(Incident::to_string));
+            Vec::from_iter([ADVICE.to_owned()].into_iter().chain(past)).join("\n")
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod budget;
 mod change_listener;
 mod check_thread;
+mod event_listener;
 mod progress_log;
 mod throttle;
 
@@ -13,9 +14,11 @@ use std::time::{Duration, Instant};
 
 use self::change_listener::ChangeListener;
 use self::check_thread::{CheckThread, Run, Runner};
+use self::event_listener::EventListener;
 use self::progress_log::ProgressLog;
 use super::check_state::Hint;
 use super::machine::{Action, Goal, Machine, Step};
+use super::pace::Pace;
 use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
@@ -66,6 +69,7 @@ pub(crate) struct Session {
     slurm: Arc<SlurmState>,
     check_threads: Vec<CheckThread>,
     _change_listener: Option<ChangeListener>,
+    _event_listeners: Vec<EventListener>,
     /// Last, so that its threads have been told to end when it waits for them.
     threads: Threads<Event>,
 }
@@ -95,8 +99,13 @@ impl Session {
                 Some(ChangeListener::start(&mut threads, triggers.collect())?)
             }
         };
-        let (mut check_threads, mut specs) = (Vec::new(), Vec::new());
+        let is_lasting = matches!(goal, Goal::Follow(pace) if pace != Pace::OnDemand);
+        let (mut check_threads, mut event_listeners, mut specs) =
+            (Vec::new(), Vec::new(), Vec::new());
         for (check, Planned { spec, probe }) in checks.into_iter().enumerate() {
+            if let Some(source) = probe.events().filter(|_| is_lasting) {
+                event_listeners.push(EventListener::start(&mut threads, check, source)?);
+            }
             let runner = Runner {
                 probe,
                 slurm: slurm.clone(),
@@ -130,6 +139,7 @@ impl Session {
             slurm,
             check_threads,
             _change_listener: change_listener,
+            _event_listeners: event_listeners,
             threads,
         };
         session.warn_of(warnings);
@@ -156,6 +166,9 @@ impl Session {
     pub(crate) fn set_baseline(&mut self, baseline: &Baseline) {
         if *self.baseline != *baseline {
             self.baseline = Arc::new(baseline.clone());
+            if !self.learns {
+                self.machine.note_new_baseline();
+            }
         }
     }
 
@@ -303,7 +316,8 @@ impl Session {
         if verdict.wants_refetch {
             self.slurm.request_refetch();
         }
-        if self.learns {
+        // Its own findings must not pass for news when the ledger gives them back.
+        if self.learns || self.machine.spec(check).watched == Watched::OnEvent {
             Arc::make_mut(&mut self.baseline).extend(verdict.worked.clone());
         }
         self.machine.observe(check, verdict, self.began.elapsed());

@@ -8,6 +8,7 @@ mod file;
 #[cfg(feature = "nvml")]
 mod gpu;
 pub(crate) mod gres;
+pub(crate) mod kernel;
 pub(crate) mod mount;
 mod munge;
 mod network;
@@ -32,6 +33,7 @@ pub(crate) const KINDS: &[Kind] = &[
     munge::KIND,
     slurmd::KIND,
     mount::KIND,
+    kernel::KIND,
     file::KIND,
     clock::KIND,
     command::KIND,

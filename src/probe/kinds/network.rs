@@ -1,5 +1,6 @@
 //! `network`: an interface is usable, a route exists, a TCP port answers.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
@@ -119,7 +120,8 @@ impl Probe for Network {
                 ));
             }
         };
-        let verdict = Verdict::ready_or_waiting(self.examine(&interfaces, context));
+        let mut verdict = Verdict::ready_or_waiting(self.examine(&interfaces, context));
+        verdict.signs.carrier_changes = self.carrier_changes(&interfaces);
         let delay = POLL_INTERVAL_PER_INTERFACE * interfaces.len() as u32;
         match self.retry() {
             Retry::Poll(_) => Verdict { retry_delay: delay.min(MAX_POLL_INTERVAL), ..verdict },
@@ -129,6 +131,16 @@ impl Probe for Network {
 }
 
 impl Network {
+    /// Of the interfaces that the table names, unless it could do without one of them.
+    fn carrier_changes(&self, all: &[Interface]) -> BTreeMap<String, u64> {
+        let is_named = |own: &&Interface| {
+            own.is_up && self.interface.as_ref().is_some_and(|pattern| pattern.matches(&own.name))
+        };
+        let counter = |own: &Interface| Some((own.name.clone(), own.carrier_changes?.into()));
+        let counters: BTreeMap<_, _> = all.iter().filter(is_named).filter_map(counter).collect();
+        if counters.len() <= self.count.unwrap_or(1) { counters } else { BTreeMap::new() }
+    }
+
     /// Stops at the first condition that is not met, since it explains those after it.
     fn examine(
         &self,

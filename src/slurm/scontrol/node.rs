@@ -137,6 +137,25 @@ impl Scontrol<'_> {
         })
     }
 
+    pub(crate) fn show_controllers_start(&mut self) -> Result<Duration, ScontrolError> {
+        let output = self.run("scontrol", ["show", "config"])?;
+        let seconds = setting(&String::from_utf8_lossy(&output), "BOOT_TIME")
+            .and_then(|own| own.parse().ok());
+        let problem =
+            || ScontrolError::Failed("`scontrol show config` has no BOOT_TIME".to_owned());
+        seconds.map(Duration::from_secs).ok_or_else(problem)
+    }
+
+    pub(crate) fn reboot(&mut self, node: &str) -> Result<(), ScontrolError> {
+        // scontrol takes these names for its own words, and the first for every node.
+        if ["ALL", "ASAP"].iter().any(|word| word.eq_ignore_ascii_case(node)) {
+            return Err(ScontrolError::NotMade(format!(
+                "scontrol cannot reboot a node called {node}"
+            )));
+        }
+        self.run("scontrol", ["reboot", node]).map(drop).map_err(|error| self.explained(error))
+    }
+
     pub(crate) fn update(&mut self, node: &str, update: &Update) -> Result<(), ScontrolError> {
         let state = update.state.map(|state| match state {
             NewState::NotResponding => "NoResp",

@@ -99,7 +99,8 @@ impl Wait {
             return false;
         };
         progress.has_failure = true;
-        if at >= self.deadline {
+        // No wait ends an event.
+        if at >= self.deadline || !look.signs.events.is_empty() {
             progress.faults.push(look.id.clone());
         } else {
             progress.demands.push(demand(look, entry, self.deadline.min(at + RETRY_PAUSE)));

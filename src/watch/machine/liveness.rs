@@ -89,7 +89,7 @@ impl Machine {
         let problem = match reply {
             Ok(Some(answer)) => match answer.change.effect {
                 Effect::NotRegistered => Some(String::new()),
-                Effect::InService | Effect::LeftOut | Effect::Resumed | Effect::Crashed => {
+                Effect::InService | Effect::LeftOut | Effect::Resumed | Effect::NeedsPerson => {
                     state.slurmd.must_register &=
                         state.slurmd.fault.as_ref().is_some_and(|own| own.stage == Stage::Gone);
                     None

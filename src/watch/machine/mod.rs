@@ -4,6 +4,7 @@
 //! The ledger says whether the node may serve. This says which checks feed it, when slurmd is asked
 //! for, and when nothing is left to do. Calls go on their own schedule, so a slow check delays none.
 
+mod cure;
 mod idle;
 mod job_looks;
 mod jobs;
@@ -86,6 +87,8 @@ pub(super) struct Settings {
     pub(super) hold: HoldId,
     /// When the files were last found to be as these are.
     pub(super) read_at: Duration,
+    /// Unix time.
+    pub(super) booted_at: Duration,
 }
 
 /// Changes whenever a hold begins or ends.

@@ -35,10 +35,14 @@ impl Machine {
                 self.learn(answer, is_first_reading, state);
                 match (&answer.change.release, &answer.written) {
                     (Some(request), _) => return self.take_release(request, state),
+                    (None, _) if answer.change.was_resumed => return self.take_resume(state),
                     (None, _) if !answer.change.expected.is_empty() => {
                         return self.take_expected(&answer.change.expected, state);
                     }
                     (None, Ok(())) => return self.take_answer(&target, answer, settings, state),
+                    (None, Err(error)) if answer.change.reboots => {
+                        format!("cannot have the node rebooted: {error}")
+                    }
                     (None, Err(error)) => format!("cannot change the node's record: {error}"),
                 }
             }
@@ -141,14 +145,14 @@ impl Machine {
         }
         state.record.is_drained = match change.effect {
             Effect::Drained => true,
-            Effect::Waits(_) | Effect::NotRegistered | Effect::Crashed => {
+            Effect::Waits(_) | Effect::NotRegistered | Effect::NeedsPerson => {
                 state.record.is_drained || change.had_our_drain
             }
             _ => false,
         };
         self.has_reason_to_clear = match change.effect {
             Effect::Drained | Effect::Waits(Wait::Readiness | Wait::ValidRegistration) => true,
-            Effect::Crashed => self.duty.may_drain,
+            Effect::NeedsPerson => self.duty.may_drain,
             Effect::NotRegistered | Effect::Resumed => self.has_reason_to_clear,
             _ => false,
         };
@@ -190,9 +194,10 @@ impl Machine {
         let (now, change, effect) = (self.now, &answer.change, answer.change.effect);
         let ends_early = self.duty.until == Until::Clear && !self.recovers_for_hook(state);
         let is_clear = matches!(effect, Effect::InService | Effect::LeftOut)
-            || (ends_early && matches!(effect, Effect::Crashed | Effect::OutOfService));
+            || (ends_early && matches!(effect, Effect::NeedsPerson | Effect::OutOfService));
         self.was_marked |= !change.is_empty() || !(is_clear || effect == Effect::NotRegistered);
         self.take_effect(answer, settings, state);
+        self.take_cure(target, answer, state);
         if let Target::Started(Started { health: Health::Unready(KeepOut::Yes), .. }) = target {
             self.jobs.note_drain(matches!(effect, Effect::Drained | Effect::OutOfService));
         }

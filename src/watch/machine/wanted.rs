@@ -72,13 +72,16 @@ impl Machine {
         let has_features = self.duty.may_drain && self.occasion() == Some(Occasion::Service);
         let started = Started {
             health,
+            remedy: self.remedy(health, settings, state),
             daemon: self.slurmd.daemon(),
             resume_reasons: settings.resume_reasons.clone(),
             warning: state.ledger.warning.text(),
             slurmd_fault: state.slurmd.fault.clone(),
             features: if has_features { state.ledger.features() } else { Vec::new() },
         };
-        Some(Wanted { cause, ..Wanted::of(Target::Started(started)) })
+        let shown = state.record.shown_events.filter(|_| state.ledger.has_open_event());
+        let out_at = shown.map(|own| own.out_at);
+        Some(Wanted { cause, out_at, ..Wanted::of(Target::Started(started)) })
     }
 
     fn health(&self, settings: &Settings, state: &State) -> Option<(Health, Cause)> {
@@ -141,7 +144,10 @@ impl Machine {
             (_, Record::Unread) => return None,
             (_, Record::Read { effect, .. }) => match effect {
                 Effect::NotRegistered => "slurmd has not registered",
-                Effect::Crashed => "the node has crashed, and resume_reasons does not forgive that",
+                Effect::NeedsPerson if state.history.cure.waits => "the node waits for a person",
+                Effect::NeedsPerson => {
+                    "the node has crashed, and resume_reasons does not forgive that"
+                }
                 Effect::Drained if !self.duty.may_drain => {
                     "the node has not passed for watch_settle"
                 }

@@ -94,6 +94,7 @@ mod tests {
             ("/var/lib/kubelet/pods/1", "nfs"),
         ]
         .map(|(point, kind)| Mount {
+            device: String::new(),
             id: 0,
             point: point.into(),
             kind: kind.into(),

@@ -151,6 +151,8 @@ pub(super) struct Status {
     /// Whether it carries nothing until `interface` has an IP address.
     pub(super) needs_address: bool,
     pub(super) interface: Option<String>,
+    /// How often that interface has gone down or come up. The kernel counts this without the card.
+    pub(super) carrier_changes: Option<u64>,
     /// The first of its P_Keys, if they were asked for.
     pub(super) pkeys: Vec<u16>,
 }

@@ -2,7 +2,7 @@
 
 use super::Wanted;
 use super::fabric::{Fabric, Port, Status};
-use crate::net::{Family, Interface};
+use crate::net::Interface;
 use crate::probe::{Verdict, pcie};
 use crate::text;
 
@@ -73,30 +73,10 @@ fn unaddressed(status: &Status, interfaces: &[Interface]) -> Option<String> {
         (Some(own), _) if !own.has_carrier => {
             Some(format!("is active, but {} has no carrier", own.name))
         }
-        (Some(own), _) if has_address_at_or_above(own, interfaces) => None,
+        (Some(own), _) if own.has_address_at_or_above(interfaces) => None,
         (_, Some(name)) => Some(format!("is active, but {name} has no address yet")),
         (_, None) => Some("is active, but has no network interface yet".to_owned()),
     }
-}
-
-/// The address may be on a VLAN, bond or bridge over the port's own interface.
-fn has_address_at_or_above(own: &Interface, all: &[Interface]) -> bool {
-    let mut stack = vec![own];
-    let mut next = 0;
-    while let Some(&lower) = stack.get(next) {
-        if lower.is_up && lower.usable_address(Family::Any).is_some() {
-            return true;
-        }
-        for upper in all {
-            // The two ends of a veth pair name each other as parent.
-            let is_stacked = upper.parent == Some(lower.index) && lower.parent != Some(upper.index);
-            if (is_stacked || lower.master == Some(upper.index)) && !stack.contains(&upper) {
-                stack.push(upper);
-            }
-        }
-        next += 1;
-    }
-    false
 }
 
 /// Explains why fewer ports exist than are wanted.

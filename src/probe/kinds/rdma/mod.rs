@@ -5,6 +5,7 @@ mod describe;
 mod expected;
 mod fabric;
 mod guess;
+mod in_use;
 mod judge;
 mod slingshot;
 mod verbs;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fabric::{Fabric, Guess, LAYERS, Layer, ReadPorts};
+pub(super) use in_use::devices_in_use;
 use watch::{AwaitChange, HasChanged};
 
 use crate::look::{self, Baseline, CheckId, Need};
@@ -209,6 +211,7 @@ impl Rdma {
         let (mut verdict, watched_ports) = self.judge(known, &fabric, &interfaces);
         let faults = fabric.selected().map(|(_, own)| judge::fault(&self.wanted, own, &interfaces));
         verdict.working_parts = faults.filter(Option::is_none).count();
+        verdict.signs.carrier_changes = in_use::carrier_changes(&self.wanted, &verdict, &fabric);
         if !verdict.state.passes() && may_watch && context.max_age.is_zero() {
             self.watched_ports = watched_ports;
         }

@@ -252,8 +252,13 @@ mod tests {
     #[test]
     fn a_link_or_a_match_that_leads_to_a_server_is_left_to_the_worker() {
         let folder = tempfile::tempdir().unwrap();
-        let table =
-            [Mount { id: 0, point: "/remote".into(), kind: "nfs".into(), source: "s".into() }];
+        let table = [Mount {
+            id: 0,
+            device: String::new(),
+            point: "/remote".into(),
+            kind: "nfs".into(),
+            source: "s".into(),
+        }];
         let locality = crate::sys::locality::Locality::of(&table);
         let at_once = |name| {
             let files = Files::Local(&locality, super::super::files::Depth::WithLibraries);

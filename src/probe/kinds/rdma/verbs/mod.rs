@@ -1,7 +1,7 @@
 //! InfiniBand, Omni-Path, RoCE and EFA, which share `/sys/class/infiniband`.
 //!
 //! It is read sparingly: `state`, `phys_state`, `rate` and each P_Key are a round trip to the card's
-//! firmware. Counters are never opened, since on some cards that floods the kernel log.
+//! firmware. A port's counters are never opened, since on some cards that floods the kernel log.
 
 mod connectx3;
 mod management;
@@ -109,6 +109,7 @@ fn read_ports(request: &ReadPorts, all: &[(String, PathBuf)], fabric: &mut Fabri
                     (status.needs_address, status.interface) =
                         (true, interface_behind(device, &folder, &number));
                 }
+                status.carrier_changes = carrier_changes(device, &number);
                 port.status = Some(request.with_card(device, &number, status));
             }
             fabric.ports.push(port);
@@ -172,11 +173,16 @@ fn without_verbs(root: &Path, file: Option<&str>) -> Option<String> {
 
 fn interface_behind(device: &Path, port: &Path, number: &str) -> Option<String> {
     // The first GID names it, bonds included, but a port that is down may have no GIDs.
-    read(&port.join("gid_attrs/ndevs/0")).or_else(|| {
-        let index = number.parse::<usize>().ok()?.checked_sub(1)?;
-        let (name, _) = entries(&device.join("device/net")).into_iter().nth(index)?;
-        Some(name)
-    })
+    read(&port.join("gid_attrs/ndevs/0")).or_else(|| Some(own_interface(device, number)?.0))
+}
+
+fn own_interface(device: &Path, number: &str) -> Option<(String, PathBuf)> {
+    let index = number.parse::<usize>().ok()?.checked_sub(1)?;
+    entries(&device.join("device/net")).into_iter().nth(index)
+}
+
+fn carrier_changes(device: &Path, number: &str) -> Option<u64> {
+    read(&own_interface(device, number)?.1.join("carrier_changes"))?.parse().ok()
 }
 
 /// The number that starts `4: ACTIVE` or `2.5 Gb/sec (1X)`. The words after it vary by kernel.

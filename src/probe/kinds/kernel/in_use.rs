@@ -1,0 +1,119 @@
+//! Whether the node is expected to use a device. It is asked only once the device has had an event.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::event::Device;
+use crate::net;
+use crate::probe::ProbeContext;
+use crate::probe::kinds::rdma;
+use crate::sys::pci::{self, Function};
+use crate::sys::{mounts, sysfs};
+
+/// A driver that has just reported a fault may not answer.
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(super) struct InUse {
+    /// What the driver and Slurm's files have said, since the baseline did not know.
+    gpus: Option<Option<Vec<String>>>,
+}
+
+impl InUse {
+    /// `None` if that cannot be told.
+    pub(super) fn has(&mut self, device: &Device, context: &mut ProbeContext<'_>) -> Option<bool> {
+        let whole = context.limit;
+        context.limit = whole.at_most(DRIVER_TIMEOUT);
+        let is_in_use = self.ask(device, context);
+        context.limit = whole;
+        is_in_use
+    }
+
+    fn ask(&mut self, device: &Device, context: &mut ProbeContext<'_>) -> Option<bool> {
+        match device {
+            Device::Gpu(address) | Device::NvSwitch(address)
+                if Function::behind(&on_pci(address))
+                    .is_some_and(|own| own.is_passed_through()) =>
+            {
+                Some(false)
+            }
+            Device::Gpu(address) => Some(self.gpus(context)?.contains(address)),
+            Device::NvSwitch(_) => Some(!self.gpus(context)?.is_empty()),
+            Device::NetworkCard(address) => Some(
+                leads_to(address, interfaces()) || leads_to(address, rdma::devices_in_use(context)),
+            ),
+            Device::Function(address) => Some(
+                leads_to(address, interfaces())
+                    || leads_to(address, disks().iter().map(|name| in_class("block", name)))
+                    || self.gpus(context).is_some_and(|all| {
+                        all.contains(address)
+                            || leads_to(address, all.iter().map(|own| on_pci(own)))
+                    })
+                    || leads_to(address, rdma::devices_in_use(context)),
+            ),
+            Device::Disk(name) => Some(disks().iter().any(|disk| is_disk(disk, name))),
+            Device::Memory(_) | Device::Matched(_) => Some(true),
+        }
+    }
+
+    #[cfg(feature = "nvml")]
+    fn gpus(&mut self, context: &mut ProbeContext<'_>) -> Option<Vec<String>> {
+        use crate::probe::kinds::gpu::in_use;
+        let known = in_use::listed_in(context.baseline);
+        known.or_else(|| self.gpus.get_or_insert_with(|| in_use::find(context)).clone())
+    }
+
+    #[cfg(not(feature = "nvml"))]
+    fn gpus(&mut self, _: &mut ProbeContext<'_>) -> Option<Vec<String>> {
+        self.gpus.clone().flatten()
+    }
+}
+
+fn on_pci(address: &str) -> PathBuf {
+    Path::new(pci::SYSFS).join("bus/pci/devices").join(address)
+}
+
+fn in_class(class: &str, name: &str) -> PathBuf {
+    Path::new(pci::SYSFS).join("class").join(class).join(name)
+}
+
+/// Whether one of these places in sysfs is the function with that address, or is behind it.
+fn leads_to(address: &str, places: impl IntoIterator<Item = PathBuf>) -> bool {
+    let mut paths = places.into_iter().filter_map(|place| place.canonicalize().ok());
+    paths.any(|path| path.iter().any(|step| step == address))
+}
+
+/// The cards of those that have an address, or that carry a bond, bridge or VLAN which has.
+fn interfaces() -> Vec<PathBuf> {
+    let all = net::interfaces().inspect_err(crate::sys::trouble::note_shortage).unwrap_or_default();
+    let used = all.iter().filter(|own| own.has_address_at_or_above(&all));
+    used.map(|own| in_class("net", &own.name).join("device")).collect()
+}
+
+/// The block devices that are mounted, and those below them.
+fn disks() -> BTreeSet<String> {
+    let last_step = |path: PathBuf| Some(path.file_name()?.to_str()?.to_owned());
+    let mut queue = Vec::new();
+    for mount in mounts::table().unwrap_or_default() {
+        let by_number = Path::new(pci::SYSFS).join("dev/block").join(&mount.device);
+        queue.extend(by_number.read_link().ok().and_then(last_step));
+        // btrfs has no such number, and a disk that has gone has lost its own.
+        let source = Some(PathBuf::from(mount.source)).filter(|path| path.starts_with("/dev"));
+        queue.extend(source.map(|path| path.read_link().unwrap_or(path)).and_then(last_step));
+    }
+    let mut disks = BTreeSet::new();
+    while let Some(name) = queue.pop() {
+        let below = in_class("block", &name).join("slaves");
+        if disks.insert(name) {
+            queue.extend(sysfs::entries(&below).into_iter().map(|(name, _)| name));
+        }
+    }
+    disks
+}
+
+/// The controller `nvme1` has the disk `nvme1n1`.
+fn is_disk(disk: &str, name: &str) -> bool {
+    disk.strip_prefix(name)
+        .is_some_and(|rest| rest.is_empty() || (name.starts_with("nvme") && rest.starts_with('n')))
+}
