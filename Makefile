@@ -185,7 +185,7 @@ scenarios: staged
 SCHEDULES ?= 300000
 
 schedules:
-	SCHEDULES=$(SCHEDULES) $(CARGO) test --release --locked --lib every_schedule
+	SCHEDULES=$(SCHEDULES) $(CARGO) test --release --locked --lib -- every_schedule in_no_schedule
 
 # What some full_test_* scenarios need besides. With folders among the inputs, a removed file counts too.
 STAGED := $(LAB)/stage/opt/staged-$(PROFILE)
@@ -218,13 +218,16 @@ patched-package: staged
 	@$(SUDO) tests/lab/boot '$(BUILDER_LAB)' tests/patched-package.sh build_and_run
 
 VM_LAB := $(dir $(LAB))vm
-VM_PACKAGES := linux-image-amd64,initramfs-tools,qemu-system-x86,nfs-kernel-server,autofs
+VM_PACKAGES := linux-image-amd64,initramfs-tools,qemu-system-x86,nfs-kernel-server,autofs,e2fsprogs,xfsprogs
 
 vm: lab
 	@$(SUDO) tests/lab/make-root trixie '$(VM_LAB)/root' $(VM_PACKAGES)
 	@$(SUDO) ln -sfn '$(LAB)/stage' '$(VM_LAB)/stage'
 	@for guest in soft_roce hard_nfs automount pcie system_bus cgroup_mount; do \
 		$(SUDO) tests/lab/boot '$(VM_LAB)' tests/vm.sh in_guest $$guest || exit; \
+	done
+	@for faults in kernel_lines real_reboots; do \
+		$(SUDO) tests/lab/boot '$(VM_LAB)' tests/vm-faults.sh $$faults || exit; \
 	done
 
 # Its baseline for DNS is the Slurm of this suite.

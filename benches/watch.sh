@@ -36,6 +36,45 @@ bench_watch_lag() {
         "$(percentile 50 1 lags)" "$(percentile 100 1 lags)"
 }
 
+# The baseline is the least that a script could do, had it seen the line at once.
+bench_kernel_lag() {
+    new_kernel_log
+    node_in_service
+    start watch nodegate watch
+    local began
+    for _ in {1..10}; do
+        eventually is_at_rest
+        sleep "1.$((RANDOM % 10))"
+        began=$EPOCHREALTIME
+        kernel_says "$BAD_MEMORY"
+        until node_has DRAIN; do :; done
+        calculate "($EPOCHREALTIME - $began) * 1000"
+        eventually watch_is .is_drained
+        resume
+        eventually is_at_rest
+        began=$EPOCHREALTIME
+        on_head scontrol update NodeName=n1 State=DRAIN Reason=baseline
+        until node_has DRAIN; do :; done
+        calculate "($EPOCHREALTIME - $began) * 1000"
+        resume
+    done | paste -d ' ' - - >lags
+    row 'Fatal line to drain, against scontrol' ms lags
+}
+
+bench_kernel_flood() {
+    new_kernel_log
+    node_in_service
+    start watch nodegate watch
+    eventually is_at_rest
+    local before began=$EPOCHREALTIME
+    before=$(megabytes Rss "${pids[watch]}")
+    kernel_repeats 1000000 'NVRM: Xid (PCI:0000:10:00): 94, pid=7, name=job, Contained'
+    kernel_says "$BAD_MEMORY"
+    eventually node_has DRAIN
+    note 'a million Xid lines and a fatal one: drained after %.1f s; %.2f MB resident before, and %.2f MB after' \
+        "$(calculate "$EPOCHREALTIME - $began")" "$before" "$(megabytes Rss "${pids[watch]}")"
+}
+
 calls() { echo $(($(calls_so_far REQUEST_NODE_INFO_SINGLE) + $(calls_so_far REQUEST_UPDATE_NODE))); }
 
 # megabytes Rss|Pss PID...

@@ -281,6 +281,14 @@ impl Controller for Connection<'_> {
         self.scontrol.update(node, update)
     }
 
+    fn recount_jobs(&mut self, node: &str) {
+        // That gets the records of all nodes, so it waits until no step is left here.
+        if slurm::live_step(self.scontrol.slurmd).is_none() {
+            // If it fails, the node goes on looking busy.
+            let _ = self.scontrol.show_nodes(node);
+        }
+    }
+
     fn started_at(&mut self) -> Result<Duration, ScontrolError> {
         self.scontrol.show_controllers_start()
     }

@@ -1,20 +1,25 @@
 # Real sysfs, PCIe, NFS, autofs and cgroup v2, on Debian's kernel in qemu. The guest has the lab node's files as its root.
 # shellcheck shell=bash disable=SC2154 # lab.sh declares the rest.
 
-# in_guest FUNCTION
-in_guest() {
-    local kernels=(/boot/vmlinuz-*)
+# qemu_arguments [KERNEL_ARGUMENT]: sets QEMU, for a guest with one PCIe slot that runs /guest.
+# shellcheck disable=SC2120 # vm-faults.sh passes one.
+qemu_arguments() {
+    local kernels=(/boot/vmlinuz-*) root='root=root rootfstype=9p rootflags=trans=virtio,cache=loose rw'
     printf '%s\n' virtio_pci 9pnet_virtio 9p >/etc/initramfs-tools/modules
     printf 'MODULES=list\nCOMPRESS=gzip\n' >/etc/initramfs-tools/conf.d/lab
     mkinitramfs -o /initrd "${kernels[0]#*-}" 2>/var/log/lab/initramfs
+    QEMU=(qemu-system-x86_64 -m 1024 -smp 2 -nic none -machine q35
+        -device 'pcie-root-port,id=x16,chassis=1,x-width=16'
+        -virtfs 'local,path=/,mount_tag=root,security_model=passthrough,multidevs=remap'
+        -kernel "${kernels[0]}" -initrd /initrd -append "console=ttyS0 quiet panic=-1 $root init=/guest $*")
+}
+
+# in_guest FUNCTION
+in_guest() {
     script /guest 'source /src/tests/lab/lab.sh' 'source /src/tests/vm.sh' \
         "(set_up_guest; $1; touch /passed) &" wait 'sync; echo o >/proc/sysrq-trigger; read -r _'
-    timeout 280 qemu-system-x86_64 -m 1024 -smp 2 -nographic -no-reboot -nic none \
-        -machine q35 -device pcie-root-port,id=x16,chassis=1,x-width=16 -device e1000e,bus=x16,romfile= \
-        -virtfs local,path=/,mount_tag=root,security_model=passthrough,multidevs=remap \
-        -kernel "${kernels[0]}" -initrd /initrd \
-        -append 'console=ttyS0 quiet panic=-1 root=root rootfstype=9p rootflags=trans=virtio,cache=loose rw init=/guest' \
-        &>/var/log/lab/console </dev/null
+    qemu_arguments
+    timeout 280 "${QEMU[@]}" -nographic -no-reboot -device e1000e,bus=x16,romfile= &>/var/log/lab/console </dev/null
     test -e /passed
     echo "ok    vm::$1"
 }

@@ -8,7 +8,7 @@ use super::snapshot::NodeSnapshot;
 use super::update::{self, Change};
 use super::{marks, power};
 use crate::health::{NodeFeature, SlurmdFault};
-use crate::slurm::{Daemon, Detail, NodeRecord, ScontrolError, Update};
+use crate::slurm::{Daemon, Detail, Flag, NodeRecord, ScontrolError, Update};
 
 /// What a node's record should say.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -141,6 +141,9 @@ pub(crate) trait Controller {
     /// Whether power saving may leave the node on, however long it is idle.
     fn is_spared(&mut self, record: &NodeRecord) -> Result<bool, ScontrolError>;
 
+    /// Makes older releases count the node's jobs anew, which a read of its record alone does not.
+    fn recount_jobs(&mut self, node: &str);
+
     /// By its own clock.
     fn started_at(&mut self) -> Result<Duration, ScontrolError>;
 
@@ -202,6 +205,14 @@ impl Request {
         };
         if self.detail() != Detail::Full && snapshot.as_ref().is_some_and(has_release) {
             snapshot = controller.read(node, Detail::Full)?;
+        }
+        let wants_reboot =
+            matches!(self.target, Target::Started(Started { remedy: Remedy::Reboot { .. }, .. }));
+        let is_draining =
+            |own: &&NodeSnapshot| own.record.is(Flag::Busy) && own.record.is(Flag::Drain);
+        if let Some(busy) = snapshot.as_ref().filter(is_draining).filter(|_| wants_reboot) {
+            controller.recount_jobs(&busy.record.name);
+            snapshot = controller.read(node, self.detail())?;
         }
         if self.out_at.is_some() && snapshot.as_ref().is_some_and(NodeSnapshot::is_offered) {
             let controller_started_at = controller.started_at().ok();

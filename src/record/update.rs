@@ -263,15 +263,16 @@ pub(super) fn effect_of_drain(node: &NodeSnapshot, history: &HoldHistory) -> Eff
     }
 }
 
-/// Whether an operator drained the node and then rebooted it. That drain outlasts a registration,
-/// but on 22.05 not the reboot's timing out.
+/// Whether an operator, or nodegate for a cure, drained the node and then rebooted it. That drain
+/// outlasts a registration, but on 22.05 not the reboot's timing out.
 pub(crate) fn is_rebooting_drained(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     let record = &node.record;
     record.is(Flag::RebootIssued)
         && record.is(Flag::Drain)
         && record.next_state.is_none()
         && !reason::is_default(reason::stem(&record.reason.text))
-        && !reason::is_ours(node, history)
+        && (!reason::is_ours(node, history)
+            || !reason::cure_words(&record.reason.text).reboots.is_empty())
 }
 
 /// `on_job` is given if slurmd may have a job.

@@ -49,8 +49,11 @@ impl Controller for World {
         }
         name.clone_into(&mut record.name);
         self.reads += 1;
-        let rules =
-            crate::slurm::ServiceRules { node_count: self.node_count, ..self.controller.rules() };
+        let rules = crate::slurm::ServiceRules {
+            node_count: self.node_count,
+            can_reboot: self.kernel.is_some(),
+            ..self.controller.rules()
+        };
         Ok(self.has_record.then(|| NodeSnapshot {
             record,
             host_names: vec![name.to_owned()],
@@ -69,12 +72,15 @@ impl Controller for World {
         Ok(self.is_spared)
     }
 
+    fn recount_jobs(&mut self, _: &str) {}
+
     fn started_at(&mut self) -> Result<Duration, ScontrolError> {
         Ok(Duration::from_secs(self.controller_of("n1")?.started_at))
     }
 
     fn reboot(&mut self, node: &str) -> Result<(), ScontrolError> {
         self.controller_of(node)?.reboot(false, None, None);
+        self.kernel.as_mut().expect("the node has a RebootProgram").reboots.push(self.now);
         Ok(())
     }
 

@@ -3,12 +3,13 @@
 
 use std::time::Duration;
 
+use super::kernel::KERNEL;
 use super::paced::{PacedCheck, Sighting};
 use super::world::World;
 use crate::config::Config;
 use crate::gate::Pace;
-use crate::look::{self, Baseline, Basis, CheckId, Look, Need, Occasion};
-use crate::report::{CheckReport, CheckSource, History, Report, State};
+use crate::look::{self, Baseline, Basis, CheckId, Look, Need, Occasion, Signs};
+use crate::report::{CheckReport, CheckSource, Cure, History, Report, State};
 
 /// A check that may not pass: its kind, and where it comes from.
 pub(super) type Fault = (&'static str, CheckSource);
@@ -66,6 +67,7 @@ impl Session {
         let mut planned: Vec<_> =
             [RAIL, MOUNT, BROKEN, CUSTOM].into_iter().filter(is_configured).collect();
         planned.push(GUESS);
+        planned.extend(world.kernel.as_ref().map(|_| KERNEL));
         planned.extend(world.jobs.burn_interval.map(|_| BURN));
 
         let for_boot = [MARKER].into_iter().filter(is_configured).chain([MUNGE, GRES, SLOW]);
@@ -94,19 +96,25 @@ impl Session {
         for fault @ (kind, source) in outage.into_iter().chain(self.planned.iter().copied()) {
             let paced = self.paced.iter().flat_map(|(_, all)| all).find(|own| own.fault == fault);
             let seen = paced.map_or(Some(Sighting::of(fault, world)), |own| own.last);
-            let fails = seen.is_none_or(|seen| seen.fails) || outage == Some(fault);
+            let event = world.kernel_event(&self.baseline).filter(|_| fault == KERNEL);
+            let fails =
+                seen.is_none_or(|seen| seen.fails) || outage == Some(fault) || event.is_some();
             let has_worked = !fails || look::has_worked(&self.baseline, &id(fault));
             let is_expected = waits_for_guess || has_worked;
             let mut check = CheckReport {
                 name: kind.to_owned(),
                 kind: kind.to_owned(),
                 state: match fails {
-                    true if fault == BROKEN => State::Failed,
+                    true if [BROKEN, KERNEL].contains(&fault) => State::Failed,
                     true => State::Waiting,
                     false => State::Ready,
                 },
                 message: if fails { world.message } else { "up" }.to_owned(),
-                cure: None,
+                cure: match fault {
+                    KERNEL if fails => Some(Cure::Reboot),
+                    BROKEN if fails => Some(Cure::Repair),
+                    _ => None,
+                },
                 ready_after: None,
                 required: (fault != GUESS || is_expected) && !self.excused.contains(&id(fault)),
                 feature: None,
@@ -149,8 +157,8 @@ impl Session {
                 definition: None,
                 only_reports: false,
                 is_settling: false,
-                is_boot_only: !WATCHED.contains(&fault) && ![CUSTOM, BURN].contains(&fault),
-                signs: Default::default(),
+                is_boot_only: !WATCHED.contains(&fault) && ![CUSTOM, BURN, KERNEL].contains(&fault),
+                signs: Signs { events: Vec::from_iter(event), ..Signs::default() },
                 at: seen.map(|seen| seen.at),
                 began: seen.map(|seen| seen.began),
                 is_running: paced.is_some_and(PacedCheck::is_running),

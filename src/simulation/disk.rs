@@ -27,6 +27,7 @@ pub(super) struct Machine {
     last_pid: Cell<u32>,
     boots: Cell<u32>,
     pub(super) uptime: Cell<Duration>,
+    pub(super) booted_at: Cell<Duration>,
     pub(super) run: Cell<Room>,
     pub(super) var: Cell<Room>,
     /// Whether nothing can be opened, for lack of descriptors.
@@ -50,6 +51,10 @@ impl Machine {
 
     pub(super) fn empty_run(&self) {
         self.files.borrow_mut().retain(|path, _| !path.starts_with("/run"));
+    }
+
+    pub(super) fn empty_var(&self) {
+        self.files.borrow_mut().retain(|path, _| !path.starts_with("/var"));
     }
 
     pub(super) fn text(&self, path: &str) -> String {
@@ -147,7 +152,7 @@ impl Disk for View {
     }
 
     fn booted_at(&self) -> Duration {
-        Duration::ZERO
+        self.machine.booted_at.get()
     }
 
     fn this_process(&self) -> Process {

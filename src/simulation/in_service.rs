@@ -57,6 +57,22 @@ fn a_fault_drains_after_the_grace_and_returns_after_the_settle_time_with_two_wri
 }
 
 #[test]
+fn a_rail_that_is_down_eight_seconds_of_every_ten_is_drained_once_and_stays_so() {
+    let mut world = watched(WatchPolicy::Drain, None);
+    world.watch_options.flaps = crate::config::WatchOptions::default().flaps;
+    world.run(15);
+    let is_drained = (0..60).map(|_| {
+        world.faults = vec![RAIL];
+        world.run(8);
+        world.faults.clear();
+        world.run(2);
+        world.controller.node.is_drained
+    });
+    assert_eq!(Vec::from_iter(is_drained), [&[false; 2][..], &[true; 58]].concat());
+    assert_eq!(world.writes.len(), 1);
+}
+
+#[test]
 fn a_healthy_node_makes_no_call_and_nor_does_a_blip_or_a_fault_of_slurms_files() {
     with_and_without_a_daemon(|mut world| {
         for _ in 0..100 {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::checks::{BROKEN, Fault, GUESS, Session};
+use super::kernel::KERNEL;
 use super::paced::PacedCheck;
 use super::socket::Listener;
 use super::world::{Files, MESSAGE_TIMEOUT, Service, World};
@@ -216,7 +217,10 @@ impl watch::Surroundings for Around<'_> {
             session.baseline.clone_from(baseline);
             return Ok(has_news.then(|| session.report(world, None, false)));
         }
-        let has_news = |fault: &Fault| world.faults.contains(fault) || world.cannot_run(*fault);
+        let has_news = |fault: &Fault| {
+            let has_event = *fault == KERNEL && world.kernel_event(baseline).is_some();
+            world.faults.contains(fault) || world.cannot_run(*fault) || has_event
+        };
         let news: Vec<_> = session.planned.iter().copied().filter(has_news).collect();
         if work.reported.replace(news.clone()).is_some_and(|last| last.is_empty())
             && news.is_empty()

@@ -57,7 +57,7 @@ impl Schedule {
         let [grace, settle] =
             [[0, 10], [0, 20]].map(|own| Duration::from_secs(own[rng.usize(..2)]));
         let policy = policies[seed as usize % policies.len()];
-        world.watch_options = WatchOptions { policy, grace, settle, ..WatchOptions::default() };
+        world.watch_options = WatchOptions { policy, grace, settle, ..world.watch_options };
         if seed % 7 < 2 {
             world.controller.suspend_time = rng.choice([6, 40, 90]);
             world.shutdown_time = rng.choice([None, None, Some(1), Some(20)]).unwrap();

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use super::checks::{Fault, RAIL, TABLES};
 use super::disk::{Machine, Room};
 use super::hooks::Jobs;
+use super::kernel::Kernel;
 use super::processes::{HoldProcess, WatchProcess};
 use super::slurmctld::{Node, Registration, SetState, Slurmctld};
 use crate::config::{OnTimeout, Source, Sources, WatchOptions, WatchPolicy};
@@ -106,6 +107,8 @@ pub(super) struct World {
     pub(super) faults: Vec<Fault>,
     /// Those of `faults` that a look has found, each with the time of the first.
     pub(super) seen: Vec<(Fault, u64)>,
+    /// With this, the node has the check and a `RebootProgram`.
+    pub(super) kernel: Option<Kernel>,
     pub(super) has_low_tmp_disk: bool,
     /// Whether slurmd exits if it starts on an unready node.
     pub(super) slurmd_needs_all: bool,
@@ -162,7 +165,11 @@ impl World {
             dropped: Vec::new(),
             duty: Duty::WATCH,
             program: Recovery::new(),
-            watch_options: WatchOptions { policy: WatchPolicy::Boot, ..WatchOptions::default() },
+            watch_options: WatchOptions {
+                policy: WatchPolicy::Boot,
+                flaps: 0,
+                ..WatchOptions::default()
+            },
             health_check_interval: None,
             message: "down",
             is_disabled: false,
@@ -172,6 +179,7 @@ impl World {
             seen: Vec::new(),
             has_arguments: false,
             faults: Vec::new(),
+            kernel: None,
             has_low_tmp_disk: false,
             slurmd_needs_all: false,
             slurmd_exits: false,
@@ -335,6 +343,11 @@ impl World {
         {
             writeln!(text, "{key} = {}", time.as_secs()).unwrap();
         }
+        writeln!(text, "watch_flaps = {}", watch.flaps).unwrap();
+        if watch.cures_by_reboot {
+            writeln!(text, "cure = 'reboot'\nmax_reboots = {}", watch.max_reboots).unwrap();
+        }
+        watch.max_faults.into_iter().for_each(|max| writeln!(text, "max_faults = {max}").unwrap());
         if self.jobs.has_hooks {
             writeln!(text, "job_wait = {}", watch.job_wait.as_secs()).unwrap();
         }
@@ -416,6 +429,9 @@ impl World {
             self.follow_power();
         }
         self.disk.uptime.set(self.uptime());
+        self.disk
+            .booted_at
+            .set(Duration::from_secs(self.booted_at.saturating_add_signed(self.clock_error)));
         if self.now == self.booted_at {
             self.start_unit();
         }

@@ -239,3 +239,16 @@ fn what_a_machine_remembers_opens_whole_and_only_there() {
         assert!(read(&json[..end], &own).unwrap_err().starts_with("it is damaged"));
     }
 }
+
+#[test]
+fn a_history_opens_whole() {
+    let json = include_str!("../../tests/frozen/history-1.json");
+    let mut file: Value = serde_json::from_str(json).unwrap();
+    let own = serde_json::from_value(file["machine"].take()).unwrap();
+    let history: Vec<Incident> = lasting::parse(json.as_bytes(), &own).unwrap();
+    assert_eq!(serde_json::to_value(&history).unwrap(), file["content"]);
+    assert_eq!(
+        history[0].to_string(),
+        "2026-12-29T17:02:11Z crash: the node has rebooted unexpectedly"
+    );
+}

@@ -11,8 +11,8 @@ new_kernel_log() {
     kernel_says 'Linux version 6.12.0'
 }
 
-# kernel_says MESSAGE: at the second $AT of the boot. With a $PREFIX of 8 or more, a process says it.
-kernel_says() { printf '%s,%s,%s000000,-;%s\n' "${PREFIX:-3}" $((SEQUENCE++)) "${AT:-700}" "$1" >>/dev/kmsg; }
+# kernel_says MESSAGE: at the second $AT of the boot. With a $PRIORITY of 8 or more, a process says it.
+kernel_says() { printf '%s,%s,%s000000,-;%s\n' "${PRIORITY:-3}" $((SEQUENCE++)) "${AT:-700}" "$1" >>/dev/kmsg; }
 
 # kernel_repeats COUNT MESSAGE
 kernel_repeats() {

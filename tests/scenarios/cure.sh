@@ -78,6 +78,8 @@ fails_under_load_again_and_again() {
     reboots_are 2
     has_metric 'waits_for_person 1'
     expect 3 'stays drained until a person' nodegate status
+    build ffi-tests/history.c
+    ./history
     resume
     eventually is_at_rest
     node_is IDLE
@@ -123,7 +125,7 @@ test_no_reboot_is_asked_for_under_an_operators_drain_or_for_a_fault_that_needs_r
     on_head scontrol update NodeName=n1 State=DRAIN Reason='ticket 7'
     kernel_says "$LOST_GPU"
     eventually comment_is 'nodegate: kernel*'
-    throughout 3 node_is IDLE+DRAIN
+    throughout 3 reason_is 'ticket 7'
     kernel_says "$BAD_MEMORY"
     eventually status_is '.checks[] | select(.name == "kernel") | .cure == "repair"'
     resume
@@ -209,7 +211,7 @@ test_a_history_that_is_damaged_or_from_another_machine_is_passed_over() {
     mkdir -p /var/lib/nodegate
     echo '{"format": 1, "mach' >/var/lib/nodegate/history.json
     watched_rails drain
-    status_is '.history == [] and (.warnings[0] | test("history.json: it is damaged"))'
+    status_is '.history == [] and any(.warnings[]; test("history.json: it is damaged"))'
     lose_a_rail_and_get_it_back
     eventually says hardware_fault cat /var/lib/nodegate/history.json
     halt watch

@@ -88,7 +88,7 @@ test_an_event_from_before_the_hold_keeps_jobs_away_and_a_reboot_ends_it() {
 
 test_no_process_and_no_jobs_error_drains_the_node() {
     watched_kernel
-    PREFIX=11 kernel_says "$LOST_GPU"
+    PRIORITY=11 kernel_says "$LOST_GPU"
     kernel_says 'NVRM: Xid (PCI:0000:10:00): 13, pid=7, name=): 79, GPU has, Graphics Exception'
     kernel_says 'NVRM: Xid (PCI:0000:10:00): 31, pid=7, name=job, MMU Fault'
     kernel_says 'NVRM: Xid (PCI:0000:11:00): 109, pid=7, name=job, CTX SWITCH TIMEOUT'
@@ -178,7 +178,7 @@ test_a_site_adds_its_own_lines_and_an_edit_ends_the_fault() {
 }
 
 test_a_log_that_cannot_be_read_is_skipped() {
-    expect_json '.state == "ready" and .warnings == [] and .checks[0].state == "skipped"' "${CHECK[@]}" --json
+    expect_json '.state == "ready" and (.checks[0] | .state == "skipped" and .warnings == [])' "${CHECK[@]}" --json
     new_kernel_log
     kernel_says "$BAD_MEMORY"
     chmod 600 /dev/kmsg
