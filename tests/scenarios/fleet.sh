@@ -37,6 +37,20 @@ test_validate_runs_nothing_and_finds_a_list_that_matches_no_node() {
     expect 0 'warning: .*unless it is for dynamic nodes' on_head nodegate validate
 }
 
+test_validate_warns_of_what_keeps_a_cure_from_working() {
+    write_slurm_conf
+    printf '%s\n' 'max_faults = 3' '[[override]]' 'partition = "main"' 'cure = "reboot"' >"$CONFIG"
+    expect 0 'warning: .*nodegate.toml:4:1: cure: slurm.conf has no RebootProgram.*ResumeTimeout=60 .* 600 or more' \
+        as_user nodegate validate
+    expect 0 'RebootProgram and ResumeTimeout are not verified' nodegate validate
+    printf '%s\n' RebootProgram=/sbin/reboot ResumeTimeout=600 >>/etc/head/slurm.conf
+    expect_json '.warnings == []' on_head nodegate validate --json
+    sed -i '/^PartitionName/s/$/ ResumeTimeout=300/' /etc/head/slurm.conf
+    expect_json '.warnings | length == 1 and (.[0] | test("ResumeTimeout=300 "))' on_head nodegate validate --node n1 --json
+    expect_json '.valid and (.warnings | length == 2 and all(test("(cure|max_faults): has no effect")))' \
+        on_head nodegate validate --set watch=report --json
+}
+
 test_the_ownership_rule_covers_conf_d_and_overrides() {
     mkdir /etc/nodegate/conf.d
     local file=/etc/nodegate/conf.d/site.toml table

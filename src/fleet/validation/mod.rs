@@ -1,5 +1,6 @@
 //! `nodegate validate`: tries a configuration against slurm.conf, without running a check.
 
+mod cures;
 mod listing;
 mod plugins;
 mod programs;
@@ -148,8 +149,11 @@ impl Validator {
                 "nodes and partition are not verified, since there is no slurm.conf",
             );
         }
+        let rules = outline.as_ref().map(|own| own.rules);
         let node = self.node.as_ref().map(|name| identity(name, outline, &slurmd, found));
         programs::examine(&config, node.as_ref(), found, limit);
+        let cures = cures::warnings(&config, node.as_ref(), rules.as_ref());
+        cures.iter().for_each(|line| found.report(false, line));
         found.unchecked = unchecked::of(&config, node.as_ref());
         let config = node.as_ref().map(|node| config.on_node(node)).unwrap_or(config);
         let plan = Plan::new(&config)?;

@@ -17,7 +17,7 @@ pub(super) fn examine(
     let task = FindPlugins {
         stack: outline.plug_stack.clone(),
         folders: outline.plugin_folders.clone(),
-        has_features: outline.has_our_features,
+        has_features: outline.rules.has_our_features,
     };
     let plugins = match Worker::new(find_task).run(&task, limit) {
         Ok(plugins) => plugins,

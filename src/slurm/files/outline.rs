@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, ServiceRules};
 use super::conf::Reader;
 use super::node::Node;
 use crate::slurm::HostList;
@@ -29,7 +29,8 @@ pub(crate) struct Outline {
     pub(crate) node: Option<Node>,
     pub(crate) plug_stack: PathBuf,
     pub(crate) plugin_folders: Vec<PathBuf>,
-    pub(crate) has_our_features: bool,
+    /// For that node, or else for one in no partition.
+    pub(crate) rules: ServiceRules,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,16 +59,18 @@ impl Task for ReadOutline {
         let groups = cluster.groups.of(|list| list.len() > 0, |own| cluster.has_feature(own));
         let folders = cluster.scalar("PluginDir").into_iter().flat_map(|own| own.split(':'));
         let stack = cluster.scalar("PlugStackConfig").unwrap_or("plugstack.conf");
+        let node =
+            self.node.and_then(|own| cluster.node_named(&own).or(cluster.node_on_host(&own)));
         Ok(Outline {
             names,
             cloud_names: cloud_lists.iter().flat_map(HostList::names).take(MAX_NAMES).collect(),
             partitions: groups.partitions.iter().map(|own| own.name.clone()).collect(),
             node_sets: groups.node_sets,
             allows_dynamic_nodes: cluster.allows_dynamic_nodes(),
-            node: self.node.and_then(|own| cluster.node_named(&own).or(cluster.node_on_host(&own))),
+            rules: cluster.service_rules(node.as_ref()),
+            node,
             plug_stack: self.slurm_conf.with_file_name("").join(stack),
             plugin_folders: folders.map(Into::into).collect(),
-            has_our_features: cluster.service_rules(None).has_our_features,
         })
     }
 }
