@@ -93,6 +93,13 @@ fn records(text: &str) {
     NodeRecord::parse_brief(text.as_bytes());
     slurm::JobRecord::parse(text, 1);
     crate::Fleet::of(&NodeRecord::parse_all(text.as_bytes()), Duration::ZERO);
+    if let Ok(events) = slurm::NodeEvent::parse_all(text, "@") {
+        let ranking =
+            crate::Ranking::of(events, Duration::from_secs(100), Duration::from_secs(1000));
+        let mut causes = ranking.nodes.iter().filter_map(|own| own.last_cause.as_ref());
+        assert!(!causes.any(|cause| cause.contains(char::is_control)));
+        assert!(ranking.nodes.iter().all(|own| own.out_of_service <= ranking.period));
+    }
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);
     slurm::fuzz_text(text);

@@ -14,7 +14,7 @@
 //! - [`mark_stopped`] keeps jobs off an idle node whose slurmd has stopped.
 //! - [`SrvResolver`] finds the controller's SRV records as slurmd would, with retries.
 //! - [`GresWatcher`] follows gres.conf in the same way, without end.
-//! - [`Validator`], [`Fleet`], [`release`] and [`release_check`] are for the head node.
+//! - [`Validator`], [`Fleet`], [`Ranking`], [`release`] and [`release_check`] are for the head node.
 //! - [`Control`] lets a caller watch or cancel any of these.
 //!
 //! ```
@@ -74,8 +74,8 @@ pub use custom::{Attempt, CustomCheck, Finding};
 pub use dns::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub use error::Error;
 pub use fleet::{
-    ConfigEntry, Fleet, FleetGroup, FleetJob, NodeCheck, ReleaseReport, Validation, Validator,
-    release, release_check,
+    ConfigEntry, Fleet, FleetGroup, FleetJob, NodeCheck, RankedNode, Ranking, ReleaseReport,
+    Validation, Validator, release, release_check,
 };
 pub use gate::{Gate, RunningGate};
 pub use health::NodeFeature;

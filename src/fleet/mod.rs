@@ -2,6 +2,7 @@
 
 mod cause;
 mod groups;
+mod ranking;
 mod release;
 mod release_plan;
 mod release_report;
@@ -12,6 +13,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 pub use groups::{Fleet, FleetGroup, FleetJob};
+pub use ranking::{RankedNode, Ranking};
 pub use release::{release, release_check};
 pub use release_report::ReleaseReport;
 pub use validation::{ConfigEntry, NodeCheck, Validation, Validator};

@@ -84,6 +84,13 @@ impl Marked {
         Some(Self { standing, cause, since, is_ours: true })
     }
 
+    /// Of a node that was out of service with this reason.
+    pub(super) fn of_reason(reason: &str) -> Option<Self> {
+        let cause = our_cause(reason)?;
+        let standing = if cause.starts_with(READY) { Standing::Ready } else { Standing::Drained };
+        Some(Self { standing, cause: cause.to_owned(), since: None, is_ours: true })
+    }
+
     /// Of a node that nodegate lets serve. Such a node does not read its record.
     pub(super) fn warning(record: &NodeRecord) -> Option<Self> {
         let (words, _) = marks::in_comment(&record.comment)?;
@@ -118,7 +125,7 @@ impl Marked {
     }
 
     /// The cause without its endings.
-    fn words(&self) -> &str {
+    pub(super) fn words(&self) -> &str {
         let cause = self.without_last_endings();
         match health::split_ending(cause.strip_suffix(UNSAVED).unwrap_or(cause)) {
             (_, "") => cause,
@@ -129,10 +136,13 @@ impl Marked {
 
 /// The cause in a reason of ours.
 pub(super) fn our_drain(record: &NodeRecord) -> Option<&str> {
-    let text = record.reason.text.as_str();
-    // Slurm 24.11 leaves the last reason on a node that is back in service. An operator who reboots
-    // a node into DOWN has made the reason their own.
-    let is_ours = record.is_out_of_service() && !text.contains(REBOOT_COMPLETE);
+    // Slurm 24.11 leaves the last reason on a node that is back in service.
+    our_cause(&record.reason.text).filter(|_| record.is_out_of_service())
+}
+
+fn our_cause(text: &str) -> Option<&str> {
+    // An operator who reboots a node into DOWN has made the reason their own.
+    let is_ours = !text.contains(REBOOT_COMPLETE);
     Some(text.strip_prefix(PREFIX).filter(|_| is_ours)?.split(APPENDED).next()?.trim())
 }
 

@@ -7,7 +7,7 @@ use glob::Pattern;
 
 use super::did_you_mean;
 
-/// The longest duration taken anywhere.
+/// The longest duration that a key takes.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(crate) fn boolean(text: &str) -> Result<bool, String> {
@@ -39,6 +39,12 @@ pub(crate) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, St
 
 /// Seconds, or a number with a unit.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let duration = Some(long_duration(text)?).filter(|own| *own <= MAX_DURATION);
+    duration.ok_or_else(|| "expected at most 7 days".to_owned())
+}
+
+/// The same of any length, for what sets no timer.
+pub(crate) fn long_duration(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err("in which \"M\" could be minutes or months; write \"m\" or \"min\"".to_owned());
     }
@@ -46,11 +52,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
-    match duration {
-        Some(duration) if duration <= MAX_DURATION => Ok(duration),
-        Some(_) => Err("expected at most 7 days".to_owned()),
-        None => Err("expected seconds, or a duration such as \"90s\" or \"5m\"".to_owned()),
-    }
+    duration.ok_or_else(|| "expected seconds, or a duration such as \"90s\" or \"5m\"".to_owned())
 }
 
 /// Gigabits a second, with or without the unit.

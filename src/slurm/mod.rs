@@ -27,8 +27,8 @@ pub(crate) use files::state::SlurmState;
 pub(crate) use hostlist::{HostList, compress};
 pub(crate) use plugins::{FindPlugins, Plugin, version_misfit};
 pub(crate) use scontrol::{
-    Daemon, Detail, Features, Flag, JobChange, JobRecord, NewState, NodeRecord, Ping, Scontrol,
-    ScontrolError, Sizes, Update,
+    Daemon, Detail, Features, Flag, JobChange, JobRecord, NewState, NodeEvent, NodeRecord, Ping,
+    Scontrol, ScontrolError, Sizes, Update,
 };
 pub(crate) use selector::{Item, KnownAs, NodeIdentity, Selector};
 use slurmd::Role;

@@ -90,6 +90,9 @@ pub(crate) enum Command {
     },
     /// Show the cluster's nodes that are held, drained or warned of, by check
     Fleet {
+        /// Rank the nodes by nodegate's drains in this period, such as 7d, from Slurm's accounting
+        #[arg(long, value_name = "DURATION")]
+        since: Option<String>,
         /// Print the result as JSON on stdout
         #[arg(long)]
         json: bool,

@@ -5,6 +5,7 @@ mod head;
 mod hook;
 mod line_writer;
 mod live;
+mod ranking;
 mod render;
 mod reporter;
 mod validate;
@@ -79,7 +80,8 @@ fn main() -> ExitCode {
             Ok(hold(Hold::before_start(slurmd_options), flags, &reporter))
         }
         Command::Validate { flags, node } => validate::validate(flags, node.as_deref(), &reporter),
-        Command::Fleet { json } => head::fleet(*json, &reporter),
+        Command::Fleet { since: None, json } => head::fleet(*json, &reporter),
+        Command::Fleet { since: Some(period), json } => ranking::ranking(period, *json, &reporter),
         Command::Release { nodes, check, json } => {
             head::release(nodes, check.as_deref(), *json, &reporter)
         }

@@ -72,7 +72,7 @@ fn unchecked(found: &Validation) -> Vec<String> {
     heading.into_iter().chain(found.unchecked.iter().map(|line| format!("  {line}"))).collect()
 }
 
-fn columns(rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
+pub(crate) fn columns(rows: impl Iterator<Item = Vec<String>>) -> Vec<String> {
     let rows: Vec<_> = rows.collect();
     let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
     let line = |row: &Vec<String>| {

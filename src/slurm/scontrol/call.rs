@@ -77,6 +77,7 @@ pub(crate) struct CallController {
     pub(super) variables: Variables,
     pub(super) node_name: Option<String>,
     pub(super) sack: Option<Sack>,
+    pub(super) time_format: String,
 }
 
 impl Task for CallController {
@@ -91,7 +92,7 @@ impl Task for CallController {
     }
 
     fn run(self, context: &TaskContext<'_>) -> Self::Output {
-        let mut environment = vec![("SLURM_TIME_FORMAT", "%s".to_owned())];
+        let mut environment = vec![("SLURM_TIME_FORMAT", self.time_format)];
         environment.extend(self.node_name.map(|name| ("SLURMD_NODENAME", name)));
         let (conf, _kept_open) = match self.conf {
             Conf::File(path) => (Some(path), None),

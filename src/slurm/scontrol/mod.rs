@@ -1,6 +1,7 @@
-//! Talks to the controller through Slurm's own library, `scontrol` and `sinfo`, which have the
-//! protocol and the credentials of whatever release is installed.
+//! Talks to the controller through Slurm's own library, `scontrol` and `sinfo`, and to slurmdbd
+//! through `sacctmgr`. They have the protocol and the credentials of whatever release is installed.
 
+mod accounting;
 mod call;
 mod dynamic;
 mod job;
@@ -13,6 +14,7 @@ mod sack;
 use std::ffi::OsString;
 use std::sync::Arc;
 
+pub(crate) use accounting::NodeEvent;
 pub(crate) use call::{CallController, ScontrolError};
 use call::{Client, Conf};
 pub(crate) use job::{JobChange, JobRecord};
@@ -134,6 +136,10 @@ impl Scontrol<'_> {
     }
 
     fn call_with(&mut self, client: Client, conf: Conf) -> Result<Vec<u8>, ScontrolError> {
+        self.call(&self.task(client, conf), "the controller", self.limit)
+    }
+
+    fn task(&self, client: Client, conf: Conf) -> CallController {
         let own_conf = self.parsed.as_ref().map(|parsed| parsed.slurm_conf.as_path());
         let sack = self.uses_sack().then(|| Sack {
             sackd: self.slurmd.command("sackd", self.limit),
@@ -145,14 +151,22 @@ impl Scontrol<'_> {
         // not there. Without a name it takes the usual port.
         let node_name = self.node_name().filter(|_| self.slurmd.options.dynamic.is_none());
         let variables = self.slurmd.variables().clone();
-        let task = CallController { client, conf, variables, node_name, sack };
-        let answer = self.worker.run(&task, self.limit);
+        CallController { client, conf, variables, node_name, sack, time_format: "%s".to_owned() }
+    }
+
+    fn call(
+        &mut self,
+        task: &CallController,
+        server: &str,
+        limit: TimeLimit<'_>,
+    ) -> Result<Vec<u8>, ScontrolError> {
+        let answer = self.worker.run(task, limit);
         self.worker.restart();
         let printed = answer.map_err(|no_answer| match no_answer {
             NoAnswer::Crashed | NoAnswer::Broken(_) => {
                 ScontrolError::NotMade(format!("the call {no_answer}"))
             }
-            _ => ScontrolError::Failed(format!("the controller {no_answer}")),
+            _ => ScontrolError::Failed(format!("{server} {no_answer}")),
         })?;
         printed.map(call::RawOutput::into_bytes)
     }
