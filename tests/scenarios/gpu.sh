@@ -263,12 +263,12 @@ test_a_stated_count_neither_waits_for_the_controller_nor_hides_what_its_files_as
     not logged hold 'releasing slurmd'
 }
 
-test_worn_memory_has_failed_and_errors_and_slowdowns_are_warnings() {
+test_worn_memory_has_failed_and_slowdowns_are_warnings() {
     local check=(nodegate check --only gpu --set gpu.count=4)
     install_fake_nvml
     expect_json '.state == "ready" and .warnings == []' "${check[@]}" --json
-    nvml double_bit_errors.0=2 slowdown.1=0x88 slowdown.2=0x8
-    expect 0 'GPU 0 .*2 uncorrected memory errors.*GPU 1 .*power brake.*GPU 2 .*hardware slows it' "${check[@]}"
+    nvml slowdown.1=0x88 slowdown.2=0x8
+    expect 0 'GPU 1 .*power brake.*GPU 2 .*hardware slows it' "${check[@]}"
     nvml retirement_pending.3=1
     expect 3 'GPU 3 .*retiring a bad memory page awaits a reboot' "${check[@]}"
     nvml retirement_pending.3=0 sram_worn.3=1

@@ -9,7 +9,8 @@ use super::vendor::{Inventory, VENDORS, Vendor};
 use super::{Gpu, KIND, Plan, nvidia};
 use crate::look::CheckId;
 use crate::probe::{ProbeContext, Verdict};
-use crate::report::State;
+use crate::report::{Cure, State};
+use crate::text;
 
 fn id(vendor: &Vendor) -> CheckId {
     CheckId::new(KIND.name, vendor.name)
@@ -35,6 +36,25 @@ pub(super) fn noting_cards(verdict: Verdict, vendor: &Vendor, inventory: &Invent
         }
         _ => verdict,
     }
+}
+
+/// How many cards have worked in this boot. A look for a boot is not told.
+pub(super) fn cards(vendor: &Vendor, context: &ProbeContext<'_>) -> usize {
+    context.worked(&id(vendor)).map_or(0, <[String]>::len)
+}
+
+/// A card that never came has had its reboot, and one whose driver was unloaded needs none.
+pub(super) fn weigh_loss(verdict: Verdict, had: usize, inventory: &Inventory) -> Verdict {
+    let present = match &inventory.gpus {
+        Ok(gpus) => BTreeSet::from_iter(gpus.iter().map(|own| own.index)).len(),
+        Err(_) => inventory.nvidia.in_procfs as usize,
+    };
+    let has_driver = inventory.gpus.is_ok() || present > 0;
+    if verdict.state.passes() || verdict.cure.is_some() || !has_driver || present >= had {
+        return verdict;
+    }
+    let message = format!("{}; a GPU that has worked is gone; reboot the node", verdict.message);
+    Verdict { message: text::one_line(&message), cure: Some(Cure::Reboot), ..verdict }
 }
 
 /// `None` unless Slurm's files are sound. Half edited ones excuse nothing.

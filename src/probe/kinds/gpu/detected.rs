@@ -7,7 +7,7 @@ use super::expectation::{Evidence, Expectation, Unit};
 use super::leftovers::Leftovers;
 use super::vendor::{FabricPolicy, VENDORS, Vendor};
 use super::{Gpu, KIND, PROBE_TIMEOUT, Plan, amd, intel, neuron, nvidia};
-use crate::look::{Baseline, CheckId, Need};
+use crate::look::{Baseline, CheckId, Need, Occasion};
 use crate::probe::{CONF_POLL_INTERVAL, Clues, Probe, ProbeContext, Retry, Triggers, Verdict};
 use crate::slurm::{AutoDetect, Slurmd};
 use crate::sys::pci::{self, Function};
@@ -119,7 +119,8 @@ impl Probe for Detected {
         }
         let needs_no_nvml = vendor.name == nvidia::VENDOR.name && detection != AutoDetect::Nvml;
         let evidence = if needs_no_nvml { Evidence::Procfs } else { Evidence::Stated };
-        let gpu = Gpu { fabric: Some(FabricPolicy::ReportedOnly), ..Gpu::default() };
+        let detected = if context.occasion == Occasion::Service { known } else { 0 };
+        let gpu = Gpu { fabric: Some(FabricPolicy::ReportedOnly), detected, ..Gpu::default() };
         let mut leftovers = Leftovers::of(context);
         let verdict = judge(known, on_pci, |cards| {
             let demands = vec![(Unit::Card, cards as u64)];

@@ -1,4 +1,6 @@
-//! The addresses of the cards that jobs are given, for the `kernel` check.
+//! Which cards jobs are given. The `kernel` check goes by their addresses too.
+
+use std::collections::BTreeSet;
 
 use super::expectation::Expectation;
 use super::leftovers::Leftovers;
@@ -41,6 +43,30 @@ pub(super) fn noting(
     }
 }
 
+/// Goes by Slurm's files, or else by what those said last. A card that does not say which it is, is
+/// spare only if all the others are there. None is, if a table's `count` asks for more than those.
+pub(super) fn mark_spares(
+    gpus: &mut [vendor::Gpu],
+    vendor: &Vendor,
+    expected: &[Expectation],
+    count: u64,
+    known: &Baseline,
+) {
+    let files = BTreeSet::from_iter(expected.iter().flat_map(|own| &own.device_files));
+    let addresses = Vec::from_iter(known.get(&id(vendor)).into_iter().flatten());
+    let is_named = |gpu: &vendor::Gpu| match files.is_empty() {
+        true => gpu.address.as_ref().map(|own| addresses.contains(&own)),
+        false => gpu.device_file.as_ref().map(|own| files.contains(own)),
+    };
+    let listed = if files.is_empty() { addresses.len() } else { files.len() };
+    let is_whole = gpus.iter().filter(|gpu| is_named(gpu) == Some(true)).count() >= listed;
+    if listed > 0 && listed as u64 >= count && (is_whole || !vendor.has_spare_files) {
+        for gpu in gpus {
+            gpu.is_spare = is_named(gpu).map_or(is_whole, |is_named| !is_named);
+        }
+    }
+}
+
 pub(crate) fn listed_in(baseline: &Baseline) -> Option<Vec<String>> {
     let lists = VENDORS.iter().filter_map(|vendor| baseline.get(&id(vendor)).cloned());
     lists.reduce(|all, more| [all, more].concat())
@@ -51,4 +77,33 @@ pub(crate) fn find(context: &mut ProbeContext<'_>) -> Option<Vec<String>> {
     context.read_without_fetch()?;
     let probe = Gpu { is_from_slurm: true, fabric: Some(FabricPolicy::Ignore), ..Gpu::default() };
     listed_in(&probe.look(&mut Leftovers::of(context), context).0.worked)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probe::kinds::gpu::nvidia::VENDOR;
+
+    /// Each card's name is its address and its file. `?` is one that does not answer.
+    fn spares(cards: &str, files: &str, known: &str, count: u64) -> String {
+        let names = |text: &str| Vec::from_iter(text.chars().map(String::from));
+        let gpu = |name: String| {
+            let name = Some(name).filter(|own| own != "?");
+            vendor::Gpu { address: name.clone(), device_file: name, ..Default::default() }
+        };
+        let mut gpus = Vec::from_iter(names(cards).into_iter().map(gpu));
+        let expected = [Expectation { device_files: names(files), ..Default::default() }];
+        mark_spares(&mut gpus, &VENDOR, &expected, count, &[(id(&VENDOR), names(known))].into());
+        cards.chars().zip(gpus).filter(|(_, gpu)| gpu.is_spare).map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn a_card_is_spare_only_on_evidence() {
+        assert_eq!(spares("abc", "", "", 0), "");
+        assert_eq!(spares("abc", "", "ab", 0), "c");
+        assert_eq!(spares("abc", "bc", "ab", 0), "a");
+        assert_eq!(spares("abc", "bc", "", 3), "");
+        assert_eq!(spares("ab?", "ab", "", 0), "?");
+        assert_eq!(spares("a?c", "ab", "", 0), "c");
+    }
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use super::expectation::{Evidence, Expectation, Unit};
 use super::vendor::{Gpu, Inventory, NoDriver, Vendor};
 use crate::probe::{Verdict, pcie};
-use crate::report::{Fault, State};
+use crate::report::{Cure, Fault, State};
 use crate::text;
 
 /// Turns each link that is too narrow into a fault or a warning of its GPU.
 pub(super) fn weigh_links(inventory: &mut Inventory, min_width: Option<u8>) {
     for gpu in inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none()) {
-        gpu.fault =
-            pcie::fault(gpu.link, min_width).map(|fault| Fault::failed(format!("it {fault}")));
+        gpu.fault = pcie::fault(gpu.link, min_width)
+            .map(|fault| Fault::failed(format!("it {fault}")).cured_by(Cure::Repair));
         gpu.warnings
             .extend(pcie::warning(gpu.link, min_width).map(|warning| format!("it {warning}")));
     }
@@ -104,9 +104,13 @@ fn count(
     parts.extend(faults);
     parts.extend(hints(unit, healthy, gpus, &inventory.on_pci));
     let message = text::abridged(parts, "; ");
-    match faulty.iter().any(|gpu| gpu.fault.as_ref().map(Fault::state) == Some(State::Failed)) {
-        true => Verdict::failed(message),
-        false => Verdict::waiting(message),
+    let has_failed =
+        faulty.iter().any(|gpu| gpu.fault.as_ref().map(Fault::state) == Some(State::Failed));
+    let needed = faulty.iter().filter(|gpu| !gpu.is_spare);
+    let cure = needed.filter_map(|gpu| gpu.fault.as_ref()?.cure).max();
+    Verdict {
+        cure,
+        ..Verdict::new(if has_failed { State::Failed } else { State::Waiting }, message)
     }
 }
 

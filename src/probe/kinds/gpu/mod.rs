@@ -13,6 +13,7 @@ mod neuron;
 pub(super) mod nvidia;
 mod vendor;
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use expectation::{Evidence, Expectation, SlurmsGpus, Unit};
@@ -75,6 +76,8 @@ struct Gpu {
     min_pcie_width: Option<u8>,
     fabric: Option<FabricPolicy>,
     needs_uvm: bool,
+    /// How many cards slurmd has added to its own record in this boot.
+    detected: usize,
 }
 
 /// What one look is to find.
@@ -115,6 +118,7 @@ fn build(settings: &Settings) -> Built {
         min_pcie_width: settings.get("min_pcie_width", pcie::parse_width)?,
         fabric,
         needs_uvm: settings.get("uvm", value::boolean)?.unwrap_or(false),
+        detected: 0,
     }))
 }
 
@@ -223,6 +227,11 @@ impl Gpu {
             .chain(["/dev/nvidia-caps"])
             .any(|file| context.slurmd.began_before(file.as_ref()));
         judge::weigh_links(&mut inventory, self.min_pcie_width);
+        let count = self.demands.iter().find(|(unit, _)| *unit == Unit::Card);
+        let count = count.filter(|_| self.may_demand_of(vendor)).map_or(0, |(_, count)| *count);
+        if let Ok(gpus) = &mut inventory.gpus {
+            in_use::mark_spares(gpus, vendor, expected, count, context.baseline);
+        }
         let verdicts = expected.iter().map(|own| {
             // A `mig` key may use either spelling of a profile, and Slurm knows only one.
             if own.demands != self.demands {
@@ -231,7 +240,9 @@ impl Gpu {
             let needs_uvm = self.needs_uvm && vendor.name == nvidia::VENDOR.name;
             judge::judge(vendor, &Expectation { needs_uvm, ..own.clone() }, &inventory)
         });
-        let worst = verdicts.min_by_key(|own| own.state.passes()).expect("something is expected");
+        let worst = verdicts.min_by_key(|own| (own.state.passes(), Reverse(own.cure)));
+        let had = baseline::cards(vendor, context).max(self.detected);
+        let worst = baseline::weigh_loss(worst.expect("something is expected"), had, &inventory);
         let verdict = in_use::noting(worst, vendor, expected, &inventory, context.baseline);
         baseline::noting_cards(Verdict { needs_restart, ..verdict }, vendor, &inventory)
     }

@@ -8,7 +8,7 @@ use super::expectation::{Expectation, SlurmsGpus};
 use super::leftovers::{Answer, Freed};
 use super::{amd, intel, neuron, nvidia};
 use crate::probe::pcie::Link;
-use crate::report::Fault;
+use crate::report::{Cure, Fault, State};
 use crate::sys::pci::{self, Function};
 use crate::worker::{Task, TaskContext};
 
@@ -93,14 +93,33 @@ pub(super) struct Gpu {
     pub(super) link: Option<Link>,
     pub(super) fault: Option<Fault>,
     pub(super) warnings: Vec<String>,
+    /// Whether it is known that no job is given it.
+    #[serde(skip)]
+    pub(super) is_spare: bool,
 }
 
 impl Gpu {
+    /// Of two faults it keeps the one that takes more to cure, so that no reboot is tried in vain.
+    pub(super) fn add_fault(&mut self, fault: Fault) {
+        let rank = |own: &Fault| (own.cure, own.state() == State::Failed);
+        if self.fault.as_ref().is_none_or(|old| rank(old) < rank(&fault)) {
+            self.fault = Some(fault);
+        }
+    }
+
     /// A line about it, such as a fault or a warning.
     pub(super) fn remark(&self, text: &str) -> String {
         let address = self.address.as_ref().map_or(String::new(), |own| format!(" ({own})"));
         format!("GPU {}{address}: {text}", self.index)
     }
+}
+
+pub(super) fn needs_reboot(cause: &str) -> Fault {
+    Fault::failed(format!("{cause}; reboot the node")).cured_by(Cure::Reboot)
+}
+
+pub(super) fn needs_repair(cause: &str, advice: &str) -> Fault {
+    Fault::failed(format!("{cause}; {advice}")).cured_by(Cure::Repair)
 }
 
 /// The fault of a device file that is still to come.

@@ -101,7 +101,8 @@ fn bad_pages(list: &str) -> Option<Fault> {
     let count =
         list.lines().filter(|line| line.rsplit(':').next().map(str::trim) == Some("F")).count();
     let pages = crate::text::counted(count, "bad memory page");
-    (count > 0).then(|| Fault::failed(format!("{pages} cannot be retired; replace the GPU")))
+    (count > 0)
+        .then(|| vendor::needs_repair(&format!("{pages} cannot be retired"), "replace the GPU"))
 }
 
 #[cfg(any(test, fuzzing))]

@@ -1,6 +1,6 @@
 use super::*;
 use crate::probe::kinds::gpu::vendor::FabricPolicy;
-use crate::report::State;
+use crate::report::{Cure, State};
 use crate::sys::sysfs::Tree;
 
 fn node(tree: &Tree, number: u32, simds: u32, location: u32, minor: u32) {
@@ -81,8 +81,6 @@ fn a_card_that_sleeps_is_not_being_reset() {
 fn only_a_page_that_cannot_be_retired_fails() {
     let pages = "0x0000000F : 0x00001000 : R\n0x00000010 : 0x00001000 : P\n";
     assert_eq!(bad_pages(pages), None);
-    assert_eq!(
-        bad_pages(&format!("{pages}0x00000011 : 0x00001000 : F\n")).unwrap().state(),
-        State::Failed
-    );
+    let fault = bad_pages(&format!("{pages}0x00000011 : 0x00001000 : F\n")).unwrap();
+    assert_eq!((fault.state(), fault.cure), (State::Failed, Some(Cure::Repair)));
 }

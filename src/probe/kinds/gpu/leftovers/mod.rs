@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DELAY_WHILE_WAITING;
 use super::vendor::{Inventory, Vendor};
-use crate::look::{Basis, FreedGpus, Need};
+use crate::look::{Basis, FreedGpus, Need, Signs};
 use crate::probe::{ProbeContext, Verdict};
 use crate::report::State;
 use crate::text;
@@ -116,6 +116,7 @@ impl Leftovers {
             // It is neither a guess, nor a card whose loss a release would accept.
             need: verdict.need.map(|_| Need::Stated),
             retry_delay: DELAY_WHILE_WAITING.max(self.began.elapsed()),
+            signs: Signs { is_jobs_doing: true, ..verdict.signs },
             warnings: verdict.warnings,
             needs_restart: verdict.needs_restart,
             worked: verdict.worked,
@@ -178,10 +179,12 @@ mod tests {
         let ready = Verdict::ready("ready").having_worked(id.clone(), vec!["0".into()]);
         let verdict = weigh(ready.clone().needed_as(Need::Expected(id, 1)));
         assert_eq!((verdict.state, &*verdict.message), (State::Waiting, "left"));
+        assert!(verdict.signs.is_jobs_doing);
         assert_eq!((verdict.worked, verdict.need), (ready.worked, Some(Need::Stated)));
 
         let verdict = weigh(Verdict::failed("lost"));
         assert_eq!((verdict.state, &*verdict.message), (State::Failed, "lost; left"));
+        assert!(!verdict.signs.is_jobs_doing);
         assert_eq!(
             weigh(Verdict::waiting("late").needed_as(Need::Guessed)).need,
             Some(Need::Stated)

@@ -40,7 +40,7 @@ fn list(Request { root, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
         let state = fs::read_to_string(folder.join("reset")).unwrap_or_default();
         let fault = match state.trim() {
             "0" => Some(Fault::waiting("it is being reset")),
-            "2" => Some(Fault::failed("its reset has failed; see dmesg")),
+            "2" => Some(vendor::needs_reboot("its reset has failed (see dmesg)")),
             _ => vendor::absent(root, &file),
         };
         Some(Gpu { index: number(name)?, fault, device_file: Some(file), ..Gpu::default() })

@@ -1,10 +1,10 @@
-//! What NVML's answers mean for a node that is starting. Pure.
+//! What NVML's answers mean for a node. Pure.
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 
-use crate::probe::kinds::gpu::vendor::FabricPolicy;
-use crate::report::Fault;
+use crate::probe::kinds::gpu::vendor::{FabricPolicy, needs_reboot, needs_repair};
+use crate::report::{Cure, Fault};
 use crate::sys::nvml::FabricInfo;
 
 /// `None` for an error that only says that the question does not apply.
@@ -19,12 +19,12 @@ pub(super) fn meaning(error: &NvmlError) -> Option<Fault> {
         E::Utf8Error(_) | E::IncorrectBits(_) | E::StringTooLong { .. } => return None,
         E::UnexpectedVariant(24..=26) => return None,
 
-        E::GpuLost => Fault::failed("it has fallen off the bus; reboot the node"),
-        E::ResetRequired => Fault::failed("it needs a reset"),
-        E::InsufficientPower => Fault::failed("its power cables are not connected"),
+        E::GpuLost => needs_reboot("it has fallen off the bus"),
+        E::ResetRequired => needs_reboot("it needs a reset"),
+        E::InsufficientPower => needs_repair("it lacks power", "connect its power cables"),
         E::IrqIssue => Fault::failed("the kernel found a fault in its interrupts"),
-        E::CorruptedInfoROM => Fault::failed("its infoROM is corrupt"),
-        E::LibRmVersionMismatch => Fault::failed("the driver and the library differ in version"),
+        E::CorruptedInfoROM => needs_repair("its infoROM is corrupt", "have the GPU serviced"),
+        E::LibRmVersionMismatch => needs_reboot("the driver and the library differ in version"),
         E::NoPermission => Fault::failed("this user may not use the driver; try as root"),
         E::OperatingSystem => Fault::failed("the system blocks access; see the device cgroup"),
 
@@ -50,8 +50,8 @@ pub(super) fn essential(error: &NvmlError) -> Fault {
 pub(super) fn recovery(action: u64) -> Result<(), Fault> {
     Err(match action {
         0 => return Ok(()),
-        1 | 4 => Fault::failed("the driver asks for a reset of this GPU"),
-        2 => Fault::failed("the driver asks for a reboot"),
+        1 | 4 => needs_reboot("the driver asks for a reset of this GPU"),
+        2 => Fault::failed("the driver asks for a reboot").cured_by(Cure::Reboot),
         3 => Fault::waiting("the driver is draining peer-to-peer traffic"),
         5 => Fault::waiting("its IMEX domain is recovering"),
         _ => Fault::failed(format!("the driver asks for recovery action {action}")),
@@ -60,8 +60,8 @@ pub(super) fn recovery(action: u64) -> Result<(), Fault> {
 
 pub(super) fn row_remapping((is_pending, has_failed): (bool, bool)) -> Result<(), Fault> {
     match (is_pending, has_failed) {
-        (_, true) => Err(Fault::failed("remapping a bad memory row failed; replace the GPU")),
-        (true, _) => Err(Fault::failed("remapping a bad memory row awaits a reset of this GPU")),
+        (_, true) => Err(needs_repair("remapping a bad memory row failed", "replace the GPU")),
+        (true, _) => Err(needs_reboot("remapping a bad memory row awaits a reset of this GPU")),
         (false, false) => Ok(()),
     }
 }
@@ -69,19 +69,25 @@ pub(super) fn row_remapping((is_pending, has_failed): (bool, bool)) -> Result<()
 pub(super) fn memory(is_retirement_pending: bool, is_sram_worn: bool) -> Result<(), Fault> {
     match (is_retirement_pending, is_sram_worn) {
         (_, true) => {
-            Err(Fault::failed("its SRAM errors are past NVIDIA's threshold; replace the GPU"))
+            Err(needs_repair("its SRAM errors are past NVIDIA's threshold", "replace the GPU"))
         }
-        (true, _) => Err(Fault::failed("retiring a bad memory page awaits a reboot")),
+        (true, _) => {
+            Err(Fault::failed("retiring a bad memory page awaits a reboot").cured_by(Cure::Reboot))
+        }
         (false, false) => Ok(()),
     }
 }
 
-/// What a GPU can still run jobs with. An idle or power-capped one is slow for no fault.
-pub(super) fn warnings(double_bit_errors: u64, slowdown: ThrottleReasons) -> Vec<String> {
-    let errors = (double_bit_errors > 0).then(|| {
-        let errors = crate::text::counted(double_bit_errors as usize, "uncorrected memory error");
-        format!("it has had {errors} since the driver was loaded")
-    });
+pub(super) fn uncorrected_errors(count: u64) -> Result<(), Fault> {
+    if count == 0 {
+        return Ok(());
+    }
+    let errors = crate::text::counted(count as usize, "uncorrected memory error");
+    Err(needs_reboot(&format!("it has had {errors} since the driver was loaded")))
+}
+
+/// An idle or power-capped GPU is slow for no fault.
+pub(super) fn slowdown(reasons: ThrottleReasons) -> Option<String> {
     let causes = [
         (
             ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN,
@@ -93,8 +99,7 @@ pub(super) fn warnings(double_bit_errors: u64, slowdown: ThrottleReasons) -> Vec
         ),
         (ThrottleReasons::HW_SLOWDOWN, "its hardware slows it down; check power and cooling"),
     ];
-    let cause = causes.into_iter().find(|(flag, _)| slowdown.contains(*flag));
-    errors.into_iter().chain(cause.map(|(_, text)| text.to_owned())).collect()
+    causes.into_iter().find(|(flag, _)| reasons.contains(*flag)).map(|(_, text)| text.to_owned())
 }
 
 pub(super) fn fabric(info: FabricInfo, policy: FabricPolicy) -> Result<(), Fault> {
@@ -147,5 +152,26 @@ mod tests {
         assert_eq!(with(Failed).collect::<Vec<_>>(), [4, 8, 11, 14, 15, 16, 17, 18]);
         assert_eq!(with(Skipped).collect::<Vec<_>>(), [2, 3, 6, 7, 13, 21, 22, 24, 25, 26]);
         assert_eq!(with(Waiting).count(), 32 - 8 - 10);
+    }
+
+    #[test]
+    fn a_fault_names_its_cure_only_where_that_is_known() {
+        let cure = |code| meaning(&nvml_try(code).unwrap_err())?.cure;
+        let with = |own| Vec::from_iter((1..=31).chain([999]).filter(|code| cure(*code) == own));
+        assert_eq!(with(Some(Cure::Reboot)), [15, 16, 18]);
+        assert_eq!(with(Some(Cure::Repair)), [8, 14]);
+
+        let (reboot, repair) = (Some(Cure::Reboot), Some(Cure::Repair));
+        let cure = |result: Result<(), Fault>| result.unwrap_err().cure;
+        assert_eq!([1, 2, 3, 4, 7].map(recovery).map(cure), [reboot, reboot, None, reboot, None]);
+        assert_eq!([(true, false), (true, true)].map(row_remapping).map(cure), [reboot, repair]);
+        assert_eq!([memory(true, false), memory(true, true)].map(cure), [reboot, repair]);
+    }
+
+    #[test]
+    fn one_uncorrected_error_fails() {
+        assert_eq!(uncorrected_errors(0), Ok(()));
+        let fault = uncorrected_errors(1).unwrap_err();
+        assert_eq!((fault.state(), fault.cure), (Failed, Some(Cure::Reboot)));
     }
 }

@@ -16,7 +16,7 @@ use nvml_wrapper::{Device, Nvml};
 use super::{health, usage};
 use crate::probe::kinds::gpu::leftovers::Freed;
 use crate::probe::kinds::gpu::vendor::{self, FabricPolicy, Gpu, Inventory, NoDriver};
-use crate::report::Fault;
+use crate::report::{Cure, Fault};
 use crate::sys;
 
 /// Far above any machine. It bounds the work if a broken driver reports nonsense.
@@ -32,7 +32,9 @@ pub(super) fn inventory(fabric: FabricPolicy, freed: &Freed) -> Result<Inventory
     let count = nvml.device_count().map_err(unavailable)?;
     let gpu = |index| {
         let mut gpu = Gpu { index, ..Gpu::default() };
-        gpu.fault = examine(&nvml, &mut gpu, fabric).err();
+        if let Err(fault) = examine(&nvml, &mut gpu, fabric) {
+            gpu.add_fault(fault);
+        }
         gpu
     };
     let gpus: Vec<Gpu> = (0..count.min(MAX_DEVICES)).map(gpu).collect();
@@ -51,11 +53,23 @@ fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault
         gpu.instances = Some(instances(&device)?);
     }
 
-    optional(recovery_action(&device))?.map_or(Ok(()), health::recovery)?;
-    optional(sys::nvml::row_remapping(&device))?.map_or(Ok(()), health::row_remapping)?;
+    // These come first, since a card that is lost may stall each further question for seconds.
+    let recovery = optional(recovery_action(&device))?;
+    let remapping = optional(sys::nvml::row_remapping(&device))?;
+    let slowdown = device.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE);
+    gpu.warnings.extend(health::slowdown(slowdown));
     // A question that goes wrong is no sign of bad memory.
     let is_pending = device.are_pages_pending_retired().unwrap_or(false);
-    health::memory(is_pending, sys::nvml::is_past_sram_threshold(&device).unwrap_or(false))?;
+    let is_worn = sys::nvml::is_past_sram_threshold(&device).unwrap_or(false);
+    let errors = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+    // One bad cell brings several of these, and the last may be the one that no reboot cures.
+    let findings = [
+        health::uncorrected_errors(errors.unwrap_or(0)),
+        recovery.map_or(Ok(()), health::recovery),
+        remapping.map_or(Ok(()), health::row_remapping),
+        health::memory(is_pending, is_worn),
+    ];
+    findings.into_iter().filter_map(Result::err).for_each(|fault| gpu.add_fault(fault));
     if fabric != FabricPolicy::Ignore {
         let info = optional(sys::nvml::fabric_info(&device))?;
         health::fabric(info.unwrap_or_default(), fabric)?;
@@ -63,9 +77,6 @@ fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault
     if mig.is_some_and(|mode| mode.current != mode.pending) {
         return Err(Fault::waiting("a change of MIG mode awaits a reset"));
     }
-    let errors = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
-    let slowdown = device.current_throttle_reasons();
-    gpu.warnings = health::warnings(errors.unwrap_or(0), slowdown.unwrap_or(ThrottleReasons::NONE));
     gpu.device_file.as_ref().and_then(|file| vendor::absent("/".as_ref(), file)).map_or(Ok(()), Err)
 }
 
@@ -119,4 +130,5 @@ fn version_mismatch() -> Fault {
     Fault::failed(format!(
         "the kernel module is version {module} and the library {library}; reload the module or reboot"
     ))
+    .cured_by(Cure::Reboot)
 }
