@@ -16,6 +16,10 @@ fn id(vendor: &Vendor) -> CheckId {
     CheckId::new(KIND.name, vendor.name)
 }
 
+pub(super) fn is_of_cards(subject: &CheckId) -> bool {
+    VENDORS.iter().any(|vendor| id(vendor) == *subject)
+}
+
 /// For a node that Slurm's files give no GPU. A later edit of them then asks for none either.
 pub(super) fn noting_none(verdict: Verdict) -> Verdict {
     VENDORS.iter().fold(verdict, |verdict, vendor| verdict.having_worked(id(vendor), Vec::new()))

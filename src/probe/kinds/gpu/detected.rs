@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::expectation::{Evidence, Expectation, Unit};
 use super::leftovers::Leftovers;
 use super::vendor::{FabricPolicy, VENDORS, Vendor};
-use super::{Gpu, KIND, PROBE_TIMEOUT, Plan, amd, intel, neuron, nvidia};
+use super::{Gpu, KIND, PROBE_TIMEOUT, Plan, amd, baseline, in_use, intel, neuron, nvidia};
 use crate::look::{Baseline, CheckId, Need, Occasion};
 use crate::probe::{CONF_POLL_INTERVAL, Clues, Probe, ProbeContext, Retry, Triggers, Verdict};
 use crate::slurm::{AutoDetect, Slurmd};
@@ -52,17 +52,21 @@ fn cards_for(detection: AutoDetect, functions: &[Function]) -> (&'static Vendor,
 /// on a number of cards.
 fn judge(known: usize, on_pci: usize, mut ask: impl FnMut(usize) -> Verdict) -> Verdict {
     let wanted = known.max(on_pci);
-    let verdict = ask(wanted);
+    let mut verdict = ask(wanted);
     let (need, worked) = if verdict.state.passes() {
         (Need::Expected(id(), wanted), wanted)
+    } else if let Some(need) = verdict.need.clone() {
+        // A release is to accept what a card lacks, and not the loss of the card.
+        (need, known)
     } else if known == 0 || (known < wanted && ask(known).state.passes()) {
         (Need::Guessed, known)
     } else {
         (Need::Expected(id(), known), known)
     };
-    // What the vendor has noted is for the check of Slurm's files, which asks for no GPU here.
-    let worked = Baseline::from([(id(), (0..worked).map(|card| card.to_string()).collect())]);
-    Verdict { worked, ..verdict.needed_as(need) }
+    // Which cards have worked is for the check of Slurm's files, which asks for no GPU here.
+    verdict.worked.retain(|id, _| !baseline::is_of_cards(id) && !in_use::is_of_cards(id));
+    let cards = (0..worked).map(|card| card.to_string()).collect();
+    verdict.having_worked(id(), cards).needed_as(need)
 }
 
 impl Probe for Detected {

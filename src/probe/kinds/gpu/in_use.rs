@@ -14,6 +14,10 @@ fn id(vendor: &Vendor) -> CheckId {
     CheckId::new("gpus-in-use", vendor.name)
 }
 
+pub(super) fn is_of_cards(subject: &CheckId) -> bool {
+    VENDORS.iter().any(|vendor| id(vendor) == *subject)
+}
+
 pub(super) fn noting_none(verdict: Verdict) -> Verdict {
     VENDORS.iter().fold(verdict, |verdict, vendor| verdict.having_worked(id(vendor), Vec::new()))
 }

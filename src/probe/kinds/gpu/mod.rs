@@ -18,9 +18,11 @@ use std::time::{Duration, Instant};
 
 use expectation::{Evidence, Expectation, SlurmsGpus, Unit};
 use leftovers::Leftovers;
+use nvidia::brake::{self, Brakes};
 use nvidia::{fabric_manager, mig};
 use vendor::{FabricPolicy, Inventory, ListGpus, VENDORS, Vendor};
 
+use crate::look::Need;
 use crate::probe::slurm_files::unchecked;
 use crate::probe::{
     Automatic, Built, CONF_POLL_INTERVAL, Kind, NeededToStart, Probe, ProbeContext, ProbeFactory,
@@ -29,7 +31,7 @@ use crate::probe::{
 use crate::report::{Fault, State};
 use crate::settings::{Settings, value};
 use crate::slurm::{AutoDetect, CachedConf, NoConf, Printed, Slurmd};
-use crate::sys::pci;
+use crate::sys::{self, pci};
 use crate::worker::Handler;
 
 pub(super) const KIND: Kind = Kind {
@@ -48,7 +50,9 @@ pub(super) const KIND: Kind = Kind {
     needed_to_start: NeededToStart::IfSlurmCountsGpus,
     runs_before_gres: true,
     watched: Watched::Seldom,
-    is_remembered: |subject| [fabric_manager::SUBJECT, detected::SUBJECT].contains(&subject),
+    is_remembered: |subject| {
+        [fabric_manager::SUBJECT, detected::SUBJECT, brake::SUBJECT].contains(&subject)
+    },
     is_hardware: |subject| subject != fabric_manager::SUBJECT,
     ..Kind::new("gpu", build)
 };
@@ -156,7 +160,7 @@ impl Probe for Gpu {
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let mut leftovers = Leftovers::of(context);
         let verdict = self.judge_cards(&mut leftovers, context);
-        leftovers.weigh(verdict)
+        leftovers.weigh(Verdict { need: verdict.need.clone().or(Some(Need::Stated)), ..verdict })
     }
 }
 
@@ -229,9 +233,10 @@ impl Gpu {
         judge::weigh_links(&mut inventory, self.min_pcie_width);
         let count = self.demands.iter().find(|(unit, _)| *unit == Unit::Card);
         let count = count.filter(|_| self.may_demand_of(vendor)).map_or(0, |(_, count)| *count);
-        if let Ok(gpus) = &mut inventory.gpus {
-            in_use::mark_spares(gpus, vendor, expected, count, context.baseline);
-        }
+        let gpus = inventory.gpus.as_deref_mut().unwrap_or_default();
+        in_use::mark_spares(gpus, vendor, expected, count, context.baseline);
+        let patience = brake::patience(context.occasion, context.is_for_job, context.max_age);
+        let brakes = Brakes::weigh(gpus, context.baseline, sys::uptime(), patience);
         let verdicts = expected.iter().map(|own| {
             // A `mig` key may use either spelling of a profile, and Slurm knows only one.
             if own.demands != self.demands {
@@ -244,7 +249,14 @@ impl Gpu {
         let had = baseline::cards(vendor, context).max(self.detected);
         let worst = baseline::weigh_loss(worst.expect("something is expected"), had, &inventory);
         let verdict = in_use::noting(worst, vendor, expected, &inventory, context.baseline);
-        baseline::noting_cards(Verdict { needs_restart, ..verdict }, vendor, &inventory)
+        let verdict =
+            baseline::noting_cards(Verdict { needs_restart, ..verdict }, vendor, &inventory);
+        match &inventory.gpus {
+            Ok(gpus) if vendor.name == nvidia::VENDOR.name => {
+                brakes.note(verdict, gpus, context.baseline)
+            }
+            _ => verdict,
+        }
     }
 
     /// Whether the table's own keys may be about this vendor.

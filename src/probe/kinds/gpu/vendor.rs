@@ -93,6 +93,7 @@ pub(super) struct Gpu {
     pub(super) link: Option<Link>,
     pub(super) fault: Option<Fault>,
     pub(super) warnings: Vec<String>,
+    pub(super) is_braked: bool,
     /// Whether it is known that no job is given it.
     #[serde(skip)]
     pub(super) is_spare: bool,
@@ -105,6 +106,11 @@ impl Gpu {
         if self.fault.as_ref().is_none_or(|old| rank(old) < rank(&fault)) {
             self.fault = Some(fault);
         }
+    }
+
+    /// What the baseline knows it by. Its index may change with a boot.
+    pub(super) fn key(&self) -> String {
+        self.address.clone().unwrap_or_else(|| format!("#{}", self.index))
     }
 
     /// A line about it, such as a fault or a warning.

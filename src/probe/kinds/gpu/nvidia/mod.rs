@@ -1,5 +1,6 @@
 //! NVIDIA's GPUs, through NVML.
 
+pub(super) mod brake;
 mod expectation;
 pub(super) mod fabric_manager;
 mod health;

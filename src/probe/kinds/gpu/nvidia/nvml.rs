@@ -57,6 +57,7 @@ fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault
     let recovery = optional(recovery_action(&device))?;
     let remapping = optional(sys::nvml::row_remapping(&device))?;
     let slowdown = device.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE);
+    gpu.is_braked = slowdown.contains(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
     gpu.warnings.extend(health::slowdown(slowdown));
     // A question that goes wrong is no sign of bad memory.
     let is_pending = device.are_pages_pending_retired().unwrap_or(false);
