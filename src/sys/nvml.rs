@@ -8,9 +8,10 @@ use std::mem;
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_NVLINK_GET_STATE;
 use nvml_wrapper_sys::bindings::{
-    NvmlLib, nvmlEccSramErrorStatus_v1_t, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t,
-    nvmlGpuFabricInfo_v3_t,
+    NVML_NVLINK_STATE_ACTIVE, NVML_NVLINK_STATE_SLEEP, NvmlLib, nvmlEccSramErrorStatus_v1_t,
+    nvmlFieldValue_t, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfo_v3_t,
 };
 
 pub(crate) const LIBRARY: &str = "libnvidia-ml.so.1";
@@ -78,6 +79,27 @@ pub(crate) fn is_past_sram_threshold(device: &Device<'_>) -> Result<bool, NvmlEr
         nvml_try(get(device.handle(), &mut status))?;
         Ok(status.bThresholdExceeded != 0)
     }
+}
+
+/// Whether each of the first links is up, in one call. One that sleeps to save power is.
+pub(crate) fn nvlinks_up(
+    device: &Device<'_>,
+    links: u32,
+) -> Result<Vec<Result<bool, NvmlError>>, NvmlError> {
+    let get = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    // SAFETY: zeroes are valid for this C struct.
+    let empty: nvmlFieldValue_t = unsafe { mem::zeroed() };
+    let field =
+        |link| nvmlFieldValue_t { fieldId: NVML_FI_DEV_NVLINK_GET_STATE, scopeId: link, ..empty };
+    let mut fields: Vec<_> = (0..links).map(field).collect();
+    // SAFETY: the call writes only so many fields, and the handle is valid while `device` lives.
+    nvml_try(unsafe { get(device.handle(), fields.len() as i32, fields.as_mut_ptr()) })?;
+    let is_up = |field: &nvmlFieldValue_t| {
+        // SAFETY: the union began as zeroes, and any bits are a valid integer.
+        let state = nvml_try(field.nvmlReturn).map(|()| unsafe { field.value.uiVal })?;
+        Ok(matches!(state, NVML_NVLINK_STATE_ACTIVE | NVML_NVLINK_STATE_SLEEP))
+    };
+    Ok(fields.iter().map(is_up).collect())
 }
 
 /// The driver version that the library belongs to, which it tells even if it cannot start.

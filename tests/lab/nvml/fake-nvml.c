@@ -271,6 +271,34 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device, unsi
 	return NVML_SUCCESS;
 }
 
+/* The setting has a digit for each link, which is its NVML_NVLINK_STATE, or it is "none". */
+static const char *nvlinks(int gpu)
+{
+	const char *states = text("nvlinks", gpu, "none");
+
+	return strcmp(states, "none") ? states : "";
+}
+
+static nvmlReturn_t nvlink_state(int gpu, unsigned link, unsigned *state)
+{
+	nvmlReturn_t result = number("nvlink_result", gpu, "0");
+	const char *states = nvlinks(gpu);
+
+	if (link >= strlen(states))
+		return *states ? NVML_ERROR_INVALID_ARGUMENT : NVML_ERROR_NOT_SUPPORTED;
+	*state = states[link] - '0';
+	return result;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *is_active)
+{
+	unsigned state = NVML_NVLINK_STATE_INACTIVE;
+	nvmlReturn_t result = nvlink_state(gpu_of(device), link, &state);
+
+	*is_active = state == NVML_NVLINK_STATE_ACTIVE;
+	return result;
+}
+
 #ifndef OLD_DRIVER
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
 {
@@ -301,12 +329,19 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected,
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields)
 {
-	for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
-		int is_known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+	int gpu = gpu_of(device);
 
-		field->nvmlReturn = is_known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+	for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+		field->nvmlReturn = NVML_SUCCESS;
 		field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
-		field->value.uiVal = number("recovery", gpu_of(device), "0");
+		if (field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
+			field->value.uiVal = number("recovery", gpu, "0");
+		else if (field->fieldId == NVML_FI_DEV_NVLINK_LINK_COUNT)
+			field->value.uiVal = strlen(nvlinks(gpu));
+		else if (field->fieldId == NVML_FI_DEV_NVLINK_GET_STATE)
+			field->nvmlReturn = nvlink_state(gpu, field->scopeId, &field->value.uiVal);
+		else
+			field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
 	}
 	return NVML_SUCCESS;
 }

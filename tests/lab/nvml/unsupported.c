@@ -6,7 +6,6 @@ enum { NOT_SUPPORTED = 3 };
 
 UNSUPPORTED(nvmlDeviceGetApplicationsClock)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemotePciInfo_v2)
-UNSUPPORTED(nvmlDeviceGetNvLinkState)
 UNSUPPORTED(nvmlDeviceGetProcessUtilization)
 UNSUPPORTED(nvmlDeviceGetSupportedGraphicsClocks)
 UNSUPPORTED(nvmlDeviceGetSupportedMemoryClocks)

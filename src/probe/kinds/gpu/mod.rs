@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use expectation::{Evidence, Expectation, SlurmsGpus, Unit};
 use leftovers::Leftovers;
 use nvidia::brake::{self, Brakes};
-use nvidia::{fabric_manager, mig};
+use nvidia::{fabric_manager, mig, nvlinks};
 use vendor::{FabricPolicy, Inventory, ListGpus, VENDORS, Vendor};
 
 use crate::look::Need;
@@ -51,7 +51,8 @@ pub(super) const KIND: Kind = Kind {
     runs_before_gres: true,
     watched: Watched::Seldom,
     is_remembered: |subject| {
-        [fabric_manager::SUBJECT, detected::SUBJECT, brake::SUBJECT].contains(&subject)
+        [fabric_manager::SUBJECT, detected::SUBJECT, brake::SUBJECT, nvlinks::SUBJECT]
+            .contains(&subject)
     },
     is_hardware: |subject| subject != fabric_manager::SUBJECT,
     ..Kind::new("gpu", build)
@@ -253,6 +254,8 @@ impl Gpu {
             baseline::noting_cards(Verdict { needs_restart, ..verdict }, vendor, &inventory);
         match &inventory.gpus {
             Ok(gpus) if vendor.name == nvidia::VENDOR.name => {
+                let has_switches = inventory.nvidia.has_switches;
+                let verdict = nvlinks::weigh(verdict, gpus, has_switches, context.baseline);
                 brakes.note(verdict, gpus, context.baseline)
             }
             _ => verdict,

@@ -94,6 +94,7 @@ pub(super) struct Gpu {
     pub(super) fault: Option<Fault>,
     pub(super) warnings: Vec<String>,
     pub(super) is_braked: bool,
+    pub(super) nvlinks: nvidia::nvlinks::NvLinks,
     /// Whether it is known that no job is given it.
     #[serde(skip)]
     pub(super) is_spare: bool,

@@ -6,6 +6,7 @@ pub(super) mod fabric_manager;
 mod health;
 pub(super) mod mig;
 mod numbering;
+pub(super) mod nvlinks;
 mod nvml;
 mod usage;
 
@@ -38,6 +39,8 @@ pub(crate) struct Extras {
     pub(super) has_uvm: bool,
     /// Whether Fabric Manager answers, where NVML cannot tell that it is needed.
     pub(super) has_fabric_manager: bool,
+    /// Whether NVLinks lead to switches, and not from card to card.
+    pub(super) has_switches: bool,
 }
 
 fn list(Request { functions, fabric, freed, .. }: &Request<'_>) -> Inventory {
@@ -55,6 +58,7 @@ fn list(Request { functions, fabric, freed, .. }: &Request<'_>) -> Inventory {
         Some(Ok(_)) => inventory.nvidia.has_fabric_manager = true,
         None => {}
     }
+    inventory.nvidia.has_switches |= fabric_manager::is_needed(functions);
     // After NVML, which is what loads the module and creates the device files.
     inventory.nvidia.in_procfs =
         fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, Iterator::count) as u64;

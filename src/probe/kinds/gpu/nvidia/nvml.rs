@@ -10,10 +10,13 @@ use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
-use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+use nvml_wrapper::sys_exports::field_id::{
+    NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, NVML_FI_DEV_NVLINK_LINK_COUNT,
+};
 use nvml_wrapper::{Device, Nvml};
 
-use super::{health, usage};
+use super::nvlinks::NvLinks;
+use super::{Extras, health, usage};
 use crate::probe::kinds::gpu::leftovers::Freed;
 use crate::probe::kinds::gpu::vendor::{self, FabricPolicy, Gpu, Inventory, NoDriver};
 use crate::report::{Cure, Fault};
@@ -21,6 +24,10 @@ use crate::sys;
 
 /// Far above any machine. It bounds the work if a broken driver reports nonsense.
 pub(super) const MAX_DEVICES: u32 = 256;
+/// The same for one card's NVLinks.
+const MAX_LINKS: u32 = 128;
+/// The most that a card has whose driver does not say how many.
+const MAX_UNCOUNTED_LINKS: u32 = 18;
 
 pub(super) fn inventory(fabric: FabricPolicy, freed: &Freed) -> Result<Inventory, NoDriver> {
     let unavailable = |error| match error {
@@ -30,19 +37,31 @@ pub(super) fn inventory(fabric: FabricPolicy, freed: &Freed) -> Result<Inventory
     };
     let nvml = Nvml::builder().lib_path(sys::nvml::LIBRARY.as_ref()).init().map_err(unavailable)?;
     let count = nvml.device_count().map_err(unavailable)?;
+    let mut nvidia = Extras::default();
     let gpu = |index| {
         let mut gpu = Gpu { index, ..Gpu::default() };
-        if let Err(fault) = examine(&nvml, &mut gpu, fabric) {
+        if let Err(fault) = examine(&nvml, &mut gpu, fabric, &mut nvidia) {
             gpu.add_fault(fault);
         }
         gpu
     };
-    let gpus: Vec<Gpu> = (0..count.min(MAX_DEVICES)).map(gpu).collect();
+    let mut gpus: Vec<Gpu> = (0..count.min(MAX_DEVICES)).map(gpu).collect();
+    // Only now are all cards started, and a link needs both its ends.
+    let has_links = |gpu: &&mut Gpu| gpu.fault.is_none() && gpu.instances.is_none();
+    for gpu in gpus.iter_mut().filter(has_links).filter(|_| fabric != FabricPolicy::Ignore) {
+        let links = nvml.device_by_index(gpu.index).ok().and_then(|device| nvlinks(&device).ok());
+        gpu.nvlinks = links.unwrap_or(NvLinks::NoAnswer);
+    }
     let freed = (!freed.is_empty()).then(|| usage::ask(&nvml, &gpus, freed));
-    Ok(Inventory { freed, ..Ok(gpus).into() })
+    Ok(Inventory { freed, nvidia, ..Ok(gpus).into() })
 }
 
-fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault> {
+fn examine(
+    nvml: &Nvml,
+    gpu: &mut Gpu,
+    fabric: FabricPolicy,
+    extras: &mut Extras,
+) -> Result<(), Fault> {
     let device = nvml.device_by_index(gpu.index).map_err(|error| health::essential(&error))?;
     gpu.address = optional(device.pci_info())?
         .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
@@ -54,7 +73,7 @@ fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault
     }
 
     // These come first, since a card that is lost may stall each further question for seconds.
-    let recovery = optional(recovery_action(&device))?;
+    let recovery = optional(field(&device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION))?;
     let remapping = optional(sys::nvml::row_remapping(&device))?;
     let slowdown = device.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE);
     gpu.is_braked = slowdown.contains(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
@@ -72,8 +91,9 @@ fn examine(nvml: &Nvml, gpu: &mut Gpu, fabric: FabricPolicy) -> Result<(), Fault
     ];
     findings.into_iter().filter_map(Result::err).for_each(|fault| gpu.add_fault(fault));
     if fabric != FabricPolicy::Ignore {
-        let info = optional(sys::nvml::fabric_info(&device))?;
-        health::fabric(info.unwrap_or_default(), fabric)?;
+        let info = optional(sys::nvml::fabric_info(&device))?.unwrap_or_default();
+        extras.has_switches |= info.state != 0;
+        health::fabric(info, fabric)?;
     }
     if mig.is_some_and(|mode| mode.current != mode.pending) {
         return Err(Fault::waiting("a change of MIG mode awaits a reset"));
@@ -90,13 +110,31 @@ fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
     }
 }
 
-fn recovery_action(device: &Device<'_>) -> Result<u64, NvmlError> {
-    let samples = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])?;
+/// Two calls, or one for a card that has no links. Only an old driver is asked link by link.
+fn nvlinks(device: &Device<'_>) -> Result<NvLinks, Fault> {
+    let links = match optional(field(device, NVML_FI_DEV_NVLINK_LINK_COUNT))? {
+        Some(0) => return Ok(NvLinks::Up(0)),
+        Some(count) => count.min(MAX_LINKS.into()) as u32,
+        None => MAX_UNCOUNTED_LINKS,
+    };
+    let told = |answers: Vec<Result<bool, NvmlError>>| -> Result<Vec<bool>, Fault> {
+        answers.into_iter().filter_map(|own| optional(own).transpose()).collect()
+    };
+    let mut states = told(optional(sys::nvml::nvlinks_up(device, links))?.unwrap_or_default())?;
+    if states.is_empty() {
+        states = told((0..links).map(|link| device.link_wrapper_for(link).is_active()).collect())?;
+    }
+    let up = states.iter().filter(|is_up| **is_up).count();
+    Ok(if states.is_empty() { NvLinks::Untold } else { NvLinks::Up(up) })
+}
+
+fn field(device: &Device<'_>, id: u32) -> Result<u64, NvmlError> {
+    let samples = device.field_values_for(&[FieldId(id)])?;
     let sample = samples.into_iter().next().and_then(Result::ok).ok_or(NvmlError::NotSupported)?;
     match sample.value? {
-        SampleValue::U32(action) => Ok(action.into()),
-        SampleValue::U64(action) => Ok(action),
-        SampleValue::I64(action) => Ok(action.unsigned_abs()),
+        SampleValue::U32(value) => Ok(value.into()),
+        SampleValue::U64(value) => Ok(value),
+        SampleValue::I64(value) => Ok(value.unsigned_abs()),
         SampleValue::F64(_) => Err(NvmlError::NotSupported),
     }
 }
