@@ -1,13 +1,15 @@
-//! Fabric Manager on HGX A100 and V100 boards. Until it runs, NVML shows healthy GPUs and CUDA
-//! fails. Later GPUs report the state of their fabric themselves.
+//! Fabric Manager, on boards with NVSwitches. Without it, NVML shows healthy GPUs and CUDA fails.
+//! GPUs from the H100 on report whether it has set up their fabric, but not that it has died since.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::look::{self, Baseline, CheckId, Need};
+use crate::look::{self, Baseline, Basis, CheckId, Need};
 use crate::probe::{Clues, Probe, ProbeContext, Retry, Triggers, Verdict};
 use crate::slurm::Slurmd;
 use crate::sys::pci::{self, Function};
@@ -16,15 +18,72 @@ use crate::{sys, text};
 
 pub(crate) const SUBJECT: &str = "fabric-manager";
 const SWITCH_CLASS: u32 = 0x0680;
+/// Those of HGX V100 and A100 boards.
 const SILENT_SWITCHES: [u32; 2] = [0x1ac2, 0x1af1];
+/// That of HGX H100 and H200 boards.
+const REPORTED_SWITCH: u32 = 0x22a3;
+const MELLANOX: u32 = 0x15b3;
+/// In the vital product data of a function that manages switches.
+const MANAGEMENT_MARKER: &[u8] = b"SW_MNG";
 const CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
 const USUAL_PORT: u16 = 6666;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(super) fn is_needed(functions: &[Function]) -> bool {
-    let mut switches = functions.iter().filter(|own| own.class == SWITCH_CLASS);
-    switches.any(|own| own.is_one_of(pci::NVIDIA, &SILENT_SWITCHES) && !own.is_passed_through())
+/// What PCI shows of the switches that are this machine's to manage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Switches {
+    /// On PCI, with GPUs that report no fabric.
+    Silent,
+    /// On PCI, with GPUs that do.
+    Reported,
+    /// From the B200 on they are behind a ConnectX card, which only a slow read tells from any other.
+    Possible,
+}
+
+impl Switches {
+    pub(super) fn among(functions: &[Function]) -> Option<Self> {
+        let has = |devices: &[u32]| {
+            let mut switches = functions.iter().filter(|own| own.class == SWITCH_CLASS);
+            switches.any(|own| own.is_one_of(pci::NVIDIA, devices) && !own.is_passed_through())
+        };
+        if has(&SILENT_SWITCHES) {
+            Some(Self::Silent)
+        } else if has(&[REPORTED_SWITCH]) {
+            Some(Self::Reported)
+        } else {
+            let has_gpu = functions.iter().any(super::VENDOR.is_card);
+            (has_gpu && may_manage(functions).next().is_some()).then_some(Self::Possible)
+        }
+    }
+
+    pub(super) fn are_on_pci(self) -> bool {
+        self != Self::Possible
+    }
+
+    /// It may ask a card, so it belongs in the worker.
+    pub(super) fn are_there(self, functions: &[Function]) -> bool {
+        let is_marked = |function: &Function| {
+            let vpd = sys::read_bounded(&function.path.join("vpd"), 1).unwrap_or_default();
+            vpd.windows(MANAGEMENT_MARKER.len()).any(|bytes| bytes == MANAGEMENT_MARKER)
+        };
+        self.are_on_pci() || may_manage(functions).any(is_marked)
+    }
+}
+
+/// The functions of each ConnectX card that has four, as the managing one does. Few others have.
+fn may_manage(functions: &[Function]) -> impl Iterator<Item = &Function> {
+    let is_ours = |own: &&Function| {
+        own.class >> 8 == 0x02
+            && own.vendor() == Some(MELLANOX)
+            && !own.is_virtual()
+            && !own.is_passed_through()
+    };
+    let fourths = functions.iter().filter(|own| own.address.ends_with(".3")).filter(is_ours);
+    fourths.flat_map(|fourth| {
+        let slot = fourth.address.trim_end_matches('3');
+        functions.iter().filter(move |own| own.address.starts_with(slot))
+    })
 }
 
 fn id() -> CheckId {
@@ -32,8 +91,9 @@ fn id() -> CheckId {
 }
 
 pub(crate) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
-    let is_expected = is_needed(clues.functions) || look::has_worked(clues.baseline, &id());
-    is_expected.then(|| Box::new(AskFabricManager) as _).into_iter().collect()
+    let switches = Switches::among(clues.functions);
+    let is_expected = switches.is_some() || look::has_worked(clues.baseline, &id());
+    is_expected.then(|| Box::new(FabricManager(switches)) as _).into_iter().collect()
 }
 
 /// Where it takes commands: a Unix socket, or else an address.
@@ -49,17 +109,28 @@ fn endpoint(config: &str) -> Result<&Path, SocketAddr> {
     value("FM_CMD_UNIX_SOCKET_PATH").map(Path::new).ok_or((ip, port.unwrap_or(USUAL_PORT)).into())
 }
 
-pub(super) fn answers() -> Result<String, String> {
+/// The file outlives a process that was killed.
+fn connect(socket: &Path) -> io::Result<()> {
+    match UnixStream::connect(socket) {
+        Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => Ok(()),
+        // Another user can tell only that the file is there.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        result => result.map(drop),
+    }
+}
+
+pub(super) fn answers(is_on_pci: bool) -> Result<String, String> {
+    let why = if is_on_pci { "NVSwitches are on PCI" } else { "the node has NVSwitches" };
     let config = sys::read_bounded(CONFIG.as_ref(), 1).unwrap_or_default();
     let (place, result) = match endpoint(&String::from_utf8_lossy(&config)) {
-        Ok(socket) => (socket.display().to_string(), socket.metadata().map(drop)),
+        Ok(socket) => (socket.display().to_string(), connect(socket)),
         Err(address) => {
             (address.to_string(), TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map(drop))
         }
     };
     result.map(|()| format!("Fabric Manager answers at {place}")).map_err(|error| {
         format!(
-            "NVSwitches are on PCI, and Fabric Manager does not answer at {place} ({}); \
+            "{why}, and Fabric Manager does not answer at {place} ({}); \
              see `systemctl status nvidia-fabricmanager`",
             text::cause(&error)
         )
@@ -67,22 +138,32 @@ pub(super) fn answers() -> Result<String, String> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct AskFabricManager;
+pub(crate) struct AskFabricManager {
+    is_on_pci: bool,
+    /// Whether the node may have no switches.
+    is_in_doubt: bool,
+}
 
 impl Task for AskFabricManager {
     const NAME: &'static str = "ask-fabric-manager";
-    type Output = Result<String, String>;
+    /// `None` if nothing shows that the node should have it.
+    type Output = Option<Result<String, String>>;
 
     fn subject(&self) -> Option<String> {
         Some(String::new())
     }
 
     fn run(self, _: &TaskContext<'_>) -> Self::Output {
-        answers()
+        let answer = answers(self.is_on_pci);
+        // Without switches, what listens there may be a job.
+        let has_switches = || Switches::Possible.are_there(&pci::functions(pci::SYSFS.as_ref()));
+        (!self.is_in_doubt || (answer.is_ok() && has_switches())).then_some(answer)
     }
 }
 
-impl Probe for AskFabricManager {
+struct FabricManager(Option<Switches>);
+
+impl Probe for FabricManager {
     fn retry(&self) -> Retry {
         Retry::Poll(POLL_INTERVAL)
     }
@@ -99,13 +180,25 @@ impl Probe for AskFabricManager {
         Need::by_baseline(baseline, id())
     }
 
+    /// Where GPUs report their fabric, the boot waits for that, wherever Fabric Manager runs.
+    fn is_awaited(&self) -> bool {
+        self.0 == Some(Switches::Silent)
+    }
+
     fn triggers(&self, _: &Slurmd) -> Triggers {
         Triggers::default()
     }
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
-        let answer = context.run_in_worker(self);
-        let answer = answer.unwrap_or_else(|no_answer| Err(format!("Fabric Manager {no_answer}")));
+        let is_on_pci = self.0.is_some_and(Switches::are_on_pci);
+        let is_in_doubt = !is_on_pci && !look::has_worked(context.baseline, &id());
+        let answer = match context.run_in_worker(&AskFabricManager { is_on_pci, is_in_doubt }) {
+            Ok(Some(answer)) => answer,
+            Err(no_answer) if !is_in_doubt => Err(format!("Fabric Manager {no_answer}")),
+            // As a look that was seen, it ends the excuse of a release.
+            Ok(None) => return Verdict { basis: Basis::Seen, ..Verdict::unlisted() },
+            Err(_) => return Verdict::unlisted(),
+        };
         answer.map_or_else(Verdict::waiting, |found| {
             Verdict::ready(found)
                 .having_worked(id(), vec![SUBJECT.to_owned()])
@@ -122,6 +215,33 @@ pub(crate) fn fuzz(text: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Each function is its class, vendor, device and vital product data.
+    fn switches(functions: &[[&str; 4]]) -> Option<(Switches, bool)> {
+        let tree = sys::sysfs::Tree::new();
+        for (number, values) in functions.iter().enumerate() {
+            for (name, value) in ["class", "vendor", "device", "vpd"].iter().zip(values) {
+                tree.write(&format!("bus/pci/devices/0000:05:00.{number}/{name}"), value);
+            }
+        }
+        let functions = pci::functions(tree.path());
+        Switches::among(&functions).map(|own| (own, own.are_there(&functions)))
+    }
+
+    #[test]
+    fn only_switches_or_their_managing_card_call_for_it() {
+        let gpu = ["0x030200", "0x10de", "0x2330", ""];
+        let switch = |device| ["0x068000", "0x10de", device, ""];
+        let card = |vpd| ["0x020700", "0x15b3", "0x1021", vpd];
+        assert_eq!(switches(&[gpu]), None);
+        let (plain, marked) = (card(""), card("SMDL=SW_MNG"));
+        assert_eq!(switches(&[plain, plain, gpu]), None);
+        assert_eq!(switches(&[marked; 4]), None);
+        assert_eq!(switches(&[gpu, switch("0x1af1")]), Some((Switches::Silent, true)));
+        assert_eq!(switches(&[gpu, switch("0x22a3")]), Some((Switches::Reported, true)));
+        assert_eq!(switches(&[plain, plain, plain, plain, gpu]), Some((Switches::Possible, false)));
+        assert_eq!(switches(&[plain, marked, plain, plain, gpu]), Some((Switches::Possible, true)));
+    }
 
     #[test]
     fn its_own_file_says_where_it_listens() {

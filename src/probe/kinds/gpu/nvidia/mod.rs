@@ -13,6 +13,7 @@ mod usage;
 use std::fs;
 use std::path::Path;
 
+use fabric_manager::Switches;
 use serde::{Deserialize, Serialize};
 
 use super::vendor::{FabricPolicy, Inventory, ListGpus, Request, Vendor};
@@ -37,28 +38,31 @@ pub(crate) struct Extras {
     /// How many GPUs the kernel module lists.
     pub(super) in_procfs: u64,
     pub(super) has_uvm: bool,
-    /// Whether Fabric Manager answers, where NVML cannot tell that it is needed.
+    /// Whether Fabric Manager was asked, and answers.
     pub(super) has_fabric_manager: bool,
     /// Whether NVLinks lead to switches, and not from card to card.
     pub(super) has_switches: bool,
 }
 
 fn list(Request { functions, fabric, freed, .. }: &Request<'_>) -> Inventory {
-    let is_managed = matches!(fabric, FabricPolicy::Auto | FabricPolicy::Required)
-        && fabric_manager::is_needed(functions);
+    let switches = Switches::among(functions);
+    let is_required = *fabric == FabricPolicy::Required;
+    let is_silent = is_required && switches == Some(Switches::Silent);
     let mut inventory =
-        nvml::inventory(if is_managed { FabricPolicy::Auto } else { *fabric }, freed)
+        nvml::inventory(if is_silent { FabricPolicy::Auto } else { *fabric }, freed)
             .unwrap_or_else(|absence| Err(absence).into());
-    match is_managed.then(fabric_manager::answers) {
-        Some(Err(cause)) if *fabric == FabricPolicy::Required => {
-            let healthy = inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none());
-            healthy.for_each(|gpu| gpu.fault = Some(Fault::waiting(cause.clone())));
+    let is_on_pci = switches.is_some_and(Switches::are_on_pci);
+    let asks = is_required || (*fabric == FabricPolicy::Auto && is_on_pci);
+    match switches.filter(|_| asks).map(|switches| (switches, fabric_manager::answers(is_on_pci))) {
+        Some((_, Ok(_))) => inventory.nvidia.has_fabric_manager = true,
+        Some((_, Err(cause))) if !is_required => inventory.warnings.push(cause),
+        Some((switches, Err(cause))) if switches.are_there(functions) => {
+            let gpus = inventory.gpus.iter_mut().flatten();
+            gpus.for_each(|gpu| gpu.add_fault(Fault::waiting(cause.clone())));
         }
-        Some(Err(cause)) => inventory.warnings.push(cause),
-        Some(Ok(_)) => inventory.nvidia.has_fabric_manager = true,
-        None => {}
+        _ => {}
     }
-    inventory.nvidia.has_switches |= fabric_manager::is_needed(functions);
+    inventory.nvidia.has_switches |= is_on_pci;
     // After NVML, which is what loads the module and creates the device files.
     inventory.nvidia.in_procfs =
         fs::read_dir("/proc/driver/nvidia/gpus").map_or(0, Iterator::count) as u64;
