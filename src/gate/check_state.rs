@@ -450,7 +450,7 @@ impl CheckState {
             message += &format!("; must stay so for {}", text::duration(self.spec.settle));
         }
         warnings.extend(self.trouble.iter().cloned());
-        if self.spec.required && self.is_given_up() && !state.passes() {
+        if self.spec.required && self.is_given_up() && !state.passes() && self.verdict.is_some() {
             warnings.push(match self.spec.guess_ends {
                 Some(_) => format!("no longer waited for, since it was only a guess: {message}"),
                 None => "it has not worked on this machine, so it is not required".to_owned(),

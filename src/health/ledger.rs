@@ -473,6 +473,12 @@ impl Ledger {
             if let Some(Entry { check: known, .. }) = known {
                 (check.state, check.message) = (known.state, known.message.clone());
             }
+            // Only the watch has seen what a part was like before it failed.
+            let cure = self
+                .entry(&look.id)
+                .filter(|_| !check.state.passes())
+                .and_then(|own| own.check.cure);
+            check.cure = check.cure.or(cure);
         }
         let is_absent = |entry: &&Entry| report.looks.iter().all(|look| look.id != entry.id);
         let custom = self.excused().filter(|entry| entry.check.kind == custom::KIND.name);

@@ -92,7 +92,7 @@ impl CheckThread {
                 worker.start_early();
             }
             for run in queue {
-                sender.send(Event::Verdict(check, runner.run(&mut worker, &run, &waker)));
+                sender.send(Event::Verdict(check, Box::new(runner.run(&mut worker, &run, &waker))));
             }
         })?;
         Ok(Self { runs, interrupt })

@@ -23,7 +23,7 @@ use super::plan::{Plan, Planned};
 use crate::control::Control;
 use crate::error::Error;
 use crate::look::{Baseline, CheckId, Demand, FreedGpus, Occasion};
-use crate::probe::{Verdict, Watched};
+use crate::probe::{Verdict, Watched, outlasts_boot};
 use crate::report::{CheckSource, Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
 use crate::threads::Threads;
@@ -36,7 +36,7 @@ pub(crate) const CANCEL_POLL: Duration = Duration::from_millis(100);
 const MAX_DRIFT: Duration = Duration::from_millis(100);
 
 enum Event {
-    Verdict(usize, Verdict),
+    Verdict(usize, Box<Verdict>),
     Hint(usize, Hint),
 }
 
@@ -291,7 +291,8 @@ impl Session {
                     && spec.source != CheckSource::Guess;
                 let mut baseline = self.baseline.clone();
                 if is_void {
-                    Arc::make_mut(&mut baseline).retain(|id, _| *id == FreedGpus::id());
+                    Arc::make_mut(&mut baseline)
+                        .retain(|id, _| *id == FreedGpus::id() || outlasts_boot(id));
                 }
                 let (deadline, is_for_job) = (self.began + limit, self.machine.is_demanded(index));
                 self.check_threads[index].run(Run { deadline, baseline, is_for_job });
@@ -303,7 +304,7 @@ impl Session {
     fn take_events(&mut self, timeout: Duration) -> Result<(), Error> {
         for event in self.threads.receive(timeout)? {
             match event {
-                Event::Verdict(check, verdict) => self.take_verdict(check, verdict),
+                Event::Verdict(check, verdict) => self.take_verdict(check, *verdict),
                 Event::Hint(check, hint) => self.machine.hint(check, hint),
             }
         }
