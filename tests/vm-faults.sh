@@ -31,7 +31,7 @@ guest_init() {
 
 in_vm() { echo "$*" >/tmp/serial.in; }
 
-boots_are() { (($(grep -c 'The guest has booted' /var/log/lab/console) == $1)); }
+boots_are() { (($(grep -c 'The guest has booted' /var/log/lab/console || true) == $1)); }
 
 # boot_guest CONFIG_LINES...
 boot_guest() {

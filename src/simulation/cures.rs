@@ -32,6 +32,8 @@ struct Node {
     forgotten: usize,
     has_operators_drain: bool,
     is_released: bool,
+    /// Since nodegate last drained it. Slurm 24.11 leaves our reason on it.
+    is_resumed: bool,
     /// Whether a person may have accepted the last event.
     is_accepted: bool,
     story: Vec<String>,
@@ -59,6 +61,7 @@ impl Node {
             forgotten,
             has_operators_drain,
             is_released,
+            is_resumed: false,
             is_accepted,
             story,
         }
@@ -137,7 +140,11 @@ impl Node {
                 && own.before.reason.contains(WAITS)
                 && own.after.is_in_service()
         });
-        self.expect("only a person ends the wait for one", !lifts_wait || self.is_released);
+        self.expect(
+            "only a person ends the wait for one",
+            !lifts_wait || self.is_released || self.is_resumed,
+        );
+        self.is_resumed &= !writes.iter().any(|own| own.after.is_out());
     }
 
     /// Only the record and the present boot know the count.
@@ -196,7 +203,7 @@ impl Node {
             12 | 13 if world.has_slurmd() => {
                 world.operator(SetState::Resume, None);
                 world.controller.save();
-                (self.has_operators_drain, self.is_accepted) = (false, true);
+                (self.has_operators_drain, self.is_accepted, self.is_resumed) = (false, true, true);
                 "resume"
             }
             14 if world.controller.node.reason.starts_with("nodegate:")
