@@ -148,6 +148,11 @@ impl ShownCause {
             Self { rewordings: if is_relapse { self.rewordings } else { 0 }, ..Self::default() };
     }
 
+    /// The next words about this check are shown without waiting.
+    pub(super) fn renew(&mut self, name: &str) {
+        self.cause.checks.retain(|own| *own != spelled(name));
+    }
+
     /// Shows the words without waiting.
     pub(super) fn replace(&mut self, cause: Cause, now: Duration) {
         self.cause.checks.retain(|name| !cause.checks.contains(name));

@@ -12,6 +12,13 @@ impl Entry {
         self.signs.events.iter().all(|event| event.found_at <= seen_at)
     }
 
+    pub(super) fn has_event_unknown_to(&self, old: Option<&Self>) -> bool {
+        let is_known = |key: &String| {
+            old.is_some_and(|old| old.signs.events.iter().any(|own| own.key == *key))
+        };
+        self.counts() && !self.signs.events.iter().map(|event| &event.key).all(is_known)
+    }
+
     fn has_open_event(&self) -> bool {
         self.counts() && !self.signs.events.is_empty()
     }

@@ -22,6 +22,8 @@ pub(crate) struct Flaps {
     /// Whether the last look has failed.
     fails: bool,
     carrier_changes: BTreeMap<String, u64>,
+    /// When they were read, or up to half of the window earlier, so that this seldom changes.
+    read_at: Duration,
 }
 
 impl Flaps {
@@ -32,6 +34,8 @@ impl Flaps {
         let rises = signs.carrier_changes.iter().filter_map(|(link, count)| {
             Some((count.checked_sub(*self.carrier_changes.get(link)?)?, link))
         });
+        // Nothing says when a counter has risen that was not read for long.
+        let rises = rises.filter(|_| at < self.read_at + WINDOW);
         let (changes, link) = rises.max().map_or((0, None), |(rise, link)| (rise, Some(link)));
         // The counter may lag behind a failure that has been seen.
         let count = match (self.fails, fails) {
@@ -48,7 +52,10 @@ impl Flaps {
             0 => self.unseen_link.clone(),
             _ => link.cloned(),
         };
-        Self { began, unseen_link, fails, carrier_changes: signs.carrier_changes.clone() }
+        let carrier_changes = signs.carrier_changes.clone();
+        let is_due = !carrier_changes.is_empty() && at >= self.read_at + WINDOW / 2;
+        let read_at = if is_due { at } else { self.read_at };
+        Self { began, unseen_link, fails, carrier_changes, read_at }
     }
 
     /// For a check whose failures so far are not to count.
@@ -112,6 +119,8 @@ mod tests {
         );
         assert_eq!(count(&[start, (1, true, [10, 7]), (2, false, [13, 7])]), 3);
         assert_eq!(count(&[start, (1, false, [1, 7])]), 0, "a driver that was loaded anew");
+        assert_eq!(count(&[start, (3600, false, [13, 7])]), 0, "looks that are far apart");
+        assert_eq!(count(&[start, (3600, false, [7, 7]), (3890, false, [13, 7])]), 3);
         assert_eq!(count(&[start, (1, false, [u64::MAX, 7])]), MAX_COUNT);
     }
 

@@ -164,9 +164,10 @@ impl Ledger {
         for (look, check) in report.looks() {
             let before = self.entry(&look.id).map(|entry| entry.check.state);
             let is_taken = look.at.is_some_and(|at| self.take(look, check, at, by, policy));
-            let is_change = before.map_or(!check.state.passes(), |state| state != check.state);
+            let taken = self.entry(&look.id).map_or(check, |entry| &entry.check);
+            let is_change = before.map_or(!taken.state.passes(), |state| state != taken.state);
             if is_taken && is_change && by.occasion == Occasion::Service {
-                news.push(format!("{} {}: {}", check.name, check.state, check.message));
+                news.push(format!("{} {}: {}", taken.name, taken.state, taken.message));
             }
             let counts = check.required && !self.only_reports(look, by.occasion, now);
             unknown.extend(match waits_for_idle(look) {
@@ -261,6 +262,11 @@ impl Ledger {
             is_hooks_own,
             ..Entry::after(old, look, check, at, Tolerance { grace, flaps })
         };
+        // A person who ends the drain accepts its events, so it must show each at once.
+        if self.outage.is_open && entry.has_event_unknown_to(old) {
+            self.shown.renew(&check.name);
+            self.revision += 1;
+        }
         match index {
             Some(index) => self.entries[index] = entry,
             None => self.entries.push(entry),
@@ -340,7 +346,7 @@ impl Ledger {
         self.features.iter().filter_map(feature).collect()
     }
 
-    pub(super) fn present_cause(&self) -> Cause {
+    pub(crate) fn present_cause(&self) -> Cause {
         Cause::of(self.faults().map(|entry| &entry.check))
             .caught(self.outage.caught)
             .expecting(self.faults().filter_map(|entry| entry.need.expected()))
@@ -466,7 +472,7 @@ impl Ledger {
                 self.entry(&look.id).is_some_and(|entry| entry.is_excused && entry.check.required)
                     && look.need != Need::Guessed;
             let known = self.entry(&look.id).filter(|entry| match look.basis {
-                Basis::Seen => false,
+                Basis::Seen => entry.is_flapping && self.outage.is_open && check.state.passes(),
                 Basis::Unverified => self.outage.is_open && entry.fault_since.is_some(),
                 Basis::Unknown => look.at.is_some(),
             });

@@ -6,9 +6,9 @@ use super::cure::Remedy;
 use super::history::HoldHistory;
 use super::snapshot::NodeSnapshot;
 use super::update::{self, Change};
-use super::{marks, power};
+use super::{marks, power, reason};
 use crate::health::{NodeFeature, SlurmdFault};
-use crate::slurm::{Daemon, Detail, Flag, NodeRecord, ScontrolError, Update};
+use crate::slurm::{Daemon, Detail, Flag, NewState, NodeRecord, ScontrolError, Update};
 
 /// What a node's record should say.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -107,7 +107,7 @@ pub(crate) struct Request {
     pub(crate) cause: String,
     pub(crate) history: HoldHistory,
     pub(crate) first_read: Option<FirstRead>,
-    /// For a node with a fault that only a person ends: the uptime at which it was last out of service.
+    /// For a node with a fault that only a person ends: the uptime at which it was last drained.
     pub(crate) out_at: Option<Duration>,
     /// Whether the store has `history`.
     pub(crate) is_saved: bool,
@@ -125,6 +125,24 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
+    /// Whether the record now has a drain with these words.
+    pub(crate) fn shows(&self, cause: &str) -> bool {
+        let text = self.change.update.reason.as_ref().unwrap_or(&self.node.record.reason.text);
+        self.has_lasting_drain() && text.starts_with(&reason::for_drain(cause))
+    }
+
+    /// Whether only a person would end it. Slurm itself may at the end of a reboot, or of DOWN alone.
+    pub(crate) fn has_lasting_drain(&self) -> bool {
+        let record = &self.node.record;
+        let is_drained = match self.change.update.state {
+            Some(state) => matches!(state, NewState::Drain | NewState::Fail),
+            None => record.is(Flag::Drain),
+        };
+        let is_to_go_down =
+            self.change.reboots || record.awaits_reboot() || record.is(Flag::PowerDownRequested);
+        is_drained && !is_to_go_down
+    }
+
     /// Whether the change is only the first of two, so that another call is due at once.
     pub(crate) fn has_next_step(&self) -> bool {
         self.written.is_ok() && self.change.read_within == Some(Duration::ZERO)

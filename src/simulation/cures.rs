@@ -287,6 +287,22 @@ fn a_fault_that_needs_a_repair_is_not_hidden_by_a_reboot() {
 }
 
 #[test]
+fn the_end_of_a_reboot_that_never_came_is_no_resume() {
+    let mut node =
+        Node::new(0, true, Recurs::Never, |world| world.controller.return_to_service = 2);
+    node.fail();
+    while node.reboots() == 0 {
+        node.run(1);
+    }
+    // As Slurm 22.05 does at a timeout, and at the registration after it.
+    let record = &mut node.world.controller.node;
+    (record.is_reboot_requested, record.is_drained) = (false, false);
+    record.reason.clear();
+    node.run(12);
+    node.expect("it is drained again", node.world.controller.node.is_drained);
+}
+
+#[test]
 fn a_repeat_offender_is_not_rebooted() {
     let mut node =
         Node::new(0, true, Recurs::InService, |world| world.watch_options.max_faults = Some(2));

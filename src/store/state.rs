@@ -123,7 +123,7 @@ pub(crate) struct RecordState {
     /// When the node was returned to service after its hold.
     #[serde(with = "OptionalMillis")]
     pub(crate) recovered: Option<Duration>,
-    /// `None` unless our drain has shown faults that are events, and the node has stayed out since.
+    /// `None` unless our drain has shown faults that are events, and the node has stayed drained since.
     pub(crate) shown_events: Option<ShownEvents>,
 }
 
@@ -132,7 +132,7 @@ pub(crate) struct RecordState {
 pub(crate) struct ShownEvents {
     /// When the record last had our drain.
     pub(crate) shown_at: Duration,
-    /// When it last had any, or DOWN.
+    /// When it last had any.
     pub(crate) out_at: Duration,
 }
 

@@ -41,6 +41,7 @@ test_a_link_that_fails_between_two_looks_is_drained_unless_it_is_not_used() {
     throughout 2 node_is IDLE
     carrier_changes mlx5_1 47
     eventually reason_is 'nodegate: rdma: mlx5_1/1 has lost its link 3 or more times in 10 minutes*'
+    expect 1 'mlx5_1/1 has lost its link' nodegate check
     eventually node_is IDLE
 }
 

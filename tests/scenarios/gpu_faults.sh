@@ -293,6 +293,13 @@ test_a_fabric_manager_that_runs_elsewhere_holds_nothing() {
     throughout 3 node_is IDLE
 }
 
+test_a_job_that_listens_is_not_taken_for_fabric_manager() {
+    hgx h100
+    start job "${AS_NOBODY[@]}" python3 -m http.server --bind 127.0.0.1 6666
+    eventually says :6666 ss -Hltn
+    expect 0 "Fabric Manager does not answer .*a user's process listens there" look
+}
+
 test_without_switches_no_listener_is_taken_for_fabric_manager() {
     hgx guest
     start_manager

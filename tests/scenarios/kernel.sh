@@ -37,6 +37,15 @@ test_a_release_accepts_the_events_so_far() {
     eventually node_has DRAIN
 }
 
+test_a_further_event_shows_in_the_reason_at_once() {
+    watched_kernel
+    kernel_says "$LOST_GPU"
+    eventually watch_is .is_drained
+    kernel_says "$BAD_MEMORY"
+    # Other words about one check wait for 30 s.
+    PATIENCE=25 eventually reason_is '*Xid 79*DIMM_A1*'
+}
+
 test_a_drain_that_the_controller_loses_is_no_resume() {
     watched_kernel
     save_controller_state
@@ -161,6 +170,13 @@ test_only_a_disk_that_is_mounted_counts_and_it_does_so_after_it_is_unmounted() {
     kernel_says 'XFS (sdz1): Filesystem has been shut down due to log error (0x2).'
     kernel_says 'nvme nvme1: Disabling device after reset failure: -19'
     expect 0 'disk sdz1.*does not use it.*disk nvme1:.*does not use it' "${CHECK[@]}"
+    eventually status_is 'any(.warnings[]; test("nvme1:"))'
+    mount -t tmpfs /dev/sdz1 /media
+    mount -t tmpfs /dev/md1 /srv
+    attributes /sys/class/block/md1 md/level=raid1 slaves/nvme2n1=
+    kernel_says 'nvme nvme2: Disabling device after reset failure: -19'
+    eventually comment_is '*disk nvme2: *its RAID does without (only a warning)'
+    node_is IDLE
     kernel_says 'nvme nvme10: Disabling device after reset failure: -19'
     eventually reason_is 'nodegate: kernel: disk nvme10: the kernel has given it up; check the disk, and reboot the node'
     umount /mnt

@@ -28,10 +28,9 @@ impl Machine {
     /// For a call that has gone through.
     pub(super) fn take_cure(&mut self, target: &Target, answer: &Answer, state: &mut State) {
         let Answer { node, change, .. } = answer;
-        let is_shown = state.record.is_drained && state.ledger.has_open_event();
-        let earlier = state.record.shown_events.map(|own| own.shown_at);
-        let shown_at =
-            is_shown.then_some(node.uptime).or(earlier.filter(|_| node.record.is_out_of_service()));
+        let is_shown = state.record.is_drained && answer.shows(&state.ledger.present_cause().text);
+        let earlier = state.record.shown_events.filter(|_| answer.has_lasting_drain());
+        let shown_at = is_shown.then_some(node.uptime).or(earlier.map(|own| own.shown_at));
         state.record.shown_events = shown_at
             .filter(|_| state.ledger.has_open_event())
             .map(|shown_at| ShownEvents { shown_at, out_at: node.uptime });

@@ -64,7 +64,8 @@ fn judge(known: usize, on_pci: usize, mut ask: impl FnMut(usize) -> Verdict) -> 
         (Need::Expected(id(), known), known)
     };
     // Which cards have worked is for the check of Slurm's files, which asks for no GPU here.
-    verdict.worked.retain(|id, _| !baseline::is_of_cards(id) && !in_use::is_of_cards(id));
+    verdict.worked.retain(|id, _| !baseline::is_of_cards(id));
+    in_use::as_detected(&mut verdict.worked);
     let cards = (0..worked).map(|card| card.to_string()).collect();
     verdict.having_worked(id(), cards).needed_as(need)
 }

@@ -14,8 +14,14 @@ fn id(vendor: &Vendor) -> CheckId {
     CheckId::new("gpus-in-use", vendor.name)
 }
 
-pub(super) fn is_of_cards(subject: &CheckId) -> bool {
-    VENDORS.iter().any(|vendor| id(vendor) == *subject)
+fn id_of_detected() -> CheckId {
+    CheckId::new("gpus-in-use", super::detected::SUBJECT)
+}
+
+/// For cards that slurmd detects. The check of Slurm's files goes on saying that those give none.
+pub(super) fn as_detected(worked: &mut Baseline) {
+    let addresses = VENDORS.iter().find_map(|vendor| worked.remove(&id(vendor)));
+    worked.extend(addresses.map(|addresses| (id_of_detected(), addresses)));
 }
 
 pub(super) fn noting_none(verdict: Verdict) -> Verdict {
@@ -72,7 +78,11 @@ pub(super) fn mark_spares(
 }
 
 pub(crate) fn listed_in(baseline: &Baseline) -> Option<Vec<String>> {
-    let lists = VENDORS.iter().filter_map(|vendor| baseline.get(&id(vendor)).cloned());
+    let lists = VENDORS
+        .map(id)
+        .into_iter()
+        .chain([id_of_detected()])
+        .filter_map(|id| baseline.get(&id).cloned());
     lists.reduce(|all, more| [all, more].concat())
 }
 
@@ -99,6 +109,14 @@ mod tests {
         let expected = [Expectation { device_files: names(files), ..Default::default() }];
         mark_spares(&mut gpus, &VENDOR, &expected, count, &[(id(&VENDOR), names(known))].into());
         cards.chars().zip(gpus).filter(|(_, gpu)| gpu.is_spare).map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn detected_cards_are_in_use_although_slurms_files_give_none() {
+        let mut worked = Baseline::from([(id(&VENDOR), vec!["a".to_owned()])]);
+        as_detected(&mut worked);
+        worked.extend(noting_none(Verdict::ready("")).worked);
+        assert_eq!(listed_in(&worked).unwrap(), ["a"]);
     }
 
     #[test]

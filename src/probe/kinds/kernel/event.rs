@@ -17,6 +17,8 @@ pub(super) enum Device {
     Function(String),
     /// With the label of its module, which may be empty.
     Memory(String),
+    /// Firmware does not say which part of it.
+    Board,
     /// Such as `sda1`, or a controller such as `nvme0`.
     Disk(String),
     /// Whatever this entry of the key `match` is about.
@@ -32,6 +34,7 @@ impl fmt::Display for Device {
             Self::Function(address) => write!(f, "PCI device {address}"),
             Self::Memory(label) if label.is_empty() => f.write_str("memory"),
             Self::Memory(label) => write!(f, "memory {label}"),
+            Self::Board => f.write_str("system board"),
             Self::Disk(name) => write!(f, "disk {name}"),
             Self::Matched(pattern) => write!(f, "a line matches \"{pattern}\""),
         }

@@ -2,20 +2,20 @@
 //!
 //! The baseline has them too, so they outlast the reader and the kernel's own memory of them.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{KernelEvent, Severity};
+use super::event::{Device, KernelEvent, Severity};
 use super::record::Record;
 use super::rules::Rules;
 use super::shapes::Shapes;
 use crate::look::{Baseline, CheckId, Event};
 
-/// Warnings are counted apart, so that jobs cannot crowd a fault out.
-pub(super) const MAX_FAULTS: usize = 256;
-pub(super) const MAX_WARNINGS: usize = 32;
+/// Each severity has its own room, so that jobs cannot crowd a fault out with notes.
+pub(super) const MAX_ALIKE: usize = 128;
 /// NVLinks report errors while they train, which they do within this time of the kernel's start.
 const TRAINING_TIME: Duration = Duration::from_secs(600);
 const KIND_IN_BASELINE: &str = "kernel-event";
@@ -28,11 +28,27 @@ pub(super) struct Finding {
     last: u64,
     /// When the last one was read, as a span since the boot.
     pub(super) found_at: Duration,
-    /// Whether the node has been seen to use the device. A device that then goes away ends no fault.
-    pub(super) is_in_use: bool,
+    /// `None` while it is not known.
+    pub(super) usage: Option<Usage>,
+}
+
+/// What a device is to the node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Usage {
+    Unused,
+    /// A disk that its RAID can do without.
+    Redundant,
+    Needed,
 }
 
 impl Finding {
+    /// A device that goes away ends no fault. A disk that comes may only have the name of an earlier one.
+    pub(super) fn has_final_usage(&self) -> bool {
+        self.usage == Some(Usage::Needed)
+            || (self.usage.is_some() && matches!(self.event.device, Device::Disk(_)))
+    }
+
     pub(super) fn as_event(&self) -> Event {
         Event { key: self.event.key(), position: self.last, found_at: self.found_at }
     }
@@ -71,8 +87,7 @@ impl Findings {
         for event in known.into_iter().chain(self.rules.matches(&record)) {
             let (first, last) = (record.sequence, record.sequence);
             if self.rules.severity(&event) != Severity::Ignored {
-                is_news |=
-                    self.add(Finding { event, first, last, found_at: now, is_in_use: false });
+                is_news |= self.add(Finding { event, first, last, found_at: now, usage: None });
             }
         }
         is_news
@@ -83,22 +98,22 @@ impl Findings {
         let is_news = !self.reported.contains(&key);
         if let Some(old) = self.all.get_mut(&key) {
             // Of two readings of one record, the earlier has the better time.
-            old.found_at = match new.last.cmp(&old.last) {
-                std::cmp::Ordering::Less => old.found_at,
-                std::cmp::Ordering::Equal => old.found_at.min(new.found_at),
-                std::cmp::Ordering::Greater => new.found_at,
+            (old.found_at, old.usage) = match new.last.cmp(&old.last) {
+                Ordering::Less => (old.found_at, old.usage),
+                Ordering::Equal => (old.found_at.min(new.found_at), old.usage.max(new.usage)),
+                Ordering::Greater => {
+                    (new.found_at, new.usage.max(old.usage.filter(|own| *own == Usage::Needed)))
+                }
             };
             (old.first, old.last) = (old.first.min(new.first), old.last.max(new.last));
-            old.is_in_use |= new.is_in_use;
             if new.event.code.is_some() && new.event.what.len() > old.event.what.len() {
                 old.event.what = new.event.what;
             }
             return is_news;
         }
-        let is_fault = |own: &Finding| self.rules.severity(&own.event) == Severity::Fault;
-        let alike = self.all.values().filter(|own| is_fault(own) == is_fault(&new)).count();
-        let has_room = alike < if is_fault(&new) { MAX_FAULTS } else { MAX_WARNINGS };
-        has_room && self.all.insert(key, new).is_none()
+        let severity = self.rules.severity(&new.event);
+        let alike = self.all.values().filter(|own| self.rules.severity(&own.event) == severity);
+        alike.count() < MAX_ALIKE && self.all.insert(key, new).is_none()
     }
 
     /// Takes in what other readers have found in this boot.

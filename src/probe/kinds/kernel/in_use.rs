@@ -1,10 +1,11 @@
 //! Whether the node is expected to use a device. It is asked only once the device has had an event.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::event::Device;
+use super::findings::Usage;
 use crate::net;
 use crate::probe::ProbeContext;
 use crate::probe::kinds::rdma;
@@ -22,15 +23,19 @@ pub(super) struct InUse {
 
 impl InUse {
     /// `None` if that cannot be told.
-    pub(super) fn has(&mut self, device: &Device, context: &mut ProbeContext<'_>) -> Option<bool> {
+    pub(super) fn of(&mut self, device: &Device, context: &mut ProbeContext<'_>) -> Option<Usage> {
+        if let Device::Disk(name) = device {
+            let disks = disks()?.into_iter().filter(|(disk, _)| is_disk(disk, name));
+            return disks.map(|(_, usage)| usage).max().or(Some(Usage::Unused));
+        }
         let whole = context.limit;
         context.limit = whole.at_most(DRIVER_TIMEOUT);
-        let is_in_use = self.ask(device, context);
+        let is_needed = self.is_needed(device, context);
         context.limit = whole;
-        is_in_use
+        is_needed.map(|is_needed| if is_needed { Usage::Needed } else { Usage::Unused })
     }
 
-    fn ask(&mut self, device: &Device, context: &mut ProbeContext<'_>) -> Option<bool> {
+    fn is_needed(&mut self, device: &Device, context: &mut ProbeContext<'_>) -> Option<bool> {
         match device {
             Device::Gpu(address) | Device::NvSwitch(address)
                 if Function::behind(&on_pci(address))
@@ -45,15 +50,20 @@ impl InUse {
             ),
             Device::Function(address) => Some(
                 leads_to(address, interfaces())
-                    || leads_to(address, disks().iter().map(|name| in_class("block", name)))
+                    || leads_to(
+                        address,
+                        disks()?
+                            .iter()
+                            .filter(|(_, own)| **own == Usage::Needed)
+                            .map(|(name, _)| in_class("block", name)),
+                    )
                     || self.gpus(context).is_some_and(|all| {
                         all.contains(address)
                             || leads_to(address, all.iter().map(|own| on_pci(own)))
                     })
                     || leads_to(address, rdma::devices_in_use(context)),
             ),
-            Device::Disk(name) => Some(disks().iter().any(|disk| is_disk(disk, name))),
-            Device::Memory(_) | Device::Matched(_) => Some(true),
+            Device::Disk(_) | Device::Memory(_) | Device::Board | Device::Matched(_) => Some(true),
         }
     }
 
@@ -92,24 +102,37 @@ fn interfaces() -> Vec<PathBuf> {
 }
 
 /// The block devices that are mounted, and those below them.
-fn disks() -> BTreeSet<String> {
+fn disks() -> Option<BTreeMap<String, Usage>> {
     let last_step = |path: PathBuf| Some(path.file_name()?.to_str()?.to_owned());
     let mut queue = Vec::new();
-    for mount in mounts::table().unwrap_or_default() {
+    for mount in mounts::table().ok()? {
         let by_number = Path::new(pci::SYSFS).join("dev/block").join(&mount.device);
         queue.extend(by_number.read_link().ok().and_then(last_step));
         // btrfs has no such number, and a disk that has gone has lost its own.
         let source = Some(PathBuf::from(mount.source)).filter(|path| path.starts_with("/dev"));
         queue.extend(source.map(|path| path.read_link().unwrap_or(path)).and_then(last_step));
     }
-    let mut disks = BTreeSet::new();
-    while let Some(name) = queue.pop() {
-        let below = in_class("block", &name).join("slaves");
-        if disks.insert(name) {
-            queue.extend(sysfs::entries(&below).into_iter().map(|(name, _)| name));
+    let (mut disks, mut queue) =
+        (BTreeMap::new(), Vec::from_iter(queue.into_iter().map(|name| (name, Usage::Needed))));
+    while let Some((name, usage)) = queue.pop() {
+        if disks.get(&name) >= Some(&usage) {
+            continue;
         }
+        // If a RAID loses too many, its filesystem is shut down, which is logged too.
+        let below = if has_redundancy(&name) { Usage::Redundant } else { usage };
+        queue.extend(
+            sysfs::entries(&in_class("block", &name).join("slaves"))
+                .into_iter()
+                .map(|(name, _)| (name, below)),
+        );
+        disks.insert(name, usage);
     }
-    disks
+    Some(disks)
+}
+
+fn has_redundancy(name: &str) -> bool {
+    let level = sysfs::read(&in_class("block", name).join("md/level"));
+    level.is_some_and(|level| level.starts_with("raid") && level != "raid0")
 }
 
 /// The controller `nvme1` has the disk `nvme1n1`.

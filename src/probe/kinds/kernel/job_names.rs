@@ -1,12 +1,14 @@
 //! The places at which the kernel prints a name that a job has chosen. Pure.
 
+const MAX_NAME: usize = 15;
 /// A process's name with each byte spelled out, and its id.
-const MAX_START: usize = 15 * 4 + 12;
+const MAX_START: usize = MAX_NAME * 4 + 12;
 
 /// What follows a process's name at the start of a line.
-const AFTER_START: [&str; 7] = [
+const AFTER_START: [&str; 8] = [
     "]: segfault at ",
     "]: unhandled ",
+    "] bad frame in ",
     " invoked oom-killer",
     ": page allocation failure",
     ": vmalloc error",
@@ -30,8 +32,13 @@ const AROUND: [(&str, Option<&str>); 12] = [
     ("name=", Some(", ")),
 ];
 
+/// Also for lines that are not listed here, if the process's id follows in brackets.
 pub(super) fn begins(message: &str) -> bool {
+    let has_pid = |(at, _): (usize, _)| {
+        message[at + 1..].split_once(']').is_some_and(|(pid, _)| pid.parse::<u32>().is_ok())
+    };
     fixed_start(message).is_some()
+        || message.match_indices('[').take_while(|(at, _)| *at <= MAX_NAME).any(has_pid)
 }
 
 fn fixed_start(message: &str) -> Option<&'static str> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::event::Severity;
-use super::findings::{Finding, Findings};
+use super::findings::{Finding, Findings, Usage};
 use crate::look::Baseline;
 use crate::probe::Verdict;
 use crate::text;
@@ -26,19 +26,14 @@ pub(super) fn severity(
     }
 }
 
-/// `may_be_in_use` is for the findings of which that is not known. Also notes which are reported.
-pub(super) fn verdict(
-    findings: &mut Findings,
-    may_be_in_use: impl Fn(&Finding) -> bool,
-    baseline: &Baseline,
-    now: Duration,
-) -> Verdict {
+/// A device counts unless it is known not to be needed. Also notes which findings are reported.
+pub(super) fn verdict(findings: &mut Findings, baseline: &Baseline, now: Duration) -> Verdict {
     let weigh = |own| (severity(findings, own, baseline, now), own);
     let mut open = Vec::from_iter(findings.all.values().map(weigh));
     open.retain(|(severity, _)| *severity != Severity::Ignored);
     // The first is most often the cause of the others.
     open.sort_by_key(|(_, finding)| finding.first);
-    let counts = |finding: &Finding| finding.is_in_use || may_be_in_use(finding);
+    let counts = |finding: &Finding| finding.usage.is_none_or(|own| own == Usage::Needed);
     let (faults, warnings): (Vec<_>, Vec<_>) =
         open.iter().partition(|(severity, own)| *severity == Severity::Fault && counts(own));
 
@@ -57,12 +52,17 @@ pub(super) fn verdict(
             Severity::Note => verdict.with_warning(event),
             _ if counts(finding) => verdict.with_concern(event),
             _ if now >= finding.found_at.saturating_add(WARNING_TIME) => verdict,
+            _ if finding.usage == Some(Usage::Redundant) => verdict
+                .with_concern(format_args!("{event}; replace it, while its RAID does without")),
             _ => verdict.with_warning(format_args!("{event}; the node does not use it")),
         };
     }
     if findings.lost > 0 {
         verdict = verdict.with_warning("the kernel has dropped lines before they could be read");
     }
-    findings.reported = open.iter().map(|(_, finding)| finding.event.key()).collect();
+    // A disk may have been mounted since.
+    let is_settled = |own: &&Finding| counts(own) || !own.has_final_usage();
+    findings.reported =
+        open.iter().map(|(_, own)| *own).filter(is_settled).map(|own| own.event.key()).collect();
     Verdict { worked: findings.for_baseline(), ..verdict }
 }

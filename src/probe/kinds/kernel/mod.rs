@@ -17,8 +17,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use event::{Device, Severity};
-use findings::Findings;
+use event::Severity;
+use findings::{Finding, Findings};
 use in_use::InUse;
 use log::Log;
 use rules::Rules;
@@ -77,20 +77,17 @@ impl Probe for Kernel {
         let mut findings = self.log.findings.lock();
         findings.is_in_service |= matches!(read, Ok(true)) && context.occasion == Occasion::Service;
         let (baseline, now) = (context.baseline, sys::uptime());
-        let mut unknown: Vec<Device> = Vec::new();
-        let weighs = |own: &&findings::Finding| {
-            !own.is_in_use && judge::severity(&findings, own, baseline, now) >= Severity::Concern
+        let is_in_doubt = |own: &Finding| {
+            !own.has_final_usage()
+                && judge::severity(&findings, own, baseline, now) >= Severity::Concern
         };
-        let keys = Vec::from_iter(findings.all.values().filter(weighs).map(|own| own.event.key()));
-        for key in keys {
-            let Some(finding) = findings.all.get_mut(&key) else { continue };
-            match self.in_use.has(&finding.event.device, context) {
-                Some(is_in_use) => finding.is_in_use = is_in_use,
-                None => unknown.push(finding.event.device.clone()),
-            }
+        let in_doubt = Vec::from_iter(findings.all.values().map(is_in_doubt));
+        for (finding, _) in
+            findings.all.values_mut().zip(in_doubt).filter(|(_, is_in_doubt)| *is_in_doubt)
+        {
+            finding.usage = self.in_use.of(&finding.event.device, context);
         }
-        let verdict =
-            judge::verdict(&mut findings, |own| unknown.contains(&own.event.device), baseline, now);
+        let verdict = judge::verdict(&mut findings, baseline, now);
         match read {
             _ if !verdict.state.passes() => verdict,
             Ok(true) => verdict,
@@ -124,16 +121,13 @@ pub(crate) fn fuzz(text: &str) {
     rules.patterns.push(pattern.to_owned());
     let mut findings = Findings::new(rules);
     lines.lines().for_each(|line| _ = findings.take(line, Duration::ZERO));
-    let verdict = judge::verdict(&mut findings, |_| true, &Default::default(), Duration::ZERO);
+    let verdict = judge::verdict(&mut findings, &Default::default(), Duration::ZERO);
     assert!(!verdict.message.contains(char::is_control));
     // Another reader must come to the same from what this one has stored.
     let mut other = Findings::new(findings.rules.clone());
     other.recall(&verdict.worked);
     assert_eq!(
-        judge::verdict(&mut other, |_| true, &Default::default(), Duration::ZERO)
-            .signs
-            .events
-            .len(),
+        judge::verdict(&mut other, &Default::default(), Duration::ZERO).signs.events.len(),
         verdict.signs.events.len()
     );
 }

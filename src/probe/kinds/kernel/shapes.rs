@@ -51,7 +51,7 @@ impl Shapes {
             "fatal" => (Severity::Fault, "firmware reports a fatal error"),
             _ => return None,
         };
-        Some(KernelEvent::warning(Device::Memory("or another part".to_owned()), severity, what))
+        Some(KernelEvent::warning(Device::Board, severity, what))
     }
 }
 
@@ -150,7 +150,8 @@ fn memory(message: &str) -> Option<KernelEvent> {
     if message.starts_with("mce: Uncorrected hardware memory error in user-access") {
         return Some(KernelEvent::fault(Device::Memory(String::new()), Cure::Repair, UNCORRECTED));
     }
-    let rest = after_count(after_digits(message.strip_prefix("EDAC MC")?).strip_prefix(": ")?)?;
+    let (controller, rest) = message.strip_prefix("EDAC MC")?.split_once(": ")?;
+    let rest = controller.parse::<u32>().ok().and(after_count(rest))?;
     let (kind, rest) = rest.split_at_checked(2)?;
     rest.strip_prefix(' ').filter(|words| words.starts_with(|c: char| c.is_ascii_alphabetic()))?;
     let label = rest.split(" (").next()?.rsplit_once(" on ")?.1;

@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::Write;
 
-use super::findings::{MAX_FAULTS, MAX_WARNINGS};
+use super::findings::{MAX_ALIKE, Usage};
 use super::*;
 use crate::look::Baseline;
 use crate::report::{Cure, State};
@@ -32,7 +32,7 @@ fn found(keys: &[(&str, &str)], messages: &[&str]) -> Findings {
 }
 
 fn judged(findings: &mut Findings, baseline: &Baseline) -> Verdict {
-    judge::verdict(findings, |_| true, baseline, Duration::ZERO)
+    judge::verdict(findings, baseline, Duration::ZERO)
 }
 
 /// Such as `reboot: MESSAGE`, `concern: WARNING`, `note: WARNING`, or nothing.
@@ -167,6 +167,7 @@ fn no_job_can_match_a_sites_pattern_by_its_name() {
         "LBUG[12]: segfault at 0 ip 1 sp 2 error 4 in LBUG[400000+1000]",
         "x[12]: segfault at 0 ip 1 sp 2 error 4 in LBUG[400000+1000]",
         "LBUG invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL)",
+        "x[12] bad frame in rt_sigreturn frame:1 ip:2 in LBUG[400000+1000]",
         "traps: LBUG[12] trap invalid opcode ip:1",
         "[  4711]  1000  4711   100   20   4096   0   0 LBUG",
         "oom-kill:constraint=CONSTRAINT_MEMCG,task=LBUG,pid=12,uid=1000",
@@ -211,13 +212,9 @@ fn a_repetition_is_news_only_once_the_event_has_been_accepted() {
 #[test]
 fn a_device_that_is_not_used_only_warns_and_warnings_lapse() {
     let mut findings = found(&[], &[&format!("{XID}79, x"), &format!("{XID}63, x")]);
+    findings.all.values_mut().for_each(|finding| finding.usage = Some(Usage::Unused));
     let mut after = |hours: u64| {
-        judge::verdict(
-            &mut findings,
-            |_| false,
-            &Baseline::new(),
-            Duration::from_secs(hours * 3600),
-        )
+        judge::verdict(&mut findings, &Baseline::new(), Duration::from_secs(hours * 3600))
     };
     let verdict = after(23);
     assert_eq!(
@@ -247,7 +244,7 @@ fn a_flood_of_warnings_is_bounded_and_crowds_no_fault_out() {
         lines.chain((0..2000).map(|bus| format!("NVRM: Xid (PCI:{bus:04x}:01:00): 79, x"))),
     );
     let findings = found(&[], &Vec::from_iter(lines.iter().map(String::as_str)));
-    assert_eq!(findings.all.len(), MAX_WARNINGS + MAX_FAULTS);
+    assert_eq!(findings.all.len(), 2 * MAX_ALIKE);
 }
 
 #[test]

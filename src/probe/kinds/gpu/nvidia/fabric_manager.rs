@@ -1,7 +1,8 @@
 //! Fabric Manager, on boards with NVSwitches. Without it, NVML shows healthy GPUs and CUDA fails.
 //! GPUs from the H100 on report whether it has set up their fabric, but not that it has died since.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -27,6 +28,8 @@ const MELLANOX: u32 = 0x15b3;
 const MANAGEMENT_MARKER: &[u8] = b"SW_MNG";
 const CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
 const USUAL_PORT: u16 = 6666;
+/// Lower ids are those of root and of services.
+const FIRST_USER_ID: u32 = 1000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -119,14 +122,37 @@ fn connect(socket: &Path) -> io::Result<()> {
     }
 }
 
-pub(super) fn answers(is_on_pci: bool) -> Result<String, String> {
+/// Any job may listen on the port, and must not come to be required.
+fn connect_to_port(address: SocketAddr, is_new: bool) -> io::Result<()> {
+    TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
+    let is_users = |table: &str| {
+        let lines =
+            File::open(table).into_iter().flat_map(|file| BufReader::new(file).lines().skip(1));
+        // Those that listen come first, and a busy node has very many others.
+        let mut listeners = lines.map_while(|line| listener(&line.ok()?));
+        listeners.any(|(port, user)| port == address.port() && user >= FIRST_USER_ID)
+    };
+    match is_new && ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().any(is_users) {
+        true => Err(io::Error::other("a user's process listens there")),
+        false => Ok(()),
+    }
+}
+
+/// The port and the owner in a line of `/proc/net/tcp`, if that socket listens.
+fn listener(line: &str) -> Option<(u16, u32)> {
+    let [_, local, _, "0A", _, _, _, user, ..] = Vec::from_iter(line.split_whitespace())[..] else {
+        return None;
+    };
+    Some((u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?, user.parse().ok()?))
+}
+
+/// `is_new` if an answer would make it required.
+pub(super) fn answers(is_on_pci: bool, is_new: bool) -> Result<String, String> {
     let why = if is_on_pci { "NVSwitches are on PCI" } else { "the node has NVSwitches" };
     let config = sys::read_bounded(CONFIG.as_ref(), 1).unwrap_or_default();
     let (place, result) = match endpoint(&String::from_utf8_lossy(&config)) {
         Ok(socket) => (socket.display().to_string(), connect(socket)),
-        Err(address) => {
-            (address.to_string(), TcpStream::connect_timeout(&address, CONNECT_TIMEOUT).map(drop))
-        }
+        Err(address) => (address.to_string(), connect_to_port(address, is_new)),
     };
     result.map(|()| format!("Fabric Manager answers at {place}")).map_err(|error| {
         format!(
@@ -140,8 +166,8 @@ pub(super) fn answers(is_on_pci: bool) -> Result<String, String> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AskFabricManager {
     is_on_pci: bool,
-    /// Whether the node may have no switches.
-    is_in_doubt: bool,
+    /// Whether it has never answered on this machine.
+    is_new: bool,
 }
 
 impl Task for AskFabricManager {
@@ -154,10 +180,10 @@ impl Task for AskFabricManager {
     }
 
     fn run(self, _: &TaskContext<'_>) -> Self::Output {
-        let answer = answers(self.is_on_pci);
+        let answer = answers(self.is_on_pci, self.is_new);
         // Without switches, what listens there may be a job.
         let has_switches = || Switches::Possible.are_there(&pci::functions(pci::SYSFS.as_ref()));
-        (!self.is_in_doubt || (answer.is_ok() && has_switches())).then_some(answer)
+        (self.is_on_pci || !self.is_new || (answer.is_ok() && has_switches())).then_some(answer)
     }
 }
 
@@ -191,10 +217,10 @@ impl Probe for FabricManager {
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let is_on_pci = self.0.is_some_and(Switches::are_on_pci);
-        let is_in_doubt = !is_on_pci && !look::has_worked(context.baseline, &id());
-        let answer = match context.run_in_worker(&AskFabricManager { is_on_pci, is_in_doubt }) {
+        let is_new = !look::has_worked(context.baseline, &id());
+        let answer = match context.run_in_worker(&AskFabricManager { is_on_pci, is_new }) {
             Ok(Some(answer)) => answer,
-            Err(no_answer) if !is_in_doubt => Err(format!("Fabric Manager {no_answer}")),
+            Err(no_answer) if is_on_pci || !is_new => Err(format!("Fabric Manager {no_answer}")),
             // As a look that was seen, it ends the excuse of a release.
             Ok(None) => return Verdict { basis: Basis::Seen, ..Verdict::unlisted() },
             Err(_) => return Verdict::unlisted(),
@@ -210,6 +236,7 @@ impl Probe for FabricManager {
 #[cfg(any(test, fuzzing))]
 pub(crate) fn fuzz(text: &str) {
     let _ = endpoint(text);
+    listener(text);
 }
 
 #[cfg(test)]

@@ -53,7 +53,10 @@ fn list(Request { functions, fabric, freed, .. }: &Request<'_>) -> Inventory {
             .unwrap_or_else(|absence| Err(absence).into());
     let is_on_pci = switches.is_some_and(Switches::are_on_pci);
     let asks = is_required || (*fabric == FabricPolicy::Auto && is_on_pci);
-    match switches.filter(|_| asks).map(|switches| (switches, fabric_manager::answers(is_on_pci))) {
+    match switches
+        .filter(|_| asks)
+        .map(|switches| (switches, fabric_manager::answers(is_on_pci, false)))
+    {
         Some((_, Ok(_))) => inventory.nvidia.has_fabric_manager = true,
         Some((_, Err(cause))) if !is_required => inventory.warnings.push(cause),
         Some((switches, Err(cause))) if switches.are_there(functions) => {
