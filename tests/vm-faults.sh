@@ -15,6 +15,8 @@ guest_init() {
     modprobe -a virtio_blk e1000e
     hostname n1
     ip -batch - <<<$'link set lo up\nlink set eth0 up\naddress add 10.0.2.15/24 dev eth0\nroute add default via 10.0.2.2'
+    # The controller reaches the guest through that address of the lab node.
+    ip address add 192.0.2.11/32 dev lo
     mount -t ext4 -o errors=remount-ro /dev/vda /mnt
     mount -t xfs /dev/vdb /media
     [[ ! -e /mnt/stays-broken ]] || xfs_io -xc shutdown /media
@@ -50,7 +52,7 @@ boot_guest() {
     start console "${QEMU[@]}" -display none -serial stdio -serial pipe:/tmp/serial \
         -monitor unix:/tmp/monitor,server,nowait \
         -drive file=/tmp/ext4,format=raw,if=virtio -drive file=/tmp/xfs,format=raw,if=virtio \
-        -netdev "user,id=net,hostfwd=tcp:$NODE_IP:6818-:6818" -device e1000e,id=card,bus=x16,netdev=net,romfile= </dev/null
+        -netdev "user,id=net,hostfwd=tcp:$NODE_IP:6818-:6818" -device e1000e,bus=x16,netdev=net,romfile= </dev/null
     eventually boots_are 1
     eventually node_is IDLE
 }
@@ -84,12 +86,13 @@ kernel_lines() {
     drains_until_resumed 'disk vdb: its filesystem has been shut down*'
     logged console 'the kernel has dropped lines'
 
+    # In the port that the node's network card is behind.
     python3 -c 'import socket, time
 monitor = socket.socket(socket.AF_UNIX)
 monitor.connect("/tmp/monitor")
-monitor.sendall(b"pcie_aer_inject_error card MALF_TLP\n")
+monitor.sendall(b"pcie_aer_inject_error x16 MALF_TLP\n")
 time.sleep(1)'
-    eventually logged console 'kernel failed: PCI device 0000:01:00.0: a fatal PCIe error; reboot the node'
+    eventually logged console 'kernel failed: PCI device 0000:00:02.0: a fatal PCIe error; reboot the node'
     echo 'ok    vm::kernel_lines'
 }
 

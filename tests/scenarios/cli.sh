@@ -89,7 +89,7 @@ test_check_says_where_each_check_came_from() {
     start_cluster
     copy_config_to_node
     echo 'nas:/home /home nfs defaults' >/etc/fstab
-    expect 1 $'^From Slurm\'s files:\n  ready +controller.*\nFrom this machine[^\n]*\n  waiting +mount[^\n]*\nFrom the config:\n  ready +network' \
+    expect 1 $'^From Slurm\'s files:\n  ready +controller.*\nFrom this machine[^\n]*\n  waiting +mount[^\n]*\n  skipped +kernel[^\n]*\nFrom the config:\n  ready +network' \
         nodegate check --set network.interface=eth0
     expect_json '[.checks[] | select(.kind == "node", .kind == "mount", .kind == "network") | .source]
         == ["slurm", "guess", "config"]' nodegate check --json --set network.interface=eth0

@@ -156,7 +156,7 @@ test_a_card_with_fewer_nvlinks_than_its_like_warns() {
     expect 0 "$warning" look
     boot_and_watch
     eventually says "$warning" nodegate status
-    eventually comment_is '*10 NVLinks up*(only a warning)'
+    eventually comment_is '*10 NVLinks up* (only a warning)'
     throughout 3 node_is IDLE
 }
 

@@ -69,7 +69,7 @@ test_a_guess_of_fstabs_holds_for_a_while() {
         >/etc/fstab
     fuse_mount a /a answer
     fuse_mount b /b hang
-    expect_json '[.checks[].name] == ["mount:/a", "mount:/b", "mount"] and .checks[2].state == "skipped"' \
+    expect_json '[.checks[].name] == ["mount:/a", "mount:/b", "mount", "kernel"] and .checks[2].state == "skipped"' \
         nodegate check --json --timeout 1
     expect 0 'warning: mount:/b: no longer waited for, since it was only a guess.*releasing slurmd' \
         nodegate hold --set on_timeout=fail --timeout 1
