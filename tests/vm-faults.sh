@@ -7,7 +7,7 @@ source /src/tests/vm.sh
 
 # The guest's first process. It runs the commands that come on its second serial port.
 guest_init() {
-    export PATH=/opt/nodegate/bin:/usr/sbin:/usr/bin
+    export TERM=dumb PATH=/opt/nodegate/bin:/usr/sbin:/usr/bin
     local folder command
     for folder in /tmp /run /var/lib/nodegate /var/spool/slurmd; do
         mkdir -p $folder && mount -t tmpfs -o mode=755 tmpfs $folder
@@ -109,7 +109,7 @@ real_reboots() {
     submit true
     eventually reason_is 'nodegate: kernel: disk vdb: * \[reboots *Z *Z] \[waits for a person]'
     echo "      $(node_line Reason)"
-    throughout 30 node_is IDLE+DRAIN
+    throughout 30 reason_is '*\[waits for a person]'
     boots_are 3
     job_is 2 PENDING
     echo 'ok    vm::real_reboots'

@@ -11,6 +11,7 @@ use super::history::HoldHistory;
 use super::marks::{CureWords, PREFIX};
 use super::reason::{self, REBOOT_TIMED_OUT};
 use super::request::{Started, Target};
+use super::schedule::SAVE_TIME;
 use super::snapshot::NodeSnapshot;
 use crate::config::MAX_REBOOTS;
 use crate::slurm::Flag;
@@ -121,13 +122,20 @@ pub(super) fn note(history: &mut HoldHistory, target: &Target, node: &NodeSnapsh
     }
 }
 
-/// Whether a reboot has been listed, and is to be asked for as soon as the record needs no change.
-pub(super) fn is_due(history: &HoldHistory, target: &Target, node: &NodeSnapshot) -> bool {
-    matches!(remedy(target), Remedy::Reboot { .. })
+/// How long until a reboot that has been listed is asked for, if the reason stays as it is. The
+/// controller must have saved that first. `None` if there is no such reboot.
+pub(super) fn time_left(
+    history: &HoldHistory,
+    target: &Target,
+    node: &NodeSnapshot,
+) -> Option<Duration> {
+    let is_listed = matches!(remedy(target), Remedy::Reboot { .. })
         && history.cure.step == Step::Listed
         && !history.cure.waits
         && reason::is_written_by_us(node, history)
-        && may_reboot(node)
+        && may_reboot(node);
+    let saved_at = node.record.reason.set_at.filter(|_| is_listed)? + SAVE_TIME;
+    Some(saved_at.saturating_sub(node.booted_at + node.uptime))
 }
 
 /// Slurm would wait for the last job too. But a request that waits could come to reboot a node that

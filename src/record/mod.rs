@@ -24,6 +24,6 @@ pub(crate) use reconciler::{Reconciler, Wanted};
 pub(crate) use request::{
     Answer, Controller, Drain, FirstRead, Health, KeepOut, OnJob, Reply, Request, Started, Target,
 };
-pub(crate) use schedule::MAX_PAUSE;
+pub(crate) use schedule::{MAX_PAUSE, SAVE_TIME};
 pub(crate) use snapshot::{NodeSnapshot, ReleaseRequest};
 pub(crate) use update::{Effect, Obstacle, Wait, is_rebooting_drained};

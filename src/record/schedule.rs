@@ -16,6 +16,8 @@ const REWORD_INTERVAL: Duration = Duration::from_secs(30);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// slurmctld saves a change within this. Until then it may lose it.
+pub(crate) const SAVE_TIME: Duration = Duration::from_secs(6);
 
 struct LastCall {
     target: Target,

@@ -140,7 +140,9 @@ impl NodeSnapshot {
     /// have lost the drain.
     pub(super) fn was_resumed_since(&self, out_at: Duration) -> bool {
         self.is_offered()
-            && self.controller_started_at.is_some_and(|at| at <= self.booted_at + out_at)
+            && self
+                .controller_started_at
+                .is_some_and(|at| at + REST_OF_SECOND < self.booted_at + out_at)
     }
 
     /// Whether an operator gave a reason for a reboot of a node that is still in service. Slurm

@@ -152,9 +152,9 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     }
     let read_within =
         (!is_put_off).then(|| power::amend(&mut update, &request.target, node, &history)).flatten();
-    let is_reboot_due = !is_put_off && cure::is_due(&history, &request.target, node);
-    let reboots = is_reboot_due && update == Update::default();
-    let read_within = (is_reboot_due && !reboots).then_some(Duration::ZERO).or(read_within);
+    let until_reboot = cure::time_left(&history, &request.target, node).filter(|_| !is_put_off);
+    let reboots = until_reboot == Some(Duration::ZERO) && update == Update::default();
+    let read_within = read_within.into_iter().chain(until_reboot.filter(|_| !reboots)).min();
     if has_leftover && effect == Effect::InService {
         update.reason = Some(reason::RETURNED.to_owned());
     }

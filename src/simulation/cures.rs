@@ -196,7 +196,11 @@ impl Node {
             11 => {
                 world.operator(SetState::Drain, Some(TICKET));
                 world.controller.save();
-                self.has_operators_drain = true;
+                // Slurm itself takes it away at the end of a reboot with a next state, or on 22.05 of a late one.
+                let (controller, node) = (&world.controller, &world.controller.node);
+                let may_time_out = controller.is_22_05() && controller.return_to_service == 2;
+                self.has_operators_drain = node.next_state.is_none()
+                    && !(may_time_out && (node.is_reboot_requested || node.is_down));
                 self.may_forget();
                 "drain"
             }
@@ -211,6 +215,8 @@ impl Node {
             {
                 world.release();
                 (self.is_released, self.is_accepted) = (true, true);
+                // Its time is in whole seconds, so it is for all of this one.
+                self.run(1);
                 "release"
             }
             15 if !self.has_operators_drain => {

@@ -10,7 +10,7 @@ use serde_with::{As, DurationSeconds};
 use super::{State, Store};
 use crate::config::MAX_COUNT;
 use crate::error::Error;
-use crate::record::{REBOOT_WINDOW, StartCause};
+use crate::record::StartCause;
 use crate::{sys, text};
 
 const FILE: &str = "history.json";
@@ -154,11 +154,7 @@ impl State {
         }
 
         let known = past.reboots();
-        let is_new = |at: &&u64| {
-            !known.contains(at)
-                && **at + REBOOT_WINDOW.as_secs() > known.last().map_or(0, |last| *last)
-        };
-        for at in history.cure.reboots.iter().filter(is_new) {
+        for at in history.cure.reboots.iter().filter(|at| !known.contains(at)) {
             let is_of_this_boot = ledger.outage.is_open && Duration::from_secs(*at) > booted_at;
             let cause =
                 if is_of_this_boot { ledger.cause().text } else { "to cure a fault".into() };

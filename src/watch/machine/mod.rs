@@ -35,8 +35,6 @@ use crate::store::{HoldState, Process, State, WatchState};
 const MAX_WATCH_PAUSE: Duration = Duration::from_secs(30);
 /// How long the first looks wait for the first read, and a stored fault for the first looks.
 const FIRST_ANSWERS: Duration = Duration::from_secs(5);
-/// slurmctld saves a change within this. Until then it may lose it.
-const SAVE_TIME: Duration = Duration::from_secs(6);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(5);
 /// The status is written at least this often, to show that the watch is alive.
 const HEARTBEAT: Duration = Duration::from_secs(60);

@@ -1,11 +1,12 @@
 //! What a watch makes of the controller's replies.
 
-use super::{Action, Machine, Record, SAVE_TIME, Settings};
+use super::{Action, Machine, Record, Settings};
 use crate::config::WatchPolicy;
 use crate::control::Level;
 use crate::look::{CheckId, Occasion};
 use crate::record::{
-    Answer, Effect, Health, KeepOut, ReleaseRequest, Reply, Started, Target, Wait, marks, reason,
+    Answer, Effect, Health, KeepOut, ReleaseRequest, Reply, SAVE_TIME, Started, Target, Wait,
+    marks, reason,
 };
 use crate::slurm::{Flag, KnownAs, NewState};
 use crate::store::State;
