@@ -57,6 +57,24 @@ fn a_fault_drains_after_the_grace_and_returns_after_the_settle_time_with_two_wri
 }
 
 #[test]
+fn a_warning_that_comes_during_a_call_reaches_the_comment() {
+    for seed in 0..40 {
+        let mut world = World::new(seed);
+        (world.watch_options.policy, world.watch_options.grace) =
+            (WatchPolicy::Drain, Duration::from_secs(seed % 4));
+        world.restart_with(&[]);
+        world.run(30);
+        world.max_delay = 4;
+        world.kill_nodegate();
+        world.run(seed / 4);
+        world.workerless = vec![MOUNT];
+        world.run(60);
+        let comment = world.record();
+        assert!(comment.contains("mount: nodegate cannot run"), "{seed}: {comment}");
+    }
+}
+
+#[test]
 fn a_rail_that_is_down_eight_seconds_of_every_ten_is_drained_once_and_stays_so() {
     let mut world = watched(WatchPolicy::Drain, None);
     world.watch_options.flaps = crate::config::WatchOptions::default().flaps;

@@ -198,7 +198,7 @@ test_four_crashes_in_a_row_show_in_the_history() {
         power_cycle
         start_node
         eventually logged watch 'returned the node to service'
-        eventually node_is IDLE
+        eventually is_at_rest
     done
     history_is 'crash crash crash crash'
     has_metric 'recent_crashes 4'

@@ -29,9 +29,7 @@ pub(super) struct Jobs {
     hooks: Vec<Hook>,
     /// The last report of the checks that are running.
     pub(super) report: Option<Box<Report>>,
-    /// The ledger's revision when the last call began.
-    pub(super) call_revision: u64,
-    /// The same for the last call that was to drain the node, with whether it is out of service.
+    /// The ledger's revision at the start of the last call that was to drain the node, with whether it is out of service.
     drained: Option<(u64, bool)>,
 }
 
@@ -48,8 +46,8 @@ struct Hook {
 }
 
 impl Jobs {
-    pub(super) fn note_drain(&mut self, is_out: bool) {
-        self.drained = Some((self.call_revision, is_out));
+    pub(super) fn note_drain(&mut self, revision: u64, is_out: bool) {
+        self.drained = Some((revision, is_out));
     }
 
     pub(super) fn is_draining(&self) -> bool {

@@ -146,6 +146,8 @@ pub(super) struct Machine {
     revision: u64,
     /// When that was.
     since: Duration,
+    /// The ledger's when the last call began.
+    call_revision: u64,
     /// When the running checks began.
     checks_since: Duration,
     sight: Sight,
@@ -191,6 +193,7 @@ impl Machine {
             now,
             hold: None,
             revision: 0,
+            call_revision: 0,
             since: now,
             checks_since: now,
             sight: Sight::default(),
@@ -293,7 +296,7 @@ impl Machine {
         };
         let call = wanted.and_then(|wanted| self.reconciler.begin(wanted, &mut state.history, now));
         if let Some(call) = call {
-            self.jobs.call_revision = state.ledger.revision;
+            self.call_revision = state.ledger.revision;
             self.actions.push(Action::Call(call));
         }
         std::mem::take(&mut self.actions)

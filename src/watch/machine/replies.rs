@@ -200,14 +200,17 @@ impl Machine {
         self.take_effect(answer, settings, state);
         self.take_cure(target, answer, state);
         if let Target::Started(Started { health: Health::Unready(KeepOut::Yes), .. }) = target {
-            self.jobs.note_drain(matches!(effect, Effect::Drained | Effect::OutOfService));
+            self.jobs.note_drain(
+                self.call_revision,
+                matches!(effect, Effect::Drained | Effect::OutOfService),
+            );
         }
         let earlier = match self.record {
             Record::Read { clear_since, .. } => clear_since.filter(|_| change.is_empty()),
             Record::Unread | Record::Unreadable(_) => None,
         };
         // The node may have changed during the call.
-        let is_current = self.revision == state.ledger.revision
+        let is_current = self.call_revision == state.ledger.revision
             && !state.ledger.outage.is_open
             && state.slurmd.fault.is_none()
             && matches!(target, Target::Started(started) if self.has_features_of(started, state));
