@@ -33,7 +33,7 @@ obey_reboot() {
     power_cycle
 }
 
-reboots_are() { [[ $(cat /tmp/reboots 2>/dev/null | wc -l) == "$1" ]]; }
+reboots_are() { touch /tmp/reboots && [[ $(wc -l </tmp/reboots) == "$1" ]]; }
 
 history_is() { status_is "[.history[].kind] | join(\" \") == \"$1\""; }
 
