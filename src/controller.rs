@@ -14,7 +14,7 @@ use crate::slurm::{
     SlurmVersion, UnitState, Update,
 };
 use crate::sys::{self, TimeLimit, Waker};
-use crate::threads::{EventSender, Threads};
+use crate::threads::{EventSender, StopOnDrop, Threads};
 use crate::worker::Worker;
 
 /// scontrol gives up on a primary and a backup controller within this, by default.
@@ -77,25 +77,16 @@ pub(crate) struct Calls {
 
 struct Thread {
     jobs: Sender<Job>,
-    _interrupt: Interrupt,
+    _interrupt: StopOnDrop,
     /// Last, so that the thread has been told to end when it is waited for.
     threads: Threads<Done>,
-}
-
-struct Interrupt(Arc<Waker>);
-
-impl Drop for Interrupt {
-    fn drop(&mut self) {
-        self.0.wake();
-    }
 }
 
 impl Thread {
     fn start(slurm: Arc<SlurmState>) -> io::Result<Self> {
         let ((jobs, queue), mut threads) = (mpsc::channel(), Threads::new()?);
-        let interrupt = Interrupt(Arc::new(Waker::new()?));
-        let waker = interrupt.0.clone();
-        threads.spawn(move |sender| serve(&slurm, queue, sender, &waker))?;
+        let interrupt =
+            threads.spawn_stoppable(move |sender, stop| serve(&slurm, queue, sender, stop))?;
         Ok(Self { jobs, _interrupt: interrupt, threads })
     }
 }

@@ -37,6 +37,15 @@ impl<E> EventSender<E> {
     }
 }
 
+/// Dropping it tells its thread to end.
+pub(crate) struct StopOnDrop(Arc<Waker>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.wake();
+    }
+}
+
 /// Joins its threads when dropped, so whatever tells them to end must be dropped first. Its
 /// descriptor is readable while there is something to receive.
 pub(crate) struct Threads<E> {
@@ -70,6 +79,20 @@ impl<E> Threads<E> {
         })?;
         self.threads.push(Some(thread));
         Ok(())
+    }
+
+    /// For a thread that is to end once the waker that it is given has been woken.
+    pub(crate) fn spawn_stoppable(
+        &mut self,
+        work: impl FnOnce(&EventSender<E>, &Waker) + Send + 'static,
+    ) -> io::Result<StopOnDrop>
+    where
+        E: Send + 'static,
+    {
+        let stop = Arc::new(Waker::new()?);
+        let waker = stop.clone();
+        self.spawn(move |sender| work(sender, &waker))?;
+        Ok(StopOnDrop(stop))
     }
 
     /// What has happened, after waiting up to `timeout` for something to. Fails if a thread has

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::history::HoldHistory;
 use super::marks::{CureWords, PREFIX};
 use super::reason::{self, REBOOT_TIMED_OUT};
-use super::request::{Started, Target};
+use super::request::Target;
 use super::schedule::SAVE_TIME;
 use super::snapshot::NodeSnapshot;
 use crate::config::MAX_REBOOTS;
@@ -90,10 +90,6 @@ impl CureHistory {
     }
 }
 
-fn remedy(target: &Target) -> &Remedy {
-    if let Target::Started(Started { remedy, .. }) = target { remedy } else { &Remedy::None }
-}
-
 /// Takes in what the record says, and lists a reboot if one is due.
 pub(super) fn note(history: &mut HoldHistory, target: &Target, node: &NodeSnapshot) {
     let (record, now) = (&node.record, (node.booted_at + node.uptime).as_secs());
@@ -107,7 +103,7 @@ pub(super) fn note(history: &mut HoldHistory, target: &Target, node: &NodeSnapsh
     }
     cure.is_released |= *target == Target::Disabled;
     cure.waits = is_ours && words.waits && !cure.is_released;
-    match remedy(target) {
+    match target.remedy() {
         Remedy::Reboot { max, earlier } if cure.step == Step::None && !cure.waits => {
             cure.add_reboots(earlier, now);
             if cure.reboots.len() >= *max {
@@ -129,7 +125,7 @@ pub(super) fn time_left(
     target: &Target,
     node: &NodeSnapshot,
 ) -> Option<Duration> {
-    let is_listed = matches!(remedy(target), Remedy::Reboot { .. })
+    let is_listed = target.wants_reboot()
         && history.cure.step == Step::Listed
         && !history.cure.waits
         && reason::is_written_by_us(node, history)

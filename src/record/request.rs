@@ -29,6 +29,16 @@ pub(crate) enum Target {
     WrongNode,
 }
 
+impl Target {
+    pub(super) fn remedy(&self) -> &Remedy {
+        if let Self::Started(started) = self { &started.remedy } else { &Remedy::None }
+    }
+
+    pub(crate) fn wants_reboot(&self) -> bool {
+        matches!(self.remedy(), Remedy::Reboot { .. })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Drain {
     No,
@@ -224,11 +234,11 @@ impl Request {
         if self.detail() != Detail::Full && snapshot.as_ref().is_some_and(has_release) {
             snapshot = controller.read(node, Detail::Full)?;
         }
-        let wants_reboot =
-            matches!(self.target, Target::Started(Started { remedy: Remedy::Reboot { .. }, .. }));
         let is_draining =
             |own: &&NodeSnapshot| own.record.is(Flag::Busy) && own.record.is(Flag::Drain);
-        if let Some(busy) = snapshot.as_ref().filter(is_draining).filter(|_| wants_reboot) {
+        if let Some(busy) =
+            snapshot.as_ref().filter(is_draining).filter(|_| self.target.wants_reboot())
+        {
             controller.recount_jobs(&busy.record.name);
             snapshot = controller.read(node, self.detail())?;
         }
@@ -251,9 +261,7 @@ impl Request {
         match &self.target {
             _ if self.first_read.is_some() => Detail::Full,
             Target::Started(started) if !started.features.is_empty() => Detail::Full,
-            Target::Started(Started { remedy: Remedy::Reboot { .. }, .. }) => {
-                Detail::FullIfOutOfService
-            }
+            target if target.wants_reboot() => Detail::FullIfOutOfService,
             Target::Started(Started {
                 health: Health::Unready(KeepOut::Yes | KeepOut::OnlyComment | KeepOut::AsItIs),
                 ..

@@ -1,5 +1,6 @@
 //! The functions on the PCI bus. The kernel caches these attributes, so reading them never blocks.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::sysfs::{entries, hexadecimal};
@@ -62,6 +63,14 @@ impl Function {
     /// As seen from its host. A guest takes it for an ordinary function.
     pub(crate) fn is_virtual(&self) -> bool {
         self.path.join("physfn").exists()
+    }
+
+    /// Whether its vital product data says that it manages NVSwitches. Unlike all else here, that is
+    /// read from the card, so it is slow and belongs in the worker.
+    pub(crate) fn has_management_marker(&self) -> io::Result<bool> {
+        const MARKER: &[u8] = b"SW_MNG";
+        let vpd = super::read_bounded(&self.path.join("vpd"), 1)?;
+        Ok(vpd.windows(MARKER.len()).any(|bytes| bytes == MARKER))
     }
 
     pub(crate) fn driver(&self) -> Option<String> {

@@ -4,9 +4,7 @@
 //! on by its timers.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
@@ -17,29 +15,11 @@ use crate::gate::check_state::Hint;
 use crate::net::netlink::Netlink;
 use crate::probe::Triggers;
 use crate::sys::{self, PathWatch, Waker};
-use crate::threads::{EventSender, Threads};
+use crate::threads::EventSender;
 use crate::worker;
 
-/// Dropping it tells the thread to end.
-pub(super) struct ChangeListener(Arc<Waker>);
-
-impl ChangeListener {
-    /// `triggers` has one entry for each check.
-    pub(super) fn start(threads: &mut Threads<Event>, triggers: Vec<Triggers>) -> io::Result<Self> {
-        let stop = Arc::new(Waker::new()?);
-        let waker = stop.clone();
-        threads.spawn(move |sender| watch(&triggers, &waker, sender))?;
-        Ok(Self(stop))
-    }
-}
-
-impl Drop for ChangeListener {
-    fn drop(&mut self) {
-        self.0.wake();
-    }
-}
-
-fn watch(triggers: &[Triggers], stop: &Waker, sender: &EventSender<Event>) {
+/// `triggers` has one entry for each check.
+pub(super) fn watch(triggers: &[Triggers], stop: &Waker, sender: &EventSender<Event>) {
     let wants_network = triggers.iter().any(|triggers| triggers.network);
     let network = wants_network.then(Netlink::watch_changes).and_then(Result::ok);
     let paths: Vec<_> = triggers.iter().flat_map(|triggers| triggers.files.clone()).collect();

@@ -3,7 +3,6 @@
 mod budget;
 mod change_listener;
 mod check_thread;
-mod event_listener;
 mod progress_log;
 mod throttle;
 
@@ -12,9 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::change_listener::ChangeListener;
 use self::check_thread::{CheckThread, Run, Runner};
-use self::event_listener::EventListener;
 use self::progress_log::ProgressLog;
 use super::check_state::Hint;
 use super::machine::{Action, Goal, Machine, Step};
@@ -26,7 +23,7 @@ use crate::look::{Baseline, CheckId, Demand, FreedGpus, Occasion};
 use crate::probe::{Verdict, Watched, outlasts_boot};
 use crate::report::{CheckSource, Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd, timeouts};
-use crate::threads::Threads;
+use crate::threads::{StopOnDrop, Threads};
 use crate::{jitter, sys, text};
 
 /// How often the cancellation flag is read. It is a bare flag so that a handle owns no
@@ -68,8 +65,8 @@ pub(crate) struct Session {
     worked: Baseline,
     slurm: Arc<SlurmState>,
     check_threads: Vec<CheckThread>,
-    _change_listener: Option<ChangeListener>,
-    _event_listeners: Vec<EventListener>,
+    _change_listener: Option<StopOnDrop>,
+    _event_listeners: Vec<StopOnDrop>,
     /// Last, so that its threads have been told to end when it waits for them.
     threads: Threads<Event>,
 }
@@ -96,7 +93,10 @@ impl Session {
             // Jobs change mounts and routes all the time.
             Goal::Once(_) | Goal::Follow(_) => None,
             Goal::ReadyBy(_) | Goal::Ready | Goal::Watch => {
-                Some(ChangeListener::start(&mut threads, triggers.collect())?)
+                let triggers = Vec::from_iter(triggers);
+                Some(threads.spawn_stoppable(move |sender, stop| {
+                    change_listener::watch(&triggers, stop, sender)
+                })?)
             }
         };
         let is_lasting = matches!(goal, Goal::Follow(pace) if pace != Pace::OnDemand);
@@ -104,7 +104,9 @@ impl Session {
             (Vec::new(), Vec::new(), Vec::new());
         for (check, Planned { spec, probe }) in checks.into_iter().enumerate() {
             if let Some(source) = probe.events().filter(|_| is_lasting) {
-                event_listeners.push(EventListener::start(&mut threads, check, source)?);
+                event_listeners.push(threads.spawn_stoppable(move |sender, stop| {
+                    source.follow(stop, &|| sender.send(Event::Hint(check, Hint::File)))
+                })?);
             }
             let runner = Runner {
                 probe,

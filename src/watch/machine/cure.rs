@@ -2,7 +2,7 @@
 
 use super::{Machine, Settings};
 use crate::control::Level;
-use crate::record::{Answer, Effect, Health, KeepOut, Remedy, Started, Target};
+use crate::record::{Answer, Effect, Health, KeepOut, Remedy, Target};
 use crate::store::{ShownEvents, State};
 use crate::watch::Duty;
 
@@ -35,15 +35,13 @@ impl Machine {
             .filter(|_| state.ledger.has_open_event())
             .map(|shown_at| ShownEvents { shown_at, out_at: node.uptime });
 
-        let wants_reboot =
-            matches!(target, Target::Started(Started { remedy: Remedy::Reboot { .. }, .. }));
         if change.reboots {
             self.note(Level::Warning, "asked Slurm to reboot the node".to_owned(), state);
         } else if state.history.cure.waits && change.effect == Effect::Drained {
             self.log.warn_once(
                 "the node stays drained until a person resumes or releases it".to_owned(),
             );
-        } else if wants_reboot && node.rules.is_some_and(|rules| !rules.can_reboot) {
+        } else if target.wants_reboot() && node.rules.is_some_and(|rules| !rules.can_reboot) {
             self.log.warn_once(
                 "cannot have the node rebooted: slurm.conf has no RebootProgram".to_owned(),
             );

@@ -31,8 +31,7 @@ impl Shapes {
     }
 
     fn firmware_report(&mut self, message: &str, level: u32) -> Option<KernelEvent> {
-        let numbered =
-            message.strip_prefix('{').and_then(|own| after_digits(own).strip_prefix('}'));
+        let numbered = after_report_number(message);
         let line = numbered.unwrap_or(message).strip_prefix("[Hardware Error]: ")?.trim_start();
         let memory = || Device::Memory(String::new());
         if line == "section_type: memory error" && self.is_in_uncorrected_report {
@@ -57,6 +56,11 @@ impl Shapes {
 
 fn after_digits(text: &str) -> &str {
     text.trim_start_matches(|c: char| c.is_ascii_digit())
+}
+
+/// What follows `{1}`.
+fn after_report_number(text: &str) -> Option<&str> {
+    after_digits(text.strip_prefix('{')?).strip_prefix('}')
 }
 
 /// What follows a count of one or more.
@@ -113,7 +117,7 @@ fn amdgpu(device: Device, text: &str) -> Option<KernelEvent> {
 
 /// The total is printed again with each corrected error.
 fn is_new_uncorrectable(text: &str) -> bool {
-    let numbered = text.strip_prefix('{').and_then(|own| after_digits(own).strip_prefix('}'));
+    let numbered = after_report_number(text);
     let mut text = numbered.unwrap_or(text).trim_start();
     for place in ["socket: ", "die: "] {
         text = text

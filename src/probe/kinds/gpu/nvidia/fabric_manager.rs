@@ -24,8 +24,6 @@ const SILENT_SWITCHES: [u32; 2] = [0x1ac2, 0x1af1];
 /// That of HGX H100 and H200 boards.
 const REPORTED_SWITCH: u32 = 0x22a3;
 const MELLANOX: u32 = 0x15b3;
-/// In the vital product data of a function that manages switches.
-const MANAGEMENT_MARKER: &[u8] = b"SW_MNG";
 const CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
 const USUAL_PORT: u16 = 6666;
 /// Lower ids are those of root and of services.
@@ -66,10 +64,7 @@ impl Switches {
 
     /// It may ask a card, so it belongs in the worker.
     pub(super) fn are_there(self, functions: &[Function]) -> bool {
-        let is_marked = |function: &Function| {
-            let vpd = sys::read_bounded(&function.path.join("vpd"), 1).unwrap_or_default();
-            vpd.windows(MANAGEMENT_MARKER.len()).any(|bytes| bytes == MANAGEMENT_MARKER)
-        };
+        let is_marked = |function: &Function| function.has_management_marker().unwrap_or(false);
         self.are_on_pci() || may_manage(functions).any(is_marked)
     }
 }

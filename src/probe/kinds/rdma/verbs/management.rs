@@ -4,25 +4,21 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::probe::kinds::rdma::fabric::Fabric;
-use crate::sys;
 use crate::sys::pci::Function;
-
-/// In their vital product data, which is slow to read and never changes.
-const MARKER: &[u8] = b"SW_MNG";
 
 fn address(device: &Path) -> Option<String> {
     Function::behind(&device.join("device")).map(|own| own.address)
 }
 
+/// The marker never changes, so each function is asked once.
 pub(super) fn note_marker(device: &Path, fabric: &mut Fabric) {
-    let Some(address) = address(device).filter(|own| !fabric.memory.marked.contains_key(own))
-    else {
+    let is_new = |own: &Function| !fabric.memory.marked.contains_key(&own.address);
+    let Some(function) = Function::behind(&device.join("device")).filter(is_new) else {
         return;
     };
-    match sys::read_bounded(&device.join("device/vpd"), 1) {
-        Ok(vpd) => {
-            let is_marked = vpd.windows(MARKER.len()).any(|bytes| bytes == MARKER);
-            fabric.memory.marked.insert(address, is_marked);
+    match function.has_management_marker() {
+        Ok(is_marked) => {
+            fabric.memory.marked.insert(function.address, is_marked);
         }
         Err(error) => fabric.needs_root |= error.kind() == ErrorKind::PermissionDenied,
     }
