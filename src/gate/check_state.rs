@@ -450,7 +450,11 @@ impl CheckState {
             message += &format!("; must stay so for {}", text::duration(self.spec.settle));
         }
         warnings.extend(self.trouble.iter().cloned());
-        if self.spec.required && self.is_given_up() && !state.passes() && self.verdict.is_some() {
+        // A first look that hangs may outlast the guess, and the log must still name what held the node.
+        let has_held =
+            self.first_started.zip(self.spec.guess_ends).is_some_and(|(at, end)| at < end);
+        let is_missed = !state.passes() && (self.verdict.is_some() || has_held);
+        if self.spec.required && self.is_given_up() && is_missed {
             warnings.push(match self.spec.guess_ends {
                 Some(_) => format!("no longer waited for, since it was only a guess: {message}"),
                 None => "it has not worked on this machine, so it is not required".to_owned(),

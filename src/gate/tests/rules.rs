@@ -204,6 +204,21 @@ fn a_guess_holds_for_a_while_and_never_times_the_gate_out() {
 }
 
 #[test]
+fn a_guess_that_ends_before_its_first_answer_is_warned_of() {
+    let warnings = |until| {
+        let guess = slow_remote(&[(0, Ready, NEVER)]).with(|spec| {
+            (spec.need, spec.guess_ends) = (crate::look::Need::Guessed, Some(ms(until)))
+        });
+        let run = wait(9000, &[Script { deaf: true, ..guess }]);
+        run.ends(Outcome::Ready, until..=until + 100).machine.checks().remove(0).warnings
+    };
+    let line = "no longer waited for, since it was only a guess: no answer yet";
+    assert_eq!(warnings(1000), [line]);
+    // It was never waited for, so it is an optional check like any other.
+    assert_eq!(warnings(0), [""; 0]);
+}
+
+#[test]
 fn a_stuck_check_delays_no_other() {
     let stuck = Script { deaf: true, ..slow_remote(&[(0, Ready, NEVER)]) };
     let run = wait(9000, &[stuck, local(&[(0, Waiting), (1000, Ready)])]);
