@@ -185,6 +185,13 @@ impl Entry {
         }
     }
 
+    /// For a node that is out already. After a resume, no second run would come to end the grace.
+    pub(super) fn end_grace_of_idle_check(&mut self, now: Duration) {
+        if self.last_run.is_some() && self.is_failing() {
+            self.fault_since.get_or_insert(now);
+        }
+    }
+
     /// A check that has never been able to run neither passes nor fails.
     pub(crate) fn is_failing(&self) -> bool {
         self.check.history.failing_since.is_some()

@@ -285,6 +285,9 @@ impl Ledger {
 
     /// Lets time pass: begins and ends outages, and rewords their cause.
     pub(crate) fn advance(&mut self, policy: &Policy, sight: &Sight, now: Duration) {
+        if self.outage.is_open {
+            self.entries.iter_mut().for_each(|entry| entry.end_grace_of_idle_check(now));
+        }
         let finding = self.finding(sight);
         let is_in_service = self.occasion == Occasion::Service;
         let is_whole = !self.entries.iter().any(|entry| entry.check.holds());

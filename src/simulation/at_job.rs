@@ -215,6 +215,22 @@ fn a_failed_load_test_runs_again_on_the_drained_node_until_it_passes() {
 }
 
 #[test]
+fn a_resume_does_not_hide_a_load_test_that_has_failed_once_on_a_drained_node() {
+    let mut world = hooked(WatchPolicy::Drain, Some(Duration::ZERO));
+    world.faults = vec![RAIL, BURN];
+    assert!(world.start_job().has_fault());
+    while !world.jobs.last_seen_failing.contains(&BURN) {
+        world.tick();
+    }
+    world.faults = vec![BURN];
+    world.run(2);
+    world.operator(SetState::Resume, None);
+    world.run(20);
+    assert!(!world.takes_job() && world.record().contains("burn"), "{}", world.record());
+    world.expect_return();
+}
+
+#[test]
 fn a_job_that_an_operator_lets_in_cuts_a_load_test_short() {
     let mut world = hooked(WatchPolicy::Drain, Some(Duration::ZERO));
     fail_load_test(&mut world);
