@@ -91,8 +91,17 @@ impl NodeSnapshot {
     /// Whether slurmd last registered in an earlier boot. `None` if the controller does not know,
     /// as after its restart.
     pub(crate) fn has_rebooted(&self) -> Option<bool> {
-        let last_boot = self.record.booted_at?;
-        Some(self.has_reboot_flag || last_boot + CLOCK_SLACK < self.booted_at)
+        Some(self.is_from_earlier_boot()? || self.has_reboot_flag)
+    }
+
+    fn is_from_earlier_boot(&self) -> Option<bool> {
+        Some(self.record.booted_at? + CLOCK_SLACK < self.booted_at)
+    }
+
+    /// A node may boot with its clock behind. The last boot's slurmd then seems the newer one.
+    pub(super) fn has_start_from_before_clock_step(&self) -> bool {
+        self.is_from_earlier_boot() == Some(true)
+            && self.record.slurmd_started_at.is_some_and(|at| at > self.local_time + CLOCK_SLACK)
     }
 
     /// An allocation without a step leaves no trace on the node, and dies if slurmd stays away. So

@@ -417,6 +417,7 @@ fn has_registered(daemon: Daemon, node: &NodeSnapshot) -> bool {
     match node.record.slurmd_started_at {
         // `slurmd -F` registers first of all, long before the start that it reports to us.
         Some(_) if node.record.is(Flag::DynamicFuture) => true,
+        Some(_) if node.has_start_from_before_clock_step() => false,
         Some(at) => at.as_secs() + 1 >= daemon.started_at.as_secs(),
         // A controller that has restarted does not ask such a node to register again.
         None => node.record.is(Flag::InvalidRegistration),
