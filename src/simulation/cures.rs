@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::checks::{BROKEN, MOUNT, RAIL};
 use super::kernel::Kernel;
+use super::seeds;
 use super::slurmctld::{NextState, SetState, VERSIONS};
 use super::world::{Service, World};
 use crate::config::WatchPolicy;
@@ -30,6 +31,8 @@ struct Node {
     boot: u64,
     /// How many reboots a node without a disk may have forgotten, by another's doing.
     forgotten: usize,
+    /// Whether slurmd has started during an outage, and nodegate has not read the record since.
+    is_unread: bool,
     has_operators_drain: bool,
     is_released: bool,
     /// Since nodegate last drained it. Slurm 24.11 leaves our reason on it.
@@ -62,6 +65,7 @@ impl Node {
             has_operators_drain,
             is_released,
             is_resumed: false,
+            is_unread: false,
             is_accepted,
             story,
         }
@@ -93,7 +97,9 @@ impl Node {
     fn run(&mut self, seconds: u64) {
         for _ in 0..seconds {
             let (reboots, record) = (self.reboots(), self.world.record());
+            let had_slurmd = self.world.has_slurmd();
             self.world.tick();
+            self.note_unread_reason(had_slurmd);
             if std::mem::replace(&mut self.boot, self.world.booted_at) != self.boot
                 && !self.has_disk
             {
@@ -145,6 +151,19 @@ impl Node {
             !lifts_wait || self.is_released || self.is_resumed,
         );
         self.is_resumed &= !writes.iter().any(|own| own.after.is_out());
+    }
+
+    /// A resume, or Slurm itself, may erase a reason that the hold had no way to read.
+    fn note_unread_reason(&mut self, had_slurmd: bool) {
+        let world = &self.world;
+        let has_started = !had_slurmd && world.has_slurmd();
+        self.is_unread |= has_started && world.service != Service::Serves;
+        let found = world.writes.first().map_or(&world.controller.node, |write| &write.before);
+        if self.is_unread && !found.reason.contains(" [reboots ") {
+            self.is_unread = false;
+            self.may_forget();
+        }
+        self.is_unread = self.is_unread && self.world.state().history.cure.reboots.is_empty();
     }
 
     /// Only the record and the present boot know the count.
@@ -284,6 +303,22 @@ fn a_node_waits_for_longer_than_a_day_and_then_has_new_reboots() {
 }
 
 #[test]
+fn a_node_still_waits_after_a_crash_that_sets_its_clock_back() {
+    for seed in 0..3 {
+        let mut node = Node::new(seed, true, Recurs::Never, |world| {
+            (world.watch_options.max_reboots, world.max_delay) = (0, 0);
+            world.policy.resume_reasons = vec!["Node unexpectedly rebooted".to_owned()];
+        });
+        node.fail();
+        node.run(30);
+        node.world.power_cycle(20);
+        node.world.clock_error = -(DAY as i64);
+        node.run(200);
+        node.expect("it waits", node.waits());
+    }
+}
+
+#[test]
 fn a_fault_that_needs_a_repair_is_not_hidden_by_a_reboot() {
     let mut node = Node::new(0, true, Recurs::Never, |_| {});
     node.world.faults = vec![BROKEN];
@@ -318,7 +353,7 @@ fn a_repeat_offender_is_not_rebooted() {
 
 #[test]
 fn in_no_schedule_do_reboots_loop() {
-    let count = std::env::var("SCHEDULES").map_or(5000, |text| text.parse().unwrap()) / 5;
+    let count = seeds::count() / 5;
     let play = |seed| {
         let mut rng = Rng::with_seed(seed);
         let recurs = rng.choice([Recurs::Never, Recurs::AtBoot, Recurs::InService]).unwrap();
@@ -344,7 +379,9 @@ fn in_no_schedule_do_reboots_loop() {
         node.expect("no event is lost", is_out || !node.has_event() || node.is_accepted);
         (node.reboots(), node.waits())
     };
-    let ends = Vec::from_iter((0..count).map(play));
+    let Some(ends) = seeds::play_all(count, play) else {
+        return;
+    };
     let rebooted = ends.iter().filter(|(reboots, _)| *reboots > 0).count();
     let waiting = ends.iter().filter(|(_, waits)| *waits).count();
     println!("of {count}, {rebooted} were rebooted and {waiting} wait for a person");

@@ -53,7 +53,7 @@ pub(super) struct Jobs {
     pub(super) prolog_drains: Vec<Culprit>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Culprit {
     Nodegate,
     Site,
@@ -309,9 +309,10 @@ impl World {
         self.jobs.live = live;
         self.show_jobs();
         if self.service == Service::Serves {
-            for (culprit, _) in self.jobs.failed_prologs.extract_if(.., |(_, at)| *at <= self.now) {
-                self.jobs.prolog_drains.extend(self.controller.fail_prolog().then_some(culprit));
-            }
+            let due = self.jobs.failed_prologs.extract_if(.., |(_, at)| *at <= self.now);
+            // Slurm gives one reason for all that it hears of together, as docs/jobs.md says.
+            let culprit = due.map(|(culprit, _)| culprit).min();
+            self.jobs.prolog_drains.extend(culprit.filter(|_| self.controller.fail_prolog()));
         }
     }
 

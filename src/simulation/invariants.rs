@@ -91,8 +91,7 @@ impl Schedule {
         let was_guarded = self.world.guarded_since().is_some();
         let was_healthy =
             was_at_rest && self.world.faults.is_empty() && !(had_commands || had_aftermath);
-        // Reading the state is most of what a second costs.
-        let warning = was_healthy.then(|| self.world.state().ledger.warning.text());
+        let warning = was_healthy.then(|| self.warning());
         self.world.tick();
         self.judge_power(was_off, was_guarded, failing_writes);
         self.expect(
@@ -105,8 +104,7 @@ impl Schedule {
         self.note_readiness();
         self.judge_jobs();
         if let Some(warning) = warning.filter(|_| self.world.is_at_rest()) {
-            let is_quiet =
-                self.world.reads == reads || self.world.state().ledger.warning.text() != warning;
+            let is_quiet = self.world.reads == reads || self.warning() != warning;
             self.expect("a healthy node makes no call", is_quiet);
         }
         for write in std::mem::take(&mut self.world.writes) {
@@ -167,6 +165,10 @@ impl Schedule {
         }
     }
 
+    fn warning(&self) -> Option<String> {
+        self.world.watch.as_ref()?.runner.state().ledger.warning.text()
+    }
+
     fn judge_power(&mut self, was_off: bool, was_guarded: bool, failing_writes: u32) {
         let (world, node) = (&self.world, &self.world.controller.node);
         // These are for a person to see, with or without power saving.
@@ -176,8 +178,9 @@ impl Schedule {
             && !node.reason.contains(reason::REBOOT_COMPLETE)
             && !(node.is_down || node.is_invalid || node.is_reboot_requested);
         let can_act = was_guarded && failing_writes == 0 && world.service == Service::Serves;
-        // A watch makes no call for a released node whose slurmd does not start.
-        let is_quiet = self.past.last_release.is_some() && world.has_failed_unit();
+        // A watch makes no call for a node whose slurmd was refused, or does not start after a release.
+        let is_quiet = world.decision == Some(Decision::Refused)
+            || (self.past.last_release.is_some() && world.has_failed_unit());
         if !can_act || is_quiet || !is_only_ours || self.past.has_lost_store {
             self.past.last_hindrance = world.now;
         }
@@ -222,9 +225,10 @@ impl Schedule {
         past.has_been_ready |=
             !world.faults.iter().any(must_stay_out) && world.now >= world.booted_at;
         let counts = |fault: &Fault| *fault != GUESS || past.has_guess_worked;
-        // A fault that was seen stands for as long as its check cannot run.
+        // A fault that was seen stands for as long as its check cannot run, or its answer is not read.
+        let is_stopped = world.now < world.jobs.watch_stopped_until;
         let stands = |last: Option<u64>| {
-            is_blind && last.is_some_and(|at| world.now <= at + VERDICT_LIFETIME)
+            (is_blind || is_stopped) && last.is_some_and(|at| world.now <= at + VERDICT_LIFETIME)
         };
         if world.faults.iter().chain(&world.jobs.last_seen_failing).any(counts)
             || stands(past.last_fault)
@@ -233,7 +237,7 @@ impl Schedule {
         }
         for (fault, since) in WATCHED.iter().zip(&mut past.failing_since) {
             let fails = (world.may_seem_failing(*fault) && counts(fault))
-                || (world.cannot_run(*fault) && since.is_some());
+                || ((world.cannot_run(*fault) || is_stopped) && since.is_some());
             *since = fails.then(|| since.unwrap_or(world.now));
             let is_long =
                 since.is_some_and(|at| world.now >= at + world.watch_options.grace.as_secs());
@@ -351,9 +355,11 @@ impl Schedule {
         let has_failed_test = world.jobs.last_seen_failing.contains(&BURN);
         let unmet = state.ledger.unmet();
         let has_unmet = world.faults.iter().any(|fault| unmet.contains(&super::checks::id(*fault)));
+        let passes = failing.is_empty() && !has_unmet;
         self.expect(
             "the status says whether the node is ready",
-            status.is_ready() == (failing.is_empty() && !has_unmet && !has_failed_test),
+            status.is_ready() == (passes && !has_failed_test)
+                || (passes && self.may_recall_failed_test()),
         );
         let metric = format!("\nnodegate_ready {}\n", u8::from(status.is_ready()));
         self.expect(
@@ -380,7 +386,8 @@ impl Schedule {
                 // A reboot that times out on 22.05 leaves our words, and no drain.
                 || (node.is_down && !node.is_out())
                 || node.is_reboot_requested
-                || node.is_to_power_down,
+                || node.is_to_power_down
+                || node.power.is_down(),
         );
     }
 
@@ -404,11 +411,21 @@ impl Schedule {
     }
 
     pub(super) fn is_done(&self) -> bool {
+        let has_nothing_to_clear = !self.has_warning() || self.awaits_load_test();
         self.world.jobs.are_over()
-            && (self.world.is_over() || (self.world.is_at_rest() && !self.has_warning()))
+            && (self.world.is_over() || (self.world.is_at_rest() && has_nothing_to_clear))
     }
 
-    fn has_warning(&self) -> bool {
+    /// Under another's drain no job ends, and so the load test does not run again.
+    fn awaits_load_test(&self) -> bool {
+        self.warns_of_load_test() && !self.world.controller.node.is_in_service()
+    }
+
+    pub(super) fn warns_of_load_test(&self) -> bool {
+        self.warning().is_some_and(|text| text.starts_with(&format!("{}: ", BURN.0)))
+    }
+
+    pub(super) fn has_warning(&self) -> bool {
         marks::in_comment(&self.world.controller.node.comment)
             .is_some_and(|(cause, _)| cause.ends_with(marks::ONLY_WARNING))
     }
@@ -423,7 +440,7 @@ impl Schedule {
             return;
         }
         // Without a watch, nothing sees a fault end that was let through.
-        let may_stay = self.has_warning() && world.is_over();
+        let may_stay = self.has_warning() && (world.is_over() || self.awaits_load_test());
         self.expect(
             "our comment is gone",
             may_stay || marks::site_comment(&node.comment) == node.comment,

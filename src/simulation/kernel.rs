@@ -1,5 +1,7 @@
 //! Stands in for the `kernel` check, on a node whose one GPU may fall off the bus.
 
+use std::time::Duration;
+
 use super::checks::Fault;
 use super::world::World;
 use crate::look::{Baseline, Event};
@@ -17,7 +19,9 @@ pub(super) struct Kernel {
 
 impl World {
     pub(super) fn log_fatal_line(&mut self) {
-        let event = Event { key: "xid".to_owned(), position: self.now, found_at: self.uptime() };
+        // It comes between two ticks, so no reading of this second has seen it.
+        let found_at = self.uptime() + Duration::from_millis(500);
+        let event = Event { key: "xid".to_owned(), position: self.now, found_at };
         self.kernel.as_mut().unwrap().event = Some((event, self.booted_at));
     }
 

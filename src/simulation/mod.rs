@@ -23,6 +23,7 @@ mod power;
 mod power_save;
 mod processes;
 mod random;
+mod seeds;
 mod slurmctld;
 mod socket;
 mod transitions;

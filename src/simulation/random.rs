@@ -9,6 +9,7 @@ use super::disk::Room;
 use super::invariants::Observations;
 use super::job_invariants::{Case, SLOWEST_LOOK};
 use super::power_save::Power;
+use super::seeds;
 use super::slurmctld::{NextState, Node, SetState, VERSIONS};
 use super::world::{ConfigFile, Files, Service, World};
 use crate::Decision;
@@ -16,9 +17,6 @@ use crate::config::{OnTimeout, WatchOptions, WatchPolicy};
 use crate::record::marks;
 use crate::watch::Duty;
 
-/// Unless the variable `SCHEDULES` says otherwise. A quarter each have `watch` set to `drain` and
-/// to `report`.
-const SCHEDULES: u64 = 5000;
 /// One schedule in seven has hooks: those whose seed leaves this remainder.
 const HOOKS: u64 = 6;
 pub(super) const TYPED: &str = "typed";
@@ -79,6 +77,7 @@ impl Schedule {
 
     /// Trouble of nodegate's own, and what people do with nodegate.
     fn mishap(&mut self) -> &'static str {
+        let can_release = self.can_release();
         let (world, rng) = (&mut self.world, &mut self.rng);
         let room = rng.choice([Room::Full, Room::ReadOnly]).unwrap();
         match rng.u8(..12) {
@@ -112,10 +111,7 @@ impl Schedule {
                 world.dropped.extend(rng.choice([RAIL, MOUNT]));
                 "an edit drops a check"
             }
-            8 if world.service == Service::Serves
-                && !world.is_over()
-                && has_our_words(&world.controller.node) =>
-            {
+            8 if can_release => {
                 let failing = world.faults.iter().chain(&world.jobs.last_seen_failing);
                 self.past.released.extend(failing.map(|fault: &Fault| (*fault, world.now)));
                 self.past.last_release = Some(world.now);
@@ -127,6 +123,14 @@ impl Schedule {
                 "our trouble ends"
             }
         }
+    }
+
+    /// `nodegate release` passes over a node that is only warned of.
+    fn can_release(&self) -> bool {
+        let (world, node) = (&self.world, &self.world.controller.node);
+        let has_our_reason = !node.is_in_service() && node.reason.starts_with(marks::PREFIX);
+        let has_cause = marks::in_comment(&node.comment).is_some() && !self.has_warning();
+        world.service == Service::Serves && !world.is_over() && (has_our_reason || has_cause)
     }
 
     fn end_trouble(&mut self) {
@@ -296,12 +300,12 @@ impl Schedule {
         }
     }
 
-    /// On a node in service, only a job's end brings a failed load test its next run.
+    /// On a node in service, only a job's end brings the next run of a load test that has not passed.
     fn let_load_test_run(&mut self) {
+        let is_due = self.world.jobs.last_seen_failing.contains(&BURN) || self.warns_of_load_test();
         let world = &mut self.world;
         world.end_job();
-        let has_failed = world.jobs.last_seen_failing.contains(&BURN);
-        if has_failed && world.takes_job() && !world.controller.node.has_job {
+        if is_due && world.takes_job() && !world.controller.node.has_job {
             world.send_job(false);
         }
     }
@@ -342,7 +346,7 @@ impl Schedule {
         if !self.end_power_saving() {
             return;
         }
-        let end = self.world.now + 400;
+        let mut end = self.world.now + 400;
         let will_reboot = |node: &Node| node.is_reboot_requested && !node.is_invalid;
         while !self.is_done() || will_reboot(&self.world.controller.node) {
             self.expect("nodegate ends, or rests, once the node is ready", self.world.now < end);
@@ -355,6 +359,13 @@ impl Schedule {
             }
             self.let_load_test_run();
             self.tick();
+            // A request to power it down may have waited for slurmd.
+            if self.world.is_off() {
+                if !self.end_power_saving() {
+                    return;
+                }
+                end = self.world.now + 400;
+            }
         }
         self.tick();
         self.judge_the_end();
@@ -374,24 +385,17 @@ fn add_hooks(world: &mut World, rng: &mut Rng) {
     }
 }
 
-fn has_our_words(node: &Node) -> bool {
-    let has_our_reason = !node.is_in_service() && node.reason.starts_with(marks::PREFIX);
-    has_our_reason || marks::in_comment(&node.comment).is_some()
-}
-
 #[test]
 fn every_schedule_keeps_the_invariants() {
-    let count = std::env::var("SCHEDULES").map_or(SCHEDULES, |text| text.parse().unwrap());
+    let count = seeds::count();
     let play = |seed| {
         let mut schedule = Schedule::new(seed);
         schedule.play();
         schedule.past.jobs.reached
     };
-    let reached = std::thread::scope(|scope| {
-        let halves = [0..count / 2, count / 2..count]
-            .map(|seeds| scope.spawn(|| Vec::from_iter(seeds.flat_map(play))));
-        halves.map(|half| half.join().unwrap()).concat()
-    });
+    let Some(reached) = seeds::play_all(count, play).map(|all| all.concat()) else {
+        return;
+    };
     for case in Case::ALL {
         let times = reached.iter().filter(|own| **own == case).count() as u64;
         println!("{case:?}: {times}");

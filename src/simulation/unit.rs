@@ -67,8 +67,9 @@ impl World {
 
     pub(super) fn start_failed_unit(&mut self) {
         if self.unit != UnitState::Other {
+            let restarts_watch_at = self.restarts_watch_at;
             self.start_unit();
-            self.restarts_watch_at = None;
+            self.restarts_watch_at = restarts_watch_at;
         }
     }
 
