@@ -94,14 +94,9 @@ impl NodeSnapshot {
         Some(self.is_from_earlier_boot()? || self.has_reboot_flag)
     }
 
-    fn is_from_earlier_boot(&self) -> Option<bool> {
+    /// By the controller's clock alone.
+    pub(super) fn is_from_earlier_boot(&self) -> Option<bool> {
         Some(self.record.booted_at? + CLOCK_SLACK < self.booted_at)
-    }
-
-    /// A node may boot with its clock behind. The last boot's slurmd then seems the newer one.
-    pub(super) fn has_start_from_before_clock_step(&self) -> bool {
-        self.is_from_earlier_boot() == Some(true)
-            && self.record.slurmd_started_at.is_some_and(|at| at > self.local_time + CLOCK_SLACK)
     }
 
     /// An allocation without a step leaves no trace on the node, and dies if slurmd stays away. So

@@ -301,6 +301,20 @@ fn after_start(health: Health, warning: Option<&str>) -> Target {
 const READY: Health = Health::Ready { was_reloaded: false };
 
 #[test]
+fn a_later_start_is_no_registration_if_it_is_from_the_last_boot() {
+    let effect = |started_at, booted_at| {
+        let mut node = started(node("IDLE+DRAIN", "nodegate: x", IN_HOLD), started_at);
+        node.record.booted_at = Some(Duration::from_secs(booted_at));
+        change_for(after_start(READY, None), &node, HoldHistory::default()).effect
+    };
+    // The node has booted with its clock behind, which may have been set right since.
+    assert_eq!(effect(IN_HOLD + 3600, LAST_BOOT), Effect::NotRegistered);
+    assert_eq!(effect(IN_HOLD + 3600, 1000), Effect::Resumed);
+    // Only the controller's clock has been put forward.
+    assert_eq!(effect(IN_HOLD + 5, LAST_BOOT), Effect::Resumed);
+}
+
+#[test]
 fn a_warning_is_written_once_and_gives_way_to_a_cause() {
     let warning = "nodegate: a: b (only a warning) | rack";
     let comment = |health, words, (state, reason), present: &str| {

@@ -15,6 +15,8 @@ use crate::slurm::{Daemon, Features, Flag, NewState, Sizes, Update};
 const READY_BUT_LEFT_OUT: &str = "ready, and left for an operator to resume";
 /// The start of a hold, by the controller's clock, comes out a little different at each read.
 const SINCE_SLACK: Duration = Duration::from_secs(30);
+/// slurmd notes its start twice: once for its status, and later for its registration.
+const START_SLACK: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Change {
@@ -417,7 +419,10 @@ fn has_registered(daemon: Daemon, node: &NodeSnapshot) -> bool {
     match node.record.slurmd_started_at {
         // `slurmd -F` registers first of all, long before the start that it reports to us.
         Some(_) if node.record.is(Flag::DynamicFuture) => true,
-        Some(_) if node.has_start_from_before_clock_step() => false,
+        // A node may boot with its clock behind. The last boot's slurmd then seems the newer one.
+        Some(at) if at > daemon.started_at + START_SLACK => {
+            node.is_from_earlier_boot() != Some(true)
+        }
         Some(at) => at.as_secs() + 1 >= daemon.started_at.as_secs(),
         // A controller that has restarted does not ask such a node to register again.
         None => node.record.is(Flag::InvalidRegistration),
