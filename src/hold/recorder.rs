@@ -152,7 +152,12 @@ impl Recorder {
     }
 
     fn write(&mut self, control: &mut Control<'_>) {
+        let was_saved = self.is_saved();
         self.store.update(|state| {
+            // A watch that could not know of this hold may have written reasons of its own.
+            if !was_saved {
+                self.state.history.readings.add_reasons_of(&state.history.readings);
+            }
             // The store itself adds to that.
             let past = std::mem::take(&mut state.past);
             *state = State { hold: Some(self.hold.clone()), past, ..self.state.clone() };

@@ -215,3 +215,23 @@ fn a_later_hold_starts_slurmd_at_once_under_the_watchs_drain_and_does_not_lift_i
         assert_eq!(world.record(), CLEAN);
     }
 }
+
+#[test]
+fn a_hold_that_regains_its_store_knows_the_reasons_of_the_watch_that_started_it() {
+    for seed in 0..10 {
+        let mut world = World::new(seed);
+        (world.watch_options.policy, world.policy.timeout) =
+            (WatchPolicy::Drain, std::time::Duration::from_secs(150));
+        world.lose_store(Room::Full);
+        world.restart_with(&[RAIL]);
+        world.run(14);
+        world.kill_nodegate();
+        world.run(8);
+        world.release();
+        world.lose_store(Room::Free);
+        world.run(30);
+        world.faults.clear();
+        world.run(200);
+        assert!(world.controller.is_schedulable(), "{}\n{:#?}", world.record(), world.log);
+    }
+}
