@@ -158,12 +158,17 @@ impl Node {
         let world = &self.world;
         let has_started = !had_slurmd && world.has_slurmd();
         self.is_unread |= has_started && world.service != Service::Serves;
-        let found = world.writes.first().map_or(&world.controller.node, |write| &write.before);
-        if self.is_unread && !found.reason.contains(" [reboots ") {
-            self.is_unread = false;
+        if !self.is_unread {
+            return;
+        }
+        let write = world.writes.first();
+        let found = write.map_or(&world.controller.node, |write| &write.before);
+        let is_erased = !found.reason.contains(" [reboots ");
+        self.is_unread =
+            !is_erased && write.is_none() && world.state().history.cure.reboots.is_empty();
+        if is_erased {
             self.may_forget();
         }
-        self.is_unread = self.is_unread && self.world.state().history.cure.reboots.is_empty();
     }
 
     /// Only the record and the present boot know the count.
@@ -306,7 +311,7 @@ fn a_node_waits_for_longer_than_a_day_and_then_has_new_reboots() {
 fn a_node_still_waits_after_a_crash_that_sets_its_clock_back() {
     for seed in 0..3 {
         let mut node = Node::new(seed, true, Recurs::Never, |world| {
-            (world.watch_options.max_reboots, world.max_delay) = (0, 0);
+            world.watch_options.max_reboots = 0;
             world.policy.resume_reasons = vec!["Node unexpectedly rebooted".to_owned()];
         });
         node.fail();

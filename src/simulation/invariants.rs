@@ -3,7 +3,7 @@
 use super::checks::{BURN, Fault, GUESS, WATCHED};
 use super::job_invariants::JobObservations;
 use super::random::{Schedule, TYPED};
-use super::slurmctld::Node;
+use super::slurmctld::{NextState, Node};
 use super::world::{ConfigFile, MESSAGE_TIMEOUT, Service, Write};
 use crate::config::{OnTimeout, WatchPolicy};
 use crate::record::{marks, reason};
@@ -46,14 +46,18 @@ pub(super) struct Observations {
     /// When Slurm drained the node in a way that nodegate can see, until a person undoes that.
     pub(super) failed_epilog: Option<u64>,
     pub(super) has_slurms_drain: bool,
-    /// Whether slurmd has been refused, so that it could not carry out a reboot.
-    pub(super) has_been_refused: bool,
     /// Whether a command by hand has drained the node while it could not know of a release.
     pub(super) has_stray_drain: bool,
+    /// Whether such a command has changed the comment while no watch could know of that.
+    pub(super) has_stray_warning: bool,
     /// When nodegate last could not act on its drain, or had no drain to act on.
     pub(super) last_hindrance: u64,
     /// Whether Slurm has erased the reason of a drain or DOWN, at a request about the power.
     pub(super) has_lost_reason: bool,
+    /// Whether an operator has asked for a reboot that is to leave the node DOWN.
+    pub(super) has_reboot_into_down: bool,
+    /// Whether the controller was killed, and so may have undone a write, while nodegate had no store.
+    pub(super) has_lost_write: bool,
     pub(super) jobs: JobObservations,
 }
 
@@ -89,6 +93,7 @@ impl Schedule {
             self.world.jobs.has_follow_up() || !self.world.jobs.last_seen_failing.is_empty();
         let (before, was_off) = (self.verdicts(), self.world.is_off());
         let was_guarded = self.world.guarded_since().is_some();
+        let was_at_rest = was_at_rest && self.world.now >= self.world.jobs.watch_stopped_until;
         let was_healthy =
             was_at_rest && self.world.faults.is_empty() && !(had_commands || had_aftermath);
         let warning = was_healthy.then(|| self.warning());
@@ -113,6 +118,9 @@ impl Schedule {
                 && self.past.has_lost_store
                 && self.past.last_release.is_some()
                 && write.after.is_out();
+            self.past.has_stray_warning |= (had_commands || self.world.has_commands())
+                && self.past.has_lost_store
+                && write.after.comment != write.before.comment;
             self.judge(&write, was_holding);
         }
         let (world, node) = (&self.world, &self.world.controller.node);
@@ -120,6 +128,8 @@ impl Schedule {
             self.past.has_live_job && !node.has_job && node.reason.contains("Not responding");
         self.expect("no running job is lost", !(is_lost && was_holding));
         self.past.has_live_job &= node.has_job;
+        // Slurm 24.11 lets an old reason stand for that of a registration which it refuses.
+        self.past.has_slurms_drain |= node.is_invalid && node.reason == reason::RETURNED;
 
         // These policies leave the node to Slurm, and so does a start for a job with no fault in sight.
         let is_let_start = world.policy.on_timeout == OnTimeout::Proceed
@@ -208,7 +218,6 @@ impl Schedule {
                 (false, false, Vec::new());
         }
         let is_blind = WATCHED.iter().any(|check| world.cannot_run(*check));
-        past.has_been_refused |= world.decision == Some(Decision::Refused);
         past.has_lost_store |= !world.disk.can_save();
         past.has_guess_worked |= !world.faults.contains(&GUESS);
         past.has_guess_served |= !world.faults.contains(&GUESS) && world.has_slurmd();
@@ -247,7 +256,8 @@ impl Schedule {
 
     fn judge_return(&self) {
         let (world, past) = (&self.world, &self.past);
-        self.expect("Slurm's own drain survives", past.failed_epilog.is_none());
+        let survives = past.failed_epilog.is_none_or(|at| self.may_pass_for_refusal(at));
+        self.expect("Slurm's own drain survives", survives);
         if past.has_lost_config {
             return;
         }
@@ -355,7 +365,11 @@ impl Schedule {
         let has_failed_test = world.jobs.last_seen_failing.contains(&BURN);
         let unmet = state.ledger.unmet();
         let has_unmet = world.faults.iter().any(|fault| unmet.contains(&super::checks::id(*fault)));
-        let passes = failing.is_empty() && !has_unmet;
+        let passes = failing.is_empty() && !has_unmet && state.slurmd.fault.is_none();
+        self.expect(
+            "a slurmd that has registered has no fault",
+            state.slurmd.fault.is_none() || node.slurmd_started_at.is_none(),
+        );
         self.expect(
             "the status says whether the node is ready",
             status.is_ready() == (passes && !has_failed_test)
@@ -385,10 +399,17 @@ impl Schedule {
                 || !state.ledger.outage.is_open
                 // A reboot that times out on 22.05 leaves our words, and no drain.
                 || (node.is_down && !node.is_out())
+                || self.is_down_for_operator()
                 || node.is_reboot_requested
                 || node.is_to_power_down
                 || node.power.is_down(),
         );
+    }
+
+    /// Slurm forgets the next state of a reboot that times out, so any such reboot may be that one.
+    fn is_down_for_operator(&self) -> bool {
+        self.past.has_reboot_into_down
+            && self.world.controller.node.reason.contains(reason::REBOOT_TIMED_OUT)
     }
 
     pub(super) fn note_event(&mut self, event: &str) {
@@ -396,6 +417,8 @@ impl Schedule {
             self.past.jobs.last_resume = self.world.now;
         }
         let node = &self.world.controller.node;
+        self.past.has_reboot_into_down |= node.next_state == Some(NextState::Down);
+        self.past.has_lost_write |= event == "the controller is killed" && self.past.has_lost_store;
         self.past.has_lost_reason |=
             event.starts_with("power") && !node.is_in_service() && node.reason.is_empty();
         // The limit that docs/boot.md gives for a power-down of a node that has our FAIL.
@@ -411,14 +434,15 @@ impl Schedule {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        let has_nothing_to_clear = !self.has_warning() || self.awaits_load_test();
+        let has_nothing_to_clear = !self.has_warning() || self.may_keep_warning();
         self.world.jobs.are_over()
             && (self.world.is_over() || (self.world.is_at_rest() && has_nothing_to_clear))
     }
 
     /// Under another's drain no job ends, and so the load test does not run again.
-    fn awaits_load_test(&self) -> bool {
-        self.warns_of_load_test() && !self.world.controller.node.is_in_service()
+    fn may_keep_warning(&self) -> bool {
+        self.past.has_stray_warning
+            || (self.warns_of_load_test() && !self.world.controller.node.is_in_service())
     }
 
     pub(super) fn warns_of_load_test(&self) -> bool {
@@ -440,10 +464,14 @@ impl Schedule {
             return;
         }
         // Without a watch, nothing sees a fault end that was let through.
-        let may_stay = self.has_warning() && (world.is_over() || self.awaits_load_test());
+        let may_stay = self.has_warning() && (world.is_over() || self.may_keep_warning());
+        // A command that has run out of time leaves its words on a slurmd that has not registered.
+        let is_true = world.is_over() && node.slurmd_started_at.is_none();
+        // Without a store, a watch does not know what a hold or another command has written.
+        let is_unknown = self.past.has_stray_drain || (self.past.has_lost_write && world.is_over());
         self.expect(
             "our comment is gone",
-            may_stay || marks::site_comment(&node.comment) == node.comment,
+            may_stay || is_true || is_unknown || marks::site_comment(&node.comment) == node.comment,
         );
         let history = world.state().history;
         let [began, ended] = [history.began, history.ended.unwrap_or_default()];
@@ -465,14 +493,15 @@ impl Schedule {
             || node.reason.starts_with("Low TmpDisk")
             || node.reason == "ResumeTimeout reached"
             || (node.reason.ends_with("reboot timed out") && !held.contains(&node.reason_at))
-            || (node.reason.starts_with("Not responding : reboot") && self.past.has_been_refused)
+            || node.reason.starts_with("Not responding : reboot")
+            || self.is_down_for_operator()
             || node.reason.contains("reboot complete")
             || node.reason.contains("reboot ")
                 && (!node.reboot_returns || node.reboot_issued_at.is_some());
         let is_in_service = node.is_in_service();
         let is_crash = !node.is_out() && node.crashed_at.is_some_and(|at| at >= world.booted_at)
             || node.reason.starts_with("Node unexpectedly");
-        let may_be_out = is_anothers || is_crash || self.past.has_stray_drain;
+        let may_be_out = is_anothers || is_crash || is_unknown;
         self.expect("a ready node ends in service", is_in_service || may_be_out);
     }
 }

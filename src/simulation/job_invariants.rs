@@ -31,6 +31,8 @@ pub(super) struct JobObservations {
     last_upset: u64,
     /// Whether the node's present drain is Slurm's for a Prolog that we have failed, and we can know that.
     pub(super) has_our_prolog_error: bool,
+    /// When our hook has refused a job without a drain, or Slurm has drained the node for that.
+    undrained_refusals: Vec<u64>,
     /// When an operator last put the node into service.
     pub(super) last_resume: u64,
     /// The cases that the schedule has reached.
@@ -83,6 +85,9 @@ impl Schedule {
         for hook in std::mem::take(&mut self.world.jobs.ended_hooks) {
             self.judge_hook(&hook);
             self.past.jobs.reached.extend(Case::of(&hook));
+            let is_undrained = hook.event.boundary == JobBoundary::Start
+                && matches!(hook.finding, JobFinding::Fault { is_out: false, .. });
+            self.past.jobs.undrained_refusals.extend(is_undrained.then_some(hook.ended_at));
         }
         let looks = std::mem::take(&mut self.world.jobs.looks);
         self.past.jobs.reached.extend(looks.contains(&BURN).then_some(Case::LoadTest));
@@ -110,6 +115,11 @@ impl Schedule {
             && !reason.starts_with(marks::PREFIX)
     }
 
+    /// The limit that docs/jobs.md gives for a drain of Slurm's at about the time of such a refusal.
+    pub(super) fn may_pass_for_refusal(&self, drained_at: u64) -> bool {
+        self.past.jobs.undrained_refusals.iter().any(|at| at.abs_diff(drained_at) <= LONGEST_HOOK)
+    }
+
     /// The limit that docs/jobs.md gives: after an operator's resume, a hook cannot stop the test
     /// of a process that does not answer it.
     fn has_test_out_of_reach(&self) -> bool {
@@ -119,7 +129,7 @@ impl Schedule {
         is_stopped || (has_recovery && world.now <= resumed_at + USE_LIFETIME)
     }
 
-    /// Without a store, a new process may find a load test's failure, and not its later pass.
+    /// Without a store, a new process may miss a load test's failure, or its later pass.
     pub(super) fn may_recall_failed_test(&self) -> bool {
         self.past.has_lost_store && self.past.jobs.failed_test_in == Some(self.world.booted_at)
     }
@@ -164,7 +174,9 @@ impl Schedule {
                 Culprit::Nodegate => Case::OurPrologError,
                 Culprit::Site => Case::SitesPrologError,
             });
-            if culprit == Culprit::Site {
+            if culprit == Culprit::Nodegate {
+                past.jobs.undrained_refusals.push(self.world.now);
+            } else {
                 // The limit that docs/boot.md gives for a node that an operator has just resumed.
                 let has_leftover = node.reason.starts_with(marks::PREFIX);
                 if !has_leftover && !node.is_down && !node.is_reboot_requested {
@@ -207,7 +219,8 @@ impl Schedule {
             }
             _ => false,
         };
-
-        is_only_reported || past.has_lost_config
+        // The last state that was saved may still excuse a check that has passed since.
+        let has_old_release = past.has_lost_store && past.last_release.is_some();
+        is_only_reported || past.has_lost_config || has_old_release
     }
 }

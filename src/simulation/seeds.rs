@@ -22,7 +22,8 @@ pub(super) fn play_all<T: Send>(
     let play_part = |seeds: &[u64]| {
         Vec::from_iter(seeds.iter().map(|&seed| catch_unwind(|| play(seed)).map_err(|_| seed)))
     };
-    let parts = seeds.chunks(seeds.len().div_ceil(thread::available_parallelism().unwrap().get()));
+    let cores = thread::available_parallelism().unwrap().get();
+    let parts = seeds.chunks(seeds.len().div_ceil(cores).max(1));
     let ends = thread::scope(|scope| {
         let threads = Vec::from_iter(parts.map(|part| scope.spawn(|| play_part(part))));
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
