@@ -90,11 +90,12 @@ impl CureHistory {
     }
 }
 
-/// Takes in what the record says, and lists a reboot if one is due.
-pub(super) fn note(history: &mut HoldHistory, target: &Target, node: &NodeSnapshot) {
+/// Takes in what the record says, and lists a reboot if one is due. `text` is the reason as it was
+/// read, since one that Slurm 24.11 has left on a node in service still has the count.
+pub(super) fn note(history: &mut HoldHistory, target: &Target, node: &NodeSnapshot, text: &str) {
     let (record, now) = (&node.record, (node.booted_at + node.uptime).as_secs());
     let is_ours = record.is_out_of_service() && reason::is_written_by_us(node, history);
-    let (text, cure) = (&record.reason.text, &mut history.cure);
+    let cure = &mut history.cure;
     let words =
         if text.starts_with(PREFIX) { reason::cure_words(text) } else { CureWords::default() };
     cure.add_reboots(&words.reboots, now);

@@ -315,6 +315,16 @@ fn a_later_start_is_no_registration_if_it_is_from_the_last_boot() {
 }
 
 #[test]
+fn the_reboots_in_a_reason_count_even_if_the_node_has_been_resumed() {
+    let reason = "nodegate: x [reboots 1970-01-01T00:15:00Z] : reboot issued";
+    for state in ["IDLE+DRAIN", "IDLE"] {
+        let node = started(node(state, reason, LAST_BOOT), IN_HOLD);
+        let change = change_for(after_start(READY, None), &node, HoldHistory::default());
+        assert_eq!(change.history.cure.reboots, [900], "{state}");
+    }
+}
+
+#[test]
 fn a_warning_is_written_once_and_gives_way_to_a_cause() {
     let warning = "nodegate: a: b (only a warning) | rack";
     let comment = |health, words, (state, reason), present: &str| {

@@ -95,7 +95,7 @@ impl fmt::Display for Obstacle {
 
 pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     let (has_leftover, is_down_for_crash) = (node.has_our_leftover(), node.is_down_for_crash());
-    let mut node = node.clone().normalised();
+    let (reason_as_read, mut node) = (&node.record.reason.text, node.clone().normalised());
     let (mut history, cause) = (request.history.clone(), request.cause.as_str());
     let expected = if history.readings.is_complete { Vec::new() } else { expected_by(&node) };
     let is_this_node = request.target != Target::WrongNode;
@@ -111,7 +111,7 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     let conceded = is_this_node.then(|| takeover::concede(&mut node, &mut history)).flatten();
     let node = &node;
     if is_this_node {
-        cure::note(&mut history, &request.target, node);
+        cure::note(&mut history, &request.target, node, reason_as_read);
     }
     let had_our_drain = has_our_drain(node, &history);
     let release = new_release(&request.target, node, &history);
