@@ -219,9 +219,10 @@ fn a_resume_does_not_hide_a_load_test_that_has_failed_once_on_a_drained_node() {
     let mut world = hooked(WatchPolicy::Drain, Some(Duration::ZERO));
     world.faults = vec![RAIL, BURN];
     assert!(world.start_job().has_fault());
-    while !world.jobs.last_seen_failing.contains(&BURN) {
+    assert!((0..60).any(|_| {
         world.tick();
-    }
+        world.jobs.last_seen_failing.contains(&BURN)
+    }));
     world.faults = vec![BURN];
     world.run(2);
     world.operator(SetState::Resume, None);

@@ -114,13 +114,11 @@ impl Schedule {
         }
         for write in std::mem::take(&mut self.world.writes) {
             self.past.last_write = Some((write.before.clone(), write.after.clone()));
-            self.past.has_stray_drain |= (had_commands || self.world.has_commands())
-                && self.past.has_lost_store
-                && self.past.last_release.is_some()
-                && write.after.is_out();
-            self.past.has_stray_warning |= (had_commands || self.world.has_commands())
-                && self.past.has_lost_store
-                && write.after.comment != write.before.comment;
+            if (had_commands || self.world.has_commands()) && self.past.has_lost_store {
+                self.past.has_stray_drain |=
+                    self.past.last_release.is_some() && write.after.is_out();
+                self.past.has_stray_warning |= write.after.comment != write.before.comment;
+            }
             self.judge(&write, was_holding);
         }
         let (world, node) = (&self.world, &self.world.controller.node);
@@ -466,7 +464,9 @@ impl Schedule {
         // Without a watch, nothing sees a fault end that was let through.
         let may_stay = self.has_warning() && (world.is_over() || self.may_keep_warning());
         // A command that has run out of time leaves its words on a slurmd that has not registered.
-        let is_true = world.is_over() && node.slurmd_started_at.is_none();
+        let is_true = world.is_over()
+            && node.slurmd_started_at.is_none()
+            && node.comment.starts_with(b"nodegate: slurmd: slurmd has not registered");
         // Without a store, a watch does not know what a hold or another command has written.
         let is_unknown = self.past.has_stray_drain || (self.past.has_lost_write && world.is_over());
         self.expect(

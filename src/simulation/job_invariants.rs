@@ -33,6 +33,8 @@ pub(super) struct JobObservations {
     pub(super) has_our_prolog_error: bool,
     /// When our hook has refused a job without a drain, or Slurm has drained the node for that.
     undrained_refusals: Vec<u64>,
+    /// When Slurm last drained the node for the site's Prolog.
+    last_sites_error: u64,
     /// When an operator last put the node into service.
     pub(super) last_resume: u64,
     /// The cases that the schedule has reached.
@@ -115,9 +117,11 @@ impl Schedule {
             && !reason.starts_with(marks::PREFIX)
     }
 
-    /// The limit that docs/jobs.md gives for a drain of Slurm's at about the time of such a refusal.
+    /// The limit that docs/jobs.md gives for the site's "Prolog error" at about the time of such a refusal.
     pub(super) fn may_pass_for_refusal(&self, drained_at: u64) -> bool {
-        self.past.jobs.undrained_refusals.iter().any(|at| at.abs_diff(drained_at) <= LONGEST_HOOK)
+        let past = &self.past.jobs;
+        drained_at == past.last_sites_error
+            && past.undrained_refusals.iter().any(|at| at.abs_diff(drained_at) <= LONGEST_HOOK)
     }
 
     /// The limit that docs/jobs.md gives: after an operator's resume, a hook cannot stop the test
@@ -177,6 +181,7 @@ impl Schedule {
             if culprit == Culprit::Nodegate {
                 past.jobs.undrained_refusals.push(self.world.now);
             } else {
+                past.jobs.last_sites_error = self.world.now;
                 // The limit that docs/boot.md gives for a node that an operator has just resumed.
                 let has_leftover = node.reason.starts_with(marks::PREFIX);
                 if !has_leftover && !node.is_down && !node.is_reboot_requested {
