@@ -1,6 +1,7 @@
 //! The thread that talks to the controller, so that a slow controller delays nothing else.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -76,6 +77,7 @@ pub(crate) struct Calls {
 }
 
 struct Thread {
+    slurm: Arc<SlurmState>,
     jobs: Sender<Job>,
     _interrupt: StopOnDrop,
     /// Last, so that the thread has been told to end when it is waited for.
@@ -85,9 +87,10 @@ struct Thread {
 impl Thread {
     fn start(slurm: Arc<SlurmState>) -> io::Result<Self> {
         let ((jobs, queue), mut threads) = (mpsc::channel(), Threads::new()?);
+        let shared = slurm.clone();
         let interrupt =
-            threads.spawn_stoppable(move |sender, stop| serve(&slurm, queue, sender, stop))?;
-        Ok(Self { jobs, _interrupt: interrupt, threads })
+            threads.spawn_stoppable(move |sender, stop| serve(&shared, queue, sender, stop))?;
+        Ok(Self { slurm, jobs, _interrupt: interrupt, threads })
     }
 }
 
@@ -128,6 +131,11 @@ impl Calls {
             done.extend(ended);
         }
         Ok(done)
+    }
+
+    /// By the files that the last job went by. `None` at rest.
+    pub(crate) fn spool_folder(&self) -> Option<PathBuf> {
+        Some(self.thread.as_ref()?.slurm.last_parsed()?.spool_folder()?.to_owned())
     }
 
     /// Becomes readable when a job ends.

@@ -276,6 +276,10 @@ impl watch::Surroundings for Around<'_> {
         self.world.slurmd.is_none()
     }
 
+    fn may_have_registered(&mut self) -> bool {
+        true
+    }
+
     fn reload_slurmd(&mut self, _: i32) -> Result<(), String> {
         self.world.reload_slurmd();
         Ok(())

@@ -118,7 +118,7 @@ pub(crate) struct RecordState {
     /// After the boot.
     pub(crate) drains: u64,
     /// Whether its features have had to be changed. slurmd repeats those that it started with in
-    /// each registration, so from then on the record must be read at an interval.
+    /// each registration, so from then on the record must be read after each.
     pub(crate) has_changed_features: bool,
     /// When the node was returned to service after its hold.
     #[serde(with = "OptionalMillis")]

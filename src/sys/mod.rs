@@ -8,6 +8,7 @@ pub(crate) mod glob;
 pub(crate) mod last_words;
 pub(crate) mod launch;
 pub(crate) mod libslurm;
+mod listing_watch;
 pub(crate) mod locality;
 pub(crate) mod machine;
 pub(crate) mod mounts;
@@ -32,6 +33,7 @@ use std::path::Path;
 
 pub(crate) use aliases::host_aliases;
 pub(crate) use clock::{ClockError, booted_at, clock_error, start_ticks, uptime, wall_clock};
+pub(crate) use listing_watch::ListingWatch;
 pub(crate) use path_watch::PathWatch;
 use tempfile::{NamedTempFile, TempPath};
 pub(crate) use trust::reason_to_distrust;

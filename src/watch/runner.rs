@@ -83,6 +83,8 @@ pub(crate) trait Surroundings {
     fn rest(&mut self);
     /// Whether the process is known not to be a slurmd that runs.
     fn has_lost_slurmd(&self, pid: i32) -> bool;
+    /// Whether slurmd may have begun a registration since this was last asked.
+    fn may_have_registered(&mut self) -> bool;
     fn reload_slurmd(&mut self, pid: i32) -> Result<(), String>;
 }
 
@@ -307,6 +309,9 @@ impl Runner {
     ) -> Result<Vec<Input>, Error> {
         let lost = self.machine.slurmd_pid().filter(|pid| around.has_lost_slurmd(*pid));
         let mut inputs = Vec::from_iter(lost.map(|_| Input::SlurmdLost));
+        if self.store.state().record.has_changed_features && around.may_have_registered() {
+            inputs.push(Input::Registering);
+        }
         for done in around.receive()? {
             inputs.extend(match done {
                 Done::Reply(reply) => Some(Input::Reply(reply)),

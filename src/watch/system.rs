@@ -1,7 +1,7 @@
 //! What a real watch runs with: the files, the checks and the controller.
 
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +37,8 @@ pub(super) struct System {
     pub(super) listener: Option<Listener>,
     /// The hooks that were cut off when it was closed.
     gone: Vec<HookId>,
+    spool_folder: Option<PathBuf>,
+    spool_watch: Option<sys::ListingWatch>,
 }
 
 impl Subject {
@@ -174,6 +176,14 @@ impl Surroundings for System {
 
     fn has_lost_slurmd(&self, pid: i32) -> bool {
         matches!(sys::process::runs(pid, "slurmd"), Ok(false))
+    }
+
+    /// For each registration slurmd lists its spool folder, to report the steps that run.
+    fn may_have_registered(&mut self) -> bool {
+        self.spool_folder = self.calls.spool_folder().or(self.spool_folder.take());
+        self.spool_watch = self.spool_watch.take().or_else(|| sys::ListingWatch::new().ok());
+        let watched = self.spool_watch.as_mut().zip(self.spool_folder.as_ref());
+        watched.is_none_or(|(watch, folder)| watch.may_have_been_listed(folder))
     }
 
     fn reload_slurmd(&mut self, pid: i32) -> Result<(), String> {

@@ -140,6 +140,25 @@ test_a_feature_that_the_watch_took_away_stays_away_after_a_new_registration() {
     eventually active_features_are rack4
 }
 
+makes_no_call_for() {
+    local before
+    before=$(calls_to_the_controller)
+    sleep "$1"
+    [[ $(calls_to_the_controller) == "$before" ]]
+}
+
+test_a_feature_that_came_late_costs_no_call_until_slurmd_registers_again() {
+    features_cluster nodegate 'required = false'
+    start_slurmd_and_watch
+    rdma_port mlx5_0 ACTIVE
+    eventually says ib_ready on_head scontrol show node
+    sleep 15
+    makes_no_call_for 13 || makes_no_call_for 13
+    restart_controller
+    eventually node_is IDLE
+    eventually active_features_are ib_ready,rack4
+}
+
 # follows_with_the_watch PLUGINS FEATURES_WITHOUT FEATURES_WITH
 follows_with_the_watch() {
     features_cluster "$1" 'required = false'

@@ -36,6 +36,8 @@ const MAX_WATCH_PAUSE: Duration = Duration::from_secs(30);
 /// How long the first looks wait for the first read, and a stored fault for the first looks.
 const FIRST_ANSWERS: Duration = Duration::from_secs(5);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(5);
+/// A registration that has begun is over within this, at Slurm's default `MessageTimeout`.
+const REGISTRATION_TIME: Duration = Duration::from_secs(12);
 /// The status is written at least this often, to show that the watch is alive.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
@@ -47,6 +49,8 @@ pub(super) enum Input {
     Slurmd(SlurmdState, Option<String>),
     /// The process of [`Machine::slurmd_pid`] is not there.
     SlurmdLost,
+    /// slurmd may be telling the controller the features that it started with, which are out of date.
+    Registering,
     /// How the checks stand that [`Machine::checks`] asks for.
     Looks(Box<Report>),
     Hook(FromHook),
@@ -148,6 +152,9 @@ pub(super) struct Machine {
     since: Duration,
     /// The ledger's when the last call began.
     call_revision: u64,
+    call_began: Duration,
+    /// The features may be wrong until a call that begins after this has found them right.
+    registration_ends: Option<Duration>,
     /// When the running checks began.
     checks_since: Duration,
     sight: Sight,
@@ -194,6 +201,8 @@ impl Machine {
             hold: None,
             revision: 0,
             call_revision: 0,
+            call_began: now,
+            registration_ends: None,
             since: now,
             checks_since: now,
             sight: Sight::default(),
@@ -231,7 +240,7 @@ impl Machine {
         self.occasion() == Some(Occasion::Service)
             && self.duty.may_drain
             && state.is_record_clear()
-            && !state.record.has_changed_features
+            && self.registration_ends.is_none()
             && !self.liveness.is_gone()
     }
 
@@ -265,6 +274,7 @@ impl Machine {
                     }
                 }
                 (Input::SlurmdLost, _) => self.slurmd.pid = None,
+                (Input::Registering, _) => self.registration_ends = Some(now + REGISTRATION_TIME),
                 (Input::Looks(report), Some(settings)) => self.take_looks(report, settings, state),
                 (Input::Looks(_), None) => {}
                 (Input::Hook(from), _) => self.take_hook(from, state),
@@ -296,7 +306,7 @@ impl Machine {
         };
         let call = wanted.and_then(|wanted| self.reconciler.begin(wanted, &mut state.history, now));
         if let Some(call) = call {
-            self.call_revision = state.ledger.revision;
+            (self.call_revision, self.call_began) = (state.ledger.revision, now);
             self.actions.push(Action::Call(call));
         }
         std::mem::take(&mut self.actions)

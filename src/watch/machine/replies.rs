@@ -243,6 +243,7 @@ impl Machine {
                 self.log.push(Level::Info, format!("{}; watching it", self.standing()));
             }
             (self.was_marked, self.resumed_from) = (false, None);
+            self.registration_ends.take_if(|at| *at <= self.call_began);
             return self.reconciler.schedule.call_after_interval(self.now);
         }
         let (outcome, summary) = match &self.resumed_from {

@@ -11,7 +11,7 @@ use super::conf::{Reader, Stamp};
 use super::gres::{self, Gres};
 use super::hooks::HookRules;
 use super::layout;
-use super::needs::{Need, Needs};
+use super::needs::{Need, Needed, Needs};
 use super::node::Node;
 use crate::net::Endpoint;
 use crate::report::Fault;
@@ -56,6 +56,13 @@ impl ParsedConf {
     /// This node's, if the files could be read and have one.
     pub(crate) fn record(&self) -> Option<&(Node, Gres)> {
         self.node.as_ref().ok()?.as_ref()
+    }
+
+    pub(crate) fn spool_folder(&self) -> Option<&Path> {
+        self.needs.iter().find_map(|need| match &need.object {
+            Needed::Spool(path) => Some(&**path),
+            _ => None,
+        })
     }
 }
 
