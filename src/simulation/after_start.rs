@@ -1,4 +1,4 @@
-//! What `watch` and `recover` clear, as docs/boot.md lists it, and what their calls cost.
+//! What `watch` and `recover` clear, as docs/drains.md lists it, and what their calls cost.
 
 use std::time::Duration;
 

@@ -156,7 +156,7 @@ impl Schedule {
             && world.now >= world.jobs.watch_stopped_until
             && world.service == Service::Serves
             && world.controller.is_schedulable()
-            // The limit that docs/boot.md gives for a pending reboot.
+            // The limit that docs/drains.md gives for a pending reboot.
             && !(node.is_reboot_requested && !node.reason.is_empty() && !reason::is_default(&node.reason));
         self.past.exposed_since = is_exposed.then(|| self.past.exposed_since.unwrap_or(world.now));
         // The interval starts again with a write that fails.
@@ -419,7 +419,7 @@ impl Schedule {
         self.past.has_lost_write |= event == "the controller is killed" && self.past.has_lost_store;
         self.past.has_lost_reason |=
             event.starts_with("power") && !node.is_in_service() && node.reason.is_empty();
-        // The limit that docs/boot.md gives for a power-down of a node that has our FAIL.
+        // The limit that docs/drains.md gives for a power-down of a node that has our FAIL.
         if event == "power down" && node.is_failing {
             self.past.last_hindrance = self.world.now;
         }

@@ -109,7 +109,7 @@ impl Schedule {
         );
     }
 
-    /// The limit that docs/boot.md gives for Slurm 24.11: an old reason stands for our "Prolog error".
+    /// The limit that docs/drains.md gives for Slurm 24.11: an old reason stands for our "Prolog error".
     pub(super) fn has_unnamed_prolog_error(&self) -> bool {
         let reason = self.world.controller.node.reason.as_str();
         self.past.jobs.has_our_prolog_error
@@ -182,7 +182,7 @@ impl Schedule {
                 past.jobs.undrained_refusals.push(self.world.now);
             } else {
                 past.jobs.last_sites_error = self.world.now;
-                // The limit that docs/boot.md gives for a node that an operator has just resumed.
+                // The limit that docs/drains.md gives for a node that an operator has just resumed.
                 let has_leftover = node.reason.starts_with(marks::PREFIX);
                 if !has_leftover && !node.is_down && !node.is_reboot_requested {
                     past.failed_epilog = Some(self.world.now);

@@ -287,7 +287,7 @@ impl Schedule {
                 let node = &world.controller.node;
                 // A drain of somebody else's would hide it under stock Slurm too.
                 let is_hidden = !node.is_in_service() && !node.reason.starts_with(marks::PREFIX);
-                // The limit that docs/boot.md gives for a node that an operator has just resumed.
+                // The limit that docs/drains.md gives for a node that an operator has just resumed.
                 let has_leftover = node.is_in_service() && node.reason.starts_with(marks::PREFIX);
                 let is_sure =
                     !is_hidden && !has_leftover && !node.is_drained && !node.is_reboot_requested;

@@ -3,7 +3,7 @@
 
 write_config() {
     without_slurmd
-    expect 0 'The node is ready' as_documented docs/install.md init
+    expect 0 'The node is ready' as_documented docs/guide.md init
 }
 
 test_it_passes_on_its_node_survives_a_rename_and_misses_a_rail() {

@@ -3,7 +3,7 @@
 
 test_the_trial_roll_out() {
     start_cluster
-    expect 0 'The gate is on' as_documented docs/install.md trial
+    expect 0 'The gate is on' as_documented docs/guide.md trial
     echo '[rdma]' >>/etc/nodegate/nodegate.toml
     sed -i '1i timeout = 1' /etc/nodegate/nodegate.toml
     boot_systemd slurmd.service
@@ -17,10 +17,10 @@ test_the_roll_out_shows_what_would_be_drained_before_anything_is() {
     boot_systemd slurmd.service
     long_job
     echo 'retired:/x /old nfs defaults' >/etc/fstab
-    fenced docs/install.md trial >/root/trial.sh
+    fenced docs/guide.md trial >/root/trial.sh
     in_systemd bash -e /root/trial.sh
     in_systemd systemctl restart slurmd
-    eventually says '0 drained, 1 warned of.*mount:/old' as_documented docs/install.md preview
+    eventually says '0 drained, 1 warned of.*mount:/old' as_documented docs/guide.md preview
     throughout 2 not node_has '(DRAIN|FAIL)'
     job_is 1 RUNNING
 
