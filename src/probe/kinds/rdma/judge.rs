@@ -4,11 +4,14 @@ use super::Wanted;
 use super::fabric::{Fabric, Port, Status};
 use crate::net::Interface;
 use crate::probe::{Verdict, pcie};
+use crate::report::{Cure, Fault};
 use crate::text;
 
 pub(super) fn verdict(wanted: &Wanted, fabric: &Fabric, interfaces: &[Interface]) -> Verdict {
     match judge(wanted, fabric, interfaces) {
-        Err(missing) if needs_repair(wanted, fabric) => Verdict::failed(missing),
+        Err(missing) if needs_repair(wanted, fabric) => {
+            Fault::failed(missing).cured_by(Cure::Repair).into()
+        }
         result => Verdict::ready_or_waiting(result),
     }
 }
@@ -51,7 +54,7 @@ pub(super) fn fault(wanted: &Wanted, status: &Status, interfaces: &[Interface]) 
 }
 
 /// Whether the ports are all there, and too many have a PCIe link that no wait will widen.
-pub(super) fn needs_repair(wanted: &Wanted, fabric: &Fabric) -> bool {
+fn needs_repair(wanted: &Wanted, fabric: &Fabric) -> bool {
     let wide =
         fabric.selected().filter(|(_, own)| pcie::fault(own.pcie, wanted.min_pcie_width).is_none());
     fabric.selected().count() >= wanted.ports && wide.count() < wanted.ports
