@@ -179,6 +179,11 @@ impl CheckState {
         self.running.is_some()
     }
 
+    /// Whether it passes, and nothing but the time asks for its next look.
+    pub(super) fn is_routine(&self) -> bool {
+        self.passing_since.is_some() && self.demand.is_none() && self.pending_hint.is_none()
+    }
+
     /// When the next routine look is due.
     pub(super) fn next_run(&self) -> Option<Duration> {
         self.next_run
@@ -192,6 +197,8 @@ impl CheckState {
         let watched = match self.spec.watched {
             // No event may come to bring on the look that has the answer.
             Watched::OnEvent if !is_seen => Watched::Seldom,
+            // As for a table that is for other nodes. Only an edit can give it something to look at.
+            Watched::Often if is_seen && self.state() == Some(State::Skipped) => Watched::Seldom,
             watched => watched,
         };
         let next = |last| pace.next_run(watched, interval, last, self.failing_since);

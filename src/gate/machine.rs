@@ -15,6 +15,8 @@ use crate::report::{CheckReport, CheckSource, Outcome, State};
 /// Looks that begin this close to the last check's passing count as simultaneous with it. So a
 /// node that is ready at once is looked at once.
 const TOGETHER: Duration = Duration::from_millis(50);
+/// How much sooner a routine look of a watch may begin, so that it shares a wake-up with another.
+const EARLY: Duration = Duration::from_millis(250);
 /// How long a release waits for an optional check's first verdict.
 const OPTIONAL_GRACE: Duration = Duration::from_millis(100);
 /// The time that a look is given however near the deadline is.
@@ -134,6 +136,10 @@ impl Machine {
         self.checks[index].demand.is_some()
     }
 
+    pub(super) fn runs_any(&self) -> bool {
+        self.checks.iter().any(CheckState::is_running)
+    }
+
     pub(super) fn runs_on_demand(&self) -> bool {
         self.checks.iter().any(|check| check.demand.is_some() && check.is_running())
     }
@@ -222,6 +228,7 @@ impl Machine {
         let looking = self.checks.iter().filter(|check| check.is_running()).count();
         let mut room = self.max_running.map_or(usize::MAX, |max| max.saturating_sub(looking));
         let mut queue: Vec<_> = self.checks.iter().map(|check| self.due(check)).zip(0..).collect();
+        self.bring_forward(&mut queue, now);
         if self.max_running.is_some() {
             queue.sort();
         }
@@ -241,6 +248,20 @@ impl Machine {
         }
         let wake_at = alarms.into_iter().filter(|alarm| *alarm > now).min();
         Step::Continue { actions, wake_at }
+    }
+
+    /// Each look is due a pause after its own end, so left alone they would drift apart. A check that
+    /// fails keeps its time, which may be the end of its grace.
+    fn bring_forward(&self, queue: &mut [(Option<Duration>, usize)], now: Duration) {
+        let is_due_by = |(due, index): (Option<Duration>, usize), time| {
+            self.checks[index].is_routine() && due.is_some_and(|due| due <= time)
+        };
+        if matches!(self.goal, Goal::Follow(Pace::Service { .. }))
+            && queue.iter().any(|entry| is_due_by(*entry, now))
+        {
+            let near = queue.iter_mut().filter(|entry| is_due_by(**entry, now + EARLY));
+            near.for_each(|(due, _)| *due = Some(now));
+        }
     }
 
     fn required(&self) -> impl Iterator<Item = &CheckState> {

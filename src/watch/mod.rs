@@ -248,5 +248,6 @@ fn run_until_end(
             }
             None => system.wait(runner.pause(control))?,
         }
+        runner.note_wake_up();
     }
 }

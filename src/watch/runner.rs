@@ -25,6 +25,8 @@ const BUSY_PAUSE: Duration = Duration::from_millis(100);
 /// A hold inside slurmd may still be going on, and a corrected configuration may be the cure.
 const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 const REREAD_INTERVAL_AT_REST: Duration = Duration::from_secs(8);
+/// How far that may move, so that it shares a wake-up with the checks.
+const REREAD_SLACK: Duration = Duration::from_millis(500);
 /// Even the shortest timeout leaves time to ask the controller.
 const LEAST_TIME: Duration = Duration::from_secs(1);
 /// How long past the timeout the first looks are waited for, so that they have the last word.
@@ -192,8 +194,16 @@ impl Runner {
     pub(super) fn pause(&self, control: &Control<'_>) -> Duration {
         let until_reread = self.next_reread.saturating_sub(self.store.now());
         match self.is_at_rest() && !control.can_be_cancelled() && !self.machine.has_hooks() {
-            true => until_reread.min(self.time_left().unwrap_or(Duration::MAX)),
+            true => (until_reread + REREAD_SLACK).min(self.time_left().unwrap_or(Duration::MAX)),
             false => until_reread.min(BUSY_PAUSE),
+        }
+    }
+
+    /// To be called after each pause.
+    pub(super) fn note_wake_up(&mut self) {
+        let now = self.store.now();
+        if self.is_at_rest() && !self.config.is_changing && self.next_reread <= now + REREAD_SLACK {
+            self.next_reread = self.next_reread.min(now);
         }
     }
 

@@ -24,6 +24,8 @@ use crate::{jitter, sys, text};
 
 /// Most looks for a job end within this, and one turn for all of them is much cheaper than one for each.
 const LOOKS_TOGETHER: Duration = Duration::from_millis(2);
+/// The same for routine looks. A hook that comes meanwhile waits.
+const ROUTINE_TOGETHER: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(super) struct System {
@@ -57,11 +59,14 @@ impl System {
         let descriptors = (session.map(AsFd::as_fd).into_iter())
             .chain(self.calls.descriptor())
             .chain(self.listener.iter().flat_map(Listener::descriptors));
-        sys::poll_readable(
+        let readable = sys::poll_readable(
             &Vec::from_iter(descriptors),
             session.map_or(pause, |session| pause.min(session.pause())),
         );
-        Ok(())
+        match &mut self.session {
+            Some(session) if !readable.contains(&true) => session.run_due_looks(ROUTINE_TOGETHER),
+            _ => Ok(()),
+        }
     }
 }
 

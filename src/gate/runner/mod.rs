@@ -180,7 +180,11 @@ impl Session {
             |own: &Demand| Demand { since: own.since.saturating_sub(self.began_at), ..own.clone() };
         let (demands, now) = (Vec::from_iter(demands.iter().map(own_time)), self.began.elapsed());
         self.machine.demand(&demands, now);
-        if let Step::Continue { actions, wake_at } = self.machine.step(now) {
+        self.start_due_looks();
+    }
+
+    fn start_due_looks(&mut self) {
+        if let Step::Continue { actions, wake_at } = self.machine.step(self.began.elapsed()) {
             actions.into_iter().for_each(|action| self.carry_out(action));
             // The step that was due has a report to give.
             self.wake_at = self.wake_at.into_iter().chain(wake_at).min();
@@ -189,8 +193,26 @@ impl Session {
 
     /// Waits up to `timeout` for all of those looks, so that one step can take them together.
     pub(crate) fn await_demanded(&mut self, timeout: Duration) -> Result<(), Error> {
+        self.take_events_while(Machine::runs_on_demand, timeout)
+    }
+
+    /// Starts the looks that are due, and waits for them in the same way. It does nothing while a
+    /// verdict has yet to be reported, which a later one must not replace.
+    pub(crate) fn run_due_looks(&mut self, timeout: Duration) -> Result<(), Error> {
+        if self.wake_at == Some(Duration::ZERO) || !self.pause().is_zero() {
+            return Ok(());
+        }
+        self.start_due_looks();
+        self.take_events_while(Machine::runs_any, timeout)
+    }
+
+    fn take_events_while(
+        &mut self,
+        is_busy: fn(&Machine) -> bool,
+        timeout: Duration,
+    ) -> Result<(), Error> {
         let deadline = Instant::now() + timeout;
-        while self.machine.runs_on_demand()
+        while is_busy(&self.machine)
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             self.take_events(left)?;

@@ -276,3 +276,36 @@ fn a_hurried_look_says_more_than_one_that_was_interrupted() {
     track.finish(Verdict::waiting("ctl did not answer"), ms(1560), &mut rng);
     assert_eq!(track.report().message, "ctl did not answer");
 }
+
+/// When each check begins its looks in the first two minutes of a watch.
+fn watched(verdicts: &[(Verdict, u64)]) -> Vec<Vec<u64>> {
+    let pace = crate::gate::Pace::Service { interval: ms(30_000), grace: ms(10_000) };
+    let mut run = Simulation::new(Goal::Follow(pace), &vec![local(&[]); verdicts.len()]);
+    for now in 0..120_000 {
+        run.now = now;
+        run.deliver();
+        let Step::Continue { actions, .. } = run.machine.step(ms(now)) else { panic!() };
+        for action in actions {
+            let Action::RunProbe { index, .. } = action else { panic!("{action:?}") };
+            let (verdict, takes) = verdicts[index].clone();
+            run.running[index] = Some((now + takes, verdict));
+            run.looks[index].push(now);
+        }
+    }
+    run.looks
+}
+
+#[test]
+fn in_a_watch_checks_that_pass_share_their_wake_ups_and_a_fault_keeps_its_own() {
+    let (ready, waiting) = (Verdict::ready(""), Verdict::waiting(""));
+    let looks = watched(&[(ready.clone(), 1), (ready, 40), (waiting.clone(), 9)]);
+    assert_eq!(looks[0].len(), 30);
+    assert_eq!(looks[0], looks[1]);
+    assert_eq!(looks[2], watched(&[(waiting, 9)])[0]);
+}
+
+#[test]
+fn in_a_watch_a_check_that_is_not_asked_for_runs_seldom() {
+    assert_eq!(watched(&[(Verdict::not_asked(""), 1)])[0].len(), 4);
+    assert_eq!(watched(&[(Verdict::skipped("not verified"), 1)])[0].len(), 30);
+}
