@@ -97,6 +97,12 @@ pub fn serve_if_worker() {
     serve_if_asked(std::env::args_os().nth(1).as_deref());
 }
 
+/// For `nodegate check`, and no part of the API.
+#[doc(hidden)]
+pub fn fork_spare_workers() {
+    worker::fork_spares(probe::find_task);
+}
+
 /// `argument` is the program's first.
 fn serve_if_asked(argument: Option<&std::ffi::OsStr>) {
     worker::serve_if_asked(argument, probe::find_task);

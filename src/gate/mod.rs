@@ -28,6 +28,7 @@ use crate::look::Occasion;
 use crate::report::{Outcome, Report};
 use crate::slurm::{SlurmState, Slurmd};
 use crate::store::Store;
+use crate::sys::locality::ThreadCache;
 
 /// A set of checks, to be run once or waited for. It changes nothing in Slurm.
 ///
@@ -100,6 +101,7 @@ impl Gate {
     }
 
     fn run(&self, goal: fn(Duration) -> Goal, control: &mut Control<'_>) -> Result<Report, Error> {
+        let mounts = ThreadCache::enable();
         let mut store = Store::open();
         Lenient::loss(&self.config, || store.config_copies(None).unwrap_or_default())?;
         let (ledger, known_as) = (&store.state().ledger, store.state().record.known_as.as_ref());
@@ -117,6 +119,8 @@ impl Gate {
         let (is_look, is_auto) = (matches!(goal(timeout), Goal::Once(_)), plan.options.auto);
         let is_of_the_node = (is_auto || config.is_the_nodes) && config.options.only.is_none();
         let slurm = Arc::new(SlurmState::new(slurmd().at(plan.options.slurmd_path.clone())));
+        // The checks may need its descriptor.
+        drop(mounts);
         let mut session = Session::sharing(plan, slurm.clone(), goal(timeout))?;
         if is_look && is_auto {
             session.compare_timeout(timeout);

@@ -46,7 +46,9 @@ impl ThreadCache {
 impl Drop for ThreadCache {
     fn drop(&mut self) {
         MAY_KEEP.set(self.was_on);
-        KEPT.take();
+        if !self.was_on {
+            KEPT.take();
+        }
     }
 }
 
@@ -109,7 +111,7 @@ impl Locality {
                 reached.extend(ahead);
                 return Err(reached);
             }
-            if let Ok(target) = reached.read_link() {
+            if let Some(target) = reached.parent().and_then(|_| reached.read_link().ok()) {
                 reached.pop();
                 ahead = steps(&target).into_iter().chain(ahead).collect();
                 links += 1;

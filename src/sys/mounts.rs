@@ -42,7 +42,7 @@ impl Mount {
 
 /// In the order of mounting.
 pub(crate) fn table() -> io::Result<Vec<Mount>> {
-    let table = fs::read(TABLE).inspect_err(super::trouble::note_shortage)?;
+    let table = super::sysfs::read_bytes(TABLE.as_ref())?;
     Ok(table.split(|byte| *byte == b'\n').filter_map(parse_mount).collect())
 }
 

@@ -1,10 +1,13 @@
 //! Process set-up for the worker, finding our own installation, and finding and signalling slurmd.
 
 use std::ffi::{CStr, OsStr, c_void};
+use std::fs::File;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
@@ -12,7 +15,7 @@ use std::{fs, io};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::socket::{MsgFlags, send};
-use nix::unistd::{ForkResult, Pid, fork, geteuid, setsid};
+use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fork, geteuid, setsid};
 
 /// The shared library or program that this code was loaded from.
 pub(crate) fn own_object() -> Option<PathBuf> {
@@ -32,24 +35,54 @@ pub(crate) fn own_object() -> Option<PathBuf> {
 ///
 /// To be called first thing in `main`, while nothing in the process owns a descriptor.
 pub(crate) fn detach(name: &CStr) -> io::Result<()> {
+    if fork_alone()?.is_parent() {
+        exit_at_once(0);
+    }
+    start_afresh(name)
+}
+
+/// Makes a child that is cut loose in the same way, and has `input` as its standard input. It exits
+/// with what `work` gives. Nothing that `work` can reach may own a descriptor.
+pub(crate) fn fork_worker(
+    name: &CStr,
+    input: OwnedFd,
+    work: impl FnOnce() -> i32,
+) -> io::Result<()> {
+    if fork_alone()?.is_parent() {
+        return Ok(());
+    }
+    let prepare = || {
+        dup2_stdin(&input)?;
+        let null = File::options().write(true).open("/dev/null")?;
+        dup2_stdout(&null).and_then(|()| dup2_stderr(&null))?;
+        drop((null, input));
+        start_afresh(name)
+    };
+    // It must never return or unwind into its parent's code.
+    let status = catch_unwind(AssertUnwindSafe(|| prepare().map(|()| work())));
+    exit_at_once(status.ok().and_then(Result::ok).unwrap_or(1))
+}
+
+fn fork_alone() -> io::Result<ForkResult> {
     if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("threads are running already"));
     }
+    // SAFETY: the process has one thread, so the child inherits no lock held by another.
+    Ok(unsafe { fork() }?)
+}
+
+fn start_afresh(name: &CStr) -> io::Result<()> {
+    setsid()?;
     let inherited: Vec<i32> = fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
     for fd in inherited.into_iter().filter(|fd| *fd > 2) {
-        // SAFETY: at the start of `main` no Rust object owns these descriptors.
+        // SAFETY: no Rust object that this process will use or drop owns these descriptors.
         unsafe { libc::close(fd) };
     }
     reset_signals()?;
     // SAFETY: ignoring a signal runs no code. Rust programs count on this one being ignored.
     unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }?;
-    // SAFETY: the process has one thread, so the child inherits no lock held by another.
-    if let ForkResult::Parent { .. } = unsafe { fork() }? {
-        exit_at_once(0);
-    }
-    setsid()?;
     // It would otherwise be named after a link or a descriptor.
     Ok(prctl::set_name(name)?)
 }
@@ -82,7 +115,7 @@ pub(crate) fn with_default_signals(command: &mut Command) -> &mut Command {
 /// Whether the process is alive and has this name, as in `slurmd` or Debian's `slurmd-wlm`. An id
 /// from another PID namespace means nothing here.
 pub(crate) fn runs(pid: i32, name: &str) -> io::Result<bool> {
-    let status = match fs::read(format!("/proc/{pid}/stat")) {
+    let status = match super::sysfs::read_bytes(format!("/proc/{pid}/stat").as_ref()) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
             return Ok(false);
         }

@@ -1,7 +1,8 @@
 //! Small files and folders, as sysfs has them.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::trouble::note_shortage;
@@ -16,9 +17,16 @@ pub(crate) fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
     entries
 }
 
+/// In two reads. `fs::read` asks for a size that such a file does not know, and then begins with 32 bytes.
+pub(crate) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    let read = File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    read.map(|_| bytes).inspect_err(note_shortage)
+}
+
 /// `None` if the file is empty, or cannot be read.
 pub(crate) fn read(path: &Path) -> Option<String> {
-    let text = fs::read_to_string(path).inspect_err(note_shortage).ok()?;
+    let text = String::from_utf8(read_bytes(path).ok()?).ok()?;
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 

@@ -29,7 +29,11 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn open(find_handler: FindHandler, time_left: Duration) -> io::Result<Self> {
         let hostname = sys::hostname();
-        let (socket, thread) = match launch::start(Stdio::null(), time_left)? {
+        let process = match launch::take_spare() {
+            None => launch::start(Stdio::null(), time_left)?,
+            spare => spare,
+        };
+        let (socket, thread) = match process {
             Some(socket) => (socket, None),
             None => {
                 let (socket, far_end) = UnixStream::pair()?;

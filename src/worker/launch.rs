@@ -1,6 +1,6 @@
 //! Starting a worker process, from both sides.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
 
 use super::{FindHandler, server};
 use crate::sys;
@@ -22,10 +23,13 @@ use crate::sys;
 const ARGUMENT: &str = "--nodegate-worker=";
 /// The number after it tells builds between two releases apart. Raise it when a task changes.
 pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+5");
+const NAME: &CStr = c"nodegate-worker";
 /// The first byte that a worker sends.
 const GREETING: u8 = b'\n';
 /// What a program of another version sends, since a host may take its exit status.
 const REFUSAL: u8 = b'!';
+/// Most nodes have a fabric and a mount to check. One that goes unused only costs time.
+const SPARE_COUNT: usize = 2;
 const EXIT_REFUSED: i32 = 1;
 const EXIT_FAILED: i32 = 75;
 const NO_START: &str = "the worker process did not start";
@@ -38,6 +42,7 @@ const MAX_START_TIMEOUT: Duration = Duration::from_secs(5);
 static LACKS_PROGRAM: AtomicBool = AtomicBool::new(false);
 /// Set once the running program has shown that it can be its own worker.
 static IS_OWN_WORKER: OnceCell<()> = OnceCell::new();
+static SPARES: OnceCell<Mutex<Vec<UnixStream>>> = OnceCell::new();
 
 /// Never returns if `argument`, the program's first, asks for a worker of any version.
 pub(crate) fn serve_if_asked(argument: Option<&OsStr>, find_handler: FindHandler) {
@@ -49,11 +54,30 @@ pub(crate) fn serve_if_asked(argument: Option<&OsStr>, find_handler: FindHandler
         sys::process::send_to_starter(&[REFUSAL]);
         sys::process::exit_at_once(EXIT_REFUSED);
     }
-    sys::process::exit_at_once(serve(find_handler).map_or(EXIT_FAILED, |()| 0));
+    let served = sys::process::detach(NAME).and_then(|()| serve(find_handler));
+    sys::process::exit_at_once(served.map_or(EXIT_FAILED, |()| 0));
+}
+
+/// Forks workers for the first tasks, which spares each the start of a program. Only for a program
+/// that has opened nothing yet and ends soon, since they are never reaped.
+pub(crate) fn fork_spares(find_handler: FindHandler) {
+    let fork = || {
+        let (socket, far_end) = UnixStream::pair().ok()?;
+        let work = || serve(find_handler).map_or(EXIT_FAILED, |()| 0);
+        sys::process::fork_worker(NAME, far_end.into(), work).ok().map(|()| socket)
+    };
+    let spares = Vec::from_iter((0..SPARE_COUNT).map_while(|_| fork()));
+    SPARES.get_or_init(|| Mutex::new(spares));
+}
+
+/// One that has died is passed over.
+pub(super) fn take_spare() -> Option<UnixStream> {
+    let mut socket = SPARES.get()?.lock().pop()?;
+    socket.set_read_timeout(Some(MIN_START_TIMEOUT)).ok()?;
+    socket.read_exact(&mut [0]).ok().map(|()| socket)
 }
 
 fn serve(find_handler: FindHandler) -> io::Result<()> {
-    sys::process::detach(c"nodegate-worker")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     server::serve_as_process(&socket, find_handler)
 }

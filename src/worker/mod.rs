@@ -24,7 +24,7 @@ pub(crate) use context::TaskContext;
 pub(crate) use files::{
     Entries, Inspect, ListFolder, OneOffRunner, ReadFile, first_file, inspect_once, is_present,
 };
-pub(crate) use launch::{VERSION, keep_open, serve_if_asked, start_detached};
+pub(crate) use launch::{VERSION, fork_spares, keep_open, serve_if_asked, start_detached};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -141,6 +141,7 @@ fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
 }
 
 fn check(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
+    nodegate::fork_spare_workers();
     let mut logged = Vec::new();
     let mut control = Control::new().on_log(|level, line| logged.push((level, line.to_owned())));
     control = control.on_progress(|_| {});
