@@ -1,6 +1,7 @@
 /*
- * Runs a command, and prints its time in ms, its CPU time in ms, and the KiB that its largest process
- * had resident. The last two count its orphans too, such as nodegate's workers.
+ * Runs a command, and prints its time in ms, its CPU time in ms, the KiB that its largest process had
+ * resident, and how often it slept and woke. The last three count its orphans too, such as nodegate's
+ * workers.
  *
  * Usage: cost EXPECTED_STATUS COMMAND...
  */
@@ -39,6 +40,7 @@ int main(int argc, char **argv)
 	while (wait(NULL) > 0)
 		;
 	getrusage(RUSAGE_CHILDREN, &usage);
-	printf("%.3f %.3f %ld\n", took, ms(usage.ru_utime) + ms(usage.ru_stime), usage.ru_maxrss);
+	printf("%.3f %.3f %ld %ld\n", took, ms(usage.ru_utime) + ms(usage.ru_stime), usage.ru_maxrss,
+	       usage.ru_nvcsw);
 	return 0;
 }

@@ -3,6 +3,8 @@
 
 # shellcheck source=benches/table.sh
 source /src/benches/table.sh
+# shellcheck source=benches/cost.sh
+source /src/benches/cost.sh
 # shellcheck source=tests/lab/fleet.sh
 source /src/tests/lab/fleet.sh
 
@@ -19,12 +21,6 @@ lags() {
         "$1"
         ./lag "$event/$EVENTS" "${@:2}" 2>/var/log/lab/lag
     done >lags
-}
-
-# cost STATUS COMMAND...
-cost() {
-    [[ -x cost ]] || compile benches/cost.c -O2
-    ./cost "$@" 2>/var/log/lab/cost
 }
 
 spare_link() {
@@ -163,27 +159,28 @@ bench_check_with_no_config() {
     for _ in {1..300}; do
         cost 0 nodegate check
         cost 0 scontrol ping
-    done | paste -d ' ' - - | cut -d ' ' -f 1,4 >spans
+    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
     row 'check, against scontrol ping' ms spans
 }
 
-# shellcheck disable=SC2016 # The script expands them.
 bench_check() {
     set_rails ACTIVE
-    touch /run/marker
     fuse_mount server /scratch answer
     printf '%s\n' 'auto = false' '[rdma]' 'ports = 8' '[network]' 'interface = "eth0"' \
         '[mount]' 'path = "/scratch"' '[file]' 'path = "/run/marker"' >/etc/nodegate/nodegate.toml
-    script /tmp/check.sh 'set -e' \
-        '[ "$(grep -l ACTIVE /sys/class/infiniband/*/ports/*/state | wc -l)" = 8 ]' \
-        'ip -4 address show dev eth0 up | grep -q inet' \
-        'mountpoint -q /scratch' 'timeout 10 stat -f /scratch' 'test -e /run/marker'
+    checks_as_script /tmp/check.sh
     for _ in {1..300}; do
         cost 0 nodegate check
         cost 0 /tmp/check.sh
-    done | paste -d ' ' - - >costs
-    cut -d ' ' -f 1,4 costs >spans
+        cost 0 nodegate --version
+        cost 0 bash -c :
+    done | paste -d ' ' - - - - >costs
+    cut -d ' ' -f 1,5 costs >spans
     row 'check, against a shell script' ms spans
+    cut -d ' ' -f 1,13 costs >spans
+    row '  against bash -c :' ms spans
+    cut -d ' ' -f 9,13 costs >spans
+    row '  --version, against bash -c :' ms spans
     note '%.1f MB resident in its largest process' "$(calculate "$(percentile 50 3 costs) * 1024 / 1e6")"
 }
 
@@ -195,7 +192,7 @@ ready_hold() {
         rm -rf /run/nodegate/{released,status.json}
         cost 0 nodegate hold
         cost 0 slurmd -G
-    done | paste -d ' ' - - | cut -d ' ' -f 1,4 >spans
+    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
     row "$1" ms spans
 }
 
@@ -293,9 +290,9 @@ bench_conf() {
     for _ in {1..40}; do
         for lines in 1 5000 50000; do reading $lines; done
     done | paste -d ' ' - - - >costs
-    awk '{ print $4 - $1, $7 - $1 }' costs >spans
+    awk '{ print $5 - $1, $9 - $1 }' costs >spans
     row '5,000 lines, against 50,000' ms spans
-    awk '{ print $6 * 1024 / 1e6, $9 * 1024 / 1e6 }' costs >sizes
+    awk '{ print $7 * 1024 / 1e6, $11 * 1024 / 1e6 }' costs >sizes
     row '  memory' MB sizes
 }
 
@@ -313,7 +310,7 @@ bench_head() {
     for _ in {1..20}; do
         cost 0 nodegate fleet
         cost 0 scontrol --all show node
-    done | paste -d ' ' - - | cut -d ' ' -f 1,4 >spans
+    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
     row 'fleet of 10,000, against scontrol' ms spans
     for check in {1..64}; do
         printf '[[rdma]]\nnodes = "*%dn?0"\n[[clock]]\nnodes = "r[%d-250]n[01-40]"\n' "$check" "$check"

@@ -3,6 +3,8 @@
 
 # shellcheck source=benches/storm.sh
 source /src/benches/storm.sh
+# shellcheck source=benches/cost.sh
+source /src/benches/cost.sh
 
 # node_in_service [CONFIG_LINES...]
 node_in_service() {
@@ -77,7 +79,7 @@ bench_kernel_flood() {
 
 calls() { echo $(($(calls_so_far REQUEST_NODE_INFO_SINGLE) + $(calls_so_far REQUEST_UPDATE_NODE))); }
 
-# megabytes Rss|Pss PID...
+# megabytes Rss|Pss|Pss_Anon PID...
 megabytes() {
     local pid
     for pid in "${@:2}"; do cat "/proc/$pid/smaps_rollup"; done |
@@ -86,22 +88,58 @@ megabytes() {
 
 # The difference between a long watch and a short one, which leaves out the start.
 bench_watch_cost() {
+    new_kernel_log
     node_in_service
-    compile benches/cost.c -O2
-    local short before measurer watch workers
-    short=$(./cost 0 nodegate watch --timeout 5 2>/var/log/lab/cost | cut -d ' ' -f 2)
-    ./cost 0 nodegate watch --timeout 305 >long 2>/var/log/lab/cost &
+    checks_as_script /tmp/check.sh
+    local before measurer processes short long script seconds
+    read -ra short < <(cost 0 nodegate watch --timeout 5)
+    cost 0 nodegate watch --timeout 305 >long &
     measurer=$!
     sleep 5
     before=$(calls)
     sleep 285
-    watch=$(pgrep -f '^nodegate watch')
-    mapfile -t workers < <(pgrep -f -- --nodegate-worker)
-    note '%.1f MB resident; with %d worker, %.1f MB in proportion (PSS)' "$(megabytes Rss "$watch")" \
-        ${#workers[@]} "$(megabytes Pss "$watch" "${workers[@]}")"
+    mapfile -t processes < <(pgrep -x nodegate && pgrep -x nodegate-worker)
+    note '%.1f MB resident; its %d processes have %.1f MB in proportion (PSS), and %.1f MB that is not of a file' \
+        "$(megabytes Rss "${processes[0]}")" ${#processes[@]} "$(megabytes Pss "${processes[@]}")" \
+        "$(megabytes Pss_Anon "${processes[@]}")"
     wait "$measurer"
-    note '%.2f s of CPU an hour, workers included, and %d calls to the controller, from five minutes' \
-        "$(calculate "($(cut -d ' ' -f 2 long) - $short) * 12 / 1000")" $(($(calls) - before))
+    read -ra long <long
+    note '%.2f s of CPU an hour and %.0f wake-ups a minute, workers included, and %d calls to the controller' \
+        "$(calculate "(${long[1]} - ${short[1]}) * 12 / 1000")" "$(calculate "(${long[3]} - ${short[3]}) / 5")" \
+        $(($(calls) - before))
+    for _ in {1..10}; do
+        sleep 4
+        cost 0 /tmp/check.sh
+    done >costs
+    script=("$(percentile 50 2 costs)" "$(percentile 50 4 costs)")
+    for seconds in 4 300; do
+        note 'a script every %d s: %.2f s of CPU an hour, and %.0f wake-ups a minute' $seconds \
+            "$(calculate "${script[0]} * 3.6 / $seconds")" "$(calculate "${script[1]} * 60 / $seconds")"
+    done
+}
+
+# Each window has a run of the watch's slower checks, or one run of the script. They take turns, so that
+# whatever else the machine does meets all alike.
+bench_watch_pause() {
+    new_kernel_log
+    node_in_service
+    checks_as_script /tmp/check.sh
+    compile benches/pause.c -O2 -pthread
+    for _ in {1..5}; do
+        start watch nodegate watch
+        sleep 3
+        ./pause 30
+        halt watch
+        { sleep 15 && /tmp/check.sh >/dev/null; } &
+        ./pause 30
+        ./pause 30
+    done | paste -d ' ' - - - >pauses
+    cut -d ' ' -f 1,3 pauses >spans
+    row 'Longest pause, against a script' ms spans
+    cut -d ' ' -f 1,5 pauses >spans
+    row '  against nothing but Slurm' ms spans
+    cut -d ' ' -f 2,6 pauses >spans
+    row '  all pauses in 30 s' ms spans
 }
 
 # The mount is the slowest of the checks, and its server logs a line for each request.
