@@ -1,5 +1,5 @@
-# `make upgrade`: the debs of release 0.2 are upgraded to these, under a node that is held or drained.
-# Each under_* function takes the way in, drop_in or plugin.
+# `make upgrade`: the debs of release 0.2 are upgraded to these, under a node that is held, drained or
+# in service. Each case takes the way in, drop_in or plugin.
 # shellcheck shell=bash
 
 # shellcheck source=tests/scenarios/packages.sh
@@ -96,5 +96,37 @@ under_a_drain_of_the_watch() {
     rdma_port mlx5_1 ACTIVE
     returns_to_service
     rdma_port mlx5_0 DOWN
+    eventually reason_is 'nodegate: rdma*'
+}
+
+is_in_service() { not node_has DRAIN && not node_has FAIL; }
+
+fleet_warns_of() { expect_json "[.groups[].check] == $1 and .drained == 0" on_head nodegate fleet --json; }
+
+# The node has a port with a link and no subnet manager. Release 0.2 let it serve, and this one would not.
+by_the_changelog() {
+    rdma_port mlx5_0 ACTIVE
+    rdma_port mlx5_1 INIT
+    boot_release_0_2 "$1"
+    eventually node_is IDLE
+    long_job
+    as_documented CHANGELOG.md before_upgrade
+    in_systemd bash -euc "cd /opt/packages; $(fenced CHANGELOG.md upgrade)"
+    [[ $(installed_version) == 0.3.0-* ]]
+    eventually watch_is_the_installed_program
+    eventually comment_is 'nodegate: rdma*'
+    fleet_warns_of '["rdma"]'
+    throughout 5 is_in_service
+
+    printf '%s\n' '[rdma]' 'ports = 1' >>/etc/nodegate/nodegate.toml
+    eventually comment_is ''
+    as_documented CHANGELOG.md after_upgrade
+    eventually watch_is '.policy == "drain"'
+    throughout 5 is_in_service
+    touch /tmp/finish
+    eventually job_is 1 COMPLETED
+
+    # Without the table's step, the node is now drained.
+    { echo 'watch_trial = 0' && cat config; } >/etc/nodegate/nodegate.toml
     eventually reason_is 'nodegate: rdma*'
 }
