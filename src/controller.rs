@@ -159,7 +159,7 @@ fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &EventSender<Done>, i
         }
         let (slurmd, worker) = (&slurm.slurmd, &mut worker);
         let parsed =
-            slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT)).map(|own| own.parsed);
+            slurm.read_without_fetch(limit.at_most(READ_FILES_TIMEOUT)).map(|cached| cached.parsed);
         let answer = match job {
             Job::Call(request) => {
                 let scontrol = Scontrol::new(slurmd, parsed, worker, limit);

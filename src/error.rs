@@ -39,12 +39,12 @@ impl Error {
     /// For an error that is given out more than once. `io::Error` has no `clone`.
     pub(crate) fn duplicate(&self) -> Self {
         match self {
-            Self::Config(own) => Self::Config(own.clone()),
-            Self::InvalidArgument(own) => Self::InvalidArgument(own.clone()),
+            Self::Config(error) => Self::Config(error.clone()),
+            Self::InvalidArgument(message) => Self::InvalidArgument(message.clone()),
             Self::System { action, source } => {
                 Self::System { action, source: io::Error::new(source.kind(), text::cause(source)) }
             }
-            Self::Internal(own) => Self::Internal(own.clone()),
+            Self::Internal(message) => Self::Internal(message.clone()),
         }
     }
 

@@ -42,7 +42,8 @@ fn broken_config(input: &[u8]) {
     let mut parts = input.split(|byte| *byte == 0);
     let files = vec![Source::new("f", parts.next().unwrap_or_default())];
     let sources = Sources { files, ..Sources::default() };
-    let arguments = &Vec::from_iter(parts.take(16).map(|own| String::from_utf8_lossy(own).into()));
+    let arguments =
+        &Vec::from_iter(parts.take(16).map(|word| String::from_utf8_lossy(word).into()));
     let lenient = Lenient { arguments, ..Lenient::new(Plan::validate) };
     let (config, _) = lenient.read(&sources, &Copies::default()).expect("no fault is fatal");
     let whole = Config::from_files(sources.clone()).and_then(|mut config| {
@@ -96,9 +97,9 @@ fn records(text: &str) {
     if let Ok(events) = slurm::NodeEvent::parse_all(text, "@") {
         let ranking =
             crate::Ranking::of(events, Duration::from_secs(100), Duration::from_secs(1000));
-        let mut causes = ranking.nodes.iter().filter_map(|own| own.last_cause.as_ref());
+        let mut causes = ranking.nodes.iter().filter_map(|node| node.last_cause.as_ref());
         assert!(!causes.any(|cause| cause.contains(char::is_control)));
-        assert!(ranking.nodes.iter().all(|own| own.out_of_service <= ranking.period));
+        assert!(ranking.nodes.iter().all(|node| node.out_of_service <= ranking.period));
     }
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);

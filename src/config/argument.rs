@@ -78,7 +78,9 @@ fn select(config: &mut Tables, owner: &str, origin: &Origin) -> Result<Vec<usize
     };
     let kind = schema::kind_named(kind, origin)?;
     let matching: Vec<usize> = (config.named_checks().iter().enumerate())
-        .filter(|(_, (own, check))| check.kind.name == kind.name && name.is_none_or(|n| n == own))
+        .filter(|(_, (check_name, check))| {
+            check.kind.name == kind.name && name.is_none_or(|n| n == check_name)
+        })
         .map(|(index, _)| index)
         .collect();
     if !matching.is_empty() {

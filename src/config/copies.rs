@@ -28,8 +28,8 @@ impl FileCopy {
     /// What is not UTF-8 becomes a NUL, which TOML takes nowhere.
     pub(super) fn of(source: &Source, is_good: bool) -> Self {
         let parts = source.bytes.utf8_chunks();
-        let parts =
-            parts.flat_map(|own| [own.valid(), if own.invalid().is_empty() { "" } else { "\0" }]);
+        let parts = parts
+            .flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\0" }]);
         let (name, distrust) = (source.name.clone(), source.distrust.clone());
         Self { name, text: parts.collect(), distrust, is_good }
     }

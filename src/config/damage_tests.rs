@@ -76,7 +76,7 @@ fn damaged(part: &str, slip: Slip, place: Index) -> Vec<u8> {
             }
         }
         Slip::DropAllBracketsAndQuotes => {
-            drop(bytes.splice(start..end, part[start..end].bytes().filter(|own| !is_mark(own))));
+            drop(bytes.splice(start..end, part[start..end].bytes().filter(|byte| !is_mark(byte))));
         }
     }
     bytes
@@ -147,12 +147,12 @@ proptest! {
             parts[at] = damaged(file[at], slip, place);
             alone[index] = parts.join(gap.as_bytes());
             // A slip that leaves a good file is an edit.
-            if Config::from_files(sources(&alone)).and_then(|own| Plan::validate(&own)).is_err() {
+            if Config::from_files(sources(&alone)).and_then(|config| Plan::validate(&config)).is_err() {
                 may_go.extend(at_risk(file, at, &parts[at]).into_iter().flat_map(contents_of));
                 broken[index] = alone[index].clone();
             }
         }
-        let shown = broken.each_ref().map(|own| String::from_utf8_lossy(own)).join("\n-----\n");
+        let shown = broken.each_ref().map(|bytes| String::from_utf8_lossy(bytes)).join("\n-----\n");
 
         let kept = read(&broken, &copies);
         prop_assert_eq!(contents(&kept), contents(&whole), "{}", shown);
@@ -161,12 +161,12 @@ proptest! {
         let salvaged = read(&broken, &Copies::default());
         prop_assert_eq!(salvaged.faults.is_empty(), broken == good);
         let (before, after) = (contents(&whole), contents(&salvaged));
-        for lost in before.iter().filter(|own| !after.contains(own)) {
+        for lost in before.iter().filter(|part| !after.contains(part)) {
             prop_assert!(may_go.contains(lost), "lost {}:\n{}", lost, shown);
         }
         // With its name mistyped, that table is good, and `only` is what is broken.
-        let is_renamed = |own: &str| own.starts_with("mount(") && own.contains("path=/home");
-        for new in after.iter().filter(|own| !before.contains(own)) {
+        let is_renamed = |part: &str| part.starts_with("mount(") && part.contains("path=/home");
+        for new in after.iter().filter(|part| !before.contains(part)) {
             prop_assert!(is_renamed(new), "misread {}:\n{}", new, shown);
         }
     }

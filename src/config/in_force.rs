@@ -73,9 +73,11 @@ pub(super) fn of_all(sources: &Sources, copies: &Copies) -> Vec<InForce> {
         let absent = sources.absent.clone().filter(|_| gone.is_empty());
         return gone.into_iter().chain(absent.map(InForce::nothing)).collect();
     }
-    let is_listed = |copy: &FileCopy| sources.files.iter().any(|own| own.name == copy.name);
+    let is_listed = |copy: &FileCopy| sources.files.iter().any(|file| file.name == copy.name);
     let of_source = |source: &Source| match &source.unread {
-        None => vec![InForce::of(source, copies.files.iter().find(|own| own.name == source.name))],
+        None => {
+            vec![InForce::of(source, copies.files.iter().find(|copy| copy.name == source.name))]
+        }
         // It may be a folder.
         Some(error) => {
             let is_in = |copy: &&FileCopy| {
@@ -83,7 +85,7 @@ pub(super) fn of_all(sources: &Sources, copies: &Copies) -> Vec<InForce> {
                     || (Path::new(&copy.name).starts_with(&source.name) && !is_listed(copy))
             };
             let known = copies.files.iter().filter(is_in);
-            let known = Vec::from_iter(known.map(|own| InForce::standing_in(error.clone(), own)));
+            let known = Vec::from_iter(known.map(|copy| InForce::standing_in(error.clone(), copy)));
             if known.is_empty() { vec![InForce::nothing(error.clone())] } else { known }
         }
     };
@@ -127,9 +129,9 @@ impl InForce {
 
     fn of(source: &Source, last: Option<&FileCopy>) -> Self {
         let whole = read_whole(&source.name, &source.bytes, source.distrust.as_deref());
-        let own = FileCopy::of(source, whole.is_ok());
-        let other = last.filter(|last| !last.reads_as(&own));
-        if let Some(last) = other.filter(|last| own.is_blank() && !last.is_blank()) {
+        let present = FileCopy::of(source, whole.is_ok());
+        let other = last.filter(|last| !last.reads_as(&present));
+        if let Some(last) = other.filter(|last| present.is_blank() && !last.is_blank()) {
             let problem = "the file has become empty; if that is meant, put a comment in it";
             return Self::gone(problem, last);
         }
@@ -140,12 +142,12 @@ impl InForce {
         let usual = Self { is_new, was_good, ..Self::default() };
         let error = match (whole, spare) {
             (Ok(tables), _) => {
-                return Self { tables, copy: Some(own), spare: spare.cloned(), ..usual };
+                return Self { tables, copy: Some(present), spare: spare.cloned(), ..usual };
             }
             (Err(error), Some(spare)) => return Self::standing_in(error, spare),
             (Err(error), None) => error,
         };
-        let Salvage { tables, losses } = salvage::salvage(&own, Some(&error));
+        let Salvage { tables, losses } = salvage::salvage(&present, Some(&error));
         // A further slip in a file that has never been good must not end a check either.
         let has_more = |last: &&FileCopy| {
             let earlier = read_copy(last);
@@ -153,17 +155,17 @@ impl InForce {
         };
         if let Some(last) = other.filter(has_more) {
             let earlier = Self::standing_in(error, last);
-            let known = Vec::from_iter(earlier.faults[1..].iter().map(|own| own.error.clone()));
-            let further = losses.into_iter().filter(|own| !known.contains(&own.error));
+            let known = Vec::from_iter(earlier.faults[1..].iter().map(|fault| fault.error.clone()));
+            let further = losses.into_iter().filter(|loss| !known.contains(&loss.error));
             let further =
-                further.map(|own| Fault { error: own.error, effect: Effect::CopyStandsIn });
+                further.map(|loss| Fault { error: loss.error, effect: Effect::CopyStandsIn });
             return Self {
                 faults: further.chain(earlier.faults.into_iter().skip(1)).collect(),
                 ..earlier
             };
         }
         let faults = faults_of(losses).collect();
-        Self { tables, copy: Some(own), faults, error: Some(error), ..usual }
+        Self { tables, copy: Some(present), faults, error: Some(error), ..usual }
     }
 
     /// Of the files that do not fit together, the one for which this is greatest is the broken one.
@@ -174,14 +176,14 @@ impl InForce {
     /// Whether its last good copy has a check with one of these names, which no file has now.
     pub(super) fn has_dropped(&self, names: &[String]) -> bool {
         self.spare.as_ref().filter(|_| !names.is_empty()).is_some_and(|spare| {
-            read_copy(spare).tables.named_checks().iter().any(|(own, _)| names.contains(own))
+            read_copy(spare).tables.named_checks().iter().any(|(name, _)| names.contains(name))
         })
     }
 
     /// A table whose heading is broken counts, and so does a file that cannot be read.
     pub(super) fn has_lost_table(&self) -> bool {
         let is_key = |what: &str| what.starts_with(salvage::THE_KEY);
-        self.faults.iter().any(|own| matches!(&own.effect, Effect::Lost(what) if !is_key(what)))
+        self.faults.iter().any(|fault| matches!(&fault.effect, Effect::Lost(what) if !is_key(what)))
     }
 
     /// False if there is no last good copy to go back to.
@@ -198,13 +200,14 @@ impl InForce {
     pub(super) fn reject(&mut self, error: &ConfigError) -> bool {
         let (origin, Tables { gate, checks, overrides }) = (error.origin(), &mut self.tables);
         let is_in = |start: &Origin, keys: &Settings| {
-            start == origin || keys.iter().any(|own| own.origin == *origin)
+            start == origin || keys.iter().any(|setting| setting.origin == *origin)
         };
         let table = |kind: &str, start: &Origin| {
             salvage::table_at(&format!("[[{kind}]]"), start.line().unwrap_or_default())
         };
-        let in_override = overrides.iter().position(|own| is_in(&own.origin, &own.keys));
-        let what = if let Some(at) = checks.iter().position(|own| is_in(&own.origin, &own.settings))
+        let in_override = overrides.iter().position(|table| is_in(&table.origin, &table.keys));
+        let what = if let Some(at) =
+            checks.iter().position(|check| is_in(&check.origin, &check.settings))
         {
             let check = checks.remove(at);
             table(check.kind.name, &check.origin)

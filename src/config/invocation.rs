@@ -56,7 +56,10 @@ impl Invocation {
     /// Without the argument that the error is in, or else without its own file. `None` if it has neither.
     pub(crate) fn without_cause_of(&self, error: &ConfigError) -> Option<Self> {
         let mut rest = self.portable();
-        match rest.arguments.iter().position(|own| super::argument::origin(own) == *error.origin())
+        match rest
+            .arguments
+            .iter()
+            .position(|word| super::argument::origin(word) == *error.origin())
         {
             Some(bad) => drop(rest.arguments.remove(bad)),
             None => drop(rest.config_file.take()?),

@@ -37,7 +37,7 @@ impl Lenient<'_> {
             let mut tables = Tables::default();
             files.iter().try_for_each(|file| tables.append(file.tables.clone()))?;
             let at_fault = |error: &ConfigError| {
-                arguments.iter().position(|own| argument::origin(own) == *error.origin())
+                arguments.iter().position(|word| argument::origin(word) == *error.origin())
             };
             let (at, error) = match self.build(&tables, &arguments, self.own_arguments) {
                 Ok(config) => match self.check(&config, &files, &arguments) {
@@ -91,10 +91,15 @@ impl Lenient<'_> {
         faults.next().map_or(Ok(()), |fault| Err(fault.error))
     }
 
-    fn build(&self, files: &Tables, held: &[&str], own: &[String]) -> Result<Config, ConfigError> {
+    fn build(
+        &self,
+        files: &Tables,
+        held: &[&str],
+        own_words: &[String],
+    ) -> Result<Config, ConfigError> {
         let mut tables = files.clone();
         argument::apply(&mut tables, held)?;
-        argument::apply(&mut tables, own)?;
+        argument::apply(&mut tables, own_words)?;
         self.checks.iter().try_for_each(|check| tables.add_check(Table::custom(check.clone())))?;
         Config::read(tables)
     }
@@ -103,7 +108,7 @@ impl Lenient<'_> {
         (self.validate)(config)?;
         let has_lost_table = files.iter().any(InForce::has_lost_table);
         let is_own = |error: &ConfigError| {
-            self.own_arguments.iter().any(|own| argument::origin(own) == *error.origin())
+            self.own_arguments.iter().any(|word| argument::origin(word) == *error.origin())
         };
         let doubt = has_lost_table.then(|| by_number(config, held)).flatten();
         doubt.filter(|error| !is_own(error)).map_or(Ok(()), Err)
@@ -140,11 +145,12 @@ impl Lenient<'_> {
     fn settle_a_clash(&self, files: &mut [InForce]) -> bool {
         let custom = Vec::from_iter(self.checks.iter().cloned().map(Table::custom));
         let of_files = (files.iter().enumerate())
-            .flat_map(|(at, file)| file.tables.checks.iter().map(move |own| (Some(at), own)));
-        let all = custom.iter().map(|own| (None, own)).chain(of_files);
-        let named = Vec::from_iter(all.filter_map(|(at, own)| Some((own.given_name()?, at, own))));
+            .flat_map(|(at, file)| file.tables.checks.iter().map(move |table| (Some(at), table)));
+        let all = custom.iter().map(|table| (None, table)).chain(of_files);
+        let named =
+            Vec::from_iter(all.filter_map(|(at, table)| Some((table.given_name()?, at, table))));
         let clash = named.iter().enumerate().find_map(|(count, later)| {
-            let mut pair = [named[..count].iter().find(|own| own.0 == later.0)?, later];
+            let mut pair = [named[..count].iter().find(|earlier| earlier.0 == later.0)?, later];
             pair.sort_by_key(|(_, at, _)| at.map(|at| files[at].suspicion()));
             let [(_, _, other), (_, at, table)] = pair;
             Some(((*at)?, tables::clash(table.settings.find("name")?, &other.origin)))
@@ -167,22 +173,23 @@ fn cut_down<T>(
 }
 
 fn gates(config: &Config) -> impl Iterator<Item = &Settings> {
-    [&config.gate].into_iter().chain(config.overrides.iter().map(|own| &own.keys))
+    [&config.gate].into_iter().chain(config.overrides.iter().map(|table| &table.keys))
 }
 
 /// The first `only` or argument that calls a check by a name such as `rdma-2`. Once a table is lost,
 /// that may be another check.
 fn by_number(config: &Config, held: &[&str]) -> Option<ConfigError> {
-    let mut numbered = config.checks.iter().filter(|own| own.settings.find("name").is_none());
+    let mut numbered = config.checks.iter().filter(|check| check.settings.find("name").is_none());
     numbered.find_map(|CheckConfig { name, kind, .. }| {
         let problem =
             format!("{name:?} may be another check while a table is lost; give it a name");
-        let is_named = |keys: &&Settings| keys.list("only").is_some_and(|own| own.contains(name));
+        let is_named =
+            |keys: &&Settings| keys.list("only").is_some_and(|words| words.contains(name));
         let only = gates(config).filter(|_| name != kind.name).find(is_named);
         let start = format!("{}.{name}.", kind.name);
         let origin = match only.and_then(|keys| keys.find("only")) {
             Some(setting) => setting.origin.clone(),
-            None => argument::origin(held.iter().find(|own| own.starts_with(&start))?),
+            None => argument::origin(held.iter().find(|word| word.starts_with(&start))?),
         };
         Some(ConfigError::new(&origin, problem))
     })
@@ -191,7 +198,7 @@ fn by_number(config: &Config, held: &[&str]) -> Option<ConfigError> {
 /// If `only` names a check that an edit has taken away, that edit is what is broken.
 fn undo_a_renaming(files: &mut [InForce], config: &Config, error: &ConfigError) -> bool {
     let mut at_fault = gates(config)
-        .filter(|keys| keys.find("only").is_some_and(|own| own.origin == *error.origin()));
+        .filter(|keys| keys.find("only").is_some_and(|only| only.origin == *error.origin()));
     let mut words = at_fault.next().and_then(|keys| keys.list("only")).unwrap_or_default();
     words.retain(|word| config.checks.iter().all(|check| check.name != *word));
     let edited = files.iter_mut().find(|file| file.has_dropped(&words));

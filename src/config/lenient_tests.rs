@@ -31,16 +31,18 @@ pub(super) fn copies_of(texts: &[impl AsRef<[u8]>]) -> Copies {
 /// Each top-level key as `key=value`, and then each table as `kind(key=value,...)`.
 pub(super) fn contents(config: &Config) -> Vec<String> {
     let keys = |settings: &Settings| {
-        Vec::from_iter(settings.iter().map(|own| match &own.value {
-            Value::Text(text) => format!("{}={text}", own.key),
-            Value::List(items) => format!("{}={items:?}", own.key),
+        Vec::from_iter(settings.iter().map(|setting| match &setting.value {
+            Value::Text(text) => format!("{}={text}", setting.key),
+            Value::List(items) => format!("{}={items:?}", setting.key),
         }))
     };
     let checks = config.checks.iter();
-    let checks = checks.map(|own| format!("{}({})", own.kind.name, keys(&own.settings).join(",")));
+    let checks =
+        checks.map(|check| format!("{}({})", check.kind.name, keys(&check.settings).join(",")));
     let overrides = config.overrides.iter();
-    let overrides = overrides
-        .map(|own| format!("override({}:{})", own.selection.selector, keys(&own.keys).join(",")));
+    let overrides = overrides.map(|table| {
+        format!("override({}:{})", table.selection.selector, keys(&table.keys).join(","))
+    });
     keys(&config.gate).into_iter().chain(checks).chain(overrides).collect()
 }
 
@@ -215,7 +217,7 @@ fn a_programs_own_check_keeps_its_name_and_its_place() {
     let lenient = Lenient { checks, ..Lenient::new(Plan::validate) };
     let files = sources(&["[clock]\nname = 'a'", &"[[rdma]]\n".repeat(200)]);
     let (config, _) = lenient.read(&files, &Copies::default()).unwrap();
-    assert_eq!(config.checks.iter().filter(|own| own.name == "a").count(), 1);
+    assert_eq!(config.checks.iter().filter(|check| check.name == "a").count(), 1);
     assert_eq!((config.checks.last().unwrap().kind.name, config.faults.len()), ("custom", 2));
 }
 

@@ -87,7 +87,7 @@ fn every_link_leads_somewhere() {
             let target = fs::read_to_string(path).unwrap_or_else(|_| panic!("{page:?}: {link}"));
             let mut headings = target.lines().filter(|line| line.starts_with('#'));
             assert!(
-                wanted.is_empty() || headings.any(|own| anchor(own) == wanted),
+                wanted.is_empty() || headings.any(|heading| anchor(heading) == wanted),
                 "{page:?}: {link}"
             );
         }

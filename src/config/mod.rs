@@ -123,10 +123,10 @@ impl Config {
         sources.unread().cloned().map_or(Ok(()), Err)?;
         let mut tables = Tables::default();
         for source in &sources.files {
-            let own = file::parse(&source.name.as_str().into(), &source.bytes)?;
+            let of_file = file::parse(&source.name.as_str().into(), &source.bytes)?;
             // A later file must not hide a fault.
-            GateOptions::read(&own.gate)?;
-            tables.append(trusted(own, source.distrust.as_deref())?)?;
+            GateOptions::read(&of_file.gate)?;
+            tables.append(trusted(of_file, source.distrust.as_deref())?)?;
         }
         let copies = sources.files.iter().map(|source| FileCopy::of(source, true)).collect();
         Ok(Self { sources: copies, source_warnings: sources.warnings, ..Self::read(tables)? })
@@ -134,11 +134,11 @@ impl Config {
 
     pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
         let of_checks = self.checks.iter().filter_map(|check| check.options.selection.as_ref());
-        of_checks.chain(self.overrides.iter().map(|own| &own.selection))
+        of_checks.chain(self.overrides.iter().map(|table| &table.selection))
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let of_lists = self.selections().flat_map(|own| &own.warnings);
+        let of_lists = self.selections().flat_map(|selection| &selection.warnings);
         self.faults.iter().chain(&self.source_warnings).chain(of_lists).cloned().collect()
     }
 

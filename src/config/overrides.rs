@@ -24,8 +24,8 @@ impl Override {
             )
         })?;
         let mut keys = Settings::default();
-        let own = table.iter().filter(|own| !SELECTOR_KEYS.contains(&&*own.key));
-        own.for_each(|setting| keys.insert(setting.clone()));
+        let gate_keys = table.iter().filter(|setting| !SELECTOR_KEYS.contains(&&*setting.key));
+        gate_keys.for_each(|setting| keys.insert(setting.clone()));
         GateOptions::read(&keys)?;
         Ok(Self { selection, keys, origin: origin.clone() })
     }
@@ -35,7 +35,7 @@ impl Config {
     /// With the overrides for this node. A later one outranks an earlier, and an argument outranks all.
     pub(crate) fn on_node(&self, node: &NodeIdentity) -> Self {
         self.with_overrides(
-            self.overrides.iter().filter(|own| own.selection.selector.matches(node)),
+            self.overrides.iter().filter(|table| table.selection.selector.matches(node)),
         )
     }
 
@@ -44,8 +44,10 @@ impl Config {
         overrides: impl IntoIterator<Item = &'a Override>,
     ) -> Self {
         let mut gate = self.tables.gate.clone();
-        for setting in overrides.into_iter().flat_map(|own| own.keys.iter()) {
-            if !gate.find(&setting.key).is_some_and(|own| matches!(own.origin, Origin::Argument(_)))
+        for setting in overrides.into_iter().flat_map(|table| table.keys.iter()) {
+            if !gate
+                .find(&setting.key)
+                .is_some_and(|present| matches!(present.origin, Origin::Argument(_)))
             {
                 gate.insert(setting.clone());
             }

@@ -137,7 +137,7 @@ impl Scan {
                     if step > 1 {
                         self.has_closed_where_a_value_starts = b"=[,".contains(&self.last);
                         // The string itself may end in quotes.
-                        step = bytes[at..].iter().take(5).take_while(|own| **own == byte).count();
+                        step = bytes[at..].iter().take(5).take_while(|next| **next == byte).count();
                     }
                     self.quotes = None;
                 }

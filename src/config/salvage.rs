@@ -43,10 +43,10 @@ pub(super) fn salvage(copy: &FileCopy, error: Option<&ConfigError>) -> Salvage {
     let name: Arc<str> = copy.name.as_str().into();
     let read = |piece: &Piece| {
         let tables = file::parse_part(&name, &piece.text, piece.lines_before);
-        tables.and_then(|tables| accept(tables, copy.distrust.as_deref())).map_err(|own| {
+        tables.and_then(|tables| accept(tables, copy.distrust.as_deref())).map_err(|of_piece| {
             let is_in_piece =
                 |error: &&ConfigError| error.line().is_some_and(|at| piece.has_line(at));
-            error.filter(is_in_piece).cloned().unwrap_or(own)
+            error.filter(is_in_piece).cloned().unwrap_or(of_piece)
         })
     };
     let at = |lines_before| Origin::Line { file: name.clone(), line: lines_before + 1, column: 1 };
@@ -57,12 +57,13 @@ pub(super) fn salvage(copy: &FileCopy, error: Option<&ConfigError>) -> Salvage {
         Err(_) => {
             let doubts = Doubts::of(&keys);
             for piece in &keys {
-                let own =
-                    read(piece).and_then(|own| match doubts.about(piece, &own, &found.tables) {
+                let of_piece = read(piece).and_then(|tables| {
+                    match doubts.about(piece, &tables, &found.tables) {
                         Some(doubt) => Err(ConfigError::new(&at(piece.lines_before), doubt)),
-                        None => Ok(own),
-                    });
-                found.take(own, || match piece.key() {
+                        None => Ok(tables),
+                    }
+                });
+                found.take(of_piece, || match piece.key() {
                     Some(key) => format!("{THE_KEY} {}", text::shortened(key, 40)),
                     None => format!("line {}", piece.lines_before + 1),
                 });
@@ -121,22 +122,23 @@ impl Doubts {
             !GATE_KEYS.contains(&key)
                 && (CHECK_KEYS.contains(&key) || KINDS.iter().any(|kind| kind.keys.contains(&key)))
         };
-        let strays = Vec::from_iter(keys.iter().filter(|own| own.key().is_some_and(is_stray)));
-        let is_selector = |own: &&Piece| own.key().is_some_and(|key| SELECTOR_KEYS.contains(&key));
-        let bad = Vec::from_iter(keys.iter().filter(|own| !own.is_toml()));
-        let has_quotes = |own: &&Piece| {
-            let line = own.first_line();
-            own.text.lines().count() == 1 && (line.contains("\"\"\"") || line.contains("'''"))
+        let strays = Vec::from_iter(keys.iter().filter(|piece| piece.key().is_some_and(is_stray)));
+        let is_selector =
+            |piece: &&Piece| piece.key().is_some_and(|key| SELECTOR_KEYS.contains(&key));
+        let bad = Vec::from_iter(keys.iter().filter(|piece| !piece.is_toml()));
+        let has_quotes = |piece: &&Piece| {
+            let line = piece.first_line();
+            piece.text.lines().count() == 1 && (line.contains("\"\"\"") || line.contains("'''"))
         };
-        let is_item = |own: &Piece| {
-            let line = own.first_line();
-            own.key().is_none()
+        let is_item = |piece: &Piece| {
+            let line = piece.first_line();
+            piece.key().is_none()
                 && line.starts_with(['"', '\''])
                 && line.ends_with(',')
                 && !line.contains('=')
         };
         Self {
-            strays_from: strays.first().map(|own| own.paragraph),
+            strays_from: strays.first().map(|piece| piece.paragraph),
             may_be_override: strays.iter().any(is_selector),
             string: bad.iter().copied().rfind(has_quotes).map(|last| match last.key() {
                 Some(_) => bad[0].lines_before..usize::MAX,
@@ -148,15 +150,15 @@ impl Doubts {
         }
     }
 
-    fn about(&self, piece: &Piece, own: &Tables, earlier: &Tables) -> Option<&'static str> {
+    fn about(&self, piece: &Piece, tables: &Tables, earlier: &Tables) -> Option<&'static str> {
         let key = piece.key().unwrap_or_default();
         let fits_a_table = self.may_be_override || CHECK_KEYS.contains(&key);
-        let is_among_strays = |from: usize| piece.paragraph >= from || turns_off(own);
+        let is_among_strays = |from: usize| piece.paragraph >= from || turns_off(tables);
         let is_in_string = |lines: &Range<usize>| {
             let has_lost_start = lines.end != usize::MAX && piece.lines_before < lines.end;
-            lines.contains(&piece.lines_before) || (has_lost_start && turns_off(own))
+            lines.contains(&piece.lines_before) || (has_lost_start && turns_off(tables))
         };
-        if own.gate.iter().any(|setting| earlier.gate.find(&setting.key).is_some()) {
+        if tables.gate.iter().any(|setting| earlier.gate.find(&setting.key).is_some()) {
             Some("duplicate key; give each key once")
         } else if key.contains('.') {
             Some("another key of this table may be among the broken lines")
@@ -174,10 +176,10 @@ impl Doubts {
 
 /// Whether these top-level keys let a bad node take jobs that the defaults would keep out.
 fn turns_off(tables: &Tables) -> bool {
-    GateOptions::read(&tables.gate).is_ok_and(|own| {
-        !own.auto
-            || own.only.is_some()
-            || own.on_timeout == OnTimeout::Proceed
-            || own.watch.policy != WatchPolicy::Drain
+    GateOptions::read(&tables.gate).is_ok_and(|options| {
+        !options.auto
+            || options.only.is_some()
+            || options.on_timeout == OnTimeout::Proceed
+            || options.watch.policy != WatchPolicy::Drain
     })
 }

@@ -22,11 +22,11 @@ impl Selection {
     pub(super) fn read(table: &Settings) -> Result<Option<Self>, ConfigError> {
         let settings = SELECTOR_KEYS.map(|key| table.find(key).cloned());
         let [nodes, partitions] =
-            settings.each_ref().map(|own| own.as_ref().map(items).transpose());
+            settings.each_ref().map(|setting| setting.as_ref().map(items).transpose());
         let selector = Selector { nodes: nodes?, partitions: partitions? };
-        let own = Self { selector, settings: Arc::new(settings), warnings: Vec::new() };
-        let warnings = own.odd_characters().collect();
-        Ok(own.settings.iter().any(Option::is_some).then_some(Self { warnings, ..own }))
+        let selection = Self { selector, settings: Arc::new(settings), warnings: Vec::new() };
+        let warnings = selection.odd_characters().collect();
+        Ok(selection.settings.iter().any(Option::is_some).then_some(Self { warnings, ..selection }))
     }
 
     /// Each key with its items.
@@ -35,14 +35,14 @@ impl Selection {
         self.settings
             .iter()
             .zip(lists)
-            .filter_map(|(own, list)| Some((own.as_ref()?, list.as_deref()?)))
+            .filter_map(|(setting, list)| Some((setting.as_ref()?, list.as_deref()?)))
     }
 
     /// For characters that no name has, such as a dash that was pasted from a document.
     fn odd_characters(&self) -> impl Iterator<Item = String> {
         let is_usual = |c: char| c.is_ascii_alphanumeric() || "._-+[], *?".contains(c);
         self.lists().filter_map(move |(setting, items)| {
-            let odd = items.iter().flat_map(|own| own.text.chars()).find(|c| !is_usual(*c))?;
+            let odd = items.iter().flat_map(|item| item.text.chars()).find(|c| !is_usual(*c))?;
             let problem =
                 format!("{odd:?} (U+{:04X}) is in no usual name; retype the list", u32::from(odd));
             Some(setting.error(problem).to_string())

@@ -109,13 +109,15 @@ impl Reader {
             Ok(Entries::Absent) => return sources,
             Ok(Entries::NoFolder(_)) => {}
             Ok(Entries::Names(names)) => {
-                sources.warnings.extend(names.iter().filter(|own| is_misplaced(own)).map(|own| {
-                    let path = folder.join(own);
-                    format!(
-                        "{} is not read; name it {MAIN_FILE}, or {FOLDER}/NAME.toml",
-                        path.display()
-                    )
-                }));
+                sources.warnings.extend(names.iter().filter(|name| is_misplaced(name)).map(
+                    |name| {
+                        let path = folder.join(name);
+                        format!(
+                            "{} is not read; name it {MAIN_FILE}, or {FOLDER}/NAME.toml",
+                            path.display()
+                        )
+                    },
+                ));
             }
         }
         match self.list(&main) {
@@ -140,7 +142,7 @@ impl Reader {
         let mut sources = Sources::default();
         match self.list(path) {
             Ok(Entries::Names(names))
-                if names.iter().any(|own| own == MAIN_FILE || own == FOLDER) =>
+                if names.iter().any(|name| name == MAIN_FILE || name == FOLDER) =>
             {
                 return self.default(path);
             }
@@ -163,7 +165,7 @@ impl Reader {
 
     fn add_files(&self, folder: &Path, names: &[String], sources: &mut Sources) {
         // Editors and Kubernetes keep hidden files there.
-        for name in names.iter().filter(|own| !own.starts_with('.') && looks_meant(own)) {
+        for name in names.iter().filter(|name| !name.starts_with('.') && looks_meant(name)) {
             let path = folder.join(name);
             if !name.ends_with(".toml") {
                 let path = path.display();
@@ -197,9 +199,9 @@ impl Reader {
     fn file(&self, path: &Path) -> Source {
         let read = self.run(ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB }, path);
         match read.and_then(|read| read) {
-            Ok(own) => Source {
-                distrust: own.distrust,
-                ..Source::new(&path.display().to_string(), own.bytes)
+            Ok(content) => Source {
+                distrust: content.distrust,
+                ..Source::new(&path.display().to_string(), content.bytes)
             },
             Err(cause) => Source::unread(path, unreadable(path, &cause)),
         }

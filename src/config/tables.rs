@@ -44,22 +44,22 @@ impl Tables {
     /// Takes a later file, whose keys of the gate outrank ours.
     pub(super) fn append(&mut self, later: Self) -> Result<(), ConfigError> {
         later.gate.iter().for_each(|setting| self.gate.insert(setting.clone()));
-        later.overrides.into_iter().try_for_each(|own| self.add_override(own))?;
+        later.overrides.into_iter().try_for_each(|table| self.add_override(table))?;
         later.checks.into_iter().try_for_each(|check| self.add_check(check))
     }
 
     pub(super) fn first_program(&self) -> Option<&Setting> {
-        let gates = [&self.gate].into_iter().chain(self.overrides.iter().map(|own| &own.keys));
+        let gates = [&self.gate].into_iter().chain(self.overrides.iter().map(|table| &table.keys));
         let mut named =
-            gates.filter_map(|own| own.find("health_program").or(own.find("slurmd_path")));
+            gates.filter_map(|keys| keys.find("health_program").or(keys.find("slurmd_path")));
         named.next().or_else(|| self.checks.iter().find_map(|check| check.settings.find("run")))
     }
 
-    pub(super) fn add_override(&mut self, own: Override) -> Result<(), ConfigError> {
+    pub(super) fn add_override(&mut self, table: Override) -> Result<(), ConfigError> {
         if self.overrides.len() == MAX_OVERRIDES {
-            return Err(too_many("overrides", MAX_OVERRIDES, &own.origin));
+            return Err(too_many("overrides", MAX_OVERRIDES, &table.origin));
         }
-        self.overrides.push(own);
+        self.overrides.push(table);
         Ok(())
     }
 

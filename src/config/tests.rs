@@ -217,7 +217,7 @@ fn windows_line_ends_inside_a_string_make_no_difference() {
     let windows = parsed(text.replace('\n', "\r\n").as_bytes()).unwrap();
     assert_eq!(outline(&windows), with(text, &[]).unwrap());
     let node = crate::slurm::NodeIdentity { names: vec!["n1".into()], record: None };
-    assert!(windows.selections().all(|own| own.selector.matches(&node)));
+    assert!(windows.selections().all(|selection| selection.selector.matches(&node)));
 }
 
 #[test]
@@ -256,9 +256,10 @@ fn an_override_copies_no_list_of_nodes_and_no_file() {
     let config = Config::from_files(super::lenient_tests::sources(&[text])).unwrap();
     let places = |config: &Config| {
         let lists = config.selections().flat_map(Selection::lists);
-        let lists = Vec::from_iter(lists.map(|(own, items)| (&raw const *own, items.as_ptr())));
+        let lists =
+            Vec::from_iter(lists.map(|(setting, items)| (&raw const *setting, items.as_ptr())));
         let keys = [&config.checks[0].settings, &config.tables.checks[0].settings];
-        (lists, keys.map(|own| &raw const *own.find("nodes").unwrap()), config.sources.as_ptr())
+        (lists, keys.map(|keys| &raw const *keys.find("nodes").unwrap()), config.sources.as_ptr())
     };
     assert_eq!(places(&config.with_overrides(&config.overrides)), places(&config));
 }

@@ -113,7 +113,7 @@ fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
 fn max_faults(text: &str) -> Result<Option<usize>, String> {
     match text.eq_ignore_ascii_case("none") {
         true => Ok(None),
-        false => number(text, 1..=MAX_COUNT).map(Some).map_err(|own| own + ", or \"none\""),
+        false => number(text, 1..=MAX_COUNT).map(Some).map_err(|problem| problem + ", or \"none\""),
     }
 }
 

@@ -81,7 +81,8 @@ impl CustomCheck {
     /// Makes it run in a [`JobCheck`](crate::JobCheck) at these moments. By default it runs at none.
     #[must_use]
     pub fn at_job(self, boundaries: &[JobBoundary]) -> Self {
-        match [JobBoundary::Start, JobBoundary::End].map(|own| boundaries.contains(&own)) {
+        match [JobBoundary::Start, JobBoundary::End].map(|boundary| boundaries.contains(&boundary))
+        {
             [true, true] => self.with("at_job", "both"),
             [false, false] => self.with("at_job", "never"),
             _ => self.with("at_job", boundaries[0]),

@@ -85,10 +85,10 @@ impl Probe for Custom {
             }
         };
         let verdict = match panic::catch_unwind(AssertUnwindSafe(|| run(&attempt))) {
-            Ok(Finding(own)) if own.state.passes() && attempt.time_left().is_zero() => {
-                Verdict::waiting(format_args!("passed only after its timeout: {}", own.message))
+            Ok(Finding(verdict)) if verdict.state.passes() && attempt.time_left().is_zero() => {
+                Verdict::waiting(format_args!("passed only after its timeout: {}", verdict.message))
             }
-            Ok(Finding(own)) => own,
+            Ok(Finding(verdict)) => verdict,
             Err(payload) => Verdict::failed(format_args!("panicked: {}", panic_text(&*payload))),
         };
         Verdict { retry_delay: self.interval, ..verdict }

@@ -280,7 +280,7 @@ mod tests {
         let lookup = search("_s._tcp", &conf, &mut |_| {
             Ok(Answer { records: records.to_vec(), ..DnsReply::Records.into() })
         });
-        assert_eq!(lookup.records.iter().map(|own| own.port).collect::<Vec<_>>(), [3, 2, 1]);
+        assert_eq!(lookup.records.iter().map(|record| record.port).collect::<Vec<_>>(), [3, 2, 1]);
     }
 
     #[test]

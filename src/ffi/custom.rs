@@ -53,7 +53,7 @@ impl Drop for UserData {
 }
 
 pub(super) fn each(checks: Option<&nodegate_custom_checks>) -> impl Iterator<Item = CustomCheck> {
-    checks.into_iter().flat_map(|own| own.0.iter().map(|(_, check)| check.clone()))
+    checks.into_iter().flat_map(|list| list.0.iter().map(|(_, check)| check.clone()))
 }
 
 fn finding(state: c_int, attempt: nodegate_attempt<'_>) -> Finding {
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn nodegate_custom_checks_add(
             finding(unsafe { function(user_data.pointer, &raw mut attempt) }, attempt)
         });
         let mut trial = Config::default();
-        each(Some(checks)).chain([check.clone()]).try_for_each(|own| trial.add_check(own))?;
+        each(Some(checks)).chain([check.clone()]).try_for_each(|check| trial.add_check(check))?;
         checks.0.push((name.to_owned(), check));
         Ok(())
     })
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn nodegate_custom_checks_set(
     let (name, assignment) = unsafe { (c_str(name), c_str(assignment)) };
     guard(error, || {
         let name = utf8(required(name, "name")?, "name")?;
-        let found = required(checks, "checks")?.0.iter_mut().find(|(own, _)| own == name);
+        let found = required(checks, "checks")?.0.iter_mut().find(|(known, _)| known == name);
         let (_, check) =
             found.ok_or_else(|| Error::InvalidArgument(format!("no check is named {name:?}")))?;
         Ok(check.set(utf8(required(assignment, "assignment")?, "assignment")?)?)
@@ -143,7 +143,7 @@ pub extern "C" fn nodegate_gate_add_checks(
     guard(error, || {
         let gate = required(gate, "gate")?;
         let mut config = gate.0.clone();
-        each(Some(required(checks, "checks")?)).try_for_each(|own| config.add_check(own))?;
+        each(Some(required(checks, "checks")?)).try_for_each(|check| config.add_check(check))?;
         gate.0 = config;
         Ok(())
     })
@@ -176,12 +176,12 @@ pub unsafe extern "C" fn nodegate_attempt_warn(
 /// How long the function may still take.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_attempt_time_left_ms(attempt: Option<&nodegate_attempt>) -> i64 {
-    attempt.map_or(0, |own| convert::millis(own.attempt.time_left()))
+    attempt.map_or(0, |handle| convert::millis(handle.attempt.time_left()))
 }
 
 /// Whether the function should give up, since its time is over or its answer is no longer wanted. It
 /// should then return NODEGATE_STATE_WAITING.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_attempt_is_cancelled(attempt: Option<&nodegate_attempt>) -> bool {
-    attempt.is_some_and(|own| own.attempt.is_cancelled())
+    attempt.is_some_and(|handle| handle.attempt.is_cancelled())
 }

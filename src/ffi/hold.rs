@@ -101,7 +101,7 @@ pub unsafe extern "C" fn nodegate_hold_with(
         let held = hold(context, stage, unsafe { Arguments::read(argc, argv) }, checks);
         *start_slurmd = held.starts_slurmd();
         let mut found = match &held.report {
-            Some(own) => nodegate_report::of(own, &held.to_json()),
+            Some(report) => nodegate_report::of(report, &held.to_json()),
             None => {
                 nodegate_report::new(held.unchecked_state(), &held.summary, &held.to_json(), &[])
             }
@@ -187,8 +187,9 @@ pub unsafe extern "C" fn nodegate_node_features_with(
         let features = custom::each(checks)
             .fold(Hold::in_plugin(), Hold::check)
             .features(&mut control(context))?;
-        let word =
-            |own: &NodeFeature| format!("{}{}", if own.is_ready { "" } else { "!" }, own.name);
+        let word = |feature: &NodeFeature| {
+            format!("{}{}", if feature.is_ready { "" } else { "!" }, feature.name)
+        };
         Ok(write(&features.iter().map(word).collect::<Vec<_>>().join(","))?)
     })
 }

@@ -44,7 +44,7 @@ pub unsafe extern "C" fn nodegate_serve_if_worker(argc: c_int, argv: *const *mut
     // SAFETY: main()'s `argv` holds `argc` C strings.
     let first = (argc > 1 && !argv.is_null()).then(|| unsafe { convert::c_str(*argv.add(1)) });
     guard::guard(None, || {
-        let first = first.flatten().map(|own| OsStr::from_bytes(own.to_bytes()));
+        let first = first.flatten().map(|word| OsStr::from_bytes(word.to_bytes()));
         crate::serve_if_asked(first);
         Ok(())
     });

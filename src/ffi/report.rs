@@ -83,9 +83,9 @@ impl nodegate_report {
     }
 
     pub(super) fn with_history(self, incidents: &[Incident]) -> Self {
-        let incident = |own: &Incident| {
-            let time = own.time.as_secs().try_into().unwrap_or(i64::MAX);
-            (time, c_string(&own.kind.to_string()), c_string(&own.message))
+        let incident = |incident: &Incident| {
+            let time = incident.time.as_secs().try_into().unwrap_or(i64::MAX);
+            (time, c_string(&incident.kind.to_string()), c_string(&incident.message))
         };
         Self { incidents: incidents.iter().map(incident).collect(), ..self }
     }

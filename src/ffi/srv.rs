@@ -114,17 +114,17 @@ pub extern "C" fn nodegate_record_target(record: Option<&nodegate_record>) -> *c
 /// The port, in host byte order.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_record_port(record: Option<&nodegate_record>) -> u16 {
-    record.map_or(0, |own| own.record.port)
+    record.map_or(0, |handle| handle.record.port)
 }
 
 /// The priority. Lower is preferred.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_record_priority(record: Option<&nodegate_record>) -> u16 {
-    record.map_or(0, |own| own.record.priority)
+    record.map_or(0, |handle| handle.record.priority)
 }
 
 /// The weight, which Slurm ignores.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_record_weight(record: Option<&nodegate_record>) -> u16 {
-    record.map_or(0, |own| own.record.weight)
+    record.map_or(0, |handle| handle.record.weight)
 }

@@ -51,7 +51,7 @@ pub unsafe extern "C" fn nodegate_validate(
         found
             .errors
             .first()
-            .map_or(Ok(()), |own| Err(nodegate_error::new(NODEGATE_BAD_CONFIG, own)))
+            .map_or(Ok(()), |line| Err(nodegate_error::new(NODEGATE_BAD_CONFIG, line)))
     })
 }
 
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn nodegate_validate(
 pub extern "C" fn nodegate_validation_error_count(
     validation: Option<&nodegate_validation>,
 ) -> usize {
-    validation.map_or(0, |own| own.errors.len())
+    validation.map_or(0, |found| found.errors.len())
 }
 
 /// An error, in one line with its place, by its index counted from 0; "" past the last.
@@ -69,7 +69,7 @@ pub extern "C" fn nodegate_validation_error(
     validation: Option<&nodegate_validation>,
     index: usize,
 ) -> *const c_char {
-    borrowed(validation.and_then(|own| own.errors.get(index)))
+    borrowed(validation.and_then(|found| found.errors.get(index)))
 }
 
 /// The number of warnings.
@@ -77,7 +77,7 @@ pub extern "C" fn nodegate_validation_error(
 pub extern "C" fn nodegate_validation_warning_count(
     validation: Option<&nodegate_validation>,
 ) -> usize {
-    validation.map_or(0, |own| own.warnings.len())
+    validation.map_or(0, |found| found.warnings.len())
 }
 
 /// A warning, in one line, by its index counted from 0; "" past the last.
@@ -86,7 +86,7 @@ pub extern "C" fn nodegate_validation_warning(
     validation: Option<&nodegate_validation>,
     index: usize,
 ) -> *const c_char {
-    borrowed(validation.and_then(|own| own.warnings.get(index)))
+    borrowed(validation.and_then(|found| found.warnings.get(index)))
 }
 
 /// All of it, as `nodegate validate --json` prints it.
@@ -94,7 +94,7 @@ pub extern "C" fn nodegate_validation_warning(
 pub extern "C" fn nodegate_validation_json(
     validation: Option<&nodegate_validation>,
 ) -> *const c_char {
-    borrowed(validation.map(|own| &own.json))
+    borrowed(validation.map(|found| &found.json))
 }
 
 /// Frees a validation.

@@ -109,9 +109,10 @@ impl Fleet {
             }
         }
         let mut groups: Vec<_> =
-            members.iter().map(|(check, own)| group(check, own, now)).collect();
-        groups.sort_by_key(|own| std::cmp::Reverse(own.count));
-        let count = |standing| nodes.iter().filter(|(_, own)| own.standing == standing).count();
+            members.iter().map(|(check, nodes)| group(check, nodes, now)).collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        let count =
+            |standing| nodes.iter().filter(|(_, marked)| marked.standing == standing).count();
         let [held, drained, warned, ready] =
             [Standing::Held, Standing::Drained, Standing::Warned, Standing::Ready].map(count);
         Self { total: records.len(), held, drained, warned, ready, groups }
@@ -125,16 +126,17 @@ struct Member<'a> {
 }
 
 fn group(check: &str, members: &[Member<'_>], now: Duration) -> FleetGroup {
-    let count = |standing| members.iter().filter(|own| own.marked.standing == standing).count();
+    let count =
+        |standing| members.iter().filter(|member| member.marked.standing == standing).count();
     let mut messages: BTreeMap<&str, usize> = BTreeMap::new();
     for member in members.iter().filter(|member| !member.message.is_empty()) {
         *messages.entry(member.message).or_default() += 1;
     }
     let example = messages.into_iter().rev().max_by_key(|(_, count)| *count).unwrap_or_default().0;
-    let earliest = members.iter().filter_map(|own| own.marked.since).min();
+    let earliest = members.iter().filter_map(|member| member.marked.since).min();
     FleetGroup {
         check: text::one_line(check),
-        nodes: host_list(members.iter().map(|own| own.name)),
+        nodes: host_list(members.iter().map(|member| member.name)),
         count: members.len(),
         held: count(Standing::Held),
         drained: count(Standing::Drained),
@@ -162,7 +164,7 @@ fn jobs(members: &[Member<'_>]) -> Vec<FleetJob> {
         count: names.len(),
         nodes: host_list(names.into_iter()),
     }));
-    jobs.sort_by_key(|own| std::cmp::Reverse(own.count));
+    jobs.sort_by_key(|job| std::cmp::Reverse(job.count));
     jobs
 }
 
@@ -187,7 +189,7 @@ mod tests {
     }
 
     fn outline(fleet: &Fleet) -> Vec<(&str, &str, &str)> {
-        fleet.groups.iter().map(|own| (&*own.check, &*own.nodes, &*own.example)).collect()
+        fleet.groups.iter().map(|group| (&*group.check, &*group.nodes, &*group.example)).collect()
     }
 
     #[test]
@@ -227,7 +229,7 @@ mod tests {
             [fleet.total, fleet.held, fleet.drained, fleet.warned, fleet.ready],
             [8, 2, 1, 1, 2]
         );
-        let waits = fleet.groups.iter().map(|own| own.longest_wait.map(|wait| wait.as_secs()));
+        let waits = fleet.groups.iter().map(|group| group.longest_wait.map(|wait| wait.as_secs()));
         assert_eq!(Vec::from_iter(waits), [Some(940), Some(500), None, Some(700)]);
     }
 
@@ -301,7 +303,7 @@ mod tests {
         ];
         let fleet = fleet(&reasons.map(|reason| ["IDLE+DRAIN", reason, ""]));
         assert_eq!(outline(&fleet), [("a", "n[1-4]", "b")]);
-        let jobs = fleet.groups[0].jobs.iter().map(|own| (own.job, own.boundary, &*own.nodes));
+        let jobs = fleet.groups[0].jobs.iter().map(|job| (job.job, job.boundary, &*job.nodes));
         let expected = [(7, JobBoundary::End, "n[2-3]"), (3, JobBoundary::Start, "n1")];
         assert_eq!(Vec::from_iter(jobs), expected);
     }

@@ -34,11 +34,11 @@ fn with_scontrol<T>(
     calls: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError>,
 ) -> Result<T, Error> {
     // A broken configuration is no reason to leave an administrator without these commands.
-    let slurmd =
-        Slurmd::observed().at(Config::load_default().ok().and_then(|own| own.options.slurmd_path));
+    let slurmd = Slurmd::observed()
+        .at(Config::load_default().ok().and_then(|config| config.options.slurmd_path));
     let interrupt = &Waker::new().map_err(Error::system(action))?;
     let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
-    let parsed = slurmd.read_files_once().filter(|own| own.controllers.is_ok());
+    let parsed = slurmd.read_files_once().filter(|parsed| parsed.controllers.is_ok());
     let result = calls(&mut Scontrol::new(&slurmd, parsed, &mut Worker::new(find_task), limit));
     result.map_err(|error| {
         Error::system(action)(io::Error::other(crate::text::one_line(&error.to_string())))

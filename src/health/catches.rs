@@ -58,7 +58,7 @@ impl Ledger {
 
         let checks = failed.iter().filter_map(|id| Some(&self.entry(id)?.check));
         let cause = Cause::of(checks).text;
-        let is_same = |(own, at): &&(JobEvent, Duration)| *own == event && *at >= called_at;
+        let is_same = |(caught, at): &&(JobEvent, Duration)| *caught == event && *at >= called_at;
         if let Some((_, at)) = self.caught_at.iter().find(is_same) {
             return (cause, *at);
         }

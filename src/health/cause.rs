@@ -150,7 +150,7 @@ impl ShownCause {
 
     /// The next words about this check are shown without waiting.
     pub(super) fn renew(&mut self, name: &str) {
-        self.cause.checks.retain(|own| *own != spelled(name));
+        self.cause.checks.retain(|named| *named != spelled(name));
     }
 
     /// Shows the words without waiting.

@@ -114,7 +114,7 @@ impl Entry {
         let fails = !check.state.passes();
         // An excuse is for no later event.
         let is_same =
-            |old: &&Self| look.signs.events.iter().all(|own| old.signs.events.contains(own));
+            |old: &&Self| look.signs.events.iter().all(|event| old.signs.events.contains(event));
         let excused_with = old.filter(|_| fails).filter(is_same).and_then(Self::excuse);
         let is_excused = excused_with.is_some_and(|parts| look.working_parts >= parts);
         // The gate does not wait for an excused check, but the node still lacks it.
@@ -127,7 +127,7 @@ impl Entry {
         let earlier = earlier.filter(|old| is_excused || !old.is_excused);
         let failing_since = earlier.and_then(|old| old.check.history.failing_since).unwrap_or(at);
         let grace =
-            grace.map(|own| if look.signs.events.is_empty() { own } else { Duration::ZERO });
+            grace.map(|usual| if look.signs.events.is_empty() { usual } else { Duration::ZERO });
         let is_overdue = grace.is_some_and(|grace| at >= failing_since.saturating_add(grace));
         let is_flapping = match earlier.filter(|old| old.fault_since.is_some()) {
             Some(old) => old.is_flapping,

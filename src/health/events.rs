@@ -14,7 +14,7 @@ impl Entry {
 
     pub(super) fn has_event_unknown_to(&self, old: Option<&Self>) -> bool {
         let is_known = |key: &String| {
-            old.is_some_and(|old| old.signs.events.iter().any(|own| own.key == *key))
+            old.is_some_and(|old| old.signs.events.iter().any(|event| event.key == *key))
         };
         self.counts() && !self.signs.events.iter().map(|event| &event.key).all(is_known)
     }
@@ -34,7 +34,7 @@ impl Ledger {
         let excused = self.entries.iter().filter(|entry| entry.is_excused);
         excused
             .flat_map(|entry| &entry.signs.events)
-            .for_each(|own| own.accept(&mut self.baseline));
+            .for_each(|event| event.accept(&mut self.baseline));
     }
 
     /// For an operator's resume of a drain that had last shown at `seen_at`. Says whether that ends any fault.
@@ -42,7 +42,7 @@ impl Ledger {
         let is_meant =
             |entry: &&mut Entry| entry.has_open_event() && entry.had_all_events_by(seen_at);
         let count =
-            self.entries.iter_mut().filter(is_meant).map(|own| own.is_excused = true).count();
+            self.entries.iter_mut().filter(is_meant).map(|entry| entry.is_excused = true).count();
         self.accept_excused_events();
         if count > 0 && self.faults().next().is_none() {
             self.end_outage(now);

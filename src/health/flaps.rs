@@ -45,7 +45,7 @@ impl Flaps {
         };
         let mut began = self.began.clone();
         began.extend(std::iter::repeat_n(at, MAX_COUNT.min(count.try_into().unwrap_or(MAX_COUNT))));
-        began.retain(|own| at < *own + WINDOW);
+        began.retain(|start| at < *start + WINDOW);
         began.drain(..began.len().saturating_sub(MAX_COUNT));
         let unseen_link = match count {
             _ if fails => None,

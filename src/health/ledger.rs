@@ -128,7 +128,7 @@ pub(crate) struct Sight {
 
 impl Sight {
     pub(super) fn covers(&self, id: &CheckId) -> bool {
-        self.has_looked && self.unknown.iter().all(|(own, _)| own != id)
+        self.has_looked && self.unknown.iter().all(|(unknown, _)| unknown != id)
     }
 }
 
@@ -420,7 +420,7 @@ impl Ledger {
         let is_booting = self.occasion == Occasion::Boot;
         let mut has_excused = false;
         let is_meant =
-            |entry: &&mut Entry| check.is_none_or(|own| own == spelled(&entry.check.name));
+            |entry: &&mut Entry| check.is_none_or(|name| name == spelled(&entry.check.name));
         for entry in self.entries.iter_mut().filter(is_meant) {
             let since =
                 entry.fault_since.or(entry.check.history.failing_since.filter(|_| is_booting));
@@ -486,7 +486,7 @@ impl Ledger {
             let cure = self
                 .entry(&look.id)
                 .filter(|_| !check.state.passes())
-                .and_then(|own| own.check.cure);
+                .and_then(|entry| entry.check.cure);
             check.cure = check.cure.or(cure);
         }
         let is_absent = |entry: &&Entry| report.looks.iter().all(|look| look.id != entry.id);

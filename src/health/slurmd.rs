@@ -73,12 +73,12 @@ impl SlurmdFault {
             warnings: Vec::new(),
             history: History::default(),
         };
-        let place = checks.iter().position(|own| own.name == NAME);
-        if let Some(own) = place.map(|place| checks.remove(place)) {
-            if own.holds() {
-                check.message = text::one_line(&format!("{}; {}", self.message, own.message));
+        let place = checks.iter().position(|other| other.name == NAME);
+        if let Some(real) = place.map(|place| checks.remove(place)) {
+            if real.holds() {
+                check.message = text::one_line(&format!("{}; {}", self.message, real.message));
             }
-            (check.warnings, check.history) = (own.warnings, own.history);
+            (check.warnings, check.history) = (real.warnings, real.history);
         }
         (check.history.since, check.history.failing_since) = (Some(self.since), Some(self.since));
         checks.insert(place.unwrap_or(checks.len()), check);

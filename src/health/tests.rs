@@ -248,7 +248,8 @@ fn a_servers_second_outage_is_no_relapse_of_the_node() {
         let mut node = Node::default();
         kinds.map(|kind| {
             let all = |bad| {
-                ["mount", "rdma"].map(|own| if own == bad { failing(own) } else { passing(own) })
+                ["mount", "rdma"]
+                    .map(|kind| if kind == bad { failing(kind) } else { passing(kind) })
             };
             assert!(node.is_drained_after(11, &all(kind)));
             (1..).find(|_| node.run(1, &all("")) == Intent::Serve).unwrap()
@@ -286,7 +287,8 @@ fn the_third_short_failure_in_ten_minutes_is_a_fault() {
 #[test]
 fn failures_between_two_looks_are_a_fault_too() {
     let counted = |count| {
-        passing("rdma").with(|own| own.look.signs.carrier_changes = [("ib0".into(), count)].into())
+        passing("rdma")
+            .with(|check| check.look.signs.carrier_changes = [("ib0".into(), count)].into())
     };
     let mut node = Node::healthy();
     assert_eq!(
@@ -326,7 +328,7 @@ fn an_event_has_no_grace_and_a_person_accepts_none_that_came_later() {
 #[test]
 fn a_reboot_is_for_a_fault_that_it_cures_and_must_hide_no_other() {
     let needs_reboot = |cures: &[Option<Cure>]| {
-        let check = |(cure, kind)| failing(kind).with(|own| own.report.cure = cure);
+        let check = |(cure, kind)| failing(kind).with(|check| check.report.cure = cure);
         let checks = Vec::from_iter(cures.iter().copied().zip(["gpu", "kernel"]).map(check));
         let mut node = Node::default();
         assert!(node.is_drained_after(11, &checks));

@@ -46,14 +46,14 @@ impl Ledger {
     /// `own` are the names and messages of nodegate's own faults, such as a broken config.
     pub(crate) fn update_warning(
         &mut self,
-        own: Vec<(&str, String)>,
+        own_faults: Vec<(&str, String)>,
         policy: &Policy,
         now: Duration,
     ) {
         let of_checks = self.entries.iter().filter_map(|entry| {
             Some((entry.check.name.as_str(), self.warning_of(entry, policy, now)?))
         });
-        let cause = Cause::of_messages(own.into_iter().chain(of_checks).collect());
+        let cause = Cause::of_messages(own_faults.into_iter().chain(of_checks).collect());
         let settle = self.settle(policy);
         self.revision += u64::from(self.warning.update(cause, settle, now));
     }

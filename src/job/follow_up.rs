@@ -37,7 +37,7 @@ pub(super) struct FollowUp {
 
 /// Never returns if `argument`, the program's first, asks for such a process.
 pub(crate) fn serve_if_asked(argument: Option<&OsStr>) {
-    let Some(json) = argument.and_then(|own| own.to_str()?.strip_prefix(ARGUMENT)) else {
+    let Some(json) = argument.and_then(|word| word.to_str()?.strip_prefix(ARGUMENT)) else {
         return;
     };
     let task = serde_json::from_str::<FollowUp>(json).ok();

@@ -148,7 +148,7 @@ impl JobCheck {
             invocation: self.recovery.invocation.portable(),
         };
         let unchecked = |why: &str| Ok(Judgement::unchecked(why));
-        if env::var("SLURM_SCRIPT_CONTEXT").is_ok_and(|own| own.ends_with("_slurmctld")) {
+        if env::var("SLURM_SCRIPT_CONTEXT").is_ok_and(|context| context.ends_with("_slurmctld")) {
             return unchecked("this is for Prolog and Epilog, which run on the job's nodes");
         }
         // No other process has a program's own checks, and ours may not be what other hooks want.
@@ -230,7 +230,7 @@ impl JobCheck {
 }
 
 fn freed_gpus(JobEvent { job, boundary }: JobEvent) -> Option<FreedGpus> {
-    let list = |name| env::var(name).ok().filter(|own| own.len() <= MAX_GPU_LIST_BYTES);
+    let list = |name| env::var(name).ok().filter(|list| list.len() <= MAX_GPU_LIST_BYTES);
     let [indexes, cuda_devices] =
         ["SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"].map(|name| list(name).unwrap_or_default());
     let has_gpus = boundary == JobBoundary::End && !(indexes.is_empty() && cuda_devices.is_empty());

@@ -54,7 +54,7 @@ impl CureWords {
     pub(super) fn defuse(cause: &str) -> String {
         [REBOOTS, WAITS]
             .iter()
-            .fold(cause.to_owned(), |own, words| own.replace(words, &words.replace('[', "[ ")))
+            .fold(cause.to_owned(), |text, words| text.replace(words, &words.replace('[', "[ ")))
     }
 }
 
@@ -81,7 +81,7 @@ fn split(comment: &[u8]) -> (Option<&[u8]>, &[u8]) {
     let Some(rest) = comment.strip_prefix(PREFIX.as_bytes()) else {
         return (None, comment);
     };
-    match rest.windows(SITE_SEPARATOR.len()).position(|own| own == SITE_SEPARATOR) {
+    match rest.windows(SITE_SEPARATOR.len()).position(|window| window == SITE_SEPARATOR) {
         Some(at) => (Some(&rest[..at]), &rest[at + SITE_SEPARATOR.len()..]),
         None => (Some(rest), b""),
     }
@@ -101,22 +101,22 @@ pub(crate) fn warning(cause: &str, current: &[u8]) -> Vec<u8> {
     before_site_comment(ours(cause) + ONLY_WARNING, current)
 }
 
-fn before_site_comment(own: String, current: &[u8]) -> Vec<u8> {
+fn before_site_comment(ours: String, current: &[u8]) -> Vec<u8> {
     match site_comment(current) {
-        b"" => own.into_bytes(),
-        site => [own.as_bytes(), SITE_SEPARATOR, site].concat(),
+        b"" => ours.into_bytes(),
+        site => [ours.as_bytes(), SITE_SEPARATOR, site].concat(),
     }
 }
 
 /// The cause in a comment, and since when the node has been held if it says so.
 pub(crate) fn in_comment(comment: &[u8]) -> Option<(String, Option<Duration>)> {
-    let own = String::from_utf8_lossy(split(comment).0?);
-    let own = own.lines().next().unwrap_or_default().trim();
+    let words = String::from_utf8_lossy(split(comment).0?);
+    let words = words.lines().next().unwrap_or_default().trim();
     let stamped = || {
-        let (cause, at) = own.strip_suffix(')')?.rsplit_once(SINCE)?;
+        let (cause, at) = words.strip_suffix(')')?.rsplit_once(SINCE)?;
         Some((cause.to_owned(), Some(time(at)?)))
     };
-    stamped().or_else(|| Some((own.to_owned(), None)))
+    stamped().or_else(|| Some((words.to_owned(), None)))
 }
 
 /// The cause in the comment of a node that is only warned of.
@@ -144,7 +144,7 @@ pub(crate) fn release(
 
 pub(crate) fn release_in(cause: &str) -> Option<ReleaseWords<'_>> {
     // A check's own words come after its name and a colon.
-    let (words, at) = Some(cause).filter(|own| !own.contains(": "))?.rsplit_once(" at ")?;
+    let (words, at) = Some(cause).filter(|cause| !cause.contains(": "))?.rsplit_once(" at ")?;
     let (check, user) = match words.strip_prefix(RELEASED_FOR) {
         Some(rest) => rest.rsplit_once(AFTER_CHECK).map(|(check, user)| (Some(check), user))?,
         None => (None, words.strip_prefix(RELEASED_BY)?),

@@ -123,7 +123,7 @@ pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
     let was_silent =
         reason == NOT_RESPONDING && !node.record.is(Flag::Drain) && history.covers_reason(node);
     let would_have_returned = match &history.start_cause {
-        Some(StartCause::Reboot { returns_from: Some(own) }) if own == stem(reason) => true,
+        Some(StartCause::Reboot { returns_from: Some(earlier) }) if earlier == stem(reason) => true,
         Some(StartCause::RebootIntoDown) => false,
         // What the operator wanted next is gone, so only a reason that nobody typed is safe.
         _ => is_default(stem(reason)),
@@ -136,7 +136,7 @@ pub(super) fn is_ours(node: &NodeSnapshot, history: &HoldHistory) -> bool {
 }
 
 pub(crate) fn is_listed(reason: &str, resume_reasons: &[String]) -> bool {
-    resume_reasons.iter().any(|own| reason.to_lowercase().starts_with(&own.to_lowercase()))
+    resume_reasons.iter().any(|start| reason.to_lowercase().starts_with(&start.to_lowercase()))
 }
 
 /// Whether a ready node may be returned to service from its reason, reboots aside.

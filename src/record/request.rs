@@ -235,7 +235,7 @@ impl Request {
             snapshot = controller.read(node, Detail::Full)?;
         }
         let is_draining =
-            |own: &&NodeSnapshot| own.record.is(Flag::Busy) && own.record.is(Flag::Drain);
+            |node: &&NodeSnapshot| node.record.is(Flag::Busy) && node.record.is(Flag::Drain);
         if let Some(busy) =
             snapshot.as_ref().filter(is_draining).filter(|_| self.target.wants_reboot())
         {
@@ -248,7 +248,7 @@ impl Request {
             snapshot = again.map(|again| NodeSnapshot { controller_started_at, ..again });
         }
         let may_power_down = matches!(self.target, Target::Held(_) | Target::Started(_));
-        if let Some(due) = snapshot.as_ref().filter(|own| may_power_down && power::is_due(own)) {
+        if let Some(due) = snapshot.as_ref().filter(|node| may_power_down && power::is_due(node)) {
             let is_spared = controller.is_spared(&due.record).unwrap_or(true);
             // Once more, since nothing may come between the read and the write.
             let again = controller.read(node, Detail::Full)?;

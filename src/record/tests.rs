@@ -117,7 +117,10 @@ fn a_later_reboot_into_down_is_remembered_past_its_timeout() {
     let late = node("DOWN", "upgrade : reboot issued : reboot timed out", IN_HOLD);
     let before = history(reboot(Some("upgrade")));
     let after = change_for(Target::Withdrawn, &issued, before.clone()).history;
-    assert_eq!([before, after].map(|own| reason::may_clear(&late, &own, &[])), [true, false]);
+    assert_eq!(
+        [before, after].map(|history| reason::may_clear(&late, &history, &[])),
+        [true, false]
+    );
 }
 
 #[test]
@@ -235,9 +238,9 @@ fn a_crash_stays_on_record_unless_the_site_forgives_it() {
 
 #[test]
 fn a_release_does_no_more_than_it_must_and_cancels_no_reboot() {
-    let state = |own| {
+    let state = |state| {
         let target = Target::Released { resume_reasons: Vec::new() };
-        update_for(target, &node(own, "nodegate: x", 0), HoldHistory::default()).state
+        update_for(target, &node(state, "nodegate: x", 0), HoldHistory::default()).state
     };
     assert_eq!(state("IDLE+DRAIN"), Some(NewState::Undrain));
     assert_eq!(state("DOWN+DRAIN"), Some(NewState::Resume));
@@ -259,8 +262,9 @@ fn the_sites_comment_survives_any_cause() {
 fn only_a_node_that_could_get_a_job_is_marked() {
     let marks = |target: Target| {
         let states = ["IDLE", "MIXED", "IDLE+DRAIN", "DOWN", "IDLE+POWERING_DOWN"];
-        states
-            .map(|own| update_for(target.clone(), &node(own, "", 0), HoldHistory::default()).state)
+        states.map(|state| {
+            update_for(target.clone(), &node(state, "", 0), HoldHistory::default()).state
+        })
     };
     let flag = Some(NewState::NotResponding);
     assert_eq!(marks(Target::Held(Drain::No)), [flag, flag, None, None, None]);
@@ -331,7 +335,7 @@ fn a_warning_is_written_once_and_gives_way_to_a_cause() {
         let mut node = started(node(state, reason, IN_HOLD), IN_HOLD);
         node.record.comment = present.into();
         let update = update_for(after_start(health, words), &node, HoldHistory::default());
-        update.comment.map(|own| String::from_utf8(own).unwrap())
+        update.comment.map(|bytes| String::from_utf8(bytes).unwrap())
     };
     let (idle, drained) = (("IDLE", ""), ("IDLE+DRAIN", "nodegate: x"));
     for record in [idle, drained, ("IDLE+DRAIN", "fan"), ("IDLE+DRAIN+INVALID_REG", "gres/gpu")] {

@@ -115,7 +115,7 @@ pub(super) fn for_request(request: &Request, node: &NodeSnapshot) -> Change {
     }
     let had_our_drain = has_our_drain(node, &history);
     let release = new_release(&request.target, node, &history);
-    let on_job = request.first_read.filter(|own| own.finds_job(node)).map(|own| own.on_job);
+    let on_job = request.first_read.filter(|first| first.finds_job(node)).map(|first| first.on_job);
     let may_return = matches!(request.target, Target::Released { .. } | Target::Started(_));
     let was_resumed = request.out_at.is_some_and(|at| node.was_resumed_since(at));
     let is_put_off = release.is_some() || was_resumed || (may_return && !expected.is_empty());
@@ -523,7 +523,7 @@ fn with_features(wanted: &[NodeFeature], node: &NodeSnapshot) -> Option<Features
     let mut features = present.clone();
     for list in [&mut features.available, &mut features.active] {
         for NodeFeature { name, is_ready } in wanted {
-            list.retain(|own| own != name || *is_ready);
+            list.retain(|listed| listed != name || *is_ready);
             list.extend((*is_ready && !list.contains(name)).then(|| name.clone()));
         }
     }

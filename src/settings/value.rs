@@ -39,7 +39,7 @@ pub(crate) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, St
 
 /// Seconds, or a number with a unit.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    let duration = Some(long_duration(text)?).filter(|own| *own <= MAX_DURATION);
+    let duration = Some(long_duration(text)?).filter(|duration| *duration <= MAX_DURATION);
     duration.ok_or_else(|| "expected at most 7 days".to_owned())
 }
 

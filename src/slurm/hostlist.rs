@@ -151,9 +151,9 @@ pub(crate) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
                 None => ranges.push(Range { low: number, high: number, width }),
             }
         }
-        let spelt = ranges.iter().map(|own| match own.len() {
-            1 => own.spell(own.low),
-            _ => format!("{}-{}", own.spell(own.low), own.spell(own.high)),
+        let spelt = ranges.iter().map(|range| match range.len() {
+            1 => range.spell(range.low),
+            _ => format!("{}-{}", range.spell(range.low), range.spell(range.high)),
         });
         let spelt = spelt.collect::<Vec<_>>().join(",");
         items.insert(if numbers.len() == 1 {
@@ -208,7 +208,9 @@ impl Part {
     /// Each of its members that `text` starts with: its index, and the rest of the text.
     fn starts_of<'a>(&self, text: &'a str) -> Vec<(u64, &'a str)> {
         let ranges = match self {
-            Self::Text(own) => return Vec::from_iter(text.strip_prefix(own).map(|rest| (0, rest))),
+            Self::Text(start) => {
+                return Vec::from_iter(text.strip_prefix(start).map(|rest| (0, rest)));
+            }
             Self::AnyText => {
                 let rests = (0..=text.len()).filter_map(|at| text.get(at..));
                 return rests.map(|rest| (0, rest)).collect();
@@ -221,7 +223,7 @@ impl Part {
         let index_of = |digits: &str| {
             let mut before = 0;
             ranges.iter().find_map(|range| {
-                let index = range.position(digits).map(|own| before + own);
+                let index = range.position(digits).map(|within| before + within);
                 before += range.len();
                 index
             })
@@ -273,8 +275,8 @@ fn locate(parts: &[Part], name: &str) -> Option<u64> {
     for (part, stride) in parts.iter().zip(strides) {
         let mut next = BTreeMap::new();
         for (rest, so_far) in rests {
-            for (own, after) in part.starts_of(rest) {
-                let index = so_far.saturating_add(own.saturating_mul(stride));
+            for (within, after) in part.starts_of(rest) {
+                let index = so_far.saturating_add(within.saturating_mul(stride));
                 next.entry(after).and_modify(|least| *least = index.min(*least)).or_insert(index);
             }
         }
@@ -352,9 +354,9 @@ mod tests {
             prop_assert_eq!(&list.names().collect::<Vec<_>>(), &expected);
             prop_assert_eq!(list.len(), expected.len() as u64);
             for name in expected.iter().step_by(7).chain([&stranger]) {
-                let index = expected.iter().position(|own| own == name).map(|own| own as u64);
+                let index = expected.iter().position(|other| other == name).map(|at| at as u64);
                 prop_assert_eq!(list.position(name), index);
-                prop_assert_eq!(index.and_then(|own| list.nth(own)), index.map(|_| name.clone()));
+                prop_assert_eq!(index.and_then(|at| list.nth(at)), index.map(|_| name.clone()));
                 prop_assert_eq!(list.contains(name), expected.contains(name));
             }
         }

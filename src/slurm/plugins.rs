@@ -27,10 +27,10 @@ pub(crate) fn version_misfit(
     is_spank: bool,
 ) -> Option<String> {
     let compared = if is_spank { 2 } else { 3 };
-    let [own, slurms] =
+    let [ours, slurms] =
         [built_for, installed].map(|[major, minor, micro]| format!("{major}.{minor:02}.{micro}"));
     (built_for[..compared] != installed[..compared])
-        .then(|| format!("was built for Slurm {own}, and this is {slurms}"))
+        .then(|| format!("was built for Slurm {ours}, and this is {slurms}"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl Task for FindPlugins {
 impl FindPlugins {
     fn in_stack(&self) -> Vec<PathBuf> {
         let is_ours = |path: &PathBuf| {
-            path.file_name().is_some_and(|own| own.to_string_lossy().contains("nodegate"))
+            path.file_name().is_some_and(|name| name.to_string_lossy().contains("nodegate"))
         };
         plugstack::plugins(&self.stack).into_iter().map(|(name, _)| name).filter(is_ours).collect()
     }

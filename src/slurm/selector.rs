@@ -19,7 +19,7 @@ pub(crate) struct NodeIdentity {
 
 impl NodeIdentity {
     pub(crate) fn of(slurmd: &Slurmd, parsed: Option<&ParsedConf>) -> Self {
-        let record = parsed.and_then(|own| Some(own.record()?.0.clone()));
+        let record = parsed.and_then(|parsed| Some(parsed.record()?.0.clone()));
         Self { names: slurmd.node_names(), record }
     }
 }
@@ -94,11 +94,11 @@ impl Selector {
 
     pub(crate) fn matches(&self, NodeIdentity { names, record }: &NodeIdentity) -> bool {
         let is_named = |item: &Item| {
-            names.iter().chain(record.iter().map(|own| &own.name)).any(|name| item.matches(name))
-                || record.as_ref().is_some_and(|own| own.node_sets.contains(&item.text))
+            names.iter().chain(record.iter().map(|node| &node.name)).any(|name| item.matches(name))
+                || record.as_ref().is_some_and(|node| node.node_sets.contains(&item.text))
         };
         let is_member = |item: &Item| {
-            record.iter().flat_map(|own| &own.partitions).any(|name| item.matches(name))
+            record.iter().flat_map(|node| &node.partitions).any(|name| item.matches(name))
         };
         self.nodes.as_ref().is_none_or(|items| items.iter().any(is_named))
             && self.partitions.as_ref().is_none_or(|items| items.iter().any(is_member))
@@ -109,7 +109,7 @@ impl std::fmt::Display for Selector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // A message has more to say after it.
         let text = |items: &Arc<[Item]>| {
-            text::shortened(&Vec::from_iter(items.iter().map(|own| &*own.text)).join(","), 200)
+            text::shortened(&Vec::from_iter(items.iter().map(|item| &*item.text)).join(","), 200)
         };
         match (self.nodes.as_ref().map(text), self.partitions.as_ref().map(text)) {
             (Some(nodes), Some(partitions)) => write!(f, "{nodes} in partition {partitions}"),
@@ -134,7 +134,7 @@ mod tests {
         let node = NodeIdentity { names: vec!["gpu012".into()], record };
         let selects = |nodes: Option<&str>, partitions: Option<&str>| {
             let [nodes, partitions] =
-                [nodes, partitions].map(|own| own.map(|own| Item::parse_list(own).unwrap()));
+                [nodes, partitions].map(|list| list.map(|text| Item::parse_list(text).unwrap()));
             Selector { nodes, partitions }.matches(&node)
         };
         for nodes in
@@ -147,7 +147,7 @@ mod tests {
         }
         let partitions = ["batch", "debug,b*", "ALL", "debug", "fast"];
         assert_eq!(
-            partitions.map(|own| selects(None, Some(own))),
+            partitions.map(|list| selects(None, Some(list))),
             [true, true, true, false, false]
         );
         assert!(selects(Some("gpu*"), Some("batch")) && !selects(Some("m1"), Some("batch")));

@@ -37,7 +37,8 @@ impl SlurmPrograms {
         let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt: &interrupt };
         let (found, warning) = match slurmd.installation(limit) {
             Ok(Some(installation)) => {
-                let parsed = ConfCache::passive().read(&slurmd, limit).ok().map(|own| own.parsed);
+                let parsed =
+                    ConfCache::passive().read(&slurmd, limit).ok().map(|cached| cached.parsed);
                 let mut worker = Worker::new(probe::find_task);
                 let missing_program =
                     Scontrol::new(&slurmd, parsed, &mut worker, limit).missing_program();
@@ -49,7 +50,7 @@ impl SlurmPrograms {
         let warnings = warning.iter().map(|line| text::one_line(line)).collect();
         Ok(Self {
             slurmd: found,
-            scontrol: slurmd.command("scontrol", limit).map(|own| own.path),
+            scontrol: slurmd.command("scontrol", limit).map(|program| program.path),
             warnings,
         })
     }

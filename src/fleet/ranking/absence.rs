@@ -65,21 +65,21 @@ impl Absence {
             }
             drain.checks.extend(checks.into_keys().map(text::one_line));
         }
-        let crash = events.iter().find(|own| shows_crash(&own.reason));
-        Self { drain, has_crashed: crash.is_some_and(|own| own.start >= start) }
+        let crash = events.iter().find(|event| shows_crash(&event.reason));
+        Self { drain, has_crashed: crash.is_some_and(|event| event.start >= start) }
     }
 }
 
 fn shows_crash(reason: &str) -> bool {
     reason.split(APPENDED).any(|part| part == UNEXPECTED_REBOOT)
-        || Marked::of_reason(reason).is_some_and(|own| own.cause.ends_with(AFTER_CRASH))
+        || Marked::of_reason(reason).is_some_and(|marked| marked.cause.ends_with(AFTER_CRASH))
 }
 
 /// Either sign of a reboot can be missing. The database cuts a long reason, and it keeps the old state
 /// of an event that changes within its first second.
 fn begins_reboot(event: &NodeEvent, before: Option<&NodeEvent>) -> bool {
     let shows_reboot =
-        |own: &NodeEvent| own.is_rebooting || reason::ends_in(&own.reason, REBOOT_ISSUED);
+        |event: &NodeEvent| event.is_rebooting || reason::ends_in(&event.reason, REBOOT_ISSUED);
     let goes_on = |before: &NodeEvent| {
         shows_reboot(before) && (event.is_rebooting || event.reason == before.reason)
     };

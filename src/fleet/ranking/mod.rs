@@ -85,8 +85,9 @@ impl Ranking {
         let start = now.checked_sub(period).filter(|_| !period.is_zero()).ok_or_else(|| {
             Error::InvalidArgument("the period must be 1 s or more, and begin after 1970".into())
         })?;
-        let events =
-            super::with_scontrol("read Slurm's accounting", |own| own.events_since(start))?;
+        let events = super::with_scontrol("read Slurm's accounting", |scontrol| {
+            scontrol.events_since(start)
+        })?;
         Ok(Self::of(events, start, now))
     }
 
@@ -97,18 +98,19 @@ impl Ranking {
 
     /// Both times are Unix time.
     pub(crate) fn of(mut events: Vec<NodeEvent>, start: Duration, now: Duration) -> Self {
-        events.retain(|own| !own.node.is_empty());
+        events.retain(|event| !event.node.is_empty());
         events.sort_by(|a, b| (&a.node, a.start).cmp(&(&b.node, b.start)));
-        let nodes = events.chunk_by(|a, b| a.node == b.node).map(|own| ranked(own, start, now));
-        let mut nodes = Vec::from_iter(nodes.filter(|own| own.drains + own.crashes > 0));
-        nodes.sort_by_key(|own| Reverse((own.drains, own.out_of_service, own.crashes)));
+        let nodes =
+            events.chunk_by(|a, b| a.node == b.node).map(|of_node| ranked(of_node, start, now));
+        let mut nodes = Vec::from_iter(nodes.filter(|node| node.drains + node.crashes > 0));
+        nodes.sort_by_key(|node| Reverse((node.drains, node.out_of_service, node.crashes)));
         let sum = |count: fn(&RankedNode) -> usize| nodes.iter().map(count).sum();
         Self {
             period: now.saturating_sub(start),
             since: text::time(start),
-            drains: sum(|own| own.drains),
-            crashes: sum(|own| own.crashes),
-            reboots: sum(|own| own.reboots),
+            drains: sum(|node| node.drains),
+            crashes: sum(|node| node.crashes),
+            reboots: sum(|node| node.reboots),
             nodes,
         }
     }

@@ -23,7 +23,7 @@ fn ranking(rows: &[&str]) -> Ranking {
 /// Drains, seconds out of service, crashes and reboots.
 fn counts(rows: &[&str]) -> [usize; 4] {
     let Ranking { drains, crashes, reboots, nodes, .. } = ranking(rows);
-    let seconds = nodes.iter().map(|own| own.out_of_service.as_secs() as usize).sum();
+    let seconds = nodes.iter().map(|node| node.out_of_service.as_secs() as usize).sum();
     [drains, seconds, crashes, reboots]
 }
 
@@ -134,7 +134,7 @@ fn the_most_drains_come_first_and_then_the_longest() {
         "d 300 301 DRAIN nodegate: a: b",
         "e 200 210 DRAIN nodegate: a: b",
     ]);
-    assert_eq!(String::from_iter(ranking.nodes.iter().map(|own| &*own.node)), "dcbea");
+    assert_eq!(String::from_iter(ranking.nodes.iter().map(|ranked| &*ranked.node)), "dcbea");
 }
 
 #[test]

@@ -54,9 +54,9 @@ pub(super) struct Write {
 impl Release {
     pub(super) fn plan(&self, record: &NodeRecord) -> Plan {
         let (marked, warning) = (Marked::of(record, self.at), Marked::warning(record));
-        let is_meant = marked.iter().chain(&warning).any(|own| self.is_for(record, own));
+        let is_meant = marked.iter().chain(&warning).any(|marked| self.is_for(record, marked));
         let has_no_reader =
-            |own: &Marked| !own.is_ours || (is_out(own) && record.is(Flag::PoweredDown));
+            |marked: &Marked| !marked.is_ours || (is_out(marked) && record.is(Flag::PoweredDown));
         match marked {
             _ if !is_meant => Plan::Leave,
             Some(marked) if has_no_reader(&marked) => self.resume(record, &marked),
@@ -82,7 +82,7 @@ impl Release {
             let drained_for = standing::our_drain(record).and_then(cause::checks);
             let asked_for = marks::release_in(&marked.cause).and_then(|request| request.check);
             let mut names =
-                drained_for.into_iter().flat_map(|own| own.into_keys()).chain(asked_for);
+                drained_for.into_iter().flat_map(|checks| checks.into_keys()).chain(asked_for);
             marked.standing == Standing::Released && names.any(|name| self.is_named(name))
         };
         marked.groups().keys().any(|name| self.is_named(name)) || may_hide_check()
@@ -91,10 +91,10 @@ impl Release {
     /// The one check that the release is for, as the cause spells it, and the node's other faults.
     fn check_in<'a>(&self, marked: &'a Marked) -> (Option<&'a str>, Option<String>) {
         let names = marked.checks().filter(|_| self.group.is_some()).unwrap_or_default();
-        let (own, others): (Vec<_>, Vec<_>) =
+        let (named, others): (Vec<_>, Vec<_>) =
             names.into_keys().partition(|name| self.is_named(name));
         let others = (!others.is_empty()).then(|| format!("it also fails {}", others.join(", ")));
-        (own.first().copied(), others)
+        (named.first().copied(), others)
     }
 
     fn tell(&self, record: &NodeRecord, marked: &Marked) -> Plan {
@@ -107,16 +107,16 @@ impl Release {
             return Plan::Refuse(reason.text.clone());
         }
         let (check, other_faults) = self.check_in(marked);
-        let own = ReleaseWords { user: &self.user, check, at: self.at };
+        let ours = ReleaseWords { user: &self.user, check, at: self.at };
         let request = match marks::release_in(&marked.cause) {
-            None => own,
+            None => ours,
             Some(unread) if self.group.is_some() => match unread.check {
                 Some(name) if !self.is_named(name) => return Plan::Refuse(UNREAD.to_owned()),
                 _ => unread,
             },
             // An earlier time in its place would take back a part of somebody's later release.
             Some(unread) if unread.at > self.at && unread.check.is_none() => unread,
-            Some(_) => own,
+            Some(_) => ours,
         };
         let write = Write {
             state: None,

@@ -19,8 +19,8 @@ pub(super) fn warnings(
     let config = &node.map_or_else(|| config.clone(), |node| config.on_node(node));
     let usual = of_gate(config, rules);
     let mut lines = usual.clone();
-    for own in config.overrides.iter().filter(|_| node.is_none()) {
-        let nodes = own.selection.selector.to_string();
+    for table in config.overrides.iter().filter(|_| node.is_none()) {
+        let nodes = table.selection.selector.to_string();
         let alike =
             config.overrides.iter().filter(|other| other.selection.selector.to_string() == nodes);
         let added = of_gate(&config.with_overrides(alike), rules).into_iter();
@@ -42,7 +42,7 @@ fn of_gate(config: &Config, rules: Option<&ServiceRules>) -> Vec<String> {
                 "has no effect unless watch is \"drain\", which on_timeout = \"proceed\" turns off"
             }
         };
-        return cure.into_iter().chain(max_faults).map(|own| at(own, problem)).collect();
+        return cure.into_iter().chain(max_faults).map(|setting| at(setting, problem)).collect();
     }
     let Some(cure) = cure else {
         return Vec::new();

@@ -59,7 +59,7 @@ pub(super) fn fill_in(
         Some(node) => spec.source != CheckSource::Guess && spec.scope.has(node),
         None => spec.source == CheckSource::Config,
     };
-    let specs = plan.checks.iter().map(|own| &own.spec).filter(is_shown);
+    let specs = plan.checks.iter().map(|check| &check.spec).filter(is_shown);
     found.checks = specs.map(|spec| check(spec, config)).collect();
     found.guesses = node.map(|_| guesses(config)).unwrap_or_default();
 
@@ -71,9 +71,15 @@ pub(super) fn fill_in(
         file: None,
         line: None,
     });
-    let set = config.gate.iter().map(|own| {
-        let (file, line) = place(&own.origin);
-        ConfigEntry { key: own.key.clone(), value: written(own), is_default: false, file, line }
+    let set = config.gate.iter().map(|setting| {
+        let (file, line) = place(&setting.origin);
+        ConfigEntry {
+            key: setting.key.clone(),
+            value: written(setting),
+            is_default: false,
+            file,
+            line,
+        }
     });
     found.gate = set.chain(unset).collect();
 }
@@ -82,15 +88,15 @@ fn check(spec: &CheckSpec, config: &Config) -> NodeCheck {
     let table = config
         .checks
         .iter()
-        .find(|own| spec.source == CheckSource::Config && own.name == spec.name);
-    let (file, line) = table.map(|own| place(&own.origin)).unwrap_or_default();
-    let settings = table.into_iter().flat_map(|own| own.settings.iter());
+        .find(|table| spec.source == CheckSource::Config && table.name == spec.name);
+    let (file, line) = table.map(|table| place(&table.origin)).unwrap_or_default();
+    let settings = table.into_iter().flat_map(|table| table.settings.iter());
     NodeCheck {
         name: spec.name.clone(),
         kind: spec.kind.name.to_owned(),
         source: spec.source,
         required: spec.required,
-        keys: settings.map(|own| (own.key.clone(), written(own))).collect(),
+        keys: settings.map(|setting| (setting.key.clone(), written(setting))).collect(),
         file,
         line,
     }
@@ -99,12 +105,12 @@ fn check(spec: &CheckSpec, config: &Config) -> NodeCheck {
 fn guesses(config: &Config) -> Vec<String> {
     let is_guessed = |kind: &&Kind| {
         config.options.auto
-            && kind.automatic.iter().any(|own| matches!(own, Automatic::Guessed(_)))
+            && kind.automatic.iter().any(|check| matches!(check, Automatic::Guessed(_)))
             && config
                 .options
                 .only
                 .as_ref()
-                .is_none_or(|(words, _)| words.iter().any(|own| own == kind.name))
+                .is_none_or(|(words, _)| words.iter().any(|word| word == kind.name))
     };
     KINDS.iter().filter(is_guessed).map(|kind| kind.name.to_owned()).collect()
 }

@@ -136,7 +136,7 @@ impl Validator {
                 .invocation
                 .config_file
                 .as_ref()
-                .is_some_and(|own| found.files == [own.display().to_string()]);
+                .is_some_and(|path| found.files == [path.display().to_string()]);
             found.report(!is_copy, fault);
         }
         let outline = self.read_slurm_conf(&slurmd, found, limit);
@@ -149,7 +149,7 @@ impl Validator {
                 "nodes and partition are not verified, since there is no slurm.conf",
             );
         }
-        let rules = outline.as_ref().map(|own| own.rules);
+        let rules = outline.as_ref().map(|outline| outline.rules);
         let node = self.node.as_ref().map(|name| identity(name, outline, &slurmd, found));
         programs::examine(&config, node.as_ref(), found, limit);
         let cures = cures::warnings(&config, node.as_ref(), rules.as_ref());
@@ -168,8 +168,8 @@ impl Validator {
         found: &mut Validation,
     ) -> Result<(Config, Option<ConfigError>), ConfigError> {
         let mut sources = config::read_sources(self.invocation.config_file.as_deref())?;
-        found.files = sources.files.iter().map(|own| text::one_line(&own.name)).collect();
-        let is_distrusted = sources.files.iter().any(|own| own.distrust.is_some());
+        found.files = sources.files.iter().map(|file| text::one_line(&file.name)).collect();
+        let is_distrusted = sources.files.iter().any(|file| file.distrust.is_some());
         let distrust = is_distrusted.then(|| Config::from_files(sources.clone()).err()).flatten();
         sources.files.iter_mut().for_each(|file| file.distrust = None);
         let own_arguments = &self.invocation.arguments;
@@ -232,15 +232,17 @@ fn identity(
             format!("--node: slurm.conf has no node named {name:?}"),
         );
     }
-    let record = outline.and_then(|own| own.node);
-    let mut names = vec![record.as_ref().map_or(name, |own| &own.hostname).to_owned()];
+    let record = outline.and_then(|outline| outline.node);
+    let mut names = vec![record.as_ref().map_or(name, |node| &node.hostname).to_owned()];
     names.extend(names[0].split_once('.').map(|(short, _)| short.to_owned()));
     // Only the node itself knows its full host name.
-    names.extend(Some(slurmd.node_names()).filter(|own| own[0] == names[0]).into_iter().flatten());
+    names.extend(
+        Some(slurmd.node_names()).filter(|local| local[0] == names[0]).into_iter().flatten(),
+    );
     NodeIdentity { names, record }
 }
 
 /// Whether a table is for the node that was asked about. With none, every table counts.
 fn is_for(selection: Option<&Selection>, node: Option<&NodeIdentity>) -> bool {
-    selection.zip(node).is_none_or(|(own, node)| own.selector.matches(node))
+    selection.zip(node).is_none_or(|(selection, node)| selection.selector.matches(node))
 }

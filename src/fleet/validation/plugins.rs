@@ -78,8 +78,8 @@ mod tests {
             judge(&plugin, Some([24, 11, 5])).is_some_and(|(is_error, _)| is_error)
         };
         let versions = [[24, 11, 5], [24, 11, 4], [24, 5, 5]];
-        assert_eq!(versions.map(|own| is_stale(true, own)), [false, false, true]);
-        assert_eq!(versions.map(|own| is_stale(false, own)), [false, true, true]);
+        assert_eq!(versions.map(|version| is_stale(true, version)), [false, false, true]);
+        assert_eq!(versions.map(|version| is_stale(false, version)), [false, true, true]);
     }
 
     #[test]

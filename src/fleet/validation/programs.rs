@@ -17,17 +17,18 @@ pub(super) fn examine(
     found: &mut Validation,
     limit: TimeLimit<'_>,
 ) {
-    let applies = |own: Option<&Selection>| super::is_for(own, node);
-    let checks = config.checks.iter().filter(|own| applies(own.options.selection.as_ref()));
-    let overrides = config.overrides.iter().filter(|own| applies(Some(&own.selection)));
-    let tables = [&config.gate].into_iter().chain(overrides.map(|own| &own.keys));
-    for keys in tables.chain(checks.map(|own| &own.settings)) {
+    let applies = |selection: Option<&Selection>| super::is_for(selection, node);
+    let checks = config.checks.iter().filter(|check| applies(check.options.selection.as_ref()));
+    let overrides = config.overrides.iter().filter(|table| applies(Some(&table.selection)));
+    let tables = [&config.gate].into_iter().chain(overrides.map(|table| &table.keys));
+    for keys in tables.chain(checks.map(|check| &check.settings)) {
         for key in ["run", "health_program", "slurmd_path"] {
             let Some((setting, name)) = keys.find(key).zip(program_of(keys, key)) else {
                 continue;
             };
             let folders = if name.starts_with('/') { "/" } else { program::PATH };
-            let paths = Vec::from_iter(folders.split(':').map(|own| Path::new(own).join(&name)));
+            let paths =
+                Vec::from_iter(folders.split(':').map(|folder| Path::new(folder).join(&name)));
             let cause = match worker::first_file(&paths, limit) {
                 Ok(Some(_)) => continue,
                 Ok(None) if name.starts_with('/') => String::new(),

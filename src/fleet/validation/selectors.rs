@@ -21,14 +21,14 @@ pub(super) fn examine(config: &Config, outline: &Outline, found: &mut Validation
         });
     let has_node = |item: &Item| item.matches_any(&names);
     let choices = LazyCell::new(|| [&outline.node_sets[..], &samples(outline)].concat());
-    for (setting, items) in config.selections().flat_map(|own| own.lists()) {
+    for (setting, items) in config.selections().flat_map(|selection| selection.lists()) {
         let is_partition = setting.key == "partition";
         let matches = |item: &&Item| match is_partition {
             true => item.matches_any(&partitions),
             false => node_sets.binary_search(&&*item.text).is_ok() || has_node(item),
         };
         let idle: Vec<_> =
-            items.iter().filter(|item| !matches(item)).map(|own| &*own.text).collect();
+            items.iter().filter(|item| !matches(item)).map(|item| &*item.text).collect();
         if idle.is_empty() && !items.is_empty() {
             continue;
         }
@@ -36,21 +36,21 @@ pub(super) fn examine(config: &Config, outline: &Outline, found: &mut Validation
         let has_domain = |item: &&str| {
             let short = item.split_once('.').filter(|(_, domain)| !domain.is_empty());
             short
-                .and_then(|(own, _)| Item::parse_list(own).ok())
-                .is_some_and(|own| own.iter().any(has_node))
+                .and_then(|(host, _)| Item::parse_list(host).ok())
+                .is_some_and(|items| items.iter().any(has_node))
         };
         let is_unsure = !is_partition && idle.iter().any(has_domain);
         let hint = match is_partition {
             true if !outline.partitions.is_empty() => hint(first, &outline.partitions),
             _ if is_unsure => "slurm.conf does not say which domain its hosts are in".to_owned(),
-            false if outline.partitions.iter().any(|own| own == first) => {
+            false if outline.partitions.iter().any(|name| name == first) => {
                 format!("write partition = {first:?}")
             }
             _ => hint(first, &choices),
         };
         let dynamic =
             if outline.allows_dynamic_nodes { ", unless it is for dynamic nodes" } else { "" };
-        let listed = text::abridged(idle.iter().map(|own| text::quoted(own)), ", ");
+        let listed = text::abridged(idle.iter().map(|item| text::quoted(item)), ", ");
         let problem = format!("{listed} matches no node in slurm.conf{dynamic}; {hint}");
         let is_error = idle.len() == items.len() && !outline.allows_dynamic_nodes && !is_unsure;
         found.report(is_error, setting.error(problem));

@@ -11,13 +11,14 @@ use crate::text;
 pub(super) fn of(config: &Config, node: Option<&NodeIdentity>) -> Vec<String> {
     let config = &node.map_or_else(|| config.clone(), |node| config.on_node(node));
     let mut lines = of_gate(config);
-    for own in config.overrides.iter().filter(|_| node.is_none()) {
-        let scope = format!(", on {}", own.selection.selector);
-        let added = of_gate(&config.with_overrides([own])).into_iter();
-        let added = added.filter(|(setting, _)| own.keys.find(&setting.key) == Some(setting));
+    for table in config.overrides.iter().filter(|_| node.is_none()) {
+        let scope = format!(", on {}", table.selection.selector);
+        let added = of_gate(&config.with_overrides([table])).into_iter();
+        let added = added.filter(|(setting, _)| table.keys.find(&setting.key) == Some(setting));
         lines.extend(added.map(|(setting, what)| (setting, what + &scope)));
     }
-    let tables = config.checks.iter().filter(|own| is_for(own.options.selection.as_ref(), node));
+    let tables =
+        config.checks.iter().filter(|check| is_for(check.options.selection.as_ref(), node));
     lines.extend(tables.filter(|_| config.options.auto).filter_map(of_table));
     let line = |(setting, what): (Setting, String)| {
         let value = match &setting.value {
@@ -46,9 +47,9 @@ fn of_gate(config: &Config) -> Vec<(Setting, String)> {
         .then(|| format!("no automatic check runs ({})", Vec::from_iter(automatic()).join(", ")));
     let not_named = options.only.as_ref().and_then(|(words, _)| {
         let is_named = |name: &str| words.iter().any(|word| word == name);
-        let tables = config.checks.iter().filter(|own| !is_named(own.kind.name));
+        let tables = config.checks.iter().filter(|check| !is_named(check.kind.name));
         let mut left = Vec::from_iter(automatic().filter(|_| options.auto));
-        for name in tables.map(|own| own.name.as_str()) {
+        for name in tables.map(|check| check.name.as_str()) {
             left.extend((!left.contains(&name)).then_some(name));
         }
         left.retain(|name| !is_named(name));
@@ -81,7 +82,8 @@ fn of_table(check: &CheckConfig) -> Option<(Setting, String)> {
         Some(CheckWatch::Report) if is_watched => ("watch", "never drains a running node"),
         _ => return None,
     };
-    let scope = check.options.selection.as_ref().map(|own| format!(", on {}", own.selector));
+    let scope =
+        check.options.selection.as_ref().map(|selection| format!(", on {}", selection.selector));
     let what = format!("{} {what}{}", lowered_by(check)?, scope.unwrap_or_default());
     Some((check.settings.find(key)?.clone(), what))
 }

@@ -142,7 +142,7 @@ impl ConfCache {
         self.fetched
             .iter()
             .flatten()
-            .any(|own| own.is_accepted && slurm_conf.starts_with(&own.folder))
+            .any(|fetched| fetched.is_accepted && slurm_conf.starts_with(&fetched.folder))
     }
 
     pub(crate) fn end_worker(&mut self) {
@@ -171,7 +171,7 @@ impl ConfCache {
                         false => NoConf::Fault(Fault::waiting(cannot_fetch(cause))),
                     });
                 }
-                self.fetched.clone().flatten().map(|own| own.folder)
+                self.fetched.clone().flatten().map(|fetched| fetched.folder)
             }
         };
         if folder.is_none() && slurmd.confirm_default_conf(limit) {
@@ -267,7 +267,7 @@ impl ConfCache {
         let stamps =
             |last: &Last| [&last.parsed.stamps[..], &last.parsed.companion_stamps].concat();
         let known = self.last.as_ref().filter(stands).map(stamps);
-        let slurmd = slurmd.installation.get().map(|own| own.slurmd.clone());
+        let slurmd = slurmd.installation.get().map(|found| found.slurmd.clone());
         let task = ParseConf { query, slurmd, known };
         let answer = self.worker.run(&task, limit).map_err(|no_answer| {
             let conf = task.query.slurm_conf.display();

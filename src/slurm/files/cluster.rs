@@ -202,7 +202,7 @@ impl Cluster {
     }
 
     pub(super) fn runs_prologs(&self) -> bool {
-        self.scalar("PrEpPlugins").is_none_or(|own| own.is_empty() || own.contains("script"))
+        self.scalar("PrEpPlugins").is_none_or(|list| list.is_empty() || list.contains("script"))
     }
 
     /// `key` must be one of [`SCALARS`].
@@ -225,7 +225,11 @@ impl Cluster {
         match node {
             Some(node) => {
                 let names: HashSet<_> = node.partitions.iter().collect();
-                self.groups.partitions().iter().filter(|own| names.contains(&own.name)).collect()
+                self.groups
+                    .partitions()
+                    .iter()
+                    .filter(|partition| names.contains(&partition.name))
+                    .collect()
             }
             None => self.groups.of(|_| false, |_| false).partitions,
         }
@@ -235,10 +239,14 @@ impl Cluster {
         let limit = |text: &str| text.parse().ok().filter(|s| *s != 0).map(Duration::from_secs);
         // Of the node's partitions, the most patient one counts.
         let partitions = self.partitions_of(node);
-        let timeouts = partitions.iter().filter_map(|own| own.resume_timeout.as_deref()).map(limit);
-        let idle_times = partitions.iter().filter_map(|own| own.suspend_time.as_deref());
-        let idle_time = idle_times.map(limit).max_by_key(|own| own.unwrap_or(Duration::MAX));
-        let longest = timeouts.max_by_key(|own| own.unwrap_or(Duration::MAX));
+        let timeouts = partitions
+            .iter()
+            .filter_map(|partition| partition.resume_timeout.as_deref())
+            .map(limit);
+        let idle_times =
+            partitions.iter().filter_map(|partition| partition.suspend_time.as_deref());
+        let idle_time = idle_times.map(limit).max_by_key(|limit| limit.unwrap_or(Duration::MAX));
+        let longest = timeouts.max_by_key(|limit| limit.unwrap_or(Duration::MAX));
         let usual = ServiceRules::default();
         let allowed = self.scalar("MaxNodeCount").and_then(|count| count.parse().ok());
         let global = self.scalar("ResumeTimeout").map_or(usual.resume_timeout, limit);
@@ -318,8 +326,9 @@ impl Cluster {
             .split(',')
             .find_map(|parameter| parameter.strip_prefix("node_reg_mem_percent=")?.parse().ok())
             .filter(|percent: &f64| percent.is_finite());
-        let groups = self.groups.of(|list| list.contains(&name), |own| keys.has_feature(own));
-        let partitions = groups.partitions.iter().map(|own| own.name.clone()).collect();
+        let groups =
+            self.groups.of(|list| list.contains(&name), |feature| keys.has_feature(feature));
+        let partitions = groups.partitions.iter().map(|partition| partition.name.clone()).collect();
         Node {
             partitions,
             node_sets: groups.node_sets,
@@ -329,12 +338,17 @@ impl Cluster {
 
     /// Each record's names, with its host names if it has any.
     pub(super) fn lists_of_names(&self) -> impl Iterator<Item = HostList> {
-        let texts = self.records.iter().flat_map(|own| own.hostnames.iter().chain([&own.names]));
+        let texts =
+            self.records.iter().flat_map(|record| record.hostnames.iter().chain([&record.names]));
         texts.map(|text| list(text))
     }
 
     pub(super) fn lists_of_cloud_nodes(&self) -> Vec<HostList> {
-        self.records.iter().filter(|own| own.keys.is_cloud).map(|own| list(&own.names)).collect()
+        self.records
+            .iter()
+            .filter(|record| record.keys.is_cloud)
+            .map(|record| list(&record.names))
+            .collect()
     }
 
     pub(super) fn has_feature(&self, wanted: &str) -> bool {

@@ -62,7 +62,8 @@ impl Groups {
         has_feature: impl Fn(&str) -> bool,
     ) -> Membership<'_> {
         let is_listed = |nodes: &str| {
-            nodes.eq_ignore_ascii_case("ALL") || HostList::parse(nodes).is_ok_and(|own| is_in(&own))
+            nodes.eq_ignore_ascii_case("ALL")
+                || HostList::parse(nodes).is_ok_and(|list| is_in(&list))
         };
         let is_member = |set: &NodeSet| {
             is_listed(&set.nodes) || set.feature.as_deref().is_some_and(&has_feature)
@@ -76,8 +77,10 @@ impl Groups {
             let is_in_set = || nodes.split(',').any(|item| own_sets.contains(item));
             *known.entry(Rc::as_ptr(nodes)).or_insert_with(|| is_listed(nodes) || is_in_set())
         };
-        let partitions =
-            self.partitions.iter().filter(|own| own.nodes.as_ref().is_some_and(&mut has_node));
+        let partitions = self
+            .partitions
+            .iter()
+            .filter(|partition| partition.nodes.as_ref().is_some_and(&mut has_node));
         Membership { partitions: partitions.collect(), node_sets }
     }
 

@@ -20,8 +20,8 @@ pub(super) fn real_cores_per_socket(
     sysfs: &Path,
 ) -> Option<u64> {
     let value = |key| cluster.scalar(key).map(str::to_ascii_lowercase);
-    let shares_nodes = value("SelectType").is_none_or(|own| own == "select/cons_tres")
-        || value("PreemptMode").is_some_and(|own| own.contains("gang"));
+    let shares_nodes = value("SelectType").is_none_or(|plugin| plugin == "select/cons_tres")
+        || value("PreemptMode").is_some_and(|mode| mode.contains("gang"));
     if !shares_nodes || record.is_trusted {
         return None;
     }

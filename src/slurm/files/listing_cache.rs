@@ -41,7 +41,7 @@ impl ListingCache {
         let missing = missing_among(devices, &mut Worker::only_for::<Inspect>(), limit)?;
         let (about, began) = ((cached.fingerprint, sys::hostname(), missing), Instant::now());
         if let Some(last) =
-            self.last.as_ref().filter(|own| own.about == about && own.expires > began)
+            self.last.as_ref().filter(|last| last.about == about && last.expires > began)
         {
             return Ok(Some(last.printed.clone()));
         }

@@ -25,8 +25,8 @@ pub(crate) struct Node {
 impl Node {
     /// slurmd reports the CPUs that `--conf` states, but the memory and TmpFS that it finds.
     pub(super) fn into_dynamic(self) -> Self {
-        let sized = self.hardware.filter(|own| own.memory_mib > 1 || own.tmp_disk_mib > 0);
-        let hardware = sized.map(|own| Hardware { claims_cpus: true, ..own });
+        let sized = self.hardware.filter(|stated| stated.memory_mib > 1 || stated.tmp_disk_mib > 0);
+        let hardware = sized.map(|stated| Hardware { claims_cpus: true, ..stated });
         Self { is_dynamic: true, hardware, ..self }
     }
 }
@@ -98,7 +98,7 @@ impl NodeKeys {
     }
 
     pub(super) fn has_feature(&self, wanted: &str) -> bool {
-        self.features.iter().flat_map(|list| list.split(',')).any(|own| own == wanted)
+        self.features.iter().flat_map(|list| list.split(',')).any(|feature| feature == wanted)
     }
 
     pub(super) fn node(&self, name: String, is_trusted: bool, memory_percent: Option<f64>) -> Node {

@@ -46,7 +46,9 @@ impl Task for ReadOutline {
     fn run(self, _: &TaskContext<'_>) -> Self::Output {
         let mut cluster = Cluster::new();
         let mut reader = Reader::beside(&self.slurm_conf, &|| None);
-        reader.read(&self.slurm_conf, &mut |line| cluster.take(line)).map_err(|own| own.message)?;
+        reader
+            .read(&self.slurm_conf, &mut |line| cluster.take(line))
+            .map_err(|fault| fault.message)?;
         let lists: Vec<_> = cluster.lists_of_names().collect();
         let mut bytes = 0;
         let names = lists.iter().flat_map(HostList::names).take(MAX_NAMES).take_while(|name| {
@@ -56,15 +58,16 @@ impl Task for ReadOutline {
         let names = names.collect();
         let cloud_lists = cluster.lists_of_cloud_nodes();
         // Slurm refuses a list with a name that has no record.
-        let groups = cluster.groups.of(|list| list.len() > 0, |own| cluster.has_feature(own));
-        let folders = cluster.scalar("PluginDir").into_iter().flat_map(|own| own.split(':'));
+        let groups =
+            cluster.groups.of(|list| list.len() > 0, |feature| cluster.has_feature(feature));
+        let folders = cluster.scalar("PluginDir").into_iter().flat_map(|list| list.split(':'));
         let stack = cluster.scalar("PlugStackConfig").unwrap_or("plugstack.conf");
         let node =
-            self.node.and_then(|own| cluster.node_named(&own).or(cluster.node_on_host(&own)));
+            self.node.and_then(|name| cluster.node_named(&name).or(cluster.node_on_host(&name)));
         Ok(Outline {
             names,
             cloud_names: cloud_lists.iter().flat_map(HostList::names).take(MAX_NAMES).collect(),
-            partitions: groups.partitions.iter().map(|own| own.name.clone()).collect(),
+            partitions: groups.partitions.iter().map(|partition| partition.name.clone()).collect(),
             node_sets: groups.node_sets,
             allows_dynamic_nodes: cluster.allows_dynamic_nodes(),
             rules: cluster.service_rules(node.as_ref()),

@@ -100,7 +100,7 @@ impl SlurmState {
     /// Whether the files are a fetched copy that is too old to release slurmd on. If so, the next
     /// look fetches them again.
     pub(crate) fn expire_slurm_files(&self) -> bool {
-        self.cache.try_lock_for(20 * LOCK_POLL).is_some_and(|mut own| own.expire_copy())
+        self.cache.try_lock_for(20 * LOCK_POLL).is_some_and(|mut cache| cache.expire_copy())
     }
 }
 

@@ -43,7 +43,8 @@ impl NodeEvent {
     }
 
     fn parse(row: &str, mark: &str) -> Option<Self> {
-        let time = |text: &str| text.parse().ok().map(|own: u32| Duration::from_secs(own.into()));
+        let time =
+            |text: &str| text.parse().ok().map(|seconds: u32| Duration::from_secs(seconds.into()));
         let mut fields = row.splitn(5, '|');
         let start = time(fields.next()?)?;
         let end = match fields.next()? {

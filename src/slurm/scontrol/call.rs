@@ -65,7 +65,7 @@ pub(crate) struct RawOutput(String);
 
 impl RawOutput {
     pub(super) fn into_bytes(self) -> Vec<u8> {
-        self.0.chars().map(|own| own as u8).collect()
+        self.0.chars().map(|byte| byte as u8).collect()
     }
 }
 
@@ -114,7 +114,7 @@ impl Task for CallController {
         let _sackd = sackd.transpose().map_err(ScontrolError::NotMade)?;
 
         let inherited = env::vars_os().filter_map(|(key, _)| key.into_string().ok());
-        let is_misleading = |key: &String| MISLEADING.iter().any(|own| key.starts_with(own));
+        let is_misleading = |key: &String| MISLEADING.iter().any(|start| key.starts_with(start));
         let unset = inherited.filter(is_misleading);
         let set = environment.into_iter().map(|(key, value)| (key.to_owned(), Some(value)));
         let units = self.variables.into_iter().filter(|(key, _)| !is_misleading(key));

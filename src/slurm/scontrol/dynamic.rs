@@ -41,7 +41,7 @@ impl Scontrol<'_> {
     ) -> Result<Shown, ScontrolError> {
         let short = |host: &str| host.split('.').next().map(str::to_owned);
         let shown = self.show_node(name, detail)?;
-        Ok(shown.filter(|(record, _)| hosts.iter().any(|own| short(own) == short(&record.host))))
+        Ok(shown.filter(|(record, _)| hosts.iter().any(|host| short(host) == short(&record.host))))
     }
 
     /// slurmd gives the name of its record as its host name. One that we hold cannot answer.

@@ -83,7 +83,7 @@ impl Scontrol<'_> {
     }
 
     fn has_sack_in_conf(&self) -> bool {
-        self.parsed.as_ref().is_some_and(|own| own.authentication == Some(Authentication::Slurm))
+        self.parsed.as_ref().is_some_and(|conf| conf.authentication == Some(Authentication::Slurm))
     }
 
     /// Before a fetch, slurmd too goes by whether there is a key.
@@ -92,7 +92,8 @@ impl Scontrol<'_> {
             return self.has_sack_in_conf();
         }
         let folders = self.slurmd.key_folders(None, self.limit).into_iter();
-        let keys = folders.flat_map(|own| ["slurm.jwks", "slurm.key"].map(|file| own.join(file)));
+        let keys =
+            folders.flat_map(|folder| ["slurm.jwks", "slurm.key"].map(|file| folder.join(file)));
         matches!(worker::first_file(&keys.collect::<Vec<_>>(), self.limit), Ok(Some(_)))
     }
 

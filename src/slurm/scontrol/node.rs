@@ -71,8 +71,9 @@ impl Scontrol<'_> {
 
     pub(super) fn load_nodes(&mut self, names: &[String]) -> Result<Vec<Shown>, ScontrolError> {
         // Only a new program can be given the unit's path for libraries.
-        let installation = self.installation.filter(|own| !changes_loader(&own.slurmd.variables));
-        let path = installation.and_then(|own| own.linked(self.limit)?.library.clone());
+        let installation =
+            self.installation.filter(|found| !changes_loader(&found.slurmd.variables));
+        let path = installation.and_then(|found| found.linked(self.limit)?.library.clone());
         let path = path.ok_or_else(|| ScontrolError::NotMade("there is no library".to_owned()))?;
         let output =
             self.call_with(Client::Library { path, nodes: names.to_vec() }, self.conf())?;
@@ -140,7 +141,7 @@ impl Scontrol<'_> {
     pub(crate) fn show_controllers_start(&mut self) -> Result<Duration, ScontrolError> {
         let output = self.run("scontrol", ["show", "config"])?;
         let seconds = setting(&String::from_utf8_lossy(&output), "BOOT_TIME")
-            .and_then(|own| own.parse().ok());
+            .and_then(|value| value.parse().ok());
         let problem =
             || ScontrolError::Failed("`scontrol show config` has no BOOT_TIME".to_owned());
         seconds.map(Duration::from_secs).ok_or_else(problem)
@@ -207,5 +208,5 @@ fn return_to_service(config: &[u8]) -> Option<u8> {
 /// From lines of the form `KEY = VALUE`. `None` if it is not set.
 pub(super) fn setting<'a>(lines: &'a str, key: &str) -> Option<&'a str> {
     let mut pairs = lines.lines().filter_map(|line| line.split_once('='));
-    Some(pairs.find(|(own, _)| own.trim() == key)?.1.trim()).filter(|value| *value != "(null)")
+    Some(pairs.find(|(name, _)| name.trim() == key)?.1.trim()).filter(|value| *value != "(null)")
 }

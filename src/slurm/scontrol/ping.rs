@@ -107,7 +107,7 @@ impl Scontrol<'_> {
     /// As little as slurmd itself uses for its fetch.
     fn minimal_conf(&self, servers: &[Endpoint], lifetime: Option<&str>) -> Conf {
         let parsed = self.parsed.as_ref();
-        let name = parsed.and_then(|own| own.cluster_name.as_deref()).unwrap_or("CONFIGLESS");
+        let name = parsed.and_then(|parsed| parsed.cluster_name.as_deref()).unwrap_or("CONFIGLESS");
         let mut text = format!("ClusterName={name}\n");
         for (index, Endpoint { host, port }) in servers.iter().enumerate() {
             let _ = writeln!(text, "SlurmctldHost=controller{index}({host})");
@@ -121,7 +121,7 @@ impl Scontrol<'_> {
         if self.uses_sack() {
             text += "AuthType=auth/slurm\nCredType=cred/slurm\n";
         }
-        let socket = match parsed.and_then(|own| own.authentication.as_ref()) {
+        let socket = match parsed.and_then(|parsed| parsed.authentication.as_ref()) {
             Some(Authentication::Munge { socket }) => socket.clone(),
             _ => self.slurmd.options.munge_socket(),
         };

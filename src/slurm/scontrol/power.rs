@@ -12,8 +12,8 @@ impl Scontrol<'_> {
     /// `scontrol update` changes these lists while it runs.
     pub(crate) fn is_spared(&mut self, record: &NodeRecord) -> Result<bool, ScontrolError> {
         let config = self.run("scontrol", ["show", "config"])?;
-        let own = self.parsed.as_ref().and_then(|parsed| parsed.record());
-        let Some((Node { node_sets, partitions, .. }, _)) = own else {
+        let in_conf = self.parsed.as_ref().and_then(|parsed| parsed.record());
+        let Some((Node { node_sets, partitions, .. }, _)) = in_conf else {
             return Ok(true);
         };
         Ok(is_spared(&String::from_utf8_lossy(&config), record, node_sets, partitions))
@@ -70,7 +70,7 @@ fn is_spared(
         };
         // `LIST:4` keeps any four of them on, and a healthy one serves better.
         let is_whole = count.parse().ok().is_none_or(|count| list.len() <= count);
-        let is_set = nodes.eq_ignore_ascii_case("ALL") || node_sets.iter().any(|own| own == nodes);
+        let is_set = nodes.eq_ignore_ascii_case("ALL") || node_sets.iter().any(|set| set == nodes);
         is_whole && (is_set || list.contains(&record.name))
     };
     let has_state = |item: &str| {
@@ -78,7 +78,7 @@ fn is_spared(
     };
     setting(config, "SuspendProgram").is_none()
         || items("SuspendExcNodes").any(has_node)
-        || items("SuspendExcParts").any(|item| partitions.iter().any(|own| own == item))
+        || items("SuspendExcParts").any(|item| partitions.iter().any(|name| name == item))
         || items("SuspendExcStates").any(has_state)
 }
 

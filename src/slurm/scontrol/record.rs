@@ -101,13 +101,13 @@ impl NodeRecord {
             let mut lines = fields.split(INDENT);
             lines.find_map(|line| line.strip_prefix(key)?.split_whitespace().next())
         };
-        let word = |key: &str| fields.split_whitespace().find_map(|own| own.strip_prefix(key));
+        let word = |key: &str| fields.split_whitespace().find_map(|word| word.strip_prefix(key));
         let number = |key: &str| {
             fields.split_whitespace().find_map(|word| word.strip_prefix(key)?.parse().ok())
         };
         let list = |key| {
-            let names = value(key).filter(|own| *own != "(null)").into_iter();
-            names.flat_map(|own| own.split(',')).map(Into::into).collect()
+            let names = value(key).filter(|list| *list != "(null)").into_iter();
+            names.flat_map(|list| list.split(',')).map(Into::into).collect()
         };
         let state = value("State=")?.to_owned();
         let mut flags = flags(&state);
@@ -138,7 +138,7 @@ impl NodeRecord {
     }
 
     pub(crate) fn parse_all(output: &[u8]) -> Vec<Self> {
-        records(output, b"\n\n").filter_map(|own| Self::parse(own, None)).collect()
+        records(output, b"\n\n").filter_map(|record| Self::parse(record, None)).collect()
     }
 
     /// `one_liners` are the same records as `--oneliner` prints them. One that is not there is left out.
@@ -146,9 +146,10 @@ impl NodeRecord {
         fn name(record: &[u8]) -> Option<&[u8]> {
             record.split(u8::is_ascii_whitespace).next()
         }
-        let lines: HashMap<_, _> = records(one_liners, b"\n").map(|own| (name(own), own)).collect();
+        let lines: HashMap<_, _> =
+            records(one_liners, b"\n").map(|record| (name(record), record)).collect();
         records(output, b"\n\n")
-            .filter_map(|own| Self::parse(own, Some(lines.get(&name(own))?)))
+            .filter_map(|record| Self::parse(record, Some(lines.get(&name(record))?)))
             .collect()
     }
 
@@ -172,7 +173,10 @@ impl NodeRecord {
             state,
             has_gpus: has_gpus(&gres),
             reason: reason.unwrap_or_default(),
-            comment: Some(fields.next()?).filter(|own| *own != b"(null)").unwrap_or(b"").to_vec(),
+            comment: Some(fields.next()?)
+                .filter(|comment| *comment != b"(null)")
+                .unwrap_or(b"")
+                .to_vec(),
             ..Self::default()
         })
     }
@@ -270,7 +274,7 @@ fn parse_reason(text: &str) -> Reason {
 /// What comes before the comment, and all from its first byte on.
 fn split_at_comment(output: &[u8]) -> (&[u8], &[u8]) {
     let output = output.strip_suffix(b"\n\n").unwrap_or(output);
-    let start = output.windows(COMMENT.len()).position(|own| own == COMMENT);
+    let start = output.windows(COMMENT.len()).position(|window| window == COMMENT);
     start.map_or((output, b""), |at| (&output[..at], &output[at + COMMENT.len()..]))
 }
 

@@ -24,7 +24,8 @@ pub(super) const NO_SACKD: &str =
 pub(in crate::slurm) fn key_variable(folders: &[PathBuf]) -> Option<(&'static str, PathBuf)> {
     const KEYS: [(&str, &str); 2] =
         [("SLURM_SACK_JWKS", "slurm.jwks"), ("SLURM_SACK_KEY", "slurm.key")];
-    let candidates = folders.iter().flat_map(|own| KEYS.map(|(key, file)| (key, own.join(file))));
+    let candidates =
+        folders.iter().flat_map(|folder| KEYS.map(|(key, file)| (key, folder.join(file))));
     let named = KEYS.iter().filter_map(|(key, _)| Some((*key, env::var_os(key)?.into())));
     named.chain(candidates).find(|(_, path)| path.exists())
 }

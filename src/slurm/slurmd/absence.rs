@@ -107,7 +107,7 @@ impl Task for ReadLog {
     }
 
     fn run(self, _: &TaskContext<'_>) -> Option<String> {
-        let facts = self.path.metadata().ok().filter(|own| own.is_file())?;
+        let facts = self.path.metadata().ok().filter(|facts| facts.is_file())?;
         facts.modified().ok().filter(|at| *at >= UNIX_EPOCH + self.since)?;
         let (mut file, mut tail) = (File::open(&self.path).ok()?, Vec::new());
         file.seek(SeekFrom::Start(facts.len().saturating_sub(TAIL_BYTES))).ok()?;

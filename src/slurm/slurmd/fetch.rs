@@ -76,7 +76,10 @@ impl Task for Fetch {
                 Event::Line(line) => {
                     cause = cause.or(launch::error_in(&line).map(str::to_owned));
                     // From 24.05 slurmd sleeps and tries again for ever. Our own retries are sooner.
-                    if ["Retrying in", "fatal: ", NO_MUNGED].iter().any(|own| line.contains(own)) {
+                    if ["Retrying in", "fatal: ", NO_MUNGED]
+                        .iter()
+                        .any(|words| line.contains(words))
+                    {
                         break;
                     }
                 }

@@ -72,7 +72,7 @@ impl Search {
     }
 
     pub(super) fn installation(&self, found: &Path, slurmd: PathBuf) -> Installation {
-        let beside = [&slurmd, found].into_iter().flat_map(|own| program_folders(prefix(own)));
+        let beside = [&slurmd, found].into_iter().flat_map(|path| program_folders(prefix(path)));
         let folders = beside.chain(self.folders.iter().cloned()).collect();
         let slurmd = Program { path: slurmd, variables: self.variables.clone() };
         Installation { slurmd, folders, linked: OnceCell::new() }
@@ -108,7 +108,7 @@ impl Installation {
     }
 
     pub(super) fn is_packaged(&self) -> bool {
-        ["/usr", "/"].iter().any(|own| prefix(&self.slurmd.path) == Path::new(own))
+        ["/usr", "/"].iter().any(|folder| prefix(&self.slurmd.path) == Path::new(folder))
     }
 
     /// What slurmd's library says. `None` while slurmd does not answer.
@@ -125,8 +125,8 @@ impl Installation {
     /// Where this build's slurm.conf may be: one path once its library has been asked, and guesses
     /// from the prefix until then.
     pub(super) fn default_confs(&self, is_this_process: bool) -> Vec<PathBuf> {
-        let own = is_this_process.then(|| Library::in_process().default_conf()).flatten();
-        if let Some(path) = own.or_else(|| self.linked.get()?.default_conf.clone()) {
+        let loaded = is_this_process.then(|| Library::in_process().default_conf()).flatten();
+        if let Some(path) = loaded.or_else(|| self.linked.get()?.default_conf.clone()) {
             return vec![path];
         }
         let tails = ["etc/slurm.conf", "etc/slurm/slurm.conf"].into_iter();

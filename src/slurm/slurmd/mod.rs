@@ -141,10 +141,10 @@ impl Slurmd {
     /// The slurmd that has called us before it looks for its configuration.
     pub(crate) fn about_to_fetch() -> Self {
         let search = Search::new(&Unit::default(), Variables::new());
-        let own = env::current_exe().ok().map(|path| search.installation(&path, path.clone()));
+        let running = env::current_exe().ok().map(|path| search.installation(&path, path.clone()));
         Self {
             role: Role::Starter,
-            installation: own.map_or_else(OnceCell::new, OnceCell::from),
+            installation: running.map_or_else(OnceCell::new, OnceCell::from),
             is_our_program: true,
             ..Self::new(own_options(), search)
         }
@@ -316,7 +316,7 @@ impl Slurmd {
 
     /// Where slurm.key may be. A fetched slurm.conf has none beside it.
     pub(crate) fn key_folders(&self, conf: Option<&Path>, limit: TimeLimit<'_>) -> Vec<PathBuf> {
-        if self.installation.get().is_some_and(|own| !own.is_packaged()) {
+        if self.installation.get().is_some_and(|found| !found.is_packaged()) {
             self.confirm_default_conf(limit);
         }
         let confs = conf.map(Path::to_owned).into_iter().chain(self.default_confs());

@@ -82,7 +82,8 @@ impl Options {
 
     /// From `--authinfo`.
     pub(crate) fn munge_socket(&self) -> Option<String> {
-        let mut values = self.credentials.iter().filter_map(|own| own.strip_prefix("--authinfo="));
+        let mut values =
+            self.credentials.iter().filter_map(|option| option.strip_prefix("--authinfo="));
         crate::slurm::files::cluster::munge_socket(values.next_back()?)
     }
 

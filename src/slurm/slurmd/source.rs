@@ -26,7 +26,8 @@ pub(crate) enum ConfigSource {
 impl Slurmd {
     /// The paths at which a slurm.conf would be used without being named.
     pub(crate) fn default_confs(&self) -> Vec<PathBuf> {
-        let installed = self.installation.get().map(|own| own.default_confs(self.is_our_program));
+        let installed =
+            self.installation.get().map(|found| found.default_confs(self.is_our_program));
         installed.unwrap_or_else(|| vec![PACKAGED_CONF.into()])
     }
 
@@ -75,14 +76,14 @@ impl Slurmd {
         // A Slurm with a file under its own prefix, or a packaged one, is nearly always guessed
         // right, and is asked only if a check fails.
         if first.is_none_or(|(path, _)| path == Path::new(PACKAGED_CONF))
-            && installation.is_some_and(|own| !own.is_packaged())
+            && installation.is_some_and(|found| !found.is_packaged())
         {
             self.confirm_default_conf(limit);
         }
         if self.default_confs() != defaults {
             return self.current_source(worker, limit);
         }
-        Ok(self.config_source(|path| first.is_some_and(|(own, _)| own == path)))
+        Ok(self.config_source(|path| first.is_some_and(|(existing, _)| existing == path)))
     }
 
     /// The source, given which default files exist. slurmd never falls back from one to another.

@@ -78,8 +78,8 @@ impl UnitStatus {
         if self.invocation.is_empty() {
             return String::new();
         }
-        let own = format!("_SYSTEMD_INVOCATION_ID={}", self.invocation);
-        run(&["journalctl", "--boot", "--lines=40", "--output=cat", &own], worker, limit)
+        let filter = format!("_SYSTEMD_INVOCATION_ID={}", self.invocation);
+        run(&["journalctl", "--boot", "--lines=40", "--output=cat", &filter], worker, limit)
     }
 }
 
@@ -99,7 +99,7 @@ fn run(argv: &[&str], worker: &mut Worker, limit: TimeLimit<'_>) -> String {
         return String::new();
     }
     let output =
-        worker.run(&CallSystemd(argv.iter().map(|own| (*own).to_owned()).collect()), limit);
+        worker.run(&CallSystemd(argv.iter().map(|word| (*word).to_owned()).collect()), limit);
     worker.restart();
     output.ok().flatten().unwrap_or_default()
 }

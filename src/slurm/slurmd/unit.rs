@@ -53,7 +53,9 @@ impl Unit {
         let read = |path: &Path| {
             let task = ReadFile { path: path.to_owned(), max_mib: MAX_FILE_MIB };
             let content = runner.run(task, [path]).ok().and_then(Result::ok);
-            content.map(|own| String::from_utf8_lossy(&own.bytes).into_owned()).unwrap_or_default()
+            content
+                .map(|file| String::from_utf8_lossy(&file.bytes).into_owned())
+                .unwrap_or_default()
         };
         let files = runner.run(ListUnit, places.iter().map(PathBuf::as_path)).unwrap_or_default();
         let text = |(key, value): (OsString, OsString)| {
@@ -93,16 +95,19 @@ impl Unit {
         let mut environment = given.unwrap_or_else(|| {
             let paths = variable_files.iter().map(|path| path.trim_start_matches('-'));
             let stated =
-                assignments.iter().flat_map(|line| words(line)).filter_map(|own| pair(&own));
+                assignments.iter().flat_map(|line| words(line)).filter_map(|word| pair(&word));
             stated.chain(paths.flat_map(|path| variables(&read(path.as_ref())))).collect()
         });
         let line = commands.pop().unwrap_or_default();
         let slurmd = command_words(&line, &environment).and_then(slurmd_in);
         let wrapper = slurmd.is_none().then_some(&line);
-        let programs =
-            preparations.iter().chain(wrapper).filter_map(|own| words(own).into_iter().next());
+        let programs = preparations
+            .iter()
+            .chain(wrapper)
+            .filter_map(|command| words(command).into_iter().next());
         let is_ours = |program: &String| Path::new(program).ends_with("nodegate");
-        let later_command = programs.skip_while(|own| !is_ours(own)).find(|own| !is_ours(own));
+        let later_command =
+            programs.skip_while(|program| !is_ours(program)).find(|program| !is_ours(program));
         let mut unit = slurmd.unwrap_or_default();
         // A variable that we have missed would leave an option with a wrong value.
         if is_unclear && line.contains("${") {
@@ -188,7 +193,7 @@ fn command_words(line: &str, environment: &BTreeMap<String, String>) -> Option<V
 /// What a command says about slurmd, also behind one of the [`LAUNCHERS`].
 fn slurmd_in(words: Vec<String>) -> Option<Unit> {
     let is_named =
-        |word: &str, names: &[&str]| names.iter().any(|own| Path::new(word).ends_with(own));
+        |word: &str, names: &[&str]| names.iter().any(|name| Path::new(word).ends_with(name));
     let is_setting = |word: &str| {
         word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
             || word.contains('=')
@@ -213,7 +218,7 @@ fn hard_limit(limits: &str) -> Option<u64> {
     }
     let (digits, unit) =
         limit.split_at(limit.find(|c: char| !c.is_ascii_digit()).unwrap_or(limit.len()));
-    let power = ["", "K", "M", "G", "T", "P", "E"].iter().position(|own| *own == unit)?;
+    let power = ["", "K", "M", "G", "T", "P", "E"].iter().position(|known| *known == unit)?;
     Some(digits.parse::<u64>().ok()?.saturating_mul(1 << (10 * power)))
 }
 
@@ -240,10 +245,10 @@ impl Task for ListUnit {
             return Vec::new();
         };
         let listings =
-            folders().rev().filter_map(|own| own.join(format!("{NAME}.d")).read_dir().ok());
+            folders().rev().filter_map(|folder| folder.join(format!("{NAME}.d")).read_dir().ok());
         let drop_ins: BTreeMap<_, _> = (listings.flatten().flatten())
             .map(|entry| (entry.file_name(), entry.path()))
-            .filter(|(_, path)| path.extension().is_some_and(|own| own == "conf"))
+            .filter(|(_, path)| path.extension().is_some_and(|ending| ending == "conf"))
             .collect();
         [unit].into_iter().chain(drop_ins.into_values()).collect()
     }

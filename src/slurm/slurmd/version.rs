@@ -30,7 +30,7 @@ impl SlurmVersion {
 
     /// Those that a version such as `26.05.0-0rc1` begins with.
     pub(crate) fn numbers(version: &str) -> impl Iterator<Item = u8> {
-        version.split(['.', '-']).map_while(|own| own.parse().ok())
+        version.split(['.', '-']).map_while(|number| number.parse().ok())
     }
 
     pub(super) fn remember(self) {

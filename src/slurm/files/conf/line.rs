@@ -89,12 +89,12 @@ impl<'a> Pairs<'a> {
 
     /// The value of the first pair, if it has this key. That pair says what kind of line it is.
     pub(crate) fn leading(&self, key: &str) -> Option<&'a str> {
-        self.all.first().filter(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| *value)
+        self.all.first().filter(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| *value)
     }
 
     /// Of a repeated key, the last value counts.
     pub(crate) fn get(&self, key: &str) -> Option<&'a str> {
-        self.all.iter().rfind(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, value)| *value)
+        self.all.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| *value)
     }
 }
 

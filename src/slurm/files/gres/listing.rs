@@ -87,7 +87,9 @@ impl Printed {
 
 /// Some releases start each line with `slurmd: ` or `slurmd-NODE: `.
 fn without_program(line: &str) -> &str {
-    line.split_once(": ").filter(|(name, _)| name.starts_with("slurmd")).map_or(line, |own| own.1)
+    line.split_once(": ")
+        .filter(|(name, _)| name.starts_with("slurmd"))
+        .map_or(line, |parts| parts.1)
 }
 
 /// From a line that ends like `CoresPerSocket=4:2(hw)`.
@@ -120,7 +122,11 @@ fn record(line: &str) -> Option<Record> {
 
 impl Listing {
     fn named(&self, name: &str) -> Vec<Record> {
-        self.records.iter().filter(|own| own.name == name && own.count > 0).cloned().collect()
+        self.records
+            .iter()
+            .filter(|record| record.name == name && record.count > 0)
+            .cloned()
+            .collect()
     }
 
     /// The files of each GPU.
@@ -132,8 +138,9 @@ impl Listing {
     /// Why the controller would not accept the registration.
     pub(crate) fn fault(&self, node: &Node, gres: &Gres, version: GetVersion<'_>) -> Option<Fault> {
         let mut node = node.clone();
-        if let Some(own) = &mut node.hardware {
-            own.real_cores_per_socket = self.real_cores_per_socket.or(own.real_cores_per_socket);
+        if let Some(hardware) = &mut node.hardware {
+            hardware.real_cores_per_socket =
+                self.real_cores_per_socket.or(hardware.real_cores_per_socket);
         }
         gres.names.iter().find_map(|name| {
             let (request, records) = (Request::of(name, &node.gres), self.named(name));
@@ -150,12 +157,14 @@ impl Listing {
 
     fn shortfall(&self, name: &str, request: &Request, records: &[Record]) -> Option<Fault> {
         let of_type = |kind: &str| {
-            let fits =
-                |own: &&Record| own.kind.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(kind));
+            let fits = |record: &&Record| {
+                record.kind.as_ref().is_some_and(|listed| listed.eq_ignore_ascii_case(kind))
+            };
             total(records.iter().filter(fits))
         };
         // With one type, or none among the records, the controller goes by the total alone.
-        let counts_types = request.types.len() > 1 && records.iter().any(|own| own.kind.is_some());
+        let counts_types =
+            request.types.len() > 1 && records.iter().any(|record| record.kind.is_some());
         let typed = (request.types.iter().filter(|_| counts_types))
             .map(|(kind, wanted)| (format!("{name}:{kind}"), of_type(kind), *wanted));
         let mut counts = typed.chain([(name.to_owned(), total(records.iter()), request.total)]);

@@ -78,9 +78,10 @@ impl Merge<'_> {
         for (kind, wanted) in request.parts() {
             let (mut missing, mut with_files) = (wanted, 0);
             unused.retain(|record| {
-                let own = record.kind.as_deref();
-                let fits =
-                    kind.is_none_or(|kind| own.is_some_and(|own| own.eq_ignore_ascii_case(kind)));
+                let listed = record.kind.as_deref();
+                let fits = kind.is_none_or(|kind| {
+                    listed.is_some_and(|listed| listed.eq_ignore_ascii_case(kind))
+                });
                 if !fits || missing == 0 {
                     return true;
                 }

@@ -110,7 +110,7 @@ impl<'a> GresConf<'a> {
     /// The records in slurmd's order, those for all nodes first, and any stated way of detection.
     pub(super) fn finish(mut self) -> (Vec<Record>, Option<AutoDetect>) {
         self.records.sort_by_key(|record| record.for_this_node_only);
-        let detection = self.local_detection.or(self.global_detection).map(|own| match own {
+        let detection = self.local_detection.or(self.global_detection).map(|method| match method {
             "off" => AutoDetect::Off,
             "nvml" => AutoDetect::Nvml,
             "nvidia" => AutoDetect::Nvidia,

@@ -43,7 +43,8 @@ pub(super) fn check_types(
 ) -> Result<(), String> {
     let wanted = || request.types.iter().map(|(kind, _)| kind);
     let differs_in_case = |kind: &&String| {
-        wanted().all(|own| own != *kind) && wanted().any(|own| own.eq_ignore_ascii_case(kind))
+        wanted().all(|stated| stated != *kind)
+            && wanted().any(|stated| stated.eq_ignore_ascii_case(kind))
     };
     let devices = records.iter().filter(|record| !record.files.is_empty());
     match devices.filter_map(|record| record.kind.as_ref()).find(differs_in_case) {

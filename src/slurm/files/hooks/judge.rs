@@ -44,11 +44,11 @@ pub(super) fn status(found: &Found, rules: &HookRules) -> HookStatus {
 
 pub(super) fn warnings(found: &Found, rules: &HookRules) -> Vec<String> {
     let plugin = loaded(found, rules);
-    let mut lines = Vec::from_iter(plugin.filter(|own| !own.is_required).map(|own| {
+    let mut lines = Vec::from_iter(plugin.filter(|plugin| !plugin.is_required).map(|plugin| {
         format!(
             "plugstack.conf has {} as optional, so Slurm ignores its refusal of a job; make it \
              required",
-            own.name.display()
+            plugin.name.display()
         )
     }));
     for (edge, programs) in EDGES.iter().zip(&found.programs) {

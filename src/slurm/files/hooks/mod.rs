@@ -52,7 +52,9 @@ pub(crate) fn hook_status(
     parsed: Option<&ParsedConf>,
     limit: TimeLimit<'_>,
 ) -> (HookStatus, Vec<String>) {
-    let Some((parsed, rules)) = parsed.and_then(|own| Some((own, own.hook_rules.as_ref()?))) else {
+    let Some((parsed, rules)) =
+        parsed.and_then(|parsed| Some((parsed, parsed.hook_rules.as_ref()?)))
+    else {
         return (judge::unknown("since no check has read Slurm's files"), Vec::new());
     };
     let task = FindHooks::of(&parsed.needs);

@@ -113,9 +113,9 @@ impl Task for FindHooks {
 fn follow(patterns: &[PathBuf]) -> Programs {
     let is_denied = |error: io::Error| error.kind() == ErrorKind::PermissionDenied;
     let is_pattern = |path: &&PathBuf| fixed_part(path) != *path;
-    let closed = patterns.iter().find(|own| match is_pattern(own) {
-        true => fixed_part(own).read_dir().is_err_and(is_denied),
-        false => own.metadata().is_err_and(is_denied),
+    let closed = patterns.iter().find(|path| match is_pattern(path) {
+        true => fixed_part(path).read_dir().is_err_and(is_denied),
+        false => path.metadata().is_err_and(is_denied),
     });
     let (mut unreadable, mut seen) = (closed.cloned(), HashSet::new());
     for first in patterns.iter().flat_map(|pattern| glob(pattern)) {

@@ -94,16 +94,16 @@ impl Needs<'_> {
         const FILE: &str = "job_container.conf";
         let plugin = self.setting("NamespaceType").or(self.setting("JobContainerType"));
         let Some((node, _)) =
-            self.node.filter(|_| plugin.is_some_and(|own| own.ends_with("tmpfs")))
+            self.node.filter(|_| plugin.is_some_and(|name| name.ends_with("tmpfs")))
         else {
             return Container::default();
         };
-        let (mut common, mut own) = (Values::default(), Values::default());
+        let (mut common, mut of_node) = (Values::default(), Values::default());
         let is_named =
             |nodes: &str| HostList::parse(nodes).is_ok_and(|all| all.contains(&node.name));
         let exists = self.companion(FILE, reader, |pairs| match pairs.leading("NodeName") {
             Some(nodes) if !is_named(nodes) => {}
-            _ if pairs.get("BasePath").is_some() => own.take(pairs),
+            _ if pairs.get("BasePath").is_some() => of_node.take(pairs),
             _ => common.take(pairs),
         });
         let only = |need| Container { needs: vec![need], private: Vec::new() };
@@ -114,25 +114,29 @@ impl Needs<'_> {
             }
             Err(unread) => return only(*unread),
         }
-        let Some(base) = own.get("BasePath").filter(|path| path.starts_with('/')) else {
+        let Some(base) = of_node.get("BasePath").filter(|path| path.starts_with('/')) else {
             return Container::default();
         };
         let base = match base.contains('%') && self.release(SlurmVersion::expands_base_path) {
             true => self.expanded(base, &node.hostname),
             false => Some(base.into()),
         };
-        let is_made = own.flag("AutoBasePath").or(common.flag("AutoBasePath")) == Some(true);
+        let is_made = of_node.flag("AutoBasePath").or(common.flag("AutoBasePath")) == Some(true);
         let base = base
             .filter(|_| !is_made)
             .map(|path| Needed::BasePath { path, node: node.name.clone() });
         let program = |key| {
-            Some((key, absolute(own.get(key)?).map_or_else(Needed::Correction, Needed::Program)))
+            Some((
+                key,
+                absolute(of_node.get(key)?).map_or_else(Needed::Correction, Needed::Program),
+            ))
         };
         let all =
             [base.map(|base| ("BasePath", base)), program("InitScript"), program("CloneNSScript")];
         let needs =
             all.into_iter().flatten().map(|(key, object)| Need::new(key, object, Loss::Job));
-        let private = own.get("Dirs").or(common.get("Dirs")).unwrap_or("/tmp,/dev/shm").split(',');
+        let private =
+            of_node.get("Dirs").or(common.get("Dirs")).unwrap_or("/tmp,/dev/shm").split(',');
         let private = private.filter(|path| path.starts_with('/')).map(Into::into).collect();
         Container { needs: needs.collect(), private }
     }

@@ -179,8 +179,9 @@ impl Needs<'_> {
             spool.map(|path| Need::new("SlurmdSpoolDir", Needed::Spool(path), Loss::Slurmd));
         let log = self.log_file().and_then(|file| Some(file.parent()?.to_owned()));
         let log = log.map(|path| Need::new("SlurmdLogFile", Needed::Folder(path), Loss::Nothing));
-        let hardware = self.node.and_then(|(node, _)| node.hardware).filter(|own| !own.is_trusted);
-        let size = hardware.map(|own| own.tmp_disk_mib).filter(|size| *size > 0);
+        let hardware =
+            self.node.and_then(|(node, _)| node.hardware).filter(|stated| !stated.is_trusted);
+        let size = hardware.map(|stated| stated.tmp_disk_mib).filter(|size| *size > 0);
         let tmp = self.path("TmpFS", "/tmp").zip(size).map(|(path, size_mib)| {
             Need::new("TmpDisk", Needed::Filesystem { path, size_mib }, Loss::Registration)
         });
@@ -190,7 +191,8 @@ impl Needs<'_> {
     /// The controller learns the address of a cloud node, and may alone know a plain host name.
     fn address(&self) -> Option<Need> {
         let (node, _) = self.node.filter(|(node, _)| !node.is_cloud)?;
-        let address = self.cluster.address_of(&node.name).filter(|own| *own != node.hostname)?;
+        let address =
+            self.cluster.address_of(&node.name).filter(|address| *address != node.hostname)?;
         Some(Need::new("NodeAddr", Needed::Address(address), Loss::Job))
     }
 

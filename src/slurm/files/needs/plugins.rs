@@ -35,7 +35,8 @@ impl Needs<'_> {
     pub(super) fn plugins_of(&self, key: &str) -> impl Iterator<Item = &str> {
         let is_none = |list: &str| has_any(list, &["none", "openmpi"]);
         let list = self.setting(key).filter(|list| !is_none(list));
-        let names = list.unwrap_or_default().split(',').filter_map(|own| own.rsplit('/').next());
+        let names =
+            list.unwrap_or_default().split(',').filter_map(|plugin| plugin.rsplit('/').next());
         // cred/slurm is part of auth/slurm.
         let is_part = move |name: &str| key == "CredType" && name == "slurm";
         names.filter(move |name| !name.is_empty() && !is_part(name))
@@ -70,7 +71,7 @@ impl Needs<'_> {
             needs.push(Need::new("AuthType", Needed::Key(vec![self.folder.into()]), Loss::Slurmd));
         }
         let has =
-            |key, word| self.setting(key).is_some_and(|own| own.to_lowercase().contains(word));
+            |key, word| self.setting(key).is_some_and(|value| value.to_lowercase().contains(word));
         // The setting is the whole cluster's, and does no harm on a node without GPUs.
         if let Some((_, gres)) = self.node.filter(|(_, gres)| !gres.gpus.wanted.is_empty())
             && has("SwitchType", "nvidia_imex")

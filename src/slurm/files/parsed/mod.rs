@@ -99,8 +99,9 @@ impl ConfQuery {
         let authentication = cluster.as_ref().ok().map(Cluster::authentication);
         let node = cluster.as_ref().map_err(Fault::clone).and_then(|cluster| {
             Ok(self.identify(cluster)?.map(|mut node| {
-                if let Some(own) = node.hardware.as_mut().filter(|_| !node.gres.is_empty()) {
-                    own.real_cores_per_socket = layout::real_cores_per_socket(own, cluster, sysfs);
+                if let Some(stated) = node.hardware.as_mut().filter(|_| !node.gres.is_empty()) {
+                    stated.real_cores_per_socket =
+                        layout::real_cores_per_socket(stated, cluster, sysfs);
                 }
                 let types = &cluster.gres_types;
                 let gres = gres::read(&mut reader, &self.gres_conf, &node, types, version);
@@ -108,7 +109,7 @@ impl ConfQuery {
             }))
         });
         let found = node.as_ref().ok().and_then(Option::as_ref);
-        let own = found.map(|(node, _)| node);
+        let this_node = found.map(|(node, _)| node);
         let mut companions = Reader::beside(&self.slurm_conf, version);
         let (hostname, folder) = (&self.hostname, &self.slurm_conf.with_file_name(""));
         let needs = (cluster.as_ref().ok()).map(|cluster| Needs {
@@ -125,7 +126,7 @@ impl ConfQuery {
             hook_rules: cluster.as_ref().ok().map(HookRules::of),
             cluster_name: cluster.as_ref().ok().and_then(Cluster::name),
             has_tls: cluster.as_ref().is_ok_and(Cluster::has_tls),
-            service: cluster.ok().map(|cluster| cluster.service_rules(own)),
+            service: cluster.ok().map(|cluster| cluster.service_rules(this_node)),
             slurm_conf: self.slurm_conf.clone(),
             stamps: reader.stamps,
             controllers,

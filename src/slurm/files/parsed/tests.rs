@@ -90,7 +90,7 @@ fn cores_are_judged_as_the_installed_controller_judges_them() {
         let conf = format!("{HEAD}NodeName=n1 Sockets=4 CoresPerSocket=8 Gres=gpu:1\n");
         let site = Site::new(&conf, &format!("Name=gpu File=/a Cores={cores}\n"));
         [SlurmVersion(22, 5), SlurmVersion(24, 11), SlurmVersion(26, 5)]
-            .map(|own| site.gres(Some(own)).err())
+            .map(|version| site.gres(Some(version)).err())
     };
     for (cores, expected, words) in [
         ("8-15", [false, false, false], ""),
@@ -101,7 +101,7 @@ fn cores_are_judged_as_the_installed_controller_judges_them() {
     ] {
         let faults = refusals(cores);
         assert_eq!(faults.each_ref().map(Option::is_some), expected, "{cores}");
-        assert!(faults.iter().flatten().all(|own| own.message.contains(words)), "{faults:?}");
+        assert!(faults.iter().flatten().all(|fault| fault.message.contains(words)), "{faults:?}");
     }
 }
 
@@ -225,7 +225,8 @@ fn no_cut_of_a_complete_gres_conf_is_taken_for_complete_or_hopeless() {
 fn a_partitions_resume_timeout_does_not_lengthen_a_reboot() {
     let conf = "ResumeTimeout=120\nNodeName=n1\nPartitionName=p Nodes=n1 ResumeTimeout=900\n";
     let rules = Site::new(conf, "").parsed(None).service.unwrap();
-    let seconds = [rules.resume_timeout, rules.reboot_timeout].map(|own| own.unwrap().as_secs());
+    let seconds =
+        [rules.resume_timeout, rules.reboot_timeout].map(|limit| limit.unwrap().as_secs());
     assert_eq!(seconds, [900, 120]);
 }
 
@@ -258,7 +259,7 @@ fn what_slurmd_lists_is_judged_as_the_controller_judges_it() {
         let parsed = Site::with_gres(gres, "AutoDetect=nvml\n").parsed(Some(version));
         let (node, gres) = parsed.node.unwrap().unwrap();
         let Printed::Listed(listing) = Printed::read(lines.to_vec(), true) else { panic!() };
-        listing.fault(&node, &gres, &|| Some(version)).map(|own| (own.state(), own.message))
+        listing.fault(&node, &gres, &|| Some(version)).map(|fault| (fault.state(), fault.message))
     };
     let cards = |count, keys: &str| {
         Vec::from_iter((0..count).map(|n| {
