@@ -50,7 +50,7 @@ pub(super) struct InForce {
     /// The text that they are from.
     pub(super) copy: Option<FileCopy>,
     /// The last good copy, while the file is in force and differs from it.
-    spare: Option<FileCopy>,
+    last_good: Option<FileCopy>,
     /// Whether that text has not been in force before.
     is_new: bool,
     was_good: bool,
@@ -136,15 +136,20 @@ impl InForce {
             return Self::gone(problem, last);
         }
         // An empty file that is being filled has nothing to go back to.
-        let spare = other.filter(|last| last.is_good && !last.is_blank());
+        let last_good = other.filter(|last| last.is_good && !last.is_blank());
         let is_new = last.is_none() || other.is_some();
         let was_good = !is_new && last.is_some_and(|last| last.is_good);
         let usual = Self { is_new, was_good, ..Self::default() };
-        let error = match (whole, spare) {
+        let error = match (whole, last_good) {
             (Ok(tables), _) => {
-                return Self { tables, copy: Some(present), spare: spare.cloned(), ..usual };
+                return Self {
+                    tables,
+                    copy: Some(present),
+                    last_good: last_good.cloned(),
+                    ..usual
+                };
             }
-            (Err(error), Some(spare)) => return Self::standing_in(error, spare),
+            (Err(error), Some(last_good)) => return Self::standing_in(error, last_good),
             (Err(error), None) => error,
         };
         let Salvage { tables, losses } = salvage::salvage(&present, Some(&error));
@@ -175,8 +180,8 @@ impl InForce {
 
     /// Whether its last good copy has a check with one of these names, which no file has now.
     pub(super) fn has_dropped(&self, names: &[String]) -> bool {
-        self.spare.as_ref().filter(|_| !names.is_empty()).is_some_and(|spare| {
-            read_copy(spare).tables.named_checks().iter().any(|(name, _)| names.contains(name))
+        self.last_good.as_ref().filter(|_| !names.is_empty()).is_some_and(|last_good| {
+            read_copy(last_good).tables.named_checks().iter().any(|(name, _)| names.contains(name))
         })
     }
 
@@ -187,8 +192,11 @@ impl InForce {
     }
 
     /// False if there is no last good copy to go back to.
-    pub(super) fn give_way(&mut self, error: &ConfigError) -> bool {
-        self.spare.take().map(|spare| *self = Self::standing_in(error.clone(), &spare)).is_some()
+    pub(super) fn fall_back_to_copy(&mut self, error: &ConfigError) -> bool {
+        self.last_good
+            .take()
+            .map(|last_good| *self = Self::standing_in(error.clone(), &last_good))
+            .is_some()
     }
 
     pub(super) fn lose(&mut self, error: ConfigError, what: String) {
@@ -196,7 +204,7 @@ impl InForce {
         self.faults.push(Fault::lost(error, what));
     }
 
-    /// Gives way, or else loses the table or key that the error is in. False if it is in neither.
+    /// Falls back to the copy, or else loses the table or key that the error is in. False if it is in neither.
     pub(super) fn reject(&mut self, error: &ConfigError) -> bool {
         let (origin, Tables { gate, checks, overrides }) = (error.origin(), &mut self.tables);
         let is_in = |start: &Origin, keys: &Settings| {
@@ -218,7 +226,7 @@ impl InForce {
         } else {
             return false;
         };
-        if !self.give_way(error) {
+        if !self.fall_back_to_copy(error) {
             self.lose(error.clone(), what);
         }
         true

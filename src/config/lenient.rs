@@ -135,7 +135,7 @@ impl Lenient<'_> {
             return false;
         };
         let error = tables::too_many(what, limit, &origin);
-        if !files[at].give_way(&error) {
+        if !files[at].fall_back_to_copy(&error) {
             files[at].lose(error, format!("the file's {what} from there on"));
         }
         true
@@ -202,5 +202,5 @@ fn undo_a_renaming(files: &mut [InForce], config: &Config, error: &ConfigError) 
     let mut words = at_fault.next().and_then(|keys| keys.list("only")).unwrap_or_default();
     words.retain(|word| config.checks.iter().all(|check| check.name != *word));
     let edited = files.iter_mut().find(|file| file.has_dropped(&words));
-    edited.is_some_and(|file| file.give_way(error))
+    edited.is_some_and(|file| file.fall_back_to_copy(error))
 }

@@ -64,10 +64,10 @@ impl Ledger {
         if by.occasion == Occasion::Boot {
             self.trials.ends.clear();
         }
-        let has_the_nodes = matches!(by.rank, Rank::Round | Rank::Owner);
+        let speaks_for_node = matches!(by.rank, Rank::Round | Rank::Owner);
         match &mut self.trials.definitions {
-            Some(known) if !has_the_nodes => known.extend(definitions),
-            None if !has_the_nodes => {}
+            Some(known) if !speaks_for_node => known.extend(definitions),
+            None if !speaks_for_node => {}
             known => {
                 self.trials.ends.retain(|id, _| definitions.contains_key(id));
                 *known = Some(definitions);

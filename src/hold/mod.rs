@@ -198,8 +198,11 @@ impl Hold {
         let (held, gres_is_stale) = self.hold(Held::Slurmd, slurmd, fault, control);
         if held.starts_slurmd() && held.error.is_none() {
             let is_ready = held.decision == Decision::Released;
-            let marked =
-                marker::write(if is_ready { self.stage.release() } else { ReleasedStage::Final });
+            let marked = marker::write(if is_ready {
+                self.stage.released_stage()
+            } else {
+                ReleasedStage::Final
+            });
             if let Err(problem) = &marked {
                 control
                     .log(Level::Warning, format_args!("{problem}; a restart will be held again"));

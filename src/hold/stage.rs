@@ -29,7 +29,7 @@ impl Stage {
     }
 
     /// What the marker says once this stage has found the node ready.
-    pub(super) fn release(&self) -> ReleasedStage {
+    pub(super) fn released_stage(&self) -> ReleasedStage {
         match self {
             Self::BeforeMounts | Self::BeforeStart(_) | Self::BeforeFetch => {
                 ReleasedStage::BeforeStart
@@ -44,7 +44,7 @@ impl Stage {
     pub(super) fn settled_by(&self, has_arguments: bool) -> ReleasedStage {
         match self {
             Self::InPlugin if !has_arguments => ReleasedStage::BeforeStart,
-            _ => self.release(),
+            _ => self.released_stage(),
         }
     }
 

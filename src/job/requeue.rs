@@ -131,7 +131,7 @@ mod tests {
     }
 
     /// For each bad node that it meets in a row: its fate, and whether it is spared the delay.
-    fn tour(mut record: JobRecord) -> Vec<(JobFate, bool)> {
+    fn fates(mut record: JobRecord) -> Vec<(JobFate, bool)> {
         let mut visit = |_| {
             let refusal = refusal(record.restarts);
             let Plan { changes, fate } = refusal.plan(&record);
@@ -155,9 +155,9 @@ mod tests {
             (Requeued, false),
             (Held, false),
         ];
-        assert_eq!(tour(running(0, "")), expected);
-        assert_eq!(tour(running(30, "")), expected, "preemptions do not count");
-        assert_eq!(tour(running(0, "{\"site\": 1}")), expected);
+        assert_eq!(fates(running(0, "")), expected);
+        assert_eq!(fates(running(30, "")), expected, "preemptions do not count");
+        assert_eq!(fates(running(0, "{\"site\": 1}")), expected);
     }
 
     #[test]

@@ -51,7 +51,7 @@ impl CureWords {
     }
 
     /// A check's own words must not pass for them.
-    pub(super) fn defuse(cause: &str) -> String {
+    pub(super) fn escape(cause: &str) -> String {
         [REBOOTS, WAITS]
             .iter()
             .fold(cause.to_owned(), |text, words| text.replace(words, &words.replace('[', "[ ")))
@@ -179,7 +179,7 @@ mod tests {
         let ending = " [reboots 1970-01-01T00:01:00Z 1970-01-02T00:00:00Z] [waits for a person]";
         assert_eq!(words.to_string(), ending);
         assert_eq!(CureWords::split(&format!("a: b [c]{ending}")), ("a: b [c]", words));
-        let forged = CureWords::defuse(&format!("a: b{ending}"));
+        let forged = CureWords::escape(&format!("a: b{ending}"));
         assert_eq!(CureWords::split(&forged), (&*forged, CureWords::default()));
     }
 

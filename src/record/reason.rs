@@ -71,7 +71,7 @@ pub(super) fn is_only_appended(reason: &str) -> bool {
 
 pub(super) fn for_drain(cause: &str) -> String {
     // A check's words must not be able to pass for an ending, so no colon follows a space.
-    let reason = ours(&CureWords::defuse(&cause.replace(AFTER_CRASH, ", unexpectedly rebooted")));
+    let reason = ours(&CureWords::escape(&cause.replace(AFTER_CRASH, ", unexpectedly rebooted")));
     let parts: Vec<_> = reason
         .split_inclusive(':')
         .map(|part| match part.strip_suffix(':') {

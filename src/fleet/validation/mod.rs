@@ -74,6 +74,14 @@ impl Validation {
         serde_json::to_string(self).expect("it has only string keys")
     }
 
+    fn error(&mut self, line: impl ToString) {
+        self.report(true, line);
+    }
+
+    fn warn(&mut self, line: impl ToString) {
+        self.report(false, line);
+    }
+
     fn report(&mut self, is_error: bool, line: impl ToString) {
         let line = text::one_line(&line.to_string());
         let lines = if is_error { &mut self.errors } else { &mut self.warnings };
@@ -117,7 +125,7 @@ impl Validator {
         let mut found =
             Validation { node: self.node.as_deref().map(text::one_line), ..Validation::default() };
         if let Err(fault) = self.examine(&mut found, limit) {
-            found.report(true, fault);
+            found.error(fault);
         }
         found.is_valid = found.errors.is_empty();
         Ok(found)
@@ -144,20 +152,17 @@ impl Validator {
             selectors::examine(&config, outline, found);
             plugins::examine(outline, &slurmd, found, limit);
         } else if config.selections().next().is_some() {
-            found.report(
-                false,
-                "nodes and partition are not verified, since there is no slurm.conf",
-            );
+            found.warn("nodes and partition are not verified, since there is no slurm.conf");
         }
         let rules = outline.as_ref().map(|outline| outline.rules);
         let node = self.node.as_ref().map(|name| identity(name, outline, &slurmd, found));
         programs::examine(&config, node.as_ref(), found, limit);
         let cures = cures::warnings(&config, node.as_ref(), rules.as_ref());
-        cures.iter().for_each(|line| found.report(false, line));
+        cures.iter().for_each(|line| found.warn(line));
         found.unchecked = unchecked::of(&config, node.as_ref());
         let config = node.as_ref().map(|node| config.on_node(node)).unwrap_or(config);
         let plan = Plan::new(&config)?;
-        plan.warnings.iter().for_each(|line| found.report(false, line));
+        plan.warnings.iter().for_each(|line| found.warn(line));
         listing::fill_in(found, &config, &plan, node.as_ref());
         Ok(())
     }
@@ -181,7 +186,7 @@ impl Validator {
             Lenient::loss(&config, || Store::open().config_copies(None).unwrap_or_default())?;
             return Ok((config, distrust));
         };
-        faults.iter().for_each(|fault| found.report(true, &fault.error));
+        faults.iter().for_each(|fault| found.error(&fault.error));
         Err(last.error)
     }
 
@@ -200,20 +205,20 @@ impl Validator {
             Ok(outline) => {
                 match slurmd.try_conf(&slurm_conf, &mut Worker::new(find_task), limit) {
                     Some(Tried::Refused(cause)) => {
-                        found.report(true, format!("{shown}: slurmd would not start: {cause}"));
+                        found.error(format!("{shown}: slurmd would not start: {cause}"));
                     }
                     Some(Tried::Unknown(why)) => {
-                        found.report(false, format!("{shown}: slurmd gave no opinion: {why}"));
+                        found.warn(format!("{shown}: slurmd gave no opinion: {why}"));
                     }
                     Some(Tried::Accepted) | None => {}
                 }
                 let (_, warnings) = hook_status(Some(&parsed), limit);
-                warnings.iter().for_each(|line| found.report(false, line));
+                warnings.iter().for_each(|line| found.warn(line));
                 found.slurm_conf = Some(shown);
                 Some(outline)
             }
             Err(problem) => {
-                found.report(false, problem);
+                found.warn(problem);
                 None
             }
         }

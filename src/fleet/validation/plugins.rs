@@ -22,7 +22,7 @@ pub(super) fn examine(
     let plugins = match Worker::new(find_task).run(&task, limit) {
         Ok(plugins) => plugins,
         Err(no_answer) => {
-            return found.report(false, format!("the search for plugins {no_answer}"));
+            return found.warn(format!("the search for plugins {no_answer}"));
         }
     };
     let installed = plugins.first().and_then(|_| installed_version(slurmd, limit));

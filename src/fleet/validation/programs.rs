@@ -37,7 +37,7 @@ pub(super) fn examine(
             };
             let name = text::quoted(&name);
             let problem = format!("cannot find {name} on this machine{cause}; the nodes need it");
-            found.report(false, setting.error(problem));
+            found.warn(setting.error(problem));
         }
     }
 }

@@ -27,19 +27,19 @@ pub(super) fn examine(config: &Config, outline: &Outline, found: &mut Validation
             true => item.matches_any(&partitions),
             false => node_sets.binary_search(&&*item.text).is_ok() || has_node(item),
         };
-        let idle: Vec<_> =
+        let unmatched: Vec<_> =
             items.iter().filter(|item| !matches(item)).map(|item| &*item.text).collect();
-        if idle.is_empty() && !items.is_empty() {
+        if unmatched.is_empty() && !items.is_empty() {
             continue;
         }
-        let first = idle.first().copied().unwrap_or_default();
+        let first = unmatched.first().copied().unwrap_or_default();
         let has_domain = |item: &&str| {
             let short = item.split_once('.').filter(|(_, domain)| !domain.is_empty());
             short
                 .and_then(|(host, _)| Item::parse_list(host).ok())
                 .is_some_and(|items| items.iter().any(has_node))
         };
-        let is_unsure = !is_partition && idle.iter().any(has_domain);
+        let is_unsure = !is_partition && unmatched.iter().any(has_domain);
         let hint = match is_partition {
             true if !outline.partitions.is_empty() => hint(first, &outline.partitions),
             _ if is_unsure => "slurm.conf does not say which domain its hosts are in".to_owned(),
@@ -50,9 +50,10 @@ pub(super) fn examine(config: &Config, outline: &Outline, found: &mut Validation
         };
         let dynamic =
             if outline.allows_dynamic_nodes { ", unless it is for dynamic nodes" } else { "" };
-        let listed = text::abridged(idle.iter().map(|item| text::quoted(item)), ", ");
+        let listed = text::abridged(unmatched.iter().map(|item| text::quoted(item)), ", ");
         let problem = format!("{listed} matches no node in slurm.conf{dynamic}; {hint}");
-        let is_error = idle.len() == items.len() && !outline.allows_dynamic_nodes && !is_unsure;
+        let is_error =
+            unmatched.len() == items.len() && !outline.allows_dynamic_nodes && !is_unsure;
         found.report(is_error, setting.error(problem));
     }
 }

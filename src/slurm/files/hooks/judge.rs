@@ -30,13 +30,13 @@ pub(super) fn status(found: &Found, rules: &HookRules) -> HookStatus {
     if let Some(Programs::Unreadable(path)) = with(None).next().map(|edge| &found.programs[edge]) {
         summary += &format!(", since this user cannot read {}", path.display());
     }
-    let cure = |edge: usize| cure(&EDGES[edge], &found.programs[edge], &found.home);
-    let cures = Vec::from_iter(with(Some(false)).map(cure)).join(", and ");
+    let advice = |edge: usize| advice(&EDGES[edge], &found.programs[edge], &found.home);
+    let changes = Vec::from_iter(with(Some(false)).map(advice)).join(", and ");
     summary += &match &found.plugin {
-        _ if cures.is_empty() => String::new(),
+        _ if changes.is_empty() => String::new(),
         _ if !rules.has_runner => ", since PrEpPlugins lacks prep/script".to_owned(),
         Some(JobPlugin { name, .. }) => format!(", since {} is not on this node", name.display()),
-        None => format!(". To change that, {cures}"),
+        None => format!(". To change that, {changes}"),
     };
     let summary = text::one_line(&format!("Job hooks: {summary}."));
     HookStatus { at_start: on[0], at_end: on[1], summary }
@@ -90,7 +90,7 @@ fn are_on(found: &Found, rules: &HookRules) -> [Option<bool>; 2] {
 }
 
 /// Before Slurm 24.05, a second line would take the place of the site's own.
-fn cure(edge: &Edge, programs: &Programs, home: &Path) -> String {
+fn advice(edge: &Edge, programs: &Programs, home: &Path) -> String {
     let ours = home.join(edge.program);
     let ours = ours.display();
     match programs {
