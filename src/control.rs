@@ -61,7 +61,8 @@ pub struct Control<'a> {
     cancel: CancelToken,
     log: Option<LogFn<'a>>,
     progress: Option<ProgressFn<'a>>,
-    /// Those of the configuration, which come again among the warnings of each report.
+    /// The configuration's faults that have been logged. Each report has them among its warnings, and
+    /// they are not logged again.
     faults: Vec<String>,
 }
 

@@ -160,7 +160,7 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
     }
 }
 
-/// The cure for the slips that people make most, which the parser's own message does not name.
+/// The fix for the slips that people make most, which the parser's own message does not name.
 fn syntax_fix(message: &str, line: &str) -> Option<String> {
     let code = line.split('#').next().unwrap_or_default().trim_ascii();
     if code.contains('\0') {

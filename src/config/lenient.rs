@@ -23,7 +23,7 @@ impl Lenient<'_> {
         Self { arguments: &[], own_arguments: &[], checks: &[], validate }
     }
 
-    /// Gives the faults apart, too. An error is in `own_arguments` or `checks`.
+    /// Gives the configuration and its faults. An error is in `own_arguments` or `checks`.
     pub(crate) fn read(
         &self,
         sources: &Sources,
@@ -122,7 +122,7 @@ impl Lenient<'_> {
         Some((at, ConfigError::new(&argument::origin(held[at]), error.to_string())))
     }
 
-    /// False if all files together are within them.
+    /// Cuts one file down if all together have too many checks or overrides. Says whether it has.
     fn keep_to_limits(&self, files: &mut [InForce]) -> bool {
         let room = MAX_CHECKS.saturating_sub(self.checks.len());
         let checks = cut_down(files, room, |tables| &mut tables.checks);
@@ -141,7 +141,7 @@ impl Lenient<'_> {
         true
     }
 
-    /// False if no two checks share a name.
+    /// Rejects one of two checks that share a name. Says whether it has.
     fn settle_a_clash(&self, files: &mut [InForce]) -> bool {
         let custom = Vec::from_iter(self.checks.iter().cloned().map(Table::custom));
         let of_files = (files.iter().enumerate())

@@ -196,6 +196,7 @@ impl Ledger {
         }
     }
 
+    /// Forgets the checks that the report lacks, as far as the observer may speak for them.
     fn drop_absent(&mut self, report: &Report, by: &Observer) {
         let is_out = self.outage.is_open;
         self.entries.retain_mut(|entry| {

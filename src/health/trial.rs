@@ -57,7 +57,7 @@ impl Ledger {
                 self.trials.ends.insert(look.id.clone(), now + policy.watch.trial);
             }
         }
-        // They are the twins of checks that are listed, and no edit has brought them.
+        // A check that is hidden behind another of its name was brought by no edit.
         definitions.extend(
             report.hidden.iter().filter_map(|look| Some((look.id.clone(), look.definition?))),
         );

@@ -34,7 +34,7 @@ impl Hold {
     }
 }
 
-/// Gives the first fault apart.
+/// All of the configuration that is not broken, and its first fault.
 pub(super) fn read(
     invocation: &Invocation,
     checks: &[CustomCheck],

@@ -48,8 +48,9 @@ use crate::{jitter, sys, text};
 /// It shows the cause on the controller, to systemd and in `/run/nodegate/status.json`.
 ///
 /// It never holds a slurmd that is reconfiguring, has running jobs or was already released
-/// in this boot, nor while `/etc/nodegate/disable` exists. A bad configuration or a fault in
-/// nodegate is logged and lets slurmd start, unless `on_error=fail` is among the arguments.
+/// in this boot, nor while `/etc/nodegate/disable` exists. A bad configuration loses only what is
+/// broken, and a fault in nodegate lets slurmd start. Both are logged, and with `on_error=fail` among
+/// the arguments, both stop slurmd.
 ///
 /// ```no_run
 /// use nodegate::{Control, Hold};

@@ -8,7 +8,7 @@ use crate::{health, text};
 pub(crate) const PREFIX: &str = "nodegate:";
 pub(crate) const AFTER_CRASH: &str = "; unexpectedly rebooted";
 /// How a cause begins if all checks pass, and the node is out of service all the same. `fleet` goes by
-/// it, so each such cause in `machine` must begin so.
+/// it, so each such cause in `update.rs` must begin so.
 pub(crate) const READY: &str = "ready, ";
 pub(crate) const UNEXPECTED_REBOOT: &str = "Node unexpectedly rebooted";
 /// How long a release waits to be read. It is longer than the longest time between two reads.

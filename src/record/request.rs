@@ -56,7 +56,7 @@ pub(crate) struct Started {
     pub(crate) features: Vec<NodeFeature>,
     /// What the comment is to say unless it has a cause, or our drain stands.
     pub(crate) warning: Option<String>,
-    /// The same, and it comes first.
+    /// Shown in place of the warning.
     pub(crate) slurmd_fault: Option<SlurmdFault>,
     pub(crate) remedy: Remedy,
 }

@@ -28,11 +28,12 @@ pub(crate) struct Change {
     pub(crate) has_job: bool,
     /// Whether the record had our drain.
     pub(crate) had_our_drain: bool,
-    /// A request that has not been read before. Nothing is changed until the caller has judged it.
+    /// A request that has not been read before. If there is one, or either of the next two, nothing is
+    /// changed until the caller has taken that in.
     pub(crate) release: Option<ReleaseRequest>,
-    /// What our words from an earlier boot say that the node had. The same holds for those.
+    /// What our words from an earlier boot say that the node had.
     pub(crate) expected: Vec<(CheckId, usize)>,
-    /// Whether an operator has resumed the node since [`Request::out_at`]. The same holds for that.
+    /// Whether an operator has resumed the node since [`Request::out_at`].
     pub(crate) was_resumed: bool,
     /// Whether Slurm is to be asked for a reboot. The update is empty then.
     pub(crate) reboots: bool,

@@ -86,7 +86,7 @@ impl SlurmState {
         self.last_parsed()?.service
     }
 
-    /// Ends those that are not reading at the moment.
+    /// Leaves the worker of a cache that is reading at the moment.
     pub(crate) fn end_workers(&self) {
         let idle = [&self.cache, &self.passive].into_iter().filter_map(Mutex::try_lock);
         idle.for_each(|mut cache| cache.end_worker());

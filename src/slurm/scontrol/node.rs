@@ -107,7 +107,7 @@ impl Scontrol<'_> {
         Ok(record.map(|record| (record, heading.as_deref().and_then(record::time_of_heading))))
     }
 
-    /// In one read. A comment of several lines may have later fields at its end.
+    /// Takes one call. A comment of several lines may then have later fields at its end.
     pub(crate) fn show_all_nodes(&mut self) -> Result<Vec<NodeRecord>, ScontrolError> {
         let output = self
             .run("scontrol", ["--all", "show", "node"])

@@ -218,7 +218,7 @@ impl Slurmd {
         self.unit_memlock.or_else(|| Some(getrlimit(Resource::RLIMIT_MEMLOCK).ok()?.1))
     }
 
-    /// Those that Slurm's programs are given.
+    /// The variables that Slurm's programs are given.
     pub(super) fn variables(&self) -> &Variables {
         &self.search.variables
     }

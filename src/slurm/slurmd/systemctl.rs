@@ -88,7 +88,7 @@ pub(crate) fn start_unit(worker: &mut Worker, limit: TimeLimit<'_>) {
     run(&["systemctl", "start", "--no-block", NAME], worker, limit);
 }
 
-/// Whether systemd is.
+/// Whether systemd manages this machine.
 pub(super) fn is_running() -> bool {
     Path::new("/run/systemd/system").exists()
 }

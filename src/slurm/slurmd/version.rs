@@ -58,7 +58,7 @@ impl SlurmVersion {
         self >= Self(24, 11)
     }
 
-    /// In place of a record's that have the same cores in all.
+    /// Whether slurmd reports the machine's sockets where its record divides the same cores otherwise.
     pub(crate) fn reports_the_real_sockets(self) -> bool {
         self < Self(25, 11)
     }
