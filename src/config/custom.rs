@@ -14,12 +14,8 @@ impl CustomCheck {
             ConfigError::new(&Origin::Argument(assignment.to_owned()), problem)
         })?;
         let changed = self.clone().with(key, value);
-        changed.validate()?;
+        Config::default().add_check(changed.clone())?;
         *self = changed;
         Ok(())
-    }
-
-    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
-        Config::default().add_check(self.clone())
     }
 }

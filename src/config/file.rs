@@ -89,10 +89,7 @@ impl<'a> Source<'a> {
         let origin = self.origin(key.span().start);
         let key = key.get_ref().to_string();
         let value = match value {
-            DeValue::Array(items) => {
-                let items = items.iter().map(|item| scalar(item.get_ref()));
-                items.collect::<Option<_>>().map(Value::List)
-            }
+            DeValue::Array(items) => scalars(items),
             value => scalar(value).map(Value::Text),
         };
         match value {
@@ -135,9 +132,11 @@ impl<'a> Source<'a> {
 
 /// Reads text such as `["a", "b"]`, so that an argument can give a list as the file does.
 pub(super) fn list(text: &str) -> Option<Value> {
-    let value = DeValue::parse(text).ok()?;
-    let items = value.get_ref().as_array()?.iter().map(|item| scalar(item.get_ref()));
-    items.collect::<Option<_>>().map(Value::List)
+    scalars(DeValue::parse(text).ok()?.get_ref().as_array()?)
+}
+
+fn scalars(items: &[Spanned<DeValue<'_>>]) -> Option<Value> {
+    items.iter().map(|item| scalar(item.get_ref())).collect::<Option<_>>().map(Value::List)
 }
 
 fn is_list_of_tables(items: &[Spanned<DeValue<'_>>]) -> bool {
@@ -148,10 +147,8 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
         DeValue::Integer(number) => {
-            Some(match i64::from_str_radix(number.as_str(), number.radix()) {
-                Ok(number) => number.to_string(),
-                Err(_) => number.to_string(),
-            })
+            let decimal = i64::from_str_radix(number.as_str(), number.radix());
+            Some(decimal.map_or_else(|_| number.to_string(), |decimal| decimal.to_string()))
         }
         DeValue::Float(number) => Some(number.as_str().to_owned()),
         DeValue::Boolean(truth) => Some(truth.to_string()),

@@ -193,10 +193,9 @@ impl InForce {
 
     /// False if there is no last good copy to go back to.
     pub(super) fn fall_back_to_copy(&mut self, error: &ConfigError) -> bool {
-        self.last_good
-            .take()
-            .map(|last_good| *self = Self::standing_in(error.clone(), &last_good))
-            .is_some()
+        let Some(copy) = self.last_good.take() else { return false };
+        *self = Self::standing_in(error.clone(), &copy);
+        true
     }
 
     pub(super) fn lose(&mut self, error: ConfigError, what: String) {

@@ -115,7 +115,7 @@ impl Config {
         Self::load_from(Some(path.as_ref()))
     }
 
-    pub(crate) fn load_from(path: Option<&Path>) -> Result<Self, ConfigError> {
+    fn load_from(path: Option<&Path>) -> Result<Self, ConfigError> {
         Ok(Self { is_the_nodes: path.is_none(), ..Self::from_files(read_sources(path)?)? })
     }
 
@@ -183,9 +183,8 @@ impl Config {
     }
 
     fn replace_tables(&mut self, tables: Tables) -> Result<(), ConfigError> {
-        let read = Self::read(tables)?;
-        let Self { sources, source_warnings, is_the_nodes, faults, .. } = std::mem::take(self);
-        *self = Self { sources, source_warnings, is_the_nodes, faults, ..read };
+        let Self { tables, gate, options, checks, overrides, .. } = Self::read(tables)?;
+        *self = Self { tables, gate, options, checks, overrides, ..std::mem::take(self) };
         Ok(())
     }
 

@@ -24,8 +24,9 @@ impl Override {
             )
         })?;
         let mut keys = Settings::default();
-        let gate_keys = table.iter().filter(|setting| !SELECTOR_KEYS.contains(&&*setting.key));
-        gate_keys.for_each(|setting| keys.insert(setting.clone()));
+        for setting in table.iter().filter(|setting| !SELECTOR_KEYS.contains(&&*setting.key)) {
+            keys.insert(setting.clone());
+        }
         GateOptions::read(&keys)?;
         Ok(Self { selection, keys, origin: origin.clone() })
     }

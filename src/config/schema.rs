@@ -65,7 +65,6 @@ pub(crate) const GATE_DEFAULTS: [(&str, &str); 14] = [
 ];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-
 const DEFAULT_GUESS_TIMEOUT: Duration = Duration::from_secs(2 * 60);
 /// Slurm kills a health check at 60 s, and then waits for it without a limit.
 const DEFAULT_HEALTH_TIMEOUT: Duration = Duration::from_secs(50);

@@ -1,6 +1,5 @@
 //! The keys that say what becomes of a node after its boot.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -85,9 +84,10 @@ impl WatchOptions {
         let usual = Self::default();
         let interval = settings.get("watch_interval", interval)?;
         let policy = settings.get("watch", |text| value::choice(text, &POLICIES))?;
-        let flaps = settings.get("watch_flaps", |text| number(text, 0..=MAX_COUNT))?;
+        let flaps = settings.get("watch_flaps", |text| value::number(text, 0..=MAX_COUNT))?;
         let cure = settings.get("cure", |text| value::choice(text, &CURES))?;
-        let max_reboots = settings.get("max_reboots", |text| number(text, 0..=MAX_REBOOTS))?;
+        let max_reboots =
+            settings.get("max_reboots", |text| value::number(text, 0..=MAX_REBOOTS))?;
         Ok(Self {
             policy: policy.unwrap_or(if proceeds { WatchPolicy::Report } else { usual.policy }),
             interval: interval.unwrap_or(usual.interval),
@@ -103,17 +103,13 @@ impl WatchOptions {
     }
 }
 
-fn number(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
-    let number = text.parse().ok().filter(|number| range.contains(number));
-    number
-        .ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end()))
-}
-
 /// Zero could mean no limit, or no fault at all.
 fn max_faults(text: &str) -> Result<Option<usize>, String> {
     match text.eq_ignore_ascii_case("none") {
         true => Ok(None),
-        false => number(text, 1..=MAX_COUNT).map(Some).map_err(|problem| problem + ", or \"none\""),
+        false => value::number(text, 1..=MAX_COUNT)
+            .map(Some)
+            .map_err(|problem| problem + ", or \"none\""),
     }
 }
 

@@ -13,18 +13,17 @@ pub(crate) use host::resolve_host;
 pub use lookup::{DnsExchange, DnsReply, SrvLookup, SrvRecord};
 pub(crate) use resolv_conf::ResolvConf;
 
+use crate::sys::TimeLimit;
 use crate::worker::Handler;
 
 pub(crate) const TASKS: &[Handler] = &[Handler::of::<host::LookUpHost>()];
-
-use crate::sys::TimeLimit;
 
 /// The files whose change can change the result of a lookup.
 pub(crate) const FILES: [&str; 3] = [resolv_conf::PATH, "/etc/hosts", "/etc/nsswitch.conf"];
 
 /// Makes one try, as one `res_nsearch` call would.
 pub(crate) fn lookup_srv(name: &str, conf: &ResolvConf, limit: TimeLimit<'_>) -> SrvLookup {
-    let mut transport = transport::Transport::new(limit);
+    let transport = transport::Transport::new(limit);
     search::search(name, conf, &mut |query| transport.ask(query))
 }
 
@@ -35,7 +34,7 @@ pub(crate) fn lookup_srv_as_slurmd(
     forced_ndots: impl FnOnce() -> Option<usize>,
     limit: TimeLimit<'_>,
 ) -> SrvLookup {
-    let mut transport = transport::Transport::new(limit);
+    let transport = transport::Transport::new(limit);
     search::search_as_slurmd(name, conf, forced_ndots, &mut |query| transport.ask(query))
 }
 

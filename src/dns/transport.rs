@@ -43,7 +43,7 @@ impl<'a> Transport<'a> {
         Self { runtime, limit }
     }
 
-    pub(super) fn ask(&mut self, query: &Query<'_>) -> Result<Answer, Stopped> {
+    pub(super) fn ask(&self, query: &Query<'_>) -> Result<Answer, Stopped> {
         let runtime = match &self.runtime {
             Ok(runtime) => runtime,
             Err(error) => return Ok(DnsReply::Unreachable(text::cause(error)).into()),

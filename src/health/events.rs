@@ -41,13 +41,15 @@ impl Ledger {
     pub(crate) fn accept_events(&mut self, seen_at: Duration, now: Duration) -> bool {
         let is_meant =
             |entry: &&mut Entry| entry.has_open_event() && entry.had_all_events_by(seen_at);
-        let count =
-            self.entries.iter_mut().filter(is_meant).map(|entry| entry.is_excused = true).count();
+        let mut has_excused = false;
+        for entry in self.entries.iter_mut().filter(is_meant) {
+            (entry.is_excused, has_excused) = (true, true);
+        }
         self.accept_excused_events();
-        if count > 0 && self.faults().next().is_none() {
+        if has_excused && self.faults().next().is_none() {
             self.end_outage(now);
         }
-        count > 0
+        has_excused
     }
 
     /// Whether the node is out for a fault of its own hardware, which it has had in service.

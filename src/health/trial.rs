@@ -98,8 +98,9 @@ impl Ledger {
                 self.trials.ends.remove(&look.id);
             }
             let only_reports = self.only_reports(look, occasion, now);
-            let entry = self.entries.iter_mut().find(|entry| entry.id == look.id);
-            entry.into_iter().for_each(|entry| entry.only_reports = only_reports);
+            if let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == look.id) {
+                entry.only_reports = only_reports;
+            }
         }
     }
 }

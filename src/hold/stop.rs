@@ -4,7 +4,7 @@ use std::env;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{self, Invocation};
+use crate::config;
 use crate::control::{Control, Level};
 use crate::controller::{Calls, Done, Job};
 use crate::error::Error;
@@ -38,8 +38,7 @@ pub fn mark_stopped(
     let given: Vec<_> = text::owned(slurmd_options).collect();
     let (held, known_as) =
         (store.state().invocation.clone(), store.state().record.known_as.clone());
-    let Invocation { slurmd_options, .. } = &held;
-    let running = || Slurmd::running(if given.is_empty() { slurmd_options } else { &given });
+    let running = || Slurmd::running(if given.is_empty() { &held.slurmd_options } else { &given });
     let (config, _) = super::config::read(&held, &[], &store).unwrap_or_default();
     let options = config.on_this_node(running).options;
     // If the stop has ended a hold, the metrics must not go on saying that it lasts.

@@ -175,12 +175,12 @@ impl JobCheck {
         }
         Config::default().add_checks(&self.recovery.checks)?;
         // The report has the warnings, which would otherwise be logged at every job.
-        let errors = control.quiet().on_log(|level, line| {
+        let mut errors = control.quiet().on_log(|level, line| {
             if level == Level::Error {
                 control.log(level, line);
             }
         });
-        self.recovery.judge_job(request, listener, &mut { errors })
+        self.recovery.judge_job(request, listener, &mut errors)
     }
 
     /// After a fault. `None` unless a job is starting.

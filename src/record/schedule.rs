@@ -77,11 +77,9 @@ impl Schedule {
         let pause = match &self.last {
             Some(LastCall {
                 target: Target::Started(Started { health, .. }), changed_at, ..
-            }) if !matches!(health, Health::Unready(_)) => growing_pause(
-                now - *changed_at,
-                MAX_PAUSE.max(2 * self.read_interval),
-                &mut self.rng,
-            ),
+            }) if !matches!(health, Health::Unready(_)) => {
+                self.growing_pause(now - *changed_at, MAX_PAUSE.max(2 * self.read_interval))
+            }
             _ => self.within_a_tenth(self.read_interval),
         };
         (self.next_call, self.backoff) = (Some(now + pause), None);
@@ -117,12 +115,8 @@ impl Schedule {
         self.last = None;
     }
 
+    /// A quarter of the time waited so far, so that a short wait ends promptly and a long one is cheap.
     pub(crate) fn growing_pause(&mut self, waited: Duration, max: Duration) -> Duration {
-        growing_pause(waited, max, &mut self.rng)
+        jitter::spread((waited / 4).clamp(MIN_PAUSE, max), &mut self.rng)
     }
-}
-
-/// A quarter of the time waited so far, so that a short wait ends promptly and a long one is cheap.
-fn growing_pause(waited: Duration, max: Duration, rng: &mut Rng) -> Duration {
-    jitter::spread((waited / 4).clamp(MIN_PAUSE, max), rng)
 }

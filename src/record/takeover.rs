@@ -8,7 +8,7 @@ use super::snapshot::NodeSnapshot;
 use crate::slurm::{Flag, NewState, Update};
 
 /// Slurm has thrown its own reason away.
-pub(super) const SLURMS_DRAIN: &str =
+const SLURMS_DRAIN: &str =
     "Drained by Slurm while nodegate had it out, as for a failed Epilog; see slurmctld's log";
 
 /// Goes before an operator's reason that begins like one of ours.

@@ -14,7 +14,7 @@ use crate::slurm::slurmd::source::DEFAULT_PORT;
 #[derive(Debug, Default)]
 pub(super) struct Cluster {
     pub(super) gres_types: Vec<String>,
-    pub(super) is_empty: bool,
+    pub(super) has_lines: bool,
     controller_hosts: Vec<String>,
     /// The settings that may stand in for `SlurmctldHost`, and others with one value.
     scalars: HashMap<&'static str, String>,
@@ -150,12 +150,8 @@ fn list(text: &str) -> HostList {
 }
 
 impl Cluster {
-    pub(super) fn new() -> Self {
-        Self { is_empty: true, ..Self::default() }
-    }
-
     pub(super) fn take(&mut self, line: &Line) -> Result<(), String> {
-        self.is_empty = false;
+        self.has_lines = true;
         let pairs = line.pairs();
         if let Some(names) = pairs.leading("NodeName") {
             return self.take_nodes(names, &pairs);
@@ -197,7 +193,7 @@ impl Cluster {
         self.scalar("ClusterName").map(str::to_ascii_lowercase)
     }
 
-    pub(crate) fn has_tls(&self) -> bool {
+    pub(super) fn has_tls(&self) -> bool {
         self.scalar("TLSType").is_some_and(|plugin| !plugin.ends_with("none"))
     }
 

@@ -44,7 +44,7 @@ impl Task for ReadOutline {
     type Output = Result<Outline, String>;
 
     fn run(self, _: &TaskContext<'_>) -> Self::Output {
-        let mut cluster = Cluster::new();
+        let mut cluster = Cluster::default();
         let mut reader = Reader::beside(&self.slurm_conf, &|| None);
         reader
             .read(&self.slurm_conf, &mut |line| cluster.take(line))

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::launch::output_of;
 use super::unit::NAME;
 use crate::sys::TimeLimit;
+use crate::text;
 use crate::worker::program::PATH;
 use crate::worker::{Task, TaskContext, Worker};
 
@@ -98,8 +99,7 @@ fn run(argv: &[&str], worker: &mut Worker, limit: TimeLimit<'_>) -> String {
     if !is_running() {
         return String::new();
     }
-    let output =
-        worker.run(&CallSystemd(argv.iter().map(|word| (*word).to_owned()).collect()), limit);
+    let output = worker.run(&CallSystemd(text::owned(argv).collect()), limit);
     worker.restart();
     output.ok().flatten().unwrap_or_default()
 }

@@ -34,8 +34,8 @@ const LAUNCHERS: [&str; 8] =
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Unit {
     /// `None` if the unit starts slurmd through a script, or leaves it to `PATH`.
-    pub(crate) program: Option<PathBuf>,
-    pub(crate) arguments: Vec<String>,
+    pub(super) program: Option<PathBuf>,
+    pub(super) arguments: Vec<String>,
     pub(super) environment: BTreeMap<String, String>,
     /// The part of `environment` that `env` sets for slurmd alone.
     pub(super) variables: BTreeMap<String, String>,

@@ -58,8 +58,8 @@ pub(super) struct GresConf<'a> {
     version: GetVersion<'a>,
     records: Vec<Record>,
     file_count: u64,
-    global_detection: Option<&'static str>,
-    local_detection: Option<&'static str>,
+    global_detection: Option<AutoDetect>,
+    local_detection: Option<AutoDetect>,
     /// A value of `AutoDetect` that this release passes over.
     pub(super) unknown_detection: Option<String>,
     /// The last record's name, and which environment flags it had.
@@ -110,34 +110,25 @@ impl<'a> GresConf<'a> {
     /// The records in slurmd's order, those for all nodes first, and any stated way of detection.
     pub(super) fn finish(mut self) -> (Vec<Record>, Option<AutoDetect>) {
         self.records.sort_by_key(|record| record.for_this_node_only);
-        let detection = self.local_detection.or(self.global_detection).map(|method| match method {
-            "off" => AutoDetect::Off,
-            "nvml" => AutoDetect::Nvml,
-            "nvidia" => AutoDetect::Nvidia,
-            "rsmi" => AutoDetect::Rsmi,
-            "oneapi" => AutoDetect::OneApi,
-            "nrt" => AutoDetect::Nrt,
-            _ => AutoDetect::AnyVendor,
-        });
-        (self.records, detection)
+        (self.records, self.local_detection.or(self.global_detection))
     }
 
-    fn detection(&mut self, written: &str) -> Option<&'static str> {
+    fn detection(&mut self, written: &str) -> Option<AutoDetect> {
         let value = written.to_ascii_lowercase();
         let methods = [
-            ("full", Some(SlurmVersion(26, 5))),
-            ("nvml", None),
-            ("rsmi", None),
-            ("oneapi", None),
-            ("nrt", Some(SlurmVersion(23, 11))),
-            ("nvidia", Some(SlurmVersion(24, 11))),
+            ("full", AutoDetect::AnyVendor, Some(SlurmVersion(26, 5))),
+            ("nvml", AutoDetect::Nvml, None),
+            ("rsmi", AutoDetect::Rsmi, None),
+            ("oneapi", AutoDetect::OneApi, None),
+            ("nrt", AutoDetect::Nrt, Some(SlurmVersion(23, 11))),
+            ("nvidia", AutoDetect::Nvidia, Some(SlurmVersion(24, 11))),
         ];
-        let is_named = |(method, since): &(&str, Option<SlurmVersion>)| {
-            let is_known = |since| (self.version)().is_none_or(|version| version >= since);
-            value.contains(method) && since.is_none_or(is_known)
-        };
-        let method = methods.into_iter().find(is_named).map(|(method, _)| method);
-        let method = method.or((value == "off").then_some("off"));
+        let is_known = |since| (self.version)().is_none_or(|version| version >= since);
+        let named = methods
+            .into_iter()
+            .find(|(word, _, since)| value.contains(word) && since.is_none_or(is_known));
+        let method =
+            named.map(|(_, method, _)| method).or((value == "off").then_some(AutoDetect::Off));
         if method.is_none() {
             self.unknown_detection = Some(written.to_owned());
         }

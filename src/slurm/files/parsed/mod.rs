@@ -136,11 +136,11 @@ impl ConfQuery {
     }
 
     fn read_cluster(&self, reader: &mut Reader<'_>) -> Result<Cluster, Fault> {
-        let mut cluster = Cluster::new();
+        let mut cluster = Cluster::default();
         reader.read(&self.slurm_conf, &mut |line| cluster.take(line))?;
-        match cluster.is_empty {
-            true => Err(Fault::waiting(format!("{} is empty", self.slurm_conf.display()))),
-            false => Ok(cluster),
+        match cluster.has_lines {
+            true => Ok(cluster),
+            false => Err(Fault::waiting(format!("{} is empty", self.slurm_conf.display()))),
         }
     }
 
