@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Validation;
-use crate::config::{Config, GATE_DEFAULTS};
+use crate::config::{Config, GATE_DEFAULTS, WatchPolicy};
 use crate::gate::plan::{CheckSpec, Plan};
 use crate::probe::{Automatic, KINDS, Kind};
 use crate::report::CheckSource;
@@ -64,9 +64,11 @@ pub(super) fn fill_in(
     found.guesses = node.map(|_| guesses(config)).unwrap_or_default();
 
     let unset = GATE_DEFAULTS.iter().filter(|(key, _)| config.gate.find(key).is_none());
+    // Under on_timeout = "proceed" the watch has another default.
+    let only_reports = config.options.watch.policy == WatchPolicy::Report;
     let unset = unset.map(|&(key, value)| ConfigEntry {
         key: key.to_owned(),
-        value: value.to_owned(),
+        value: if key == "watch" && only_reports { "report" } else { value }.to_owned(),
         is_default: true,
         file: None,
         line: None,
@@ -135,9 +137,14 @@ mod tests {
 
     #[test]
     fn the_defaults_that_are_shown_are_the_real_ones() {
-        let mut config = Config::default();
-        let usual = format!("{:?}", config.options);
-        config.set_all(GATE_DEFAULTS.map(|(key, value)| format!("{key}={value}"))).unwrap();
-        assert_eq!(format!("{:?}", config.options), usual);
+        for toml in ["", "on_timeout = 'proceed'"] {
+            let (mut config, mut found) = (Config::from_toml(toml).unwrap(), Validation::default());
+            let usual = format!("{:?}", config.options);
+            fill_in(&mut found, &config, &Plan::new(&config).unwrap(), None);
+            assert_eq!(found.gate.len(), GATE_DEFAULTS.len());
+            let shown = found.gate.iter().map(|entry| format!("{}={}", entry.key, entry.value));
+            config.set_all(shown).unwrap();
+            assert_eq!(format!("{:?}", config.options), usual, "{toml}");
+        }
     }
 }
