@@ -80,6 +80,11 @@ impl Config {
         self.overrides.first().map(|_| slurmd().at(path).identify())
     }
 
+    /// The slurmd that `describe` gives, at this node's `slurmd_path`.
+    pub(crate) fn into_slurmd(self, describe: impl Fn() -> Slurmd) -> Slurmd {
+        describe().at(self.on_this_node(&describe).options.slurmd_path)
+    }
+
     pub(crate) fn on_this_node(self, slurmd: impl FnOnce() -> Slurmd) -> Self {
         self.identify(slurmd).map(|node| self.on_node(&node)).unwrap_or(self)
     }

@@ -34,8 +34,7 @@ fn with_scontrol<T>(
     calls: impl FnOnce(&mut Scontrol<'_>) -> Result<T, ScontrolError>,
 ) -> Result<T, Error> {
     // A broken configuration is no reason to leave an administrator without these commands.
-    let slurmd = Slurmd::observed()
-        .at(Config::load_default().ok().and_then(|config| config.options.slurmd_path));
+    let slurmd = Config::load_default().unwrap_or_default().into_slurmd(Slurmd::observed);
     let interrupt = &Waker::new().map_err(Error::system(action))?;
     let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
     let parsed = slurmd.read_files_once().filter(|parsed| parsed.controllers.is_ok());

@@ -35,7 +35,7 @@ impl Hold {
 }
 
 /// All of the configuration that is not broken, and its first fault.
-pub(super) fn read(
+pub(crate) fn read(
     invocation: &Invocation,
     checks: &[CustomCheck],
     store: &Store,

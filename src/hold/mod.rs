@@ -16,6 +16,7 @@ mod systemd;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use config::read as read_config;
 pub use decision::HoldReport;
 #[cfg(test)]
 pub(crate) use machine::{GateState, Steering};

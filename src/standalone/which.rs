@@ -31,8 +31,7 @@ pub struct SlurmPrograms {
 impl SlurmPrograms {
     /// Looks at `slurmd_path`, then at slurmd.service, then in `PATH` and the usual folders.
     pub fn find(config: &Config) -> Result<Self, Error> {
-        let config = config.clone().on_this_node(Slurmd::observed);
-        let slurmd = Slurmd::observed().at(config.options.slurmd_path);
+        let slurmd = config.clone().into_slurmd(Slurmd::observed);
         let interrupt = Waker::new().map_err(Error::system("look for Slurm"))?;
         let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt: &interrupt };
         let (found, warning) = match slurmd.installation(limit) {

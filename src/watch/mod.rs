@@ -24,14 +24,12 @@ pub(crate) use runner::{Subject, Surroundings};
 use serde::Serialize;
 use system::System;
 
-use crate::config::{self, Config, Invocation, Lenient};
+use crate::config::{Config, Invocation};
 use crate::control::Control;
 use crate::custom::CustomCheck;
 use crate::error::Error;
-use crate::gate::plan::Plan;
 use crate::health::Rank;
 use crate::report::{CheckReport, Report, State};
-use crate::slurm::Slurmd;
 use crate::store::Store;
 use crate::{jitter, sys, text};
 
@@ -186,17 +184,9 @@ impl Recovery {
         Self { invocation, ..Self::new() }
     }
 
-    /// The slurmd that it would be about.
-    pub(crate) fn slurmd(&self, store: &Store) -> Slurmd {
-        let state = store.state();
-        let invocation = CurrentConfig::new(self, &state.invocation, false).invocation;
-        let path = invocation.file();
-        let copies = store.config_copies(path).unwrap_or_default();
-        let lenient = Lenient { arguments: &invocation.arguments, ..Lenient::new(Plan::validate) };
-        let config = config::read_sources(path).and_then(|files| lenient.read(&files, &copies));
-        let slurmd = Slurmd::running(&invocation.slurmd_options);
-        let slurmd_path = config.ok().and_then(|(config, _)| config.options.slurmd_path);
-        slurmd.known_as(state.record.known_as.as_ref()).at(slurmd_path)
+    /// The hold's files and arguments, with its own applied to them.
+    pub(crate) fn invocation_after(&self, held: &Invocation) -> Invocation {
+        CurrentConfig::new(self, held, false).invocation
     }
 
     /// For a hook that has no watch to ask. With a `listener`, other hooks share its looks.
