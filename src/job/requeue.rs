@@ -73,7 +73,7 @@ impl Refusal {
             };
             return Plan { changes: Vec::new(), fate };
         }
-        let count = earlier_refusals(record) + 1;
+        let count = earlier_refusals(record).saturating_add(1);
         let cause = text::shortened(&self.cause, MAX_CAUSE_CHARS);
         let words = format!("{} cannot run the job: {cause}", self.node);
         let (change, fate, end) = match record.may_requeue {
@@ -97,7 +97,8 @@ impl Refusal {
         record: &JobRecord,
         is_settled: bool,
     ) -> Option<Vec<JobChange>> {
-        let is_next_run = self.restarts.is_none_or(|restarts| restarts + 1 == record.restarts);
+        let is_next_run =
+            self.restarts.is_none_or(|restarts| restarts.checked_add(1) == Some(record.restarts));
         match &*record.state {
             "COMPLETING" => None,
             "PENDING" if is_next_run && record.may_requeue => {
@@ -158,6 +159,13 @@ mod tests {
         assert_eq!(fates(running(0, "")), expected);
         assert_eq!(fates(running(30, "")), expected, "preemptions do not count");
         assert_eq!(fates(running(0, "{\"site\": 1}")), expected);
+    }
+
+    #[test]
+    fn the_count_of_restarts_does_not_wrap() {
+        assert_eq!(refusal(u32::MAX).plan(&running(u32::MAX, "mine")).fate, JobFate::Held);
+        let first = JobRecord { state: "PENDING".into(), ..running(0, "") };
+        assert_eq!(refusal(u32::MAX).next_changes(&first, true), Some(vec![]));
     }
 
     #[test]

@@ -128,8 +128,8 @@ impl NodeRecord {
                 real_memory: number("RealMemory=").unwrap_or(0),
                 tmp_disk: number("TmpDisk=").unwrap_or(0),
             },
-            booted_at: number("BootTime=").map(Duration::from_secs),
-            slurmd_started_at: number("SlurmdStartTime=").map(Duration::from_secs),
+            booted_at: word("BootTime=").and_then(time),
+            slurmd_started_at: word("SlurmdStartTime=").and_then(time),
             last_busy: word("LastBusyTime=").and_then(time),
             suspend_time: word("SuspendTime=").map(time),
             reason: parse_reason(reason),
@@ -255,8 +255,10 @@ fn flags(state: &str) -> Vec<Flag> {
     flags
 }
 
+/// Times are added to each other, so one that no clock shows is refused.
 fn time(seconds: &str) -> Option<Duration> {
-    seconds.parse().ok().map(Duration::from_secs)
+    const LAST: u64 = 1 << 40;
+    seconds.parse().ok().filter(|seconds| *seconds <= LAST).map(Duration::from_secs)
 }
 
 /// Reads `text [user@time]`, and what follows that line.
@@ -384,6 +386,15 @@ mod tests {
             parse(&[b"NodeName=n1", b"State=UNKNOWN", b"BootTime=None SlurmdStartTime=None"]);
         assert_eq!(record, Some(NodeRecord::sample("UNKNOWN", "", 0)));
         assert_eq!(parse(&[b"No nodes in the system"]), None);
+    }
+
+    #[test]
+    fn a_time_that_would_overflow_a_sum_is_none() {
+        let never = u64::MAX;
+        let [times, reason] = [format!("BootTime={never}"), format!("Reason=a [b@{never}]")];
+        let record =
+            parse(&[b"NodeName=n1", b"State=DOWN", times.as_bytes(), reason.as_bytes()]).unwrap();
+        assert_eq!((record.booted_at, record.reason.set_at), (None, None));
     }
 
     #[test]
