@@ -36,6 +36,9 @@ static void read_report(const nodegate_report *report, size_t index)
 	is_one_line(nodegate_check_message(check));
 	is_one_line(nodegate_check_source(check));
 	is_one_line(nodegate_check_feature(check));
+	is_one_line(nodegate_check_cure(check));
+	is_one_line(nodegate_report_incident_kind(report, index));
+	is_one_line(nodegate_report_incident_message(report, index));
 }
 
 static void read_lookup(const nodegate_srv *srv, size_t index)

@@ -7,7 +7,7 @@ use crate::config::{Copies, Lenient, Source, Sources};
 use crate::gate::plan::Plan;
 use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
 use crate::worker::{Task, TaskContext};
-use crate::{Config, dns, net, probe, store, sys};
+use crate::{Config, dns, fleet, job, net, probe, record, store, sys};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
     let text = &String::from_utf8_lossy(input);
@@ -57,11 +57,12 @@ fn broken_config(input: &[u8]) {
     assert_eq!(gone.checks.len(), config.checks.len());
 }
 
-/// slurm.conf, gres.conf and a file to include, between NULs.
+/// slurm.conf, gres.conf, a file to include, cgroup.conf and job_container.conf, between NULs.
 fn slurm_files(input: &[u8]) {
     let folder = env::temp_dir().join(format!("nodegate-fuzz-{}", process::id()));
     fs::create_dir_all(&folder).expect("there is a temporary folder");
-    for (name, content) in ["slurm.conf", "gres.conf", "a"].iter().zip(input.split(|b| *b == 0)) {
+    let names = ["slurm.conf", "gres.conf", "a", "cgroup.conf", "job_container.conf"];
+    for (name, content) in names.iter().zip(input.split(|b| *b == 0)) {
         fs::write(folder.join(name), content).expect("it is writable");
     }
     let releases = [None, Some(SlurmVersion(22, 5)), Some(SlurmVersion(26, 5))];
@@ -92,8 +93,11 @@ fn records(text: &str) {
     NodeRecord::parse(text.as_bytes(), Some(text.replace("\n   ", " ").as_bytes()));
     NodeRecord::parse_all_exactly(text.as_bytes(), text.replace("\n   ", " ").as_bytes());
     NodeRecord::parse_brief(text.as_bytes());
-    slurm::JobRecord::parse(text, 1);
-    crate::Fleet::of(&NodeRecord::parse_all(text.as_bytes()), Duration::ZERO);
+    let nodes = NodeRecord::parse_all(text.as_bytes());
+    crate::Fleet::of(&nodes, Duration::ZERO);
+    nodes.iter().for_each(fleet::fuzz);
+    nodes.into_iter().for_each(record::fuzz);
+    job::fuzz(text);
     if let Ok(events) = slurm::NodeEvent::parse_all(text, "@") {
         let ranking =
             crate::Ranking::of(events, Duration::from_secs(100), Duration::from_secs(1000));
@@ -103,7 +107,7 @@ fn records(text: &str) {
     }
     Options::parse(text.split(' '));
     let _ = slurm::parse_servers(text);
-    slurm::fuzz_text(text);
+    slurm::fuzz(text);
     store::fuzz(text.as_bytes());
 }
 

@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 pub use groups::{Fleet, FleetGroup, FleetJob};
 pub use ranking::{RankedNode, Ranking};
 pub use release::{release, release_check};
+#[cfg(any(test, fuzzing))]
+pub(crate) use release_plan::fuzz;
 pub use release_report::ReleaseReport;
 pub use validation::{ConfigEntry, NodeCheck, Validation, Validator};
 

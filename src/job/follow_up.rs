@@ -87,3 +87,13 @@ impl FollowUp {
         Ok(true)
     }
 }
+
+/// Reads any text as such a process's task, and as what squeue prints.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(text: &str) {
+    let _ = serde_json::from_str::<FollowUp>(text);
+    if let Some(record) = crate::slurm::JobRecord::parse(text, 1) {
+        let refusal = Refusal { job: 1, restarts: None, node: "n1".into(), cause: text.into() };
+        let _ = (refusal.plan(&record), refusal.next_changes(&record, false));
+    }
+}

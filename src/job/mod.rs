@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 
 use calls::Calls;
 use follow_up::FollowUp;
+#[cfg(any(test, fuzzing))]
+pub(crate) use follow_up::fuzz;
 pub(crate) use follow_up::serve_if_asked;
 pub use report::{JobOutcome, JobReport};
 pub use requeue::JobFate;

@@ -5,6 +5,8 @@
 
 mod cure;
 mod disabled;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod history;
 pub(crate) mod marks;
 mod power;
@@ -19,6 +21,8 @@ mod tests;
 mod update;
 
 pub(crate) use cure::{REBOOT_WINDOW, Remedy};
+#[cfg(any(test, fuzzing))]
+pub(crate) use fuzz::fuzz;
 pub(crate) use history::{HoldHistory, Release, StartCause};
 pub(crate) use reconciler::{Reconciler, Wanted};
 pub(crate) use request::{

@@ -35,8 +35,6 @@ use slurmd::Role;
 pub(crate) use slurmd::Slurmd;
 pub(crate) use slurmd::absence::{Absence, Presence, with_error};
 pub(crate) use slurmd::fetch::Fetch;
-#[cfg(any(test, fuzzing))]
-pub(crate) use slurmd::fuzz_text;
 pub(crate) use slurmd::install::{Installation, NO_SLURMD};
 pub(crate) use slurmd::launch::{Program, changes_loader, output_of};
 pub(crate) use slurmd::options::Options;
@@ -63,3 +61,12 @@ pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<slurmd::try_conf::TryConf>(),
     Handler::of::<slurmd::unit::ListUnit>(),
 ];
+
+/// Reads any text as what slurmd and scontrol print, as a Prolog, and as plugstack.conf.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(text: &str) {
+    slurmd::fuzz(text);
+    scontrol::fuzz(text);
+    files::hooks::fuzz(text);
+    text.split('\n').for_each(|line| _ = plugstack::entry(line));
+}

@@ -202,5 +202,13 @@ fn may_be_held(marked: &Marked) -> bool {
     matches!(marked.standing, Standing::Held | Standing::Released)
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(record: &NodeRecord) {
+    for group in [None, Some("rails".to_owned())] {
+        Release { user: "ada".into(), group, at: Duration::from_secs(200), return_to_service: 2 }
+            .plan(record);
+    }
+}
+
 #[cfg(test)]
 mod tests;

@@ -172,3 +172,9 @@ impl Scontrol<'_> {
         printed.map(call::RawOutput::into_bytes)
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    node::fuzz(text);
+    power::fuzz(text);
+}

@@ -77,13 +77,7 @@ impl Scontrol<'_> {
         let path = path.ok_or_else(|| ScontrolError::NotMade("there is no library".to_owned()))?;
         let output =
             self.call_with(Client::Library { path, nodes: names.to_vec() }, self.conf())?;
-        let forms: Vec<_> = output.split(|byte| *byte == 0).collect();
-        let shown = |both: &[&[u8]]| {
-            let [lines, one_liner] = [both[0], both[1]]
-                .map(|form| form.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default());
-            Some((NodeRecord::parse(lines, Some(one_liner))?, record::time_of_heading(both[0])))
-        };
-        Ok(forms.chunks_exact(2).map(shown).collect())
+        Ok(parse_loaded(&output))
     }
 
     /// scontrol gets the records of all nodes to show one, so sinfo is asked where it will do.
@@ -183,22 +177,34 @@ impl Scontrol<'_> {
     /// Asks the node's own slurmd, and not the controller.
     pub(crate) fn show_slurmd(&mut self) -> Result<Daemon, ScontrolError> {
         let output = self.run("scontrol", ["show", "slurmd"])?;
-        let output = String::from_utf8_lossy(&output);
-        let number = |key: &str| -> Option<u64> {
-            setting(&output, key)?.split_whitespace().next()?.parse().ok()
-        };
-        let daemon = || {
-            Some(Daemon {
-                pid: number("Slurmd PID")?.try_into().ok()?,
-                started_at: Duration::from_secs(number("Boot time")?),
-                sizes: Sizes {
-                    real_memory: number("Actual real memory").unwrap_or(u64::MAX),
-                    tmp_disk: number("Actual temp disk space").unwrap_or(u64::MAX),
-                },
-            })
-        };
-        daemon().ok_or_else(|| ScontrolError::Failed("no answer".to_owned()))
+        let daemon = parse_daemon(&String::from_utf8_lossy(&output));
+        daemon.ok_or_else(|| ScontrolError::Failed("no answer".to_owned()))
     }
+}
+
+/// The library gives each node in both forms, each with a heading and a NUL after it.
+fn parse_loaded(output: &[u8]) -> Vec<Shown> {
+    let forms: Vec<_> = output.split(|byte| *byte == 0).collect();
+    let shown = |both: &[&[u8]]| {
+        let [lines, one_liner] = [both[0], both[1]]
+            .map(|form| form.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default());
+        Some((NodeRecord::parse(lines, Some(one_liner))?, record::time_of_heading(both[0])))
+    };
+    forms.chunks_exact(2).map(shown).collect()
+}
+
+fn parse_daemon(status: &str) -> Option<Daemon> {
+    let number = |key: &str| -> Option<u64> {
+        setting(status, key)?.split_whitespace().next()?.parse().ok()
+    };
+    Some(Daemon {
+        pid: number("Slurmd PID")?.try_into().ok()?,
+        started_at: Duration::from_secs(number("Boot time")?),
+        sizes: Sizes {
+            real_memory: number("Actual real memory").unwrap_or(u64::MAX),
+            tmp_disk: number("Actual temp disk space").unwrap_or(u64::MAX),
+        },
+    })
 }
 
 fn return_to_service(config: &[u8]) -> Option<u8> {
@@ -209,4 +215,12 @@ fn return_to_service(config: &[u8]) -> Option<u8> {
 pub(super) fn setting<'a>(lines: &'a str, key: &str) -> Option<&'a str> {
     let mut pairs = lines.lines().filter_map(|line| line.split_once('='));
     Some(pairs.find(|(name, _)| name.trim() == key)?.1.trim()).filter(|value| *value != "(null)")
+}
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    parse_loaded(text.as_bytes());
+    parse_daemon(text);
+    return_to_service(text.as_bytes());
+    record::time_of_heading(text.as_bytes());
 }

@@ -82,6 +82,12 @@ fn is_spared(
         || items("SuspendExcStates").any(has_state)
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    let record = NodeRecord::parse(b"NodeName=n1\n   State=IDLE+CLOUD", None).expect("it is one");
+    is_spared(text, &record, &["rack".into()], &["main".into()]);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -384,9 +384,9 @@ impl Slurmd {
     }
 }
 
-/// Reads any text as slurmd's unit, its file of variables, a line of plugstack.conf, and what it prints.
+/// Reads any text as slurmd's unit, its file of variables, and what it prints.
 #[cfg(any(test, fuzzing))]
-pub(crate) fn fuzz_text(text: &str) {
+pub(super) fn fuzz(text: &str) {
     Unit::parse([format!("[Service]\n{text}")], None, |_| text.to_owned());
     launch::error_in(text);
     absence::last_error_in(text);
@@ -394,6 +394,5 @@ pub(crate) fn fuzz_text(text: &str) {
     library::fuzz(text);
     version::fuzz(text);
     try_conf::fuzz(text);
-    super::plugstack::entry(text);
     super::Printed::read(text.lines().map(Into::into).collect(), text.len().is_multiple_of(2));
 }

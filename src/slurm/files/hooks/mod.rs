@@ -6,6 +6,8 @@ mod search;
 mod tests;
 
 pub(crate) use search::FindHooks;
+#[cfg(any(test, fuzzing))]
+pub(in crate::slurm) use search::fuzz;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;

@@ -199,3 +199,8 @@ fn called(word: &str, script: &Path) -> Vec<PathBuf> {
     let places = [word.into(), script.with_file_name("").join(rest)];
     places.into_iter().filter(|path: &PathBuf| path.is_absolute()).flat_map(programs).collect()
 }
+
+#[cfg(any(test, fuzzing))]
+pub(in crate::slurm) fn fuzz(script: &str) {
+    words(script).for_each(|word| _ = is_hook(word.as_ref()));
+}
