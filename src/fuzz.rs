@@ -7,7 +7,7 @@ use crate::config::{Copies, Lenient, Source, Sources};
 use crate::gate::plan::Plan;
 use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
 use crate::worker::{Task, TaskContext};
-use crate::{Config, dns, fleet, job, net, probe, record, store, sys};
+use crate::{Config, dns, fleet, job, net, probe, record, store, sys, watch};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
     let text = &String::from_utf8_lossy(input);
@@ -88,7 +88,8 @@ fn host_list(text: &str) {
     }
 }
 
-/// What Slurm's commands print, slurmd's options and unit, and the status file.
+/// What Slurm's commands print, slurmd's options and unit, the stored files, and what a hook and
+/// the watch send each other.
 fn records(text: &str) {
     NodeRecord::parse(text.as_bytes(), Some(text.replace("\n   ", " ").as_bytes()));
     NodeRecord::parse_all_exactly(text.as_bytes(), text.replace("\n   ", " ").as_bytes());
@@ -109,16 +110,20 @@ fn records(text: &str) {
     let _ = slurm::parse_servers(text);
     slurm::fuzz(text);
     store::fuzz(text.as_bytes());
+    store::fuzz_lasting(text.as_bytes());
+    watch::socket::fuzz(text.as_bytes());
 }
 
 /// resolv.conf, a DNS reply, fstab, a line of mountinfo, a netlink message, what a driver publishes,
-/// a program.
+/// a program, and files of /proc.
 fn system(input: &[u8], text: &str) {
     dns::fuzz(text);
     probe::kinds::fuzz(text);
     sys::mounts::parse_mount(input);
     sys::elf::fuzz(input);
+    sys::fuzz(input, text);
     net::fuzz(input);
+    net::unix_sockets::fuzz(input);
 }
 
 #[test]

@@ -94,6 +94,12 @@ fn paths_by_inode(table: &str) -> HashMap<u64, &str> {
     paths
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(input: &[u8]) {
+    parse_reply(input);
+    paths_by_inode(&String::from_utf8_lossy(input));
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixListener;

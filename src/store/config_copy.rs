@@ -18,7 +18,7 @@ const MAX_CONFIGS: usize = 4;
 
 /// The files of each configuration, under the path that was asked for if that is not the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Configs(Vec<(Option<PathBuf>, Vec<FileCopy>)>);
+pub(super) struct Configs(Vec<(Option<PathBuf>, Vec<FileCopy>)>);
 
 impl Configs {
     fn files(&self, path: Option<&Path>) -> &[FileCopy] {

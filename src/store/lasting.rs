@@ -62,3 +62,16 @@ impl Store {
         self.disk.replace_durably(&path, &json).map_err(|error| cannot_write(&path, &error))
     }
 }
+
+/// Reads any text as each of these files.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz_lasting(json: &[u8]) {
+    let machine = &MachineId::default();
+    if let Ok(baseline) = parse(json, machine) {
+        crate::probe::kinds::fuzz_baseline(&baseline);
+    }
+    for incident in parse::<Vec<super::Incident>>(json, machine).unwrap_or_default() {
+        assert!(!incident.to_string().contains(char::is_control));
+    }
+    let _ = parse::<super::config_copy::Configs>(json, machine);
+}

@@ -28,6 +28,8 @@ pub(crate) use disk::{Disk, Lock};
 use file::Stored;
 #[cfg(any(test, fuzzing))]
 pub(crate) use file::fuzz;
+#[cfg(any(test, fuzzing))]
+pub(crate) use lasting::fuzz_lasting;
 use memory::Memory;
 pub(crate) use memory::Recall;
 pub use past::{Incident, IncidentKind};

@@ -22,17 +22,20 @@ pub(crate) fn booted_at() -> Duration {
 /// When a process started, in hundredths of a second since the kernel did. It is the same in every
 /// time namespace.
 pub(crate) fn start_ticks(pid: u32) -> Option<u64> {
-    const FIELDS_BEFORE: usize = 19;
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    start_ticks_in(&String::from_utf8_lossy(&stat), &offsets)
+}
+
+pub(super) fn start_ticks_in(stat: &str, offsets: &str) -> Option<u64> {
+    const FIELDS_BEFORE: usize = 19;
     let ticks: u64 =
         stat.rsplit_once(')')?.1.split_whitespace().nth(FIELDS_BEFORE)?.parse().ok()?;
-    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
     let offset = offsets.lines().find_map(|line| {
         let mut numbers = line.strip_prefix("boottime")?.split_whitespace().map(str::parse::<i64>);
-        Some(numbers.next()?.ok()? * 100 + numbers.next()?.ok()? / 10_000_000)
+        numbers.next()?.ok()?.checked_mul(100)?.checked_add(numbers.next()?.ok()? / 10_000_000)
     });
-    ticks.checked_add_signed(-offset.unwrap_or(0))
+    ticks.checked_add_signed(offset.unwrap_or(0).checked_neg()?)
 }
 
 /// How wrong the wall clock may be, by what a time daemon last told the kernel.

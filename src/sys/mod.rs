@@ -122,6 +122,16 @@ fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
     Ok(NamedTempFile::from_parts(file, TempPath::try_from_path(path)?))
 }
 
+/// Reads any input as the small files of /proc and /sys.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(input: &[u8], text: &str) {
+    clock::start_ticks_in(text, text);
+    mounts::is_in_emergency(input, 61);
+    process::is_alive_as(text, "slurmd");
+    session::shows_kill(input);
+    sysfs::numbers_in(text).last();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

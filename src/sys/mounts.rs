@@ -81,7 +81,7 @@ pub(crate) fn has_stopped_writing(mount: &Mount) -> io::Result<bool> {
     Ok(mount.kind.starts_with("ext") && is_in_emergency(&fs::read(TABLE)?, mount.id))
 }
 
-fn is_in_emergency(table: &[u8], id: u64) -> bool {
+pub(super) fn is_in_emergency(table: &[u8], id: u64) -> bool {
     let (table, start) = (String::from_utf8_lossy(table), format!("{id} "));
     let options = table
         .lines()

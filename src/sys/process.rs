@@ -121,11 +121,14 @@ pub(crate) fn runs(pid: i32, name: &str) -> io::Result<bool> {
         }
         status => status?,
     };
-    let status = String::from_utf8_lossy(&status);
+    Ok(is_alive_as(&String::from_utf8_lossy(&status), name))
+}
+
+pub(super) fn is_alive_as(status: &str, name: &str) -> bool {
     let fields = status.split_once('(').and_then(|(_, rest)| rest.rsplit_once(") "));
-    Ok(fields.is_some_and(|(own, state)| {
+    fields.is_some_and(|(own, state)| {
         own.split('-').next() == Some(name) && !state.starts_with(['Z', 'X'])
-    }))
+    })
 }
 
 /// Whether root or our own user has such a process. A job may call itself anything.

@@ -36,7 +36,11 @@ pub(crate) fn members(leader: Pid) -> impl Iterator<Item = Member> {
 /// Whether the process has been sent SIGKILL, and is still there.
 pub(crate) fn is_killed(pid: Pid) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    shows_kill(&status)
+}
+
+pub(super) fn shows_kill(status: &[u8]) -> bool {
     let pending = |line: &str| u128::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok();
-    let signals = String::from_utf8_lossy(&status).lines().find_map(pending);
+    let signals = String::from_utf8_lossy(status).lines().find_map(pending);
     signals.is_some_and(|signals| signals & 1 << (libc::SIGKILL - 1) != 0)
 }

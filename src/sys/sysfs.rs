@@ -37,11 +37,15 @@ pub(crate) fn hexadecimal(path: &Path) -> Option<u32> {
 
 /// A list of CPUs or NUMA nodes, such as `0-3,8`. It is empty if it cannot be read.
 pub(crate) fn numbers(path: &Path) -> BTreeSet<u16> {
+    numbers_in(&read(path).unwrap_or_default()).collect()
+}
+
+pub(super) fn numbers_in(list: &str) -> impl Iterator<Item = u16> {
     let range = |text: &str| {
         let (low, high) = text.split_once('-').unwrap_or((text, text));
         Some(low.parse::<u16>().ok()?..=high.parse().ok()?)
     };
-    read(path).unwrap_or_default().split(',').filter_map(range).flatten().collect()
+    list.split(',').filter_map(range).flatten()
 }
 
 /// A folder that stands in for `/`.

@@ -193,3 +193,14 @@ pub(crate) fn ask(request: &JobRequest, control: &Control<'_>) -> Reply {
         }
     }
 }
+
+/// Reads any line as a request, and as an answer.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(line: &[u8]) {
+    if let Ok((_, request)) = serde_json::from_slice::<(String, JobRequest)>(line) {
+        request.invocation.portable().choice_of_checks(false);
+    }
+    if let Ok(Some(Judgement { checks, warnings, .. })) = serde_json::from_slice(line) {
+        crate::report::Report::of(checks, warnings, Duration::ZERO).to_json();
+    }
+}

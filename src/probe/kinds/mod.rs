@@ -49,3 +49,11 @@ pub(crate) fn fuzz(text: &str) {
     rdma::fuzz(text);
     slurmd::fuzz(text);
 }
+
+/// For the parts of a baseline that are JSON themselves.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz_baseline(baseline: &crate::look::Baseline) {
+    crate::look::FreedGpus::all(baseline);
+    kernel::fuzz_baseline(baseline);
+    slurmd::fuzz_baseline(baseline);
+}

@@ -385,5 +385,6 @@ impl Gpu {
 pub(super) fn fuzz(text: &str) {
     amd::fuzz(text);
     fabric_manager::fuzz(text);
+    leftovers::fuzz(text);
     neuron::fuzz(text);
 }

@@ -131,3 +131,10 @@ pub(crate) fn fuzz(text: &str) {
         verdict.signs.events.len()
     );
 }
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz_baseline(baseline: &crate::look::Baseline) {
+    let mut findings = Findings::new(Rules::default());
+    findings.recall(baseline);
+    judge::verdict(&mut findings, baseline, Duration::ZERO);
+}

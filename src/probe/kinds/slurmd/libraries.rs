@@ -85,7 +85,7 @@ fn examine(path: &Path, loader: &mut Command, files: &Files<'_>) -> Result<(), U
     missing_unless(absent.is_empty(), path, &problem)
 }
 
-fn not_found(listing: &str) -> Vec<&str> {
+pub(super) fn not_found(listing: &str) -> Vec<&str> {
     let names = listing.lines().filter_map(|line| line.trim().strip_suffix(" => not found"));
     let mut names: Vec<_> = names.filter(|name| !name.starts_with(SLURMS_LIBRARY)).collect();
     names.sort_unstable();

@@ -229,5 +229,11 @@ fn for_this_slurmd(mut needs: Vec<Need>, context: &ProbeContext<'_>) -> Vec<Need
 #[cfg(any(test, fuzzing))]
 pub(super) fn fuzz(text: &str) {
     imex::fuzz(text);
+    libraries::not_found(text);
     program::fuzz(text);
+}
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz_baseline(known: &crate::look::Baseline) {
+    baseline::needs(known);
 }

@@ -135,6 +135,16 @@ pub(super) struct Answer {
     has_unmapped: bool,
 }
 
+/// Reads any text as a process's files in /proc, and as a job's two lists of GPUs.
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    origin::fuzz(text);
+    let (indexes, names) = text.split_once('\0').unwrap_or((text, ""));
+    let freed =
+        FreedGpus { indexes: indexes.into(), cuda_devices: names.into(), ..FreedGpus::default() };
+    Freed::new(&[freed], Numbering::default);
+}
+
 #[cfg(test)]
 mod tests {
     use super::Origin::{EndedJob, LiveJob, Other, Stray};

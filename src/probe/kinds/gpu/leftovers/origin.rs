@@ -55,16 +55,20 @@ impl Process {
         let folder = Path::new("/proc").join(pid.to_string());
         let read = |file| sys::read_bounded(&folder.join(file), 1);
         let (status, cgroups) = (read("status")?, read("cgroup").unwrap_or_default());
-        let status = String::from_utf8_lossy(&status);
+        Ok(Self::parse(&status, &cgroups))
+    }
+
+    fn parse(status: &[u8], cgroups: &[u8]) -> Self {
+        let status = String::from_utf8_lossy(status);
         let field =
             |key| status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or("").trim();
-        Ok(Self {
+        Self {
             name: field("Name:").to_owned(),
             parent: field("PPid:").parse().unwrap_or(0),
             // The real id, since slurmstepd takes on the user's effective one at times.
             is_roots: field("Uid:").split_whitespace().next() == Some("0"),
-            cgroups: String::from_utf8_lossy(&cgroups).into_owned(),
-        })
+            cgroups: String::from_utf8_lossy(cgroups).into_owned(),
+        }
     }
 
     fn all() -> impl Iterator<Item = Self> {
@@ -133,6 +137,12 @@ impl Process {
         let mut units = self.paths().filter_map(|path| path.split('/').find(is_unit));
         units.find(|unit| unit.ends_with(".service") && !unit.starts_with("user@"))
     }
+}
+
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(text: &str) {
+    let process = Process::parse(text.as_bytes(), text.as_bytes());
+    process.origin(iter::empty(), iter::once(process.clone()), None, &[12]);
 }
 
 #[cfg(test)]
