@@ -262,6 +262,7 @@ test_a_card_of_x16_that_trained_at_x4() {
     pcie_link 0000:3b:00.0 4
     expect 0 'warning: rdma: mlx5_0/1 has a PCIe link of x4, and both ends can do x16' guess
     expect 3 'mlx5_0/1 has a PCIe link of x4, expected x16' rdma min_pcie_width=16
+    expect_json '.checks[0].cure == "repair"' nodegate check --json --only rdma --set rdma.min_pcie_width=16
     attributes /sys/class/dmi/id 'sys_vendor=Amazon EC2'
     expect_json '.state == "ready" and .warnings == []' guess --json
 }
