@@ -27,7 +27,7 @@ mod watcher;
 use std::ffi::{OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
-/// The library's version, such as "0.2.0". The string is static.
+/// The library's version, such as "0.3.0". The string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn nodegate_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn the_good_copies_of_format_1_open_whole() {
-        let json = include_bytes!("../../tests/frozen/config-copies-1.json");
+        let json = include_bytes!("../../tests/frozen/0.3/config-copies-1.json");
         let mut file: serde_json::Value = serde_json::from_slice(json).unwrap();
         let machine = serde_json::from_value(file["machine"].take()).unwrap();
         let configs: Configs = lasting::parse(json, &machine).unwrap();

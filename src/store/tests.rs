@@ -7,6 +7,7 @@ use crate::report::History;
 /// What each release wrote. They never change, and every later release must open them whole.
 const OF_0_1: &str = include_str!("../../tests/frozen/status-1.json");
 const OF_0_2: &str = include_str!("../../tests/frozen/0.2/status-1.json");
+const OF_0_3: &str = include_str!("../../tests/frozen/0.3/status-1.json");
 
 fn stored(json: &str) -> Stored {
     Stored::parse(json.as_bytes()).unwrap()
@@ -73,8 +74,18 @@ fn the_file_of_release_0_2_opens_whole() {
 }
 
 #[test]
+fn the_file_of_release_0_3_opens_whole() {
+    let old: Value = serde_json::from_str(OF_0_3).unwrap();
+    let booted_at = Duration::from_millis(old["watch"]["boot_time_ms"].as_u64().unwrap());
+    let Stored { state, boot_id, written } = stored(OF_0_3);
+    let new = file::text(&HoldStatus::of(&state, boot_id, booted_at), &state, written).unwrap();
+    assert_eq!(lost("", &old, &serde_json::from_slice(&new).unwrap()), [""; 0]);
+    assert!(state.history.cure.waits && state.ledger.has_open_event());
+}
+
+#[test]
 fn the_state_of_each_release_survives_being_written() {
-    for json in [OF_0_1, OF_0_2] {
+    for json in [OF_0_1, OF_0_2, OF_0_3] {
         let state = stored(json).state;
         let written = file::text(&shown(json), &state, Duration::ZERO).unwrap();
         let read = Stored::parse(&written).unwrap().state;
@@ -220,7 +231,7 @@ Recent changes:
 
 #[test]
 fn what_a_machine_remembers_opens_whole_and_only_there() {
-    let json = include_str!("../../tests/frozen/baseline-1.json");
+    let json = include_str!("../../tests/frozen/0.3/baseline-1.json");
     let own =
         serde_json::from_value(serde_json::from_str::<Value>(json).unwrap()["machine"].take());
     let own = own.unwrap();
@@ -242,7 +253,7 @@ fn what_a_machine_remembers_opens_whole_and_only_there() {
 
 #[test]
 fn a_history_opens_whole() {
-    let json = include_str!("../../tests/frozen/history-1.json");
+    let json = include_str!("../../tests/frozen/0.3/history-1.json");
     let mut file: Value = serde_json::from_str(json).unwrap();
     let own = serde_json::from_value(file["machine"].take()).unwrap();
     let history: Vec<Incident> = lasting::parse(json.as_bytes(), &own).unwrap();

@@ -37,7 +37,12 @@ fn each_word_in_json_keeps_its_spelling() {
 #[cfg(feature = "nvml")]
 #[test]
 fn every_key_of_each_release_is_taken() {
-    for text in [include_str!("config-1.toml"), include_str!("0.2/config-1.toml")] {
+    let configs = [
+        include_str!("config-1.toml"),
+        include_str!("0.2/config-1.toml"),
+        include_str!("0.3/config-1.toml"),
+    ];
+    for text in configs {
         nodegate::Gate::new(&nodegate::Config::from_toml(text).unwrap()).unwrap();
     }
 }

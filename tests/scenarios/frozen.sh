@@ -1,20 +1,29 @@
 # What the manual of each release showed, in tests/frozen, against this one.
 # shellcheck shell=bash
 
+# shellcheck source=tests/lab/accounting.sh
+source /src/tests/lab/accounting.sh
+
 FROZEN=/src/tests/frozen
+
+# has_all_lines_of FROZEN_FILE FILE
+has_all_lines_of() {
+    test -s "$FROZEN/$1"
+    expect 0 '^$' comm -23 <(sort "$FROZEN/$1") <(sort -u "$2")
+}
 
 # keeps_the_abi HEADER_FOLDER: the compiler refuses a second declaration or value that differs.
 keeps_the_abi() {
-    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' "$FROZEN/0.2/nodegate.h" "$1/nodegate.h" |
+    printf '#include "%s"\n#undef NODEGATE_H\n#include "%s"\n' "$FROZEN/0.3/nodegate.h" "$1/nodegate.h" |
         gcc -std=c11 -Werror -fsyntax-only -xc - &&
-        gcc -Wall -Werror -fsyntax-only "-I$1" "$FROZEN/0.2/client.c" &&
-        not grep -vxFf <(promised "$1/nodegate.h") <(promised "$FROZEN/0.2/nodegate.h")
+        gcc -Wall -Werror -fsyntax-only "-I$1" "$FROZEN"/*/client.c &&
+        not grep -vxFf <(promised "$1/nodegate.h") <(promised "$FROZEN/0.3/nodegate.h")
 }
 
 # promised HEADER: its constants, and the names of its functions.
 promised() { grep '^#define' "$1" && gcc -E -P "$1" | grep -o 'nodegate_[a-z_]*('; }
 
-test_the_header_is_compatible_with_0_2() { keeps_the_abi "$PREFIX/include"; }
+test_the_header_is_compatible_with_the_last_release() { keeps_the_abi "$PREFIX/include"; }
 
 test_each_kind_of_break_in_the_header_would_be_caught() {
     local change
@@ -26,24 +35,27 @@ test_each_kind_of_break_in_the_header_would_be_caught() {
 }
 
 test_a_client_of_0_2_runs() {
-    compile tests/frozen/0.2/client.c -I$FROZEN/0.2 "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
+    compile tests/frozen/0.2/client.c -I$FROZEN/0.3 "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
     expect 0 '^$' ./client
     expect 0 'library: \[libnodegate.so.1\]' readelf -d client
 }
 
-test_each_function_of_0_2_keeps_its_symbol_version() {
+test_each_function_keeps_its_symbol_version() {
     nm -D --defined-only --just-symbols "$PREFIX/lib/libnodegate.so" >exported
-    expect 0 '^$' comm -23 <(sort $FROZEN/0.2/symbols.txt) <(sort exported)
+    has_all_lines_of 0.3/symbols.txt exported
 }
 
-# outline COMMAND [FLAGS...]: its exit status, and the type of each field of its JSON.
-outline() {
+# outline_of NAME COMMAND...: its exit status, and the type of each field of its JSON.
+outline_of() {
     local status=0
-    nodegate "$1" --json "${@:2}" >output 2>/dev/null || status=$?
+    "${@:2}" >output 2>/dev/null || status=$?
     echo "$1 exits $status"
     jq -r --arg command "$1" 'paths as $path | (getpath($path) | type) as $type | select($type != "null")
         | "\($command) \($path | map(strings) | join(".")) \($type)"' output
 }
+
+# outline COMMAND [FLAGS...]
+outline() { outline_of "$1" nodegate "$1" --json "${@:2}"; }
 
 metrics() { sed -n 's/="[^"]*"//g; s/^\(nodegate_[^ ]*\) .*/metric \1/p' /run/nodegate/nodegate.prom; }
 
@@ -75,7 +87,7 @@ interface() {
 
 test_flags_exit_statuses_json_and_metrics() {
     interface >current
-    expect 0 '^$' comm -23 <(sort $FROZEN/interface.txt) <(sort -u current)
+    has_all_lines_of interface.txt current
 }
 
 interface_of_0_2() {
@@ -111,5 +123,41 @@ interface_of_0_2() {
 
 test_flags_exit_statuses_json_and_metrics_of_0_2() {
     interface_of_0_2 >current
-    expect 0 '^$' comm -23 <(sort $FROZEN/0.2/interface.txt) <(sort -u current)
+    has_all_lines_of 0.2/interface.txt current
+}
+
+# It leaves a node that waits for a person.
+interface_of_0_3() {
+    watch_config drain 'max_faults = 1' 'job_wait = 0' '[file]' 'path = "/tmp/marker"' 'interval = "1h"'
+    touch /tmp/marker
+    hooks programs
+    rails
+    new_kernel_log
+    start_cluster_with_accounting
+    boot_and_watch
+    outline check
+    rm /tmp/marker
+    submit true
+    eventually reason_is '*start of job 1*'
+    on_head scancel 1
+    outline fleet
+    outline_of prolog env SLURM_JOB_ID=1 nodegate-prolog --json
+    outline_of epilog env SLURM_JOB_ID=1 nodegate-epilog --json
+    outline release --check file
+    eventually node_is IDLE
+    touch /tmp/marker
+    kernel_says "$BAD_MEMORY"
+    eventually reason_is '*waits for a person*'
+    eventually has_metric 'waits_for_person 1'
+    outline status
+    metrics
+    eventually has_event "waits for a person"
+    outline_of ranking on_head nodegate fleet --since 7d --json
+}
+
+test_flags_exit_statuses_json_metrics_and_a_client_of_0_3() {
+    interface_of_0_3 >current
+    has_all_lines_of 0.3/interface.txt current
+    compile tests/frozen/0.3/client.c -I$FROZEN/0.3 "$PREFIX/lib/libnodegate.so" -Wl,-rpath,"$PREFIX/lib"
+    expect 0 '^$' env SLURM_JOB_ID=2 ./client
 }

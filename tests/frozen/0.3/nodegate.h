@@ -147,6 +147,16 @@
 #define NODEGATE_DECISION_CANCELLED 6
 
 /**
+ * The caller is a job's Prolog.
+ */
+#define NODEGATE_JOB_START 1
+
+/**
+ * The caller is a job's Epilog.
+ */
+#define NODEGATE_JOB_END 2
+
+/**
  * As `timeout_ms` of nodegate_recover() and nodegate_watch(), no limit.
  */
 #define NODEGATE_NO_TIMEOUT -1
@@ -262,7 +272,7 @@ extern "C" {
 #endif // __cplusplus
 
 /**
- * The library's version, such as "0.2.0". The string is static.
+ * The library's version, such as "0.3.0". The string is static.
  */
 const char *nodegate_version(void);
 
@@ -425,9 +435,9 @@ void nodegate_gate_free(struct nodegate_gate *gate);
  * nodegate_gate_set() takes. It may be NULL if `argc` is 0.
  *
  * Act on `*start_slurmd`, which is set whatever the result: it is true also for a node that is not
- * ready but drained or under on_timeout=proceed, and after a bad configuration or argument unless
- * "on_error=fail" was given. The result says what was found, and all of it has been logged already.
- * There is a report if checks gave a verdict.
+ * ready but drained or under on_timeout=proceed. A bad configuration or argument loses only what is
+ * broken, and the other checks decide, unless "on_error=fail" was given. The result says what was
+ * found, and all of it has been logged already. There is a report if checks gave a verdict.
  */
 int nodegate_hold(const struct nodegate_context *context,
                   int stage,
@@ -476,6 +486,28 @@ int nodegate_node_features_with(const struct nodegate_context *context,
                                 char *list,
                                 size_t size,
                                 struct nodegate_error **error);
+
+/**
+ * Does what `nodegate-prolog` or `nodegate-epilog` does, for the job that the environment names.
+ * `argv` and `checks`, which may be NULL, are as for nodegate_recover(). A custom check runs only if it
+ * has been given "at_job=start", "at_job=end" or "at_job=both".
+ *
+ * Act on `*refuse_job`, which is set whatever the result. If it is true, the node has been drained and
+ * the job requeued, as far as that could be done, and the caller must fail. It is false at a job's end,
+ * and after any error. The result says what was found, and all of it has been logged already. The
+ * report has the JSON of `nodegate-prolog --json`.
+ *
+ * After a fault, a process in a session of its own may outlast the call. It spares the job Slurm's
+ * delay and, if no watch runs, returns the node.
+ */
+int nodegate_job_check(const struct nodegate_context *context,
+                       int boundary,
+                       int argc,
+                       const char *const *argv,
+                       const struct nodegate_custom_checks *checks,
+                       bool *refuse_job,
+                       struct nodegate_report **report,
+                       struct nodegate_error **error);
 
 /**
  * Waits until an interface has carrier and a usable address. `interface` is a name or a pattern
@@ -534,8 +566,8 @@ int nodegate_recover(const struct nodegate_context *context,
                      struct nodegate_error **error);
 
 /**
- * Does what `nodegate watch` does, with the arguments of nodegate_recover(). With watch=report or
- * watch=drain it goes on until the timeout or a cancellation, so give it a thread.
+ * Does what `nodegate watch` does, with the arguments of nodegate_recover(). Unless watch=boot is
+ * set, it goes on until the timeout or a cancellation, so give it a thread.
  */
 int nodegate_watch(const struct nodegate_context *context,
                    int argc,
@@ -601,6 +633,31 @@ size_t nodegate_report_warning_count(const struct nodegate_report *report);
 const char *nodegate_report_warning(const struct nodegate_report *report, size_t index);
 
 /**
+ * For a report of nodegate_status(): whether the node stays drained until a person returns it.
+ */
+bool nodegate_report_waits_for_person(const struct nodegate_report *report);
+
+/**
+ * For a report of nodegate_status(): the number of faults, crashes and reboots in the node's history.
+ */
+size_t nodegate_report_incident_count(const struct nodegate_report *report);
+
+/**
+ * The Unix time of one, by its index counted from 0 for the oldest; -1 past the last.
+ */
+int64_t nodegate_report_incident_time(const struct nodegate_report *report, size_t index);
+
+/**
+ * Its kind: "hardware_fault", "fault", "crash" or "reboot"; "" past the last.
+ */
+const char *nodegate_report_incident_kind(const struct nodegate_report *report, size_t index);
+
+/**
+ * Its cause, in one line; "" past the last.
+ */
+const char *nodegate_report_incident_message(const struct nodegate_report *report, size_t index);
+
+/**
  * Frees a report and its checks.
  */
 void nodegate_report_free(struct nodegate_report *report);
@@ -626,6 +683,11 @@ int nodegate_check_state(const struct nodegate_check *check);
 const char *nodegate_check_message(const struct nodegate_check *check);
 
 /**
+ * What it takes to end the check's fault: "reboot", "repair", or "" if it has none or cannot tell.
+ */
+const char *nodegate_check_cure(const struct nodegate_check *check);
+
+/**
  * How long after the start of the call the check became ready; -1 if it is not, and for NULL.
  */
 int64_t nodegate_check_ready_after_ms(const struct nodegate_check *check);
@@ -636,7 +698,8 @@ int64_t nodegate_check_ready_after_ms(const struct nodegate_check *check);
 bool nodegate_check_required(const struct nodegate_check *check);
 
 /**
- * Why the check is run: "config", "slurm" (Slurm's files state it) or "guess".
+ * Why the check is run: "config", "slurm" (Slurm's files state it) or "guess" (it follows from
+ * the machine).
  */
 const char *nodegate_check_source(const struct nodegate_check *check);
 
