@@ -148,7 +148,7 @@ cgroup_v2_cluster() {
     boot_systemd systemd-journald.socket
 }
 
-# loses_slurmd_until ITS_ERROR OUR_MESSAGE CURE...: as `compare` does in scenarios/needs.sh.
+# loses_slurmd_until ITS_ERROR OUR_MESSAGE CURE...: as `compare` does in lab/needs.sh.
 loses_slurmd_until() {
     in_systemd systemctl start slurmd || true
     eventually unit_is slurmd failed

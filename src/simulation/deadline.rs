@@ -1,5 +1,5 @@
 //! The `drain` policy and the table of its exceptions in docs/boot.md. The row for power saving is
-//! in `records`, since the model has none.
+//! in `record::tests`.
 
 use super::checks::{BROKEN, GRES, RAIL};
 use super::disk::Room;

@@ -18,7 +18,7 @@ const VERDICT_LIFETIME: u64 = 3 + MESSAGE_TIMEOUT;
 #[derive(Default)]
 pub(super) struct Observations {
     pub(super) last_write: Option<(Node, Node)>,
-    /// The boot that the next eight are about.
+    /// The boot that the next seven are about.
     pub(super) boot: u64,
     pub(super) has_been_ready: bool,
     pub(super) has_live_job: bool,
@@ -419,7 +419,7 @@ impl Schedule {
         self.past.has_lost_write |= event == "the controller is killed" && self.past.has_lost_store;
         self.past.has_lost_reason |=
             event.starts_with("power") && !node.is_in_service() && node.reason.is_empty();
-        // The limit that docs/drains.md gives for a power-down of a node that has our FAIL.
+        // A limit in docs/drains.md: the power is cut before nodegate could ask.
         if event == "power down" && node.is_failing {
             self.past.last_hindrance = self.world.now;
         }

@@ -6,8 +6,8 @@
  * "stale", "denied" and "busy", each request fails.
  *
  * With "hang" it reads each request and never replies, which leaves callers in a sleep that not
- * even SIGKILL ends. SIGUSR1 makes any server start to hang, and SIGUSR2 makes it stale. It logs
- * each request for its usage.
+ * even SIGKILL ends. SIGUSR1 makes any server start to hang. It logs each request
+ * for its usage.
  */
 #include <err.h>
 #include <errno.h>
@@ -30,9 +30,10 @@ static const int errors[BEHAVIOURS] = { [STALE] = ESTALE, [DENIED] = EPERM, [BUS
 static volatile sig_atomic_t behaviour;
 static int device;
 
-static void change(int signal_number)
+static void start_to_hang(int signal_number)
 {
-	behaviour = signal_number == SIGUSR1 ? HANG : STALE;
+	(void) signal_number;
+	behaviour = HANG;
 }
 
 static void reply(const struct fuse_in_header *request, int error, void *body, size_t size)
@@ -82,8 +83,7 @@ int main(int argc, char **argv)
 		behaviour++;
 	if (argc != 3 || behaviour == BEHAVIOURS)
 		errx(2, "usage: faulty-fs PATH answer|image|squashed|stale|denied|busy|hang");
-	signal(SIGUSR1, change);
-	signal(SIGUSR2, change);
+	signal(SIGUSR1, start_to_hang);
 	device = open("/dev/fuse", O_RDWR);
 	snprintf(options, sizeof(options), "fd=%d,rootmode=40000,user_id=0,group_id=0", device);
 	if (device < 0 || mount("server:/export", argv[1], "fuse.faulty", 0, options))

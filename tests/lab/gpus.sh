@@ -126,3 +126,12 @@ procfs_gpus() {
         cat /sys/devices/system/cpu/online >"/sys/bus/pci/drivers/nvidia/$address/local_cpulist"
     done
 }
+
+# detecting_cluster GRES GRES_CONF_LINES...: the node has its own copy of the files.
+detecting_cluster() {
+    gpu_cluster "$1"
+    mkdir -p /etc/head
+    printf '%s\n' "${@:2}" >/etc/head/gres.conf
+    start_controller
+    copy_config_to_node
+}

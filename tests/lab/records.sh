@@ -37,3 +37,10 @@ count_scontrol_calls() {
 }
 
 resume() { on_head scontrol update NodeName=n1 State=RESUME; }
+
+# As with a Slurm that was built without a shared library: nodegate finds none that it can use.
+hide_slurms_library() {
+    mv /usr/sbin/slurmd /usr/lib/slurmd
+    script /usr/sbin/slurmd 'exec -a slurmd /usr/lib/slurmd "$@"'
+    count_scontrol_calls
+}

@@ -1,15 +1,6 @@
 # GPUs other than NVIDIA's, on a stand-in sysfs. Slurm's RSMI plugin and AMD's library are real.
 # shellcheck shell=bash disable=SC2154 # The lab shares these variables.
 
-# node_with GRES GRES_CONF_LINE
-node_with() {
-    gpu_cluster "$1"
-    mkdir -p /etc/head
-    echo "$2" >/etc/head/gres.conf
-    start_controller
-    copy_config_to_node
-}
-
 eight_cards_after_five_seconds() {
     local index
     sleep 5
@@ -18,7 +9,7 @@ eight_cards_after_five_seconds() {
 
 full_test_late_amd_cards_drain_stock_slurmd() {
     rsmi_gpus 0
-    node_with gpu:mi300x:8 AutoDetect=rsmi
+    detecting_cluster gpu:mi300x:8 AutoDetect=rsmi
     start_slurmd
     eight_cards_after_five_seconds
     eventually node_has DRAIN
@@ -27,7 +18,7 @@ full_test_late_amd_cards_drain_stock_slurmd() {
 
 test_late_amd_cards_are_waited_for() {
     rsmi_gpus 0
-    node_with gpu:mi300x:8 AutoDetect=rsmi
+    detecting_cluster gpu:mi300x:8 AutoDetect=rsmi
     start_gated_slurmd
     eventually logged slurmd 'gpu waiting: 0 of 8 GPUs ready'
     eight_cards_after_five_seconds
@@ -38,7 +29,7 @@ test_late_amd_cards_are_waited_for() {
 test_an_amd_node_from_no_driver_to_all_cards() {
     local index
     for index in {0..7}; do on_pci "0000:2$index:00.0" 1200 1002 74a1; done
-    node_with gpu:8 'Name=gpu File=/dev/dri/renderD[128-135]'
+    detecting_cluster gpu:8 'Name=gpu File=/dev/dri/renderD[128-135]'
     expect 1 'waiting +gpu .*is the amdgpu module loaded' nodegate check
     amdgpu_module
     expect 1 'waiting +gpu +0 of 8 GPUs ready' nodegate check
@@ -56,7 +47,7 @@ test_spare_render_nodes_may_stand_for_cards_that_are_there() {
     amd_gpu 0 128
     amd_gpu 1 136
     devices /dev/dri/renderD129
-    node_with gpu:2 'Name=gpu File=/dev/dri/renderD[128-129]'
+    detecting_cluster gpu:2 'Name=gpu File=/dev/dri/renderD[128-129]'
     start_gated_slurmd
     expect 0 '^n1$' on_head srun --quiet --gres=gpu:2 hostname
     logged slurmd "warning: gpu: gres.conf names files that are no GPU's.*renderD129"
@@ -74,7 +65,7 @@ test_two_vendors_in_one_node() {
     install_fake_nvml
     nvml count=1
     devices /dev/nvidia{0,-uvm}
-    node_with gpu:2 $'Name=gpu File=/dev/nvidia0\nName=gpu File=/dev/dri/renderD128'
+    detecting_cluster gpu:2 $'Name=gpu File=/dev/nvidia0\nName=gpu File=/dev/dri/renderD128'
     expect 0 'ready +gpu +1 GPU ready; 1 GPU ready' nodegate check --set gpu.uvm=true
 }
 
@@ -113,7 +104,7 @@ test_an_amd_card_that_sleeps_is_not_asked_for_its_level() {
 test_each_compute_card_that_the_kernel_lists_is_waited_for() {
     local id
     devices /dev/dri/renderD128
-    node_with gpu:1 'Name=gpu File=/dev/dri/renderD128'
+    detecting_cluster gpu:1 'Name=gpu File=/dev/dri/renderD128'
     for id in 1002:{7388,738c,738e,7390,7408,740c,740f,7410} 8086:{0b69,0b6e,0bd{4..9},0bda,0bdb,0be{0,1,5}} \
         8086:{56c{0..2},674{c..f},6750}; do
         on_pci 0000:18:00.0 0380 "${id%:*}" "${id#*:}"
@@ -129,7 +120,7 @@ test_each_compute_card_that_the_kernel_lists_is_waited_for() {
 full_test_stock_slurm_loses_a_job_to_an_amd_card_without_its_driver() {
     on_pci 0000:18:00.0 0380 1002 738e
     devices /dev/dri/renderD128
-    node_with gpu:1 'Name=gpu File=/dev/dri/renderD128'
+    detecting_cluster gpu:1 'Name=gpu File=/dev/dri/renderD128'
     submit --gres=gpu:1 'test -c /dev/kfd'
     start_slurmd
     eventually job_is 1 FAILED
@@ -148,7 +139,7 @@ test_nothing_is_opened_that_wakes_an_amd_card_or_clears_a_counter() {
 test_another_vendors_render_node_is_not_asked_of_amd() {
     amdgpu_module
     devices /dev/dri/renderD128
-    node_with gpu:1 'Name=gpu File=/dev/dri/renderD128'
+    detecting_cluster gpu:1 'Name=gpu File=/dev/dri/renderD128'
     expect 0 'skipped +gpu' nodegate check
 }
 
@@ -156,7 +147,7 @@ test_intel_cards_are_counted() {
     on_pci 0000:18:00.0 0380 8086 0bd5
     on_pci 0000:42:00.0 0380 8086 0bd5
     devices /dev/dri/renderD{128,129}
-    node_with gpu:2 'Name=gpu File=/dev/dri/renderD[128-129]'
+    detecting_cluster gpu:2 'Name=gpu File=/dev/dri/renderD[128-129]'
     expect 1 'waiting +gpu .*is the i915 or xe module loaded' nodegate check
     mkdir -p "$PCI/0000:18:00.0/drm/renderD128"
     expect 1 '1 of 2 GPUs ready; on PCI but not answering: 0000:42:00.0' nodegate check
@@ -171,7 +162,7 @@ test_neuron_devices_are_waited_for_until_their_first_reset_has_ended() {
     on_pci 0000:10:1c.0 0880 1d0f 7164
     devices /dev/neuron{0,1}
     attributes $class neuron0/reset=1 neuron1/reset=0
-    node_with gpu:2 'Name=gpu File=/dev/neuron[0-1]'
+    detecting_cluster gpu:2 'Name=gpu File=/dev/neuron[0-1]'
     submit --gres=gpu:2 "grep 1 $class/neuron1/reset"
     start_gated_slurmd
     eventually logged slurmd 'gpu waiting: 1 of 2 GPUs ready; GPU 1: it is being reset'

@@ -1,15 +1,6 @@
 # GPUs that slurmd itself detects, through Debian's plugins over stand-in libraries.
 # shellcheck shell=bash
 
-# detecting_cluster GRES GRES_CONF_LINES...: the node has its own copy of the files.
-detecting_cluster() {
-    gpu_cluster "$1"
-    mkdir -p /etc/head
-    printf '%s\n' "${@:2}" >/etc/head/gres.conf
-    start_controller
-    copy_config_to_node
-}
-
 test_a_type_that_is_only_a_label_holds_nothing() {
     nvml_gpus 8
     detecting_cluster gpu:a100_40gb:8 AutoDetect=nvml 'Name=gpu Type=a100_40gb File=/dev/nvidia[0-7]'

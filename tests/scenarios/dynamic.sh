@@ -80,10 +80,7 @@ test_a_record_that_has_gone_to_another_machine_is_left_alone() {
 
 test_the_record_is_found_without_slurms_library() {
     future_records
-    # nodegate finds the library through slurmd, which must then be no script.
-    mv /usr/sbin/slurmd /usr/lib/slurmd
-    script /usr/sbin/slurmd 'exec -a slurmd /usr/lib/slurmd "$@"'
-    count_scontrol_calls
+    hide_slurms_library
     watched_as_f1
     : >/tmp/scontrol-calls
     rdma_port mlx5_1 DOWN

@@ -74,7 +74,7 @@ with_fault() {
 }
 
 # Fails if the controller refuses its own files, which leaves nothing to compare.
-restart_controller() {
+start_fresh_controller() {
     [[ ! -v pids[slurmctld] ]] || halt slurmctld
     rm -rf /var/spool/slurmctld/*
     start_on_head slurmctld slurmctld -D
@@ -187,10 +187,10 @@ play_cases() {
         echo "$seed" >/var/log/lab/seed
         generate_case "$seed"
         lay_out_case
-        restart_controller || { ((++void)) && continue; }
+        start_fresh_controller || { ((++void)) && continue; }
         with_fault ask_nodegate
         # Stock Slurm must not find the hold's changes.
-        ! logged slurmctld 'update_node' || restart_controller
+        ! logged slurmctld 'update_node' || start_fresh_controller
         with_fault ask_slurm
         if [[ $slurms == serves ]]; then ((++valid)); else ((++invalid)); fi
         case $ours/$slurms in

@@ -97,6 +97,7 @@ test_every_kind_of_bad_setting_loses_only_itself() {
 
 test_a_full_or_closed_log_does_not_stop_slurmd() {
     nodegate hold --json --set auto=false &>/dev/full
+    rm /run/nodegate/released
     nodegate hold --json --set auto=false >&- 2>&-
 }
 

@@ -68,12 +68,12 @@ loses_jobs() {
 
 test_a_broken_rail_with_the_programs() { loses_no_job programs rail; }
 test_a_broken_rail_with_the_plugin() { loses_no_job plugin rail; }
-test_a_broken_rail_without_hooks() { loses_jobs rail; }
+full_test_a_broken_rail_without_hooks() { loses_jobs rail; }
 
 test_a_lost_mount_with_the_programs() { loses_no_job programs mount; }
 test_a_lost_mount_with_the_plugin() { loses_no_job plugin mount; }
-test_a_lost_mount_without_hooks() { loses_jobs mount; }
+full_test_a_lost_mount_without_hooks() { loses_jobs mount; }
 
 test_a_lost_gpu_with_the_programs() { loses_no_job programs gpu; }
 test_a_lost_gpu_with_the_plugin() { loses_no_job plugin gpu; }
-test_a_lost_gpu_without_hooks() { loses_jobs gpu; }
+full_test_a_lost_gpu_without_hooks() { loses_jobs gpu; }

@@ -1,4 +1,4 @@
-# Faults that the kernel logs. A plain file stands in for its log; tests/vm.sh has the real one.
+# Faults that the kernel logs. A plain file stands in for its log; tests/vm-faults.sh has the real one.
 # shellcheck shell=bash disable=SC2034,SC2154 # The lab shares these variables.
 
 CHECK=(nodegate check --only kernel)

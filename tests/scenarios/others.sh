@@ -75,11 +75,13 @@ test_an_operators_drain_in_our_words_survives_even_a_reboot() {
     fails_and_recovers
     node_has DRAIN
     eventually reason_is 'operator: *'
+    halt watch
     new_boot
     start_gated_slurmd
-    start watch "${ON_NODE[@]}" nodegate watch
-    sleep 3
-    node_has DRAIN
+    eventually logged slurmd 'slurmd started'
+    start watch nodegate watch
+    eventually is_at_rest
+    throughout 2 node_has DRAIN
     [[ $(node_line Reason) == "operator: $words" ]]
 }
 

@@ -139,7 +139,7 @@ test_a_lack_of_descriptors_is_unknown_in_every_watched_kind() {
     rdma_port mlx5_0 ACTIVE
     install_fake_nvml
     nvml count=1
-    gpu_cluster 1
+    gpu_cluster gpu:1
     mkdir -p /etc/head
     echo 'Name=gpu File=/dev/nvidia0' >/etc/head/gres.conf
     devices /dev/nvidia0

@@ -125,11 +125,11 @@ operator_drains() {
 }
 
 # Slurm refuses it for a node in service, and reports an error for one that has not registered.
-resume() { on_head scontrol update NodeName=n1 State=RESUME 2>/dev/null || true; }
+try_resume() { on_head scontrol update NodeName=n1 State=RESUME 2>/dev/null || true; }
 
 operator_resumes() {
     operators_reason=''
-    exposing resume
+    exposing try_resume
 }
 
 operator_comments() {

@@ -322,13 +322,6 @@ keeps_any_comment() {
 
 test_a_comment_in_any_form_is_kept() { keeps_any_comment; }
 
-# As with a Slurm that was built without a shared library: nodegate finds none that it can use.
-hide_slurms_library() {
-    mv /usr/sbin/slurmd /usr/lib/slurmd
-    script /usr/sbin/slurmd 'exec -a slurmd /usr/lib/slurmd "$@"'
-    count_scontrol_calls
-}
-
 test_a_comment_in_any_form_is_kept_without_the_library() {
     hide_slurms_library
     keeps_any_comment

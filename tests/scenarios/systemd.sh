@@ -13,7 +13,7 @@ outlasts_the_start_timeout() {
     is_unregistered
 }
 
-test_a_plain_wait_before_slurmd_is_killed() {
+full_test_a_plain_wait_before_slurmd_is_killed() {
     start_cluster
     copy_config_to_node
     unit_file slurmd.service.d/wait.conf '[Service]' 'ExecStartPre=/bin/sleep 30'

@@ -3,7 +3,7 @@
 
 SITE_COMMENT='rack "4" | State=DOWN, 50%s'
 
-test_jobs_fail_on_an_absent_slurmd_that_the_controller_thinks_idle() {
+full_test_jobs_fail_on_an_absent_slurmd_that_the_controller_thinks_idle() {
     idle_node_without_slurmd
     start_on_head srun srun true
     eventually logged srun 'Communication connection failure|Connection refused|revoked'
