@@ -193,7 +193,7 @@ impl CheckState {
     pub(super) fn next_run_at(&self, pace: Pace) -> Option<Duration> {
         let JobRules { only_idle, interval, .. } = self.spec.job;
         let is_seen = self.trouble.is_empty()
-            && self.verdict.as_ref().is_some_and(|own| own.basis == Basis::Seen);
+            && self.verdict.as_ref().is_some_and(|verdict| verdict.basis == Basis::Seen);
         let watched = match self.spec.watched {
             // No event may come to bring on the look that has the answer.
             Watched::OnEvent if !is_seen => Watched::Seldom,
@@ -409,7 +409,7 @@ impl CheckState {
     /// When the running probe must have answered.
     fn limit(&self) -> Option<Duration> {
         let RunningProbe { started, limit, .. } = self.running?;
-        Some(self.demand.as_ref().map_or(limit, |own| limit.min(started + own.patience)))
+        Some(self.demand.as_ref().map_or(limit, |demand| limit.min(started + demand.patience)))
     }
 
     /// Whether the running probe is to be interrupted now. Also gives up on one that is overdue.

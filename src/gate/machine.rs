@@ -97,9 +97,9 @@ impl Machine {
 
     /// A guess that has ended stays so.
     pub(super) fn end_guesses_by(&mut self, time: Option<Duration>) {
-        for (check, own) in self.checks.iter_mut().zip(&self.own_guess_ends) {
+        for (check, end) in self.checks.iter_mut().zip(&self.own_guess_ends) {
             if !check.is_past_guess {
-                check.spec.guess_ends = own.map(|own| own.min(time.unwrap_or(own)));
+                check.spec.guess_ends = end.map(|end| end.min(time.unwrap_or(end)));
             }
         }
     }
@@ -123,8 +123,8 @@ impl Machine {
     /// Replaces the earlier demands. A check with `only_idle` that is no longer wanted is cut short.
     pub(super) fn demand(&mut self, demands: &[Demand], now: Duration) {
         for check in &mut self.checks {
-            let own = demands.iter().filter(|demand| demand.id == check.spec.id);
-            check.demand = own.min_by_key(|demand| demand.since).cloned();
+            let for_check = demands.iter().filter(|demand| demand.id == check.spec.id);
+            check.demand = for_check.min_by_key(|demand| demand.since).cloned();
             let is_booting = self.goal == Goal::Follow(Pace::Boot);
             if check.spec.job.only_idle && check.demand.is_none() && !is_booting {
                 check.interrupt_at(now);
@@ -155,7 +155,8 @@ impl Machine {
 
     /// Those of the checks that are for this node, as far as is known, and yield to a twin.
     pub(super) fn hidden_looks(&self, began: Duration, now: Duration) -> Vec<Look> {
-        let hidden = self.checks.iter().filter(|own| !own.is_unlisted() && !self.is_listed(own));
+        let hidden =
+            self.checks.iter().filter(|check| !check.is_unlisted() && !self.is_listed(check));
         hidden.map(|check| check.look(began, now)).collect()
     }
 
@@ -191,9 +192,9 @@ impl Machine {
     /// A table for some nodes shares its name with the automatic check that serves the others.
     /// Only the one that has more to say about this node is listed.
     fn is_listed(&self, check: &CheckState) -> bool {
-        let rank = |own: &CheckState| {
-            let has_news = own.state().is_some_and(|state| state != State::Skipped);
-            (own.report().holds(), has_news, own.spec.source == CheckSource::Config)
+        let rank = |check: &CheckState| {
+            let has_news = check.state().is_some_and(|state| state != State::Skipped);
+            (check.report().holds(), has_news, check.spec.source == CheckSource::Config)
         };
         let is_twin = |other: &&CheckState| {
             other.spec.name == check.spec.name && other.spec.source != check.spec.source

@@ -132,7 +132,7 @@ impl Gate {
             // No more than that, since a caller may be asking whether to start it.
             report
                 .warnings
-                .extend(store.state().slurmd.fault.iter().map(|own| own.message.clone()));
+                .extend(store.state().slurmd.fault.iter().map(|fault| fault.message.clone()));
         }
         if is_look && is_of_the_node && report.outcome != Outcome::Cancelled {
             hooks_on::show_in(&mut report, &slurm);

@@ -68,8 +68,8 @@ impl Pace {
             Watched::Seldom | Watched::Never => (interval, LEAST_IN_GRACE.max(grace / 3)),
         };
         let pause = match (own_interval, failing_since) {
-            (Some(own), None) => own,
-            (Some(own), Some(_)) => own.min(interval),
+            (Some(stated), None) => stated,
+            (Some(stated), Some(_)) => stated.min(interval),
             (None, _) => usual.min(interval),
         };
         let routine = last_ended.saturating_add(pause);
@@ -109,7 +109,8 @@ mod tests {
     fn a_checks_own_interval_holds_while_it_passes() {
         let [second, minute, hour] = [1, 60, 3600].map(Duration::from_secs);
         let pace = Pace::Service { interval: minute, grace: second };
-        let pause = |own, failing| pace.next_run(Watched::Often, Some(own), hour, failing) - hour;
+        let pause =
+            |stated, failing| pace.next_run(Watched::Often, Some(stated), hour, failing) - hour;
         assert_eq!([pause(second, None), pause(hour, None)], [second, hour]);
         assert_eq!([pause(second, Some(second)), pause(hour, Some(second))], [second, minute]);
     }

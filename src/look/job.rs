@@ -115,7 +115,7 @@ impl FreedGpus {
 
     pub(crate) fn set_all(baseline: &mut Baseline, all: &[Self]) {
         let latest = all[all.len().saturating_sub(MAX_FREED)..].iter();
-        match Vec::from_iter(latest.filter_map(|own| serde_json::to_string(own).ok())) {
+        match Vec::from_iter(latest.filter_map(|freed| serde_json::to_string(freed).ok())) {
             parts if parts.is_empty() => baseline.remove(&Self::id()),
             parts => baseline.insert(Self::id(), parts),
         };

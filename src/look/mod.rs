@@ -49,11 +49,11 @@ impl CheckId {
 
     /// Whether the two differ in no more than the number that [`unless_among`](Self::unless_among) gives.
     pub(crate) fn has_subject_of(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|id| match id.0.rsplit_once('#') {
+        let [this, other] = [self, other].map(|id| match id.0.rsplit_once('#') {
             Some((subject, number)) if number.parse::<u32>().is_ok() => subject,
             _ => &id.0,
         });
-        own == other
+        this == other
     }
 
     /// Numbered, if another check has the same subject.

@@ -17,7 +17,8 @@ impl Endpoint {
             Some(rest) => rest.split_once(']').ok_or(EXPECTED)?,
             None => text.split_at(text.find(':').unwrap_or(text.len())),
         };
-        let port = port.strip_prefix(':').and_then(|own| own.parse().ok()).filter(|own| *own != 0);
+        let port =
+            port.strip_prefix(':').and_then(|text| text.parse().ok()).filter(|port| *port != 0);
         Ok(Self { port: port.ok_or(EXPECTED)?, host: parse_host(host)? })
     }
 }

@@ -78,7 +78,8 @@ pub(crate) fn interfaces() -> io::Result<Vec<Interface>> {
     let links = netlink.request(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_LEN])?;
     let addresses = netlink.request(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_LEN])?;
     let mut interfaces: Vec<_> = links.iter().filter_map(|body| parse_link(body)).collect();
-    let places: HashMap<u32, usize> = interfaces.iter().map(|own| own.index).zip(0..).collect();
+    let places: HashMap<u32, usize> =
+        interfaces.iter().map(|interface| interface.index).zip(0..).collect();
     for (index, address) in addresses.iter().filter_map(|body| parse_address(body)) {
         if let Some(place) = places.get(&index) {
             interfaces[*place].addresses.push(address);

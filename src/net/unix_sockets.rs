@@ -83,7 +83,7 @@ fn socket_inodes(process: &Path) -> impl Iterator<Item = u64> {
 fn paths_by_inode(table: &str) -> HashMap<u64, &str> {
     let (mut seen, mut paths) = (HashSet::new(), HashMap::new());
     for row in table.lines() {
-        let Some(inode) = row.split_whitespace().nth(6).and_then(|own| own.parse().ok()) else {
+        let Some(inode) = row.split_whitespace().nth(6).and_then(|field| field.parse().ok()) else {
             continue;
         };
         match (seen.insert(inode), row.find(" /")) {

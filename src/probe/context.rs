@@ -58,12 +58,12 @@ impl<'a> ProbeContext<'a> {
     /// record of this node.
     pub(super) fn unless_slurmd_accepts(
         &self,
-        own: &Fault,
+        fault: &Fault,
         cached: &CachedConf,
         is_from_slurm: bool,
     ) -> Verdict {
         let printed = self.ask_slurmd(cached).ok().flatten();
-        second_opinion::weigh(own.clone(), printed.as_deref(), is_from_slurm)
+        second_opinion::weigh(fault.clone(), printed.as_deref(), is_from_slurm)
     }
 
     pub(super) fn scontrol(&mut self, parsed: Option<Arc<ParsedConf>>) -> Scontrol<'_> {

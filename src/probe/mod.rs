@@ -226,10 +226,10 @@ impl Verdict {
     /// The verdict on two parts of one check. A part that does not pass leads.
     #[cfg(feature = "nvml")]
     fn and(self, other: Self) -> Self {
-        let rank = |own: &Self| {
+        let rank = |verdict: &Self| {
             [State::Skipped, State::Ready, State::Waiting, State::Failed]
                 .iter()
-                .position(|state| *state == own.state)
+                .position(|state| *state == verdict.state)
         };
         let (mut first, second) =
             if rank(&other) > rank(&self) { (other, self) } else { (self, other) };

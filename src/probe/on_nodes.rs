@@ -94,11 +94,12 @@ struct Selectors {
 impl Selectors {
     /// What the node goes by, if none of them matches it.
     fn unselected(&mut self, context: &ProbeContext<'_>) -> Option<NodeIdentity> {
-        let is_selected = |node: &NodeIdentity| self.all.iter().any(|own| own.matches(node));
+        let is_selected =
+            |node: &NodeIdentity| self.all.iter().any(|selector| selector.matches(node));
         let by_name = || Some(NodeIdentity::of(context.slurmd, None)).filter(is_selected);
         let node = self.known.clone().or_else(by_name).unwrap_or_else(|| {
             let files = context.read_without_fetch();
-            NodeIdentity::of(context.slurmd, files.as_ref().map(|own| &*own.parsed))
+            NodeIdentity::of(context.slurmd, files.as_ref().map(|files| &*files.parsed))
         });
         let is_selected = is_selected(&node);
         let is_final = self.is_settled && (is_selected || node.record.is_some());

@@ -41,7 +41,7 @@ pub(crate) fn parse_width(text: &str) -> Result<u8, String> {
 
 /// Why the link is not enough. It reads on from the card's name.
 pub(crate) fn fault(link: Option<Link>, min_width: Option<u8>) -> Option<String> {
-    let (width, min) = (link.filter(|own| !own.is_idle)?.width, min_width?);
+    let (width, min) = (link.filter(|link| !link.is_idle)?.width, min_width?);
     (width < min).then(|| format!("has a PCIe link of x{width}, expected x{min} (reseat the card)"))
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn warning(link: Option<Link>, min_width: Option<u8>) -> Option<Strin
 /// The width that `nodegate init` demands of these cards, if it can be known of all.
 pub(crate) fn usual_width(links: impl IntoIterator<Item = Option<Link>>) -> Option<u8> {
     let widths =
-        links.into_iter().map(|link| link.filter(|own| own.possible.is_some() && !own.is_idle));
+        links.into_iter().map(|link| link.filter(|link| link.possible.is_some() && !link.is_idle));
     widths.map(|link| Some(link?.width)).min().flatten()
 }
 
@@ -83,11 +83,11 @@ impl Link {
         let is_fair = |port: &Function| match port.vendor() {
             // Grace has a faster way to its GPU, and leaves PCIe narrow.
             Some(pci::NVIDIA) if vendor == Some(pci::NVIDIA) => false,
-            Some(own) if EMULATED_PORT_VENDORS.contains(&own) => false,
+            Some(maker) if EMULATED_PORT_VENDORS.contains(&maker) => false,
             _ => !is_virtual_machine(sysfs),
         };
         let port_max = end.parent().filter(is_fair).and_then(|port| lanes(&port, "max_link_width"));
-        let possible = own_max.zip(port_max).map(|(own, port)| own.min(port));
+        let possible = own_max.zip(port_max).map(|(card, port)| card.min(port));
         let is_narrow = possible.or(own_max).is_some_and(|max| width < max);
         Some(Self { width, possible, is_idle: narrows_when_idle && is_narrow && is_slowed(&end) })
     }
@@ -107,11 +107,11 @@ fn is_slowed(end: &Function) -> bool {
 /// Some cards contain a switch, below which the link is only notional.
 fn outer_end(card: &Function) -> Function {
     let own_parent =
-        |function: &Function| function.parent().filter(|own| own.vendor() == card.vendor());
+        |function: &Function| function.parent().filter(|parent| parent.vendor() == card.vendor());
     let upstream = own_parent(card).as_ref().and_then(own_parent);
     upstream
-        .filter(|own| own.parent().is_some())
-        .map_or_else(|| card.clone(), |own| outer_end(&own))
+        .filter(|switch| switch.parent().is_some())
+        .map_or_else(|| card.clone(), |switch| outer_end(&switch))
 }
 
 fn is_virtual_machine(sysfs: &Path) -> bool {

@@ -6,24 +6,27 @@ use crate::slurm::Printed;
 
 /// The verdict on files in which our reading has found `own`. `printed` is `None` if slurmd was
 /// not asked, and a listing in it is one that the controller would accept.
-pub(super) fn weigh(own: Fault, printed: Option<&Printed>, is_from_slurm: bool) -> Verdict {
-    let is_only_doubt = is_from_slurm && own.state() == State::Failed;
+pub(super) fn weigh(fault: Fault, printed: Option<&Printed>, is_from_slurm: bool) -> Verdict {
+    let is_only_doubt = is_from_slurm && fault.state() == State::Failed;
     match printed {
         Some(Printed::Listed(_)) => {
             Verdict::ready("slurmd accepts its files").with_warning(format_args!(
                 "slurmd overrules nodegate's reading, so less is verified: {}",
-                own.message
+                fault.message
             ))
         }
-        Some(Printed::Refused(cause)) if own.is_past_limit() => {
+        Some(Printed::Refused(cause)) if fault.is_past_limit() => {
             Verdict::waiting(format!("slurmd -G refuses its files: {cause}"))
         }
         Some(Printed::Unknown(why)) if is_only_doubt => Verdict::skipped("not verified")
-            .with_warning(format_args!("{}; slurmd -G gave no second opinion: {why}", own.message)),
-        None if is_from_slurm && own.is_past_limit() => {
-            Verdict::skipped("not verified").with_warning(own.message)
+            .with_warning(format_args!(
+                "{}; slurmd -G gave no second opinion: {why}",
+                fault.message
+            )),
+        None if is_from_slurm && fault.is_past_limit() => {
+            Verdict::skipped("not verified").with_warning(fault.message)
         }
-        _ => own.into(),
+        _ => fault.into(),
     }
 }
 
@@ -39,9 +42,9 @@ mod tests {
             Some(Printed::Unknown("why".into())),
             None,
         ];
-        let holds = |own: Fault, is_from_slurm| {
+        let holds = |fault: Fault, is_from_slurm| {
             answers.each_ref().map(|printed| {
-                let verdict = weigh(own.clone(), printed.as_ref(), is_from_slurm);
+                let verdict = weigh(fault.clone(), printed.as_ref(), is_from_slurm);
                 assert_eq!(verdict.state.passes(), !verdict.warnings.is_empty());
                 !verdict.state.passes()
             })

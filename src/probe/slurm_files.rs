@@ -62,13 +62,13 @@ impl SlurmFiles {
     /// The verdict on a reading that has no record of this node.
     pub(super) fn without_node(
         &self,
-        own: &Fault,
+        fault: &Fault,
         cached: &CachedConf,
         context: &ProbeContext<'_>,
     ) -> Verdict {
         match self.are_slurmds() {
-            true => context.unless_slurmd_accepts(own, cached, self.is_from_slurm()),
-            false => own.clone().into(),
+            true => context.unless_slurmd_accepts(fault, cached, self.is_from_slurm()),
+            false => fault.clone().into(),
         }
     }
 

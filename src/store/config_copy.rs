@@ -22,7 +22,7 @@ pub(super) struct Configs(Vec<(Option<PathBuf>, Vec<FileCopy>)>);
 
 impl Configs {
     fn files(&self, path: Option<&Path>) -> &[FileCopy] {
-        self.0.iter().find(|(own, _)| own.as_deref() == path).map_or(&[], |(_, files)| files)
+        self.0.iter().find(|(asked, _)| asked.as_deref() == path).map_or(&[], |(_, files)| files)
     }
 
     /// `None` if that changes nothing.
@@ -30,7 +30,7 @@ impl Configs {
         if self.files(path) == files {
             return None;
         }
-        self.0.retain(|(own, _)| own.as_deref() != path);
+        self.0.retain(|(asked, _)| asked.as_deref() != path);
         self.0.insert(0, (path.map(Into::into), files.to_vec()));
         self.0.truncate(MAX_CONFIGS);
         Some(self)
@@ -80,7 +80,8 @@ impl Store {
                 Err(_) => {}
             }
         }
-        let latest = found.into_iter().filter(|own| own.0 == self.boot_id).max_by_key(|own| own.1);
+        found.retain(|(boot_id, ..)| *boot_id == self.boot_id);
+        let latest = found.into_iter().max_by_key(|(_, written, _)| *written);
         Ok(latest.map(|(.., configs)| configs).unwrap_or_default())
     }
 

@@ -21,13 +21,16 @@ struct File<T> {
     content: T,
 }
 
-pub(super) fn parse<T: DeserializeOwned>(json: &[u8], own: &MachineId) -> Result<T, String> {
+pub(super) fn parse<T: DeserializeOwned>(
+    json: &[u8],
+    this_machine: &MachineId,
+) -> Result<T, String> {
     let damaged = |error| format!("it is damaged ({error})");
     let File::<IgnoredAny> { format, machine, .. } =
         serde_json::from_slice(json).map_err(damaged)?;
     if format != FORMAT {
         Err("it is in the format of a later release".to_owned())
-    } else if !machine.is_same(own) {
+    } else if !machine.is_same(this_machine) {
         Err("it is from another machine".to_owned())
     } else {
         Ok(serde_json::from_slice::<File<T>>(json).map_err(damaged)?.content)

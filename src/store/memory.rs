@@ -24,8 +24,9 @@ pub(crate) enum Recall {
 
 impl State {
     pub(crate) fn memory_warnings(&self) -> Vec<String> {
-        let own = if let Some(Recall::PassedOver(line)) = &self.recall { Some(line) } else { None };
-        own.into_iter().chain(&self.past.warning).cloned().collect()
+        let warning =
+            if let Some(Recall::PassedOver(line)) = &self.recall { Some(line) } else { None };
+        warning.into_iter().chain(&self.past.warning).cloned().collect()
     }
 }
 

@@ -35,7 +35,7 @@ impl HoldStatus {
         let warnings = (self.checks.iter())
             .map(|check| (format!("{{{}}}", labels(check)), check.warnings.len() as f64));
         let (at_start, at_end) =
-            self.jobs.as_ref().map_or((0, 0), |own| (own.at_start, own.at_end));
+            self.jobs.as_ref().map_or((0, 0), |jobs| (jobs.at_start, jobs.at_end));
         let catches = [("start", at_start), ("end", at_end)]
             .map(|(boundary, count)| (format!("{{boundary=\"{boundary}\"}}"), count as f64));
         let began = booted_at + self.updated.saturating_sub(self.elapsed);
@@ -79,7 +79,8 @@ impl HoldStatus {
     fn fault_metrics(&self, now: Duration) -> [Family; 5] {
         let recent = |kind, window| alone(past::count(&self.incidents, kind, window, now) as f64);
         let cures = [Cure::Reboot, Cure::Repair].map(|cure| {
-            let needing = self.checks.iter().filter(|own| own.holds() && own.cure == Some(cure));
+            let needing =
+                self.checks.iter().filter(|check| check.holds() && check.cure == Some(cure));
             (format!("{{cure=\"{cure}\"}}"), needing.count() as f64)
         });
         [

@@ -85,7 +85,9 @@ pub(super) fn count(
     window: Duration,
     now: Duration,
 ) -> usize {
-    all.iter().filter(|own| own.kind == kind && own.time.saturating_add(window) > now).count()
+    all.iter()
+        .filter(|incident| incident.kind == kind && incident.time.saturating_add(window) > now)
+        .count()
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,8 +108,8 @@ pub(crate) struct Past {
 impl Past {
     /// Each kind has its own room, so that a server's outages push out nothing that a limit counts.
     fn add(&mut self, time: Duration, kind: IncidentKind, message: &str) -> Incident {
-        let is_alike = |own: &Incident| own.kind == kind;
-        if self.incidents.iter().filter(|own| is_alike(own)).count() >= MAX_COUNT {
+        let is_alike = |incident: &Incident| incident.kind == kind;
+        if self.incidents.iter().filter(|incident| is_alike(incident)).count() >= MAX_COUNT {
             self.incidents.iter().position(is_alike).map(|oldest| self.incidents.remove(oldest));
         }
         let message = text::shortened(message, MAX_MESSAGE_CHARS);
@@ -119,14 +121,17 @@ impl Past {
 
     /// In Unix time.
     pub(crate) fn reboots(&self) -> Vec<u64> {
-        let reboots = self.incidents.iter().filter(|own| own.kind == IncidentKind::Reboot);
-        reboots.map(|own| own.time.as_secs()).collect()
+        let reboots =
+            self.incidents.iter().filter(|incident| incident.kind == IncidentKind::Reboot);
+        reboots.map(|incident| incident.time.as_secs()).collect()
     }
 
     /// The recent drains for the node's own hardware, if the present outage is one too.
     pub(crate) fn hardware_faults_with_present(&self, now: Duration) -> usize {
-        let is_counted =
-            self.outage.as_ref().is_some_and(|own| own.kind == IncidentKind::HardwareFault);
+        let is_counted = self
+            .outage
+            .as_ref()
+            .is_some_and(|incident| incident.kind == IncidentKind::HardwareFault);
         count(&self.incidents, IncidentKind::HardwareFault, FAULT_WINDOW, now)
             + usize::from(!is_counted)
     }
@@ -148,7 +153,7 @@ impl State {
         let is_news = past.outage.as_ref().is_none_or(|noted| is_hardware && noted.kind != kind);
         if is_news && ledger.open_faults().next().is_some() {
             let noted = past.outage.take();
-            let at = past.incidents.iter().rposition(|own| Some(own) == noted.as_ref());
+            let at = past.incidents.iter().rposition(|incident| Some(incident) == noted.as_ref());
             let time = at.map_or(now, |at| past.incidents.remove(at).time);
             past.outage = Some(past.add(time, kind, &ledger.cause().text));
         }
@@ -193,7 +198,7 @@ impl Store {
             && past
                 .outage
                 .as_ref()
-                .is_some_and(|own| (own.time..own.time + DRAIN_TIME).contains(&now));
+                .is_some_and(|incident| (incident.time..incident.time + DRAIN_TIME).contains(&now));
         if past.has_news && !is_draining && self.write_lasting(FILE, &past.incidents).is_ok() {
             self.state.past.has_news = false;
         }

@@ -105,7 +105,7 @@ impl HoldStatus {
         };
         let fault = state.slurmd.fault.as_ref().filter(|_| !hold.is_running);
         let present = match (fault, present) {
-            (Some(fault), Some(own)) => Some(fault.added_to(own.checks, own.warnings)),
+            (Some(fault), Some(report)) => Some(fault.added_to(report.checks, report.warnings)),
             (Some(fault), None) => Some(fault.added_to(hold.checks.clone(), hold.warnings.clone())),
             (None, present) => present,
         };
@@ -143,7 +143,7 @@ impl HoldStatus {
             // Release 0.1 noted a return, and not the looks that led to it.
             is_ready: present == State::Ready
                 || (state.watch.is_none() && fault.is_none() && state.record.recovered.is_some()),
-            slurmd_fault: fault.map(|own| own.message.clone()),
+            slurmd_fault: fault.map(|fault| fault.message.clone()),
             hold: Box::new(hold),
         }
     }

@@ -115,7 +115,9 @@ impl Library {
         // Neither is freed, since the process is about to end.
         unsafe {
             let stream = NonNull::new(libc::open_memstream(&mut text, &mut length))?.as_ptr();
-            for (nodes, is_one_line) in loaded.into_iter().flat_map(|own| [(own, 0), (own, 1)]) {
+            for (nodes, is_one_line) in
+                loaded.into_iter().flat_map(|nodes| [(nodes, 0), (nodes, 1)])
+            {
                 print(stream, nodes, is_one_line);
                 libc::fputc(0, stream);
             }

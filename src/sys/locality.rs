@@ -54,7 +54,7 @@ impl Drop for ThreadCache {
 
 /// False also if the table cannot be read.
 pub(crate) fn is_local(path: &Path) -> bool {
-    Locality::read().is_ok_and(|own| own.is_local(path))
+    Locality::read().is_ok_and(|locality| locality.is_local(path))
 }
 
 impl Locality {
@@ -62,8 +62,8 @@ impl Locality {
         if !MAY_KEEP.get() {
             return Ok(Self::of(&mounts::table()?));
         }
-        let is_current = |own: &Kept| {
-            !super::poll([(own.changes.as_fd(), PollFlags::POLLPRI)], Duration::ZERO)[0]
+        let is_current = |kept: &Kept| {
+            !super::poll([(kept.changes.as_fd(), PollFlags::POLLPRI)], Duration::ZERO)[0]
         };
         let kept = match KEPT.take().filter(is_current) {
             Some(kept) => kept,

@@ -85,7 +85,9 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let is_missing = |folder: &&Path| !folder.as_os_str().is_empty() && !folder.exists();
     let missing: Vec<_> = path.ancestors().take_while(is_missing).collect();
     fs::DirBuilder::new().recursive(true).mode(0o755).create(path)?;
-    missing.into_iter().try_for_each(|own| fs::set_permissions(own, Permissions::from_mode(0o755)))
+    missing
+        .into_iter()
+        .try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o755)))
 }
 
 /// Makes, removes, writes and syncs a file in a folder.

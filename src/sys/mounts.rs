@@ -87,7 +87,7 @@ pub(super) fn is_in_emergency(table: &[u8], id: u64) -> bool {
         .lines()
         .find(|line| line.starts_with(&start))
         .and_then(|line| line.rsplit(' ').next());
-    options.is_some_and(|options| options.split(',').any(|own| own == "emergency_ro"))
+    options.is_some_and(|options| options.split(',').any(|option| option == "emergency_ro"))
 }
 
 /// Makes the filesystem's server answer, where `stat` would be served from a cache.

@@ -63,7 +63,8 @@ impl PathWatch {
         self.points.clear();
         // Looking up any other could hang, and inotify misses what other machines write there.
         let locality = super::locality::Locality::read();
-        let is_local = |path: &&PathBuf| locality.as_ref().is_ok_and(|own| own.is_local(path));
+        let is_local =
+            |path: &&PathBuf| locality.as_ref().is_ok_and(|locality| locality.is_local(path));
         for path in self.paths.iter().filter(is_local) {
             // The file itself too: a write through a bind mount shows in none of our folders.
             let itself = (path.clone(), None);

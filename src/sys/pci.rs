@@ -41,7 +41,7 @@ impl Function {
     /// The bridge or port that it is plugged into.
     pub(crate) fn parent(&self) -> Option<Self> {
         let above = self.path.canonicalize().ok()?.parent()?.to_owned();
-        Some(Self::at(above)).filter(|own| own.address.contains('.'))
+        Some(Self::at(above)).filter(|parent| parent.address.contains('.'))
     }
 
     pub(crate) fn vendor(&self) -> Option<u32> {
@@ -53,7 +53,8 @@ impl Function {
     }
 
     pub(crate) fn is_one_of(&self, vendor: u32, devices: &[u32]) -> bool {
-        self.vendor() == Some(vendor) && self.device().is_some_and(|own| devices.contains(&own))
+        self.vendor() == Some(vendor)
+            && self.device().is_some_and(|device| devices.contains(&device))
     }
 
     pub(crate) fn is_display(&self) -> bool {

@@ -36,14 +36,15 @@ pub(super) fn bridge_removal(
 ) -> Option<String> {
     // It may be in a folder that cannot be read.
     let is_missing = |old: &&FileCopy| {
-        !old.is_blank() && !new.files.iter().any(|own| Path::new(&old.name).starts_with(&own.name))
+        !old.is_blank()
+            && !new.files.iter().any(|file| Path::new(&old.name).starts_with(&file.name))
     };
     let can_miss = old.are_of_this_boot && !new.files.is_empty();
     let missing = Vec::from_iter(old.files.iter().filter(|_| can_miss).filter(is_missing));
     *missing_since = missing.first().map(|_| missing_since.unwrap_or(now));
     missing_since.filter(|since| now < *since + REMOVAL_TIME)?;
     new.files.extend(missing.iter().map(|copy| copy.to_source()));
-    new.files.sort_by_cached_key(|own| (!own.is_main(), own.name.clone()));
+    new.files.sort_by_cached_key(|file| (!file.is_main(), file.name.clone()));
     Some(format!("{}: the file has gone, and is given 30 s to come back", missing[0].name))
 }
 

@@ -38,12 +38,12 @@ pub(super) struct CurrentConfig {
 
 impl CurrentConfig {
     pub(super) fn new(recovery: &Recovery, held: &Invocation, keeps_copy: bool) -> Self {
-        let own = recovery.invocation.portable();
-        let options = if own.slurmd_options.is_empty() { held } else { &own };
+        let given = recovery.invocation.portable();
+        let options = if given.slurmd_options.is_empty() { held } else { &given };
         let invocation = Invocation {
             slurmd_options: options.slurmd_options.clone(),
-            config_file: own.config_file.or(held.config_file.clone()),
-            arguments: [&held.arguments[..], &own.arguments].concat(),
+            config_file: given.config_file.or(held.config_file.clone()),
+            arguments: [&held.arguments[..], &given.arguments].concat(),
         };
         Self { invocation, keeps_copy, holds_arguments: held.arguments.len(), ..Self::default() }
     }
@@ -62,7 +62,7 @@ impl CurrentConfig {
             (Ok(files), Ok(copies)) => (files, copies),
             (Err(trouble), _) if !self.keeps_copy && self.config.is_none() => return Err(trouble),
             (files, copies) => {
-                self.fault = files.err().map(|own| own.to_string()).or(copies.clone().err());
+                self.fault = files.err().map(|error| error.to_string()).or(copies.clone().err());
                 self.copies = copies.ok();
                 return Ok(false);
             }
@@ -70,7 +70,7 @@ impl CurrentConfig {
         // A mistyped path is not corrected in any file.
         let is_unknown = recovery.invocation.file().is_some() && self.config.is_none();
         let has_nothing =
-            copies.files.is_empty() && files.files.iter().all(|own| own.unread.is_some());
+            copies.files.is_empty() && files.files.iter().all(|file| file.unread.is_some());
         if let Some(error) = files.unread().filter(|_| is_unknown && has_nothing) {
             return Err(error.clone());
         }
@@ -79,7 +79,7 @@ impl CurrentConfig {
         if let Some(error) = self.misfit.as_ref().filter(|_| self.config.is_none()) {
             return Err(error.clone());
         }
-        let misfit = self.misfit.as_ref().map(|own| format!("{own}; the edit is not in force"));
+        let misfit = self.misfit.as_ref().map(|error| format!("{error}; the edit is not in force"));
         self.fault = self.save(store).err().or(misfit).or(removal);
         Ok(has_changed)
     }

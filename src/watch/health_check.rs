@@ -71,8 +71,8 @@ impl HealthCheck {
 
     fn run_both(&self, config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {
         let watch = Recovery::of(self.invocation.clone()).timeout(config.options.health_timeout);
-        let (token, own) = (control.cancel_token(), config.clone());
-        let run = move || run_health_program(&own, &mut Control::new().cancel_with(token));
+        let (token, copy) = (control.cancel_token(), config.clone());
+        let run = move || run_health_program(&copy, &mut Control::new().cancel_with(token));
         let thread = config.options.health_program.as_ref().map(|_| sys::thread::spawn(run));
         let round = watch.one_round(control);
         let program = thread.map(|thread| {

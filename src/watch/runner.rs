@@ -179,11 +179,13 @@ impl Runner {
         // The ledger has no times that are only about one process.
         for (entry, check) in ledger.entries.iter().zip(&mut report.checks) {
             let same = last.looks().find(|(look, _)| look.id == entry.id);
-            if let Some((_, own)) = same.filter(|(_, own)| own.state == check.state) {
+            if let Some((_, last_check)) =
+                same.filter(|(_, last_check)| last_check.state == check.state)
+            {
                 let History { since, failing_since, recent_failures, .. } = check.history;
                 check.history =
-                    History { since, failing_since, recent_failures, ..own.history.clone() };
-                check.ready_after = own.ready_after;
+                    History { since, failing_since, recent_failures, ..last_check.history.clone() };
+                check.ready_after = last_check.ready_after;
             }
         }
         let Some(fault) = &self.store.state().slurmd.fault else { return Some(report) };
@@ -330,8 +332,9 @@ impl Runner {
                 Done::Started | Done::Ending(_) => None,
             });
         }
-        let own = self.own_request.take().map(|own| FromHook::Request(OWN_HOOK, Box::new(own)));
-        inputs.extend(own.map(Input::Hook));
+        let request =
+            self.own_request.take().map(|request| FromHook::Request(OWN_HOOK, Box::new(request)));
+        inputs.extend(request.map(Input::Hook));
         for from in around.hooks() {
             match from {
                 FromHook::Request(hook, request) if !self.has_checks_of(&request.invocation) => {
@@ -351,9 +354,9 @@ impl Runner {
 
     /// A hook that asks for nothing of its own gets what the node is watched with.
     fn has_checks_of(&self, asked: &Invocation) -> bool {
-        let own = &self.config.invocation;
-        (asked.config_file.is_none() || asked.config_file == own.config_file)
-            && (asked.arguments.is_empty() || asked.arguments == own.arguments)
+        let in_force = &self.config.invocation;
+        (asked.config_file.is_none() || asked.config_file == in_force.config_file)
+            && (asked.arguments.is_empty() || asked.arguments == in_force.arguments)
     }
 
     fn log(&mut self, control: &mut Control<'_>) {
@@ -463,10 +466,10 @@ impl Runner {
         if !self.config.is_changing {
             self.read_at = self.last_reread;
         }
-        let (own, held) = (&self.config.invocation, &self.store.state().invocation);
-        let config = own.choice_of_checks(!self.recovery.checks.is_empty());
+        let (in_force, held) = (&self.config.invocation, &self.store.state().invocation);
+        let config = in_force.choice_of_checks(!self.recovery.checks.is_empty());
         let rank = match is_hook && config != held.choice_of_checks(false) {
-            true => Rank::Hook { has_own_file: own.file() != held.file() },
+            true => Rank::Hook { has_own_file: in_force.file() != held.file() },
             false => self.duty.rank,
         };
         self.settings = self.take_lock().then(|| Settings {

@@ -166,7 +166,8 @@ fn connect() -> io::Result<UnixStream> {
 }
 
 pub(crate) fn ask(request: &JobRequest, control: &Control<'_>) -> Reply {
-    let sent = connect().and_then(|own| send_line(&own, &(worker::VERSION, request)).map(|()| own));
+    let sent = connect()
+        .and_then(|stream| send_line(&stream, &(worker::VERSION, request)).map(|()| stream));
     let Some(stream) = sent.ok().filter(is_trusted) else {
         return Reply::Nobody;
     };

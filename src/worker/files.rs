@@ -34,8 +34,8 @@ impl Inspect {
         worker: &mut Worker,
         limit: TimeLimit<'_>,
     ) -> Result<<Self as Task>::Output, NoAnswer> {
-        let is_local =
-            Locality::read().is_ok_and(|own| self.0.iter().all(|path| own.is_local(path)));
+        let is_local = Locality::read()
+            .is_ok_and(|locality| self.0.iter().all(|path| locality.is_local(path)));
         run_inline_if(is_local, self, |task| worker.run(task, limit))
     }
 }

@@ -46,7 +46,8 @@ static SPARES: OnceCell<Mutex<Vec<UnixStream>>> = OnceCell::new();
 
 /// Never returns if `argument`, the program's first, asks for a worker of any version.
 pub(crate) fn serve_if_asked(argument: Option<&OsStr>, find_handler: FindHandler) {
-    let Some(version) = argument.and_then(|own| own.to_str()?.strip_prefix(ARGUMENT)) else {
+    let Some(version) = argument.and_then(|argument| argument.to_str()?.strip_prefix(ARGUMENT))
+    else {
         IS_OWN_WORKER.get_or_init(|| ());
         return;
     };
@@ -117,8 +118,8 @@ fn own_program() -> io::Result<Option<(PathBuf, File)>> {
 /// Starts the worker's program with another argument, for a process that is to outlast its starter.
 /// The program must detach at once.
 pub(crate) fn start_detached(argument: &str) -> io::Result<()> {
-    let own = own_program()?;
-    let program = own.as_ref().map(|(path, _)| path.clone()).or_else(installed);
+    let running = own_program()?;
+    let program = running.as_ref().map(|(path, _)| path.clone()).or_else(installed);
     let mut launcher = Command::new(program.ok_or_else(|| io::Error::other("there is no worker"))?)
         .arg0("nodegate")
         .arg(argument)

@@ -134,7 +134,7 @@ fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     }
     let report = health.run(&mut reporter.quiet_control())?;
     // slurmd logs what a health check prints, so that is one line.
-    let shown = report.checks.iter().filter(|own| report.is_ready() || own.holds());
+    let shown = report.checks.iter().filter(|check| report.is_ready() || check.holds());
     let rows = render::rows(&Vec::from_iter(shown.cloned()), &console::Style::new());
     reporter.print(&if flags.json { report.to_json() } else { rows.join("; ") });
     Ok(report.outcome.into())

@@ -39,30 +39,30 @@ fn validation(found: &Validation) -> String {
             None => "an argument".to_owned(),
         };
         lines.push(format!("{node} would check:"));
-        lines.extend(columns(found.checks.iter().map(|own| {
-            let keys = own.keys.iter().filter(|(key, _)| *key != "name");
+        lines.extend(columns(found.checks.iter().map(|check| {
+            let keys = check.keys.iter().filter(|(key, _)| *key != "name");
             let keys: Vec<_> = keys.map(|(key, value)| format!("{key}={value}")).collect();
-            let from = if own.source == CheckSource::Config {
-                place(&own.file, own.line)
+            let from = if check.source == CheckSource::Config {
+                place(&check.file, check.line)
             } else {
                 "automatic".into()
             };
-            vec![own.name.clone(), own.kind.clone(), from, keys.join(" ")]
+            vec![check.name.clone(), check.kind.clone(), from, keys.join(" ")]
         })));
         lines.extend(found.guesses.first().map(|_| {
             format!("  and what its hardware and fstab suggest for {}", found.guesses.join(", "))
         }));
         lines.push("with these keys:".to_owned());
-        lines.extend(columns(found.gate.iter().map(|own| {
+        lines.extend(columns(found.gate.iter().map(|key| {
             let from =
-                if own.is_default { "default".to_owned() } else { place(&own.file, own.line) };
-            vec![format!("{} = {}", own.key, own.value), from]
+                if key.is_default { "default".to_owned() } else { place(&key.file, key.line) };
+            vec![format!("{} = {}", key.key, key.value), from]
         })));
     }
     lines.extend(unchecked(found));
     let files = if found.files.is_empty() { "no file".to_owned() } else { found.files.join(", ") };
     let slurm_conf =
-        found.slurm_conf.as_ref().map_or(String::new(), |own| format!(", against {own}"));
+        found.slurm_conf.as_ref().map_or(String::new(), |path| format!(", against {path}"));
     lines.push(format!("The config is valid: {files}{slurm_conf}."));
     lines.join("\n")
 }

@@ -67,7 +67,7 @@ impl Scope {
     pub(crate) fn has(&self, node: &NodeIdentity) -> bool {
         match self {
             Self::Only(selector) => selector.matches(node),
-            Self::Except(selectors) => !selectors.iter().any(|own| own.matches(node)),
+            Self::Except(selectors) => !selectors.iter().any(|selector| selector.matches(node)),
         }
     }
 }
@@ -156,8 +156,8 @@ pub(crate) struct Plan {
 impl Plan {
     /// Finds the faults that [`new`](Self::new) would.
     pub(crate) fn validate(config: &Config) -> Result<(), ConfigError> {
-        for own in &config.overrides {
-            Self::validate_one(&config.with_overrides([own]))?;
+        for section in &config.overrides {
+            Self::validate_one(&config.with_overrides([section]))?;
         }
         Self::validate_one(config)
     }
@@ -239,8 +239,10 @@ impl Plan {
             if is_for_service && kind.watched == Watched::Never {
                 plan.warnings.push(format!("{name}: a {} check runs only at boot", kind.name));
             }
-            let own = options.timeout;
-            if own.is_some_and(|own| own > plan.options.timeout) && !config.sets_timeout() {
+            let per_run = options.timeout;
+            if per_run.is_some_and(|per_run| per_run > plan.options.timeout)
+                && !config.sets_timeout()
+            {
                 plan.warnings.push(format!(
                     "{name}: timeout limits one run here; for the whole wait, move it above the \
                      first [heading]"
@@ -343,7 +345,8 @@ fn automatic(kind: &'static Kind, config: &Config, clues: &Clues<'_>) -> Vec<Pla
             let covers = |table: Box<dyn Probe>| {
                 table.refines(&subject) && !(lowers && table.is_for_part_of(&subject))
             };
-            check.kind.name == kind.name && check.probe.as_ref().is_ok_and(|own| covers(own.make()))
+            check.kind.name == kind.name
+                && check.probe.as_ref().is_ok_and(|factory| covers(factory.make()))
         };
         let (tables, others): (Vec<_>, Vec<_>) = config.checks.iter().partition(refines);
         let lists = tables.iter().map(|check| Some(check.options.selection.clone()?.selector));
@@ -385,7 +388,8 @@ fn subject(CheckConfig { kind, settings, .. }: &CheckConfig, probe: &dyn Probe) 
 
 /// A hash, since any user may read the state, and a command's arguments may be secret.
 fn definition(CheckConfig { origin, settings, .. }: &CheckConfig) -> Option<u64> {
-    let keys: BTreeMap<_, _> = settings.iter().map(|own| (&own.key, written(own))).collect();
+    let keys: BTreeMap<_, _> =
+        settings.iter().map(|setting| (&setting.key, written(setting))).collect();
     matches!(origin, Origin::Line { .. })
         .then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(keys))
 }

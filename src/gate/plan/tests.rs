@@ -26,9 +26,9 @@ fn checks_are_implied_unless_auto_is_off() {
 fn a_table_for_some_nodes_lends_the_automatic_check_none_of_its_keys() {
     let table = "[[gres]]\nnodes = 'a[1-4]'\nfeature = 'h100'\nrequired = false";
     let checks = plan(&format!("only = 'gres'\n{table}")).unwrap().checks;
-    let spec = checks.iter().map(|Planned { spec, .. }| spec);
+    let specs = checks.iter().map(|Planned { spec, .. }| spec);
     assert_eq!(
-        Vec::from_iter(spec.map(|own| (&*own.name, own.required, own.feature.as_deref()))),
+        Vec::from_iter(specs.map(|spec| (&*spec.name, spec.required, spec.feature.as_deref()))),
         [("gres", true, None), ("gres", false, Some("h100"))]
     );
 }
@@ -95,10 +95,10 @@ fn after_the_boot_only_the_nodes_own_health_is_checked() {
         Duration::MAX,
     )
     .unwrap();
-    let specs = plan.checks.iter().map(|own| &own.spec);
-    let specs = specs.filter(|own| own.source != CheckSource::Guess && own.name != "gpu");
+    let specs = plan.checks.iter().map(|check| &check.spec);
+    let specs = specs.filter(|spec| spec.source != CheckSource::Guess && spec.name != "gpu");
     assert_eq!(
-        Vec::from_iter(specs.map(|own| (&*own.name, own.watched))),
+        Vec::from_iter(specs.map(|spec| (&*spec.name, spec.watched))),
         [
             ("gres", Watched::Often),
             ("munge", Watched::Seldom),

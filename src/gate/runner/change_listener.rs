@@ -32,7 +32,7 @@ pub(super) fn watch(triggers: &[Triggers], stop: &Waker, sender: &EventSender<Ev
     _copy_in_worker = files.as_ref().and_then(|files| worker::keep_open(files.as_fd()));
     let (began, mut throttles) = (Instant::now(), [Throttle::default(), Throttle::default()]);
     loop {
-        let pauses = throttles.each_ref().map(|own| own.pause_left(began.elapsed()));
+        let pauses = throttles.each_ref().map(|throttle| throttle.pause_left(began.elapsed()));
         let idle = (stop.as_fd(), PollFlags::POLLIN);
         let network_source = network.as_ref().filter(|_| pauses[0].is_none());
         let mounts_source = mounts.as_ref().filter(|_| pauses[1].is_none());

@@ -176,8 +176,10 @@ impl Session {
 
     /// In a watch: starts the looks that are wanted apart from the routine ones.
     pub(crate) fn demand(&mut self, demands: &[Demand]) {
-        let own_time =
-            |own: &Demand| Demand { since: own.since.saturating_sub(self.began_at), ..own.clone() };
+        let own_time = |demand: &Demand| Demand {
+            since: demand.since.saturating_sub(self.began_at),
+            ..demand.clone()
+        };
         let (demands, now) = (Vec::from_iter(demands.iter().map(own_time)), self.began.elapsed());
         self.machine.demand(&demands, now);
         self.start_due_looks();

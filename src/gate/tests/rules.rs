@@ -263,18 +263,18 @@ fn a_first_look_that_we_interrupt_is_not_reported_as_hung() {
 
 #[test]
 fn a_hurried_look_says_more_than_one_that_was_interrupted() {
-    let mut track = crate::gate::check_state::CheckState::new(CheckSpec::plain(
+    let mut check = crate::gate::check_state::CheckState::new(CheckSpec::plain(
         &crate::probe::kinds::dns::KIND,
         Retry::Backoff,
     ));
     let mut rng = fastrand::Rng::with_seed(1);
-    track.start(ms(0), Some(ms(1000)));
-    track.interrupt_at(ms(1050));
-    assert!(track.supervise(ms(1050)));
-    track.finish(Verdict::waiting("interrupted"), ms(1060), &mut rng);
-    track.start(ms(1060), Some(ms(1560)));
-    track.finish(Verdict::waiting("ctl did not answer"), ms(1560), &mut rng);
-    assert_eq!(track.report().message, "ctl did not answer");
+    check.start(ms(0), Some(ms(1000)));
+    check.interrupt_at(ms(1050));
+    assert!(check.supervise(ms(1050)));
+    check.finish(Verdict::waiting("interrupted"), ms(1060), &mut rng);
+    check.start(ms(1060), Some(ms(1560)));
+    check.finish(Verdict::waiting("ctl did not answer"), ms(1560), &mut rng);
+    assert_eq!(check.report().message, "ctl did not answer");
 }
 
 /// When each check begins its looks in the first two minutes of a watch.

@@ -103,10 +103,13 @@ impl Munge {
         let Some(socket) = kept.first() else {
             return Verdict::not_asked(NOT_MUNGE).having_worked(id(), Vec::new());
         };
-        let named = Some(socket.as_str()).filter(|own| !own.is_empty());
+        let named = Some(socket.as_str()).filter(|path| !path.is_empty());
         let name = Path::new(named.unwrap_or(USUAL_SOCKET)).file_name();
-        let listens =
-            || unix_sockets::listeners("munged").iter().any(|own| own.path.file_name() == name);
+        let listens = || {
+            unix_sockets::listeners("munged")
+                .iter()
+                .any(|listener| listener.path.file_name() == name)
+        };
         // Seeing the socket costs no process.
         let verdict =
             match self.answered_at.is_some_and(|at| !context.is_long_since(at)) && listens() {
@@ -147,8 +150,8 @@ impl Probe for Munge {
             return verdict;
         }
         // A site that gives up munged, or its socket, says so in slurm.conf.
-        let other = Some(self.by_files(context)).filter(|own| own.state.passes());
-        other.filter(|own| !own.worked.is_empty()).unwrap_or(verdict)
+        let other = Some(self.by_files(context)).filter(|other| other.state.passes());
+        other.filter(|other| !other.worked.is_empty()).unwrap_or(verdict)
     }
 }
 
@@ -158,7 +161,7 @@ impl Munge {
             // Before the first look, the controller check has just read the files.
             true => (context.slurm.last_parsed().filter(|_| !self.has_looked))
                 .or_else(|| Some(context.read_slurm_files().ok()?.parsed)),
-            false => context.read_without_fetch().map(|own| own.parsed),
+            false => context.read_without_fetch().map(|files| files.parsed),
         };
         let is_first = !std::mem::replace(&mut self.has_looked, true);
         let socket = match parsed.as_ref().and_then(|parsed| parsed.authentication.clone()) {

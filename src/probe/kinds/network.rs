@@ -133,10 +133,13 @@ impl Probe for Network {
 impl Network {
     /// Of the interfaces that the table names, unless it could do without one of them.
     fn carrier_changes(&self, all: &[Interface]) -> BTreeMap<String, u64> {
-        let is_named = |own: &&Interface| {
-            own.is_up && self.interface.as_ref().is_some_and(|pattern| pattern.matches(&own.name))
+        let is_named = |interface: &&Interface| {
+            interface.is_up
+                && self.interface.as_ref().is_some_and(|pattern| pattern.matches(&interface.name))
         };
-        let counter = |own: &Interface| Some((own.name.clone(), own.carrier_changes?.into()));
+        let counter = |interface: &Interface| {
+            Some((interface.name.clone(), interface.carrier_changes?.into()))
+        };
         let counters: BTreeMap<_, _> = all.iter().filter(is_named).filter_map(counter).collect();
         if counters.len() <= self.count.unwrap_or(1) { counters } else { BTreeMap::new() }
     }
@@ -273,9 +276,10 @@ fn judge_interface(interface: &Interface, family: Family) -> Result<IpAddr, Stri
 /// The `network` checks of `nodegate init`.
 fn describe(toml: &mut TomlWriter, all: &[Interface]) {
     for prefix in FABRIC_INTERFACES {
-        let is_usable = |own: &&Interface| judge_interface(own, Family::Any).is_ok();
-        let usable = all.iter().filter(|own| own.name.starts_with(prefix)).filter(is_usable);
-        let names: Vec<_> = usable.map(|own| &own.name).collect();
+        let is_usable = |interface: &&Interface| judge_interface(interface, Family::Any).is_ok();
+        let usable =
+            all.iter().filter(|interface| interface.name.starts_with(prefix)).filter(is_usable);
+        let names: Vec<_> = usable.map(|interface| &interface.name).collect();
         if !names.is_empty() {
             toml.paragraph();
             toml.comment(format_args!("With an address now: {}", text::abridged(&names, ", ")));

@@ -30,7 +30,7 @@ impl Machine {
         let Answer { node, change, .. } = answer;
         let is_shown = state.record.is_drained && answer.shows(&state.ledger.present_cause().text);
         let earlier = state.record.shown_events.filter(|_| answer.has_lasting_drain());
-        let shown_at = is_shown.then_some(node.uptime).or(earlier.map(|own| own.shown_at));
+        let shown_at = is_shown.then_some(node.uptime).or(earlier.map(|shown| shown.shown_at));
         state.record.shown_events = shown_at
             .filter(|_| state.ledger.has_open_event())
             .map(|shown_at| ShownEvents { shown_at, out_at: node.uptime });
@@ -52,7 +52,7 @@ impl Machine {
         self.reconciler.schedule.forget();
         state.record.is_drained = false;
         let shown = state.record.shown_events.take();
-        if shown.is_some_and(|own| state.ledger.accept_events(own.shown_at, self.now)) {
+        if shown.is_some_and(|shown| state.ledger.accept_events(shown.shown_at, self.now)) {
             let line = "the node has been resumed, so what the kernel has logged no longer counts";
             self.note(Level::Warning, line.to_owned(), state);
         }

@@ -303,7 +303,8 @@ mod tests {
 
     #[test]
     fn a_check_runs_only_at_its_own_boundary() {
-        let check = || passed(0, 1).with(|own| own.look.job.at_job = AtJob::Only(JobBoundary::End));
+        let check =
+            || passed(0, 1).with(|check| check.look.job.at_job = AtJob::Only(JobBoundary::End));
         assert_eq!(
             [check().next(START), check().next(END)],
             [Next::GoOn, Next::WaitFor(END.since)]

@@ -75,7 +75,8 @@ impl Machine {
         settings: Option<&Settings>,
         state: &State,
     ) -> bool {
-        let is_watched = settings.is_some_and(|own| own.policy.watch.policy != WatchPolicy::Boot);
+        let is_watched =
+            settings.is_some_and(|settings| settings.policy.watch.policy != WatchPolicy::Boot);
         let fits = |occasion| occasion == Occasion::Service || state.ledger.outage.is_open;
         self.duty == Duty::WATCH && is_watched && self.occasion().is_some_and(fits)
     }
@@ -240,8 +241,9 @@ impl Machine {
         let Some(gpus) = gpus else { return };
         let mut all = FreedGpus::all(&state.ledger.baseline);
         // Another process may have been asked first.
-        let is_same = |own: &&FreedGpus| own.job == gpus.job && own.at >= hook.request.called_at;
-        hook.since = all.iter().find(is_same).map_or(self.now, |own| own.at);
+        let is_same =
+            |noted: &&FreedGpus| noted.job == gpus.job && noted.at >= hook.request.called_at;
+        hook.since = all.iter().find(is_same).map_or(self.now, |noted| noted.at);
         if hook.since == self.now {
             all.push(FreedGpus { at: self.now, ..gpus });
             FreedGpus::set_all(&mut state.ledger.baseline, &all);

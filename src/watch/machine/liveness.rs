@@ -91,7 +91,7 @@ impl Machine {
                 Effect::NotRegistered => Some(String::new()),
                 Effect::InService | Effect::LeftOut | Effect::Resumed | Effect::NeedsPerson => {
                     state.slurmd.must_register &=
-                        state.slurmd.fault.as_ref().is_some_and(|own| own.stage == Stage::Gone);
+                        state.slurmd.fault.as_ref().is_some_and(|fault| fault.stage == Stage::Gone);
                     None
                 }
                 // The node is out for a cause of its own, and the read may have been too brief to tell.

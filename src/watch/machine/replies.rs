@@ -67,7 +67,7 @@ impl Machine {
             change.update.features.is_some() && change.effect != Effect::NotRegistered;
         // `slurmd -F` may have been given another record since.
         let is_known =
-            state.record.known_as.as_ref().is_some_and(|own| own.node == node.record.name);
+            state.record.known_as.as_ref().is_some_and(|known| known.node == node.record.name);
         if self.duty.may_drain && !is_known && self.slurmd.daemon().is_some() {
             let (node, hosts) = (node.record.name.clone(), node.host_names.clone());
             state.record.known_as = Some(KnownAs { node, hosts });

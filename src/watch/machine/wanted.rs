@@ -80,7 +80,7 @@ impl Machine {
             features: if has_features { state.ledger.features() } else { Vec::new() },
         };
         let shown = state.record.shown_events.filter(|_| state.ledger.has_open_event());
-        let out_at = shown.map(|own| own.out_at);
+        let out_at = shown.map(|shown| shown.out_at);
         Some(Wanted { cause, out_at, ..Wanted::of(Target::Started(started)) })
     }
 
@@ -100,7 +100,7 @@ impl Machine {
                 return Some((Health::Ready { was_reloaded }, Cause::default()));
             }
             Intent::Serve if fault.is_some() => {
-                return fault.map(|own| (Health::Unready(KeepOut::No), own.cause()));
+                return fault.map(|fault| (Health::Unready(KeepOut::No), fault.cause()));
             }
             Intent::Serve if ledger.occasion == Occasion::Service || ledger.is_released => {
                 return None;

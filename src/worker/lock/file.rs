@@ -29,7 +29,9 @@ pub(super) fn open_all(task: &str, subject: &str) -> Vec<File> {
     let name = format!("{task}-{:016x}", hasher.finish());
     if !geteuid().is_root() {
         let base = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-        return Vec::from_iter(base.and_then(|own| create(&own.join("nodegate/locks").join(name))));
+        return Vec::from_iter(
+            base.and_then(|base| create(&base.join("nodegate/locks").join(name))),
+        );
     }
     let [usual, spare] = [FOLDER, SPARE_FOLDER].map(|folder| Path::new(folder).join(&name));
     let open_spare = |open: fn(&Path) -> Option<File>| {

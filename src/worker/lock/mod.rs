@@ -87,6 +87,6 @@ impl Lock {
     fn update(&self, change: impl FnOnce(&mut Record)) {
         let record = &mut *self.record.borrow_mut();
         change(record);
-        self.files.iter().for_each(|own| file::write(own, record));
+        self.files.iter().for_each(|lock| file::write(lock, record));
     }
 }

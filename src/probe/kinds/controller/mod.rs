@@ -78,14 +78,17 @@ impl Probe for Controller {
 
     fn run(&mut self, context: &mut ProbeContext<'_>) -> Verdict {
         let mut verdict = match self {
-            Self::AsSlurmd(own) => own.run(context).unwrap_or_else(Verdict::from),
+            Self::AsSlurmd(probe) => probe.run(context).unwrap_or_else(Verdict::from),
             Self::Srv(name) => serving(reach::through_srv(name, context), false, context),
             Self::Servers(servers) => {
                 serving(reach::first_to_answer(servers.clone(), true, context), false, context)
             }
         };
         let parsed = context.slurm.last_parsed().or_else(|| {
-            verdict.state.passes().then(|| context.read_without_fetch().map(|own| own.parsed))?
+            verdict
+                .state
+                .passes()
+                .then(|| context.read_without_fetch().map(|files| files.parsed))?
         });
         verdict.warnings.extend(context.scontrol(parsed).missing_program());
         if context.slurmd.is_described()
@@ -137,8 +140,10 @@ impl AsSlurmd {
         let cached = context.read_slurm_files()?;
         let path = cached.parsed.slurm_conf.display();
         match &cached.parsed.controllers {
-            Err(own) if self.is_from_slurm => Ok(context.unless_slurmd_accepts(own, &cached, true)),
-            Err(own) => Err(own.clone()),
+            Err(fault) if self.is_from_slurm => {
+                Ok(context.unless_slurmd_accepts(fault, &cached, true))
+            }
+            Err(fault) => Err(fault.clone()),
             Ok(_) if self.is_from_slurm => {
                 Ok(Verdict::ready(format!("slurmd's configuration is {path}")))
             }
@@ -164,10 +169,11 @@ impl AsSlurmd {
             return self.unless_fetched(reach.verdict, context);
         }
         let fetched = context.slurm.cache(context.limit)?.fetches(context.slurmd, context.limit);
-        let Some(cause) = fetched.err().filter(|own| !context.slurmd.may_store_later(own)) else {
+        let Some(cause) = fetched.err().filter(|cause| !context.slurmd.may_store_later(cause))
+        else {
             return Ok(reach.verdict);
         };
-        let parsed = context.read_without_fetch().map(|own| own.parsed);
+        let parsed = context.read_without_fetch().map(|files| files.parsed);
         let refusal = context.scontrol(parsed).cause_of_refusal(&cause, Some(&reach.servers));
         Ok(not_serving(reach.verdict, cannot_fetch(&refusal.unwrap_or(cause))))
     }
@@ -176,17 +182,17 @@ impl AsSlurmd {
     /// at the first look, and then ever less often.
     fn unless_fetched(
         &mut self,
-        own: Verdict,
+        ours: Verdict,
         context: &mut ProbeContext<'_>,
     ) -> Result<Verdict, Fault> {
         let now = Instant::now();
-        let is_due = self.next_opinion.map_or(own.state == State::Failed, |at| at <= now);
+        let is_due = self.next_opinion.map_or(ours.state == State::Failed, |at| at <= now);
         self.next_opinion.get_or_insert(now);
         if !is_due {
-            return Ok(own);
+            return Ok(ours);
         }
         let factor = 1 << self.agreements.min(9);
-        let timeout = if own.state == State::Failed {
+        let timeout = if ours.state == State::Failed {
             FIRST_FETCH_TIMEOUT
         } else {
             FIRST_FETCH_TIMEOUT_WHILE_WAITING
@@ -194,14 +200,14 @@ impl AsSlurmd {
         let limit = context.limit.at_most(timeout * factor);
         if context.slurm.cache(context.limit)?.fetches_after_all(context.slurmd, limit) {
             self.agreements = 0;
-            let warning = format!("slurmd overrules nodegate, which found: {}", own.message);
+            let warning = format!("slurmd overrules nodegate, which found: {}", ours.message);
             return Ok(Verdict::ready("slurmd gets its configuration").with_warning(warning));
         }
         if !limit.is_interrupted() {
             self.next_opinion = Some(Instant::now() + MAX_PAUSE.min(FIRST_PAUSE * factor));
             self.agreements += 1;
         }
-        Ok(own)
+        Ok(ours)
     }
 }
 
@@ -211,7 +217,7 @@ fn serving(reach: Reach, uses_conf: bool, context: &mut ProbeContext<'_>) -> Ver
     if !verdict.state.passes() {
         return verdict;
     }
-    let parsed = context.read_without_fetch().map(|own| own.parsed);
+    let parsed = context.read_without_fetch().map(|files| files.parsed);
     match context.scontrol(parsed).ping((!uses_conf).then_some(&servers)) {
         Ping::Serves => verdict,
         Ping::Refuses(cause) => not_serving(verdict, cause),

@@ -47,8 +47,8 @@ pub(super) fn first_to_answer(
             Ok(address) => {
                 let mut verdict = Verdict::ready(format!("{server} answers at {}", address.ip()));
                 verdict.warnings = failures;
-                let own = Endpoint { host: address.ip().to_string(), port: server.port };
-                let servers = [own].into_iter().chain(servers[index + 1..].to_vec()).collect();
+                let reached = Endpoint { host: address.ip().to_string(), port: server.port };
+                let servers = [reached].into_iter().chain(servers[index + 1..].to_vec()).collect();
                 return Reach { servers, verdict };
             }
             Err(failure) => failures.push(text::one_line(&failure)),

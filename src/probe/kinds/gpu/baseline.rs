@@ -28,7 +28,7 @@ pub(super) fn noting_none(verdict: Verdict) -> Verdict {
 pub(super) fn noting_cards(verdict: Verdict, vendor: &Vendor, inventory: &Inventory) -> Verdict {
     let cards: BTreeSet<u64> = match &inventory.gpus {
         Ok(gpus) => {
-            gpus.iter().filter(|own| own.fault.is_none()).map(|own| own.index.into()).collect()
+            gpus.iter().filter(|gpu| gpu.fault.is_none()).map(|gpu| gpu.index.into()).collect()
         }
         Err(_) => (0..inventory.nvidia.in_procfs).collect(),
     };
@@ -50,7 +50,7 @@ pub(super) fn cards(vendor: &Vendor, context: &ProbeContext<'_>) -> usize {
 /// A card that never came has had its reboot, and one whose driver was unloaded needs none.
 pub(super) fn weigh_loss(verdict: Verdict, had: usize, inventory: &Inventory) -> Verdict {
     let present = match &inventory.gpus {
-        Ok(gpus) => BTreeSet::from_iter(gpus.iter().map(|own| own.index)).len(),
+        Ok(gpus) => BTreeSet::from_iter(gpus.iter().map(|gpu| gpu.index)).len(),
         Err(_) => inventory.nvidia.in_procfs as usize,
     };
     let has_driver = inventory.gpus.is_ok() || present > 0;
@@ -97,7 +97,7 @@ impl Gpu {
     /// `None` if no card has worked.
     fn plan_as_before(&self, context: &ProbeContext<'_>) -> Option<Plan> {
         let expect = |&vendor: &&'static Vendor| {
-            let cards = context.worked(&id(vendor)).filter(|own| !own.is_empty())?;
+            let cards = context.worked(&id(vendor)).filter(|cards| !cards.is_empty())?;
             let is_nvidia = vendor.name == nvidia::VENDOR.name;
             let evidence = if is_nvidia { Evidence::Procfs } else { Evidence::Stated };
             let demands = vec![(Unit::Card, cards.len() as u64)];

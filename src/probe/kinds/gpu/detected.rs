@@ -33,8 +33,8 @@ pub(super) fn guess(clues: &Clues<'_>) -> Vec<Box<dyn Probe>> {
 /// The vendor whose GPUs slurmd would take, and how many of its cards are this node's to use.
 fn cards_for(detection: AutoDetect, functions: &[Function]) -> (&'static Vendor, usize) {
     let with_cards = |vendor: &'static Vendor| {
-        let cards = functions.iter().filter(|own| (vendor.is_card)(own));
-        (vendor, cards.filter(|own| !own.is_passed_through() && !own.is_virtual()).count())
+        let cards = functions.iter().filter(|function| (vendor.is_card)(function));
+        (vendor, cards.filter(|card| !card.is_passed_through() && !card.is_virtual()).count())
     };
     match detection {
         AutoDetect::Nvml | AutoDetect::Nvidia => with_cards(&nvidia::VENDOR),

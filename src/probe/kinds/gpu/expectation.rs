@@ -69,7 +69,7 @@ impl SlurmsGpus {
         let (mut files, mut aliases) = (BTreeSet::new(), BTreeSet::new());
         for device in devices {
             let claims = device.iter().filter_map(|file| claim(file.as_ref()));
-            match claims.min_by_key(|own| matches!(own, Claim::Alias)) {
+            match claims.min_by_key(|claim| matches!(claim, Claim::Alias)) {
                 Some(Claim::Gpu(file)) => drop(files.insert(file)),
                 Some(Claim::Alias) => drop(aliases.insert(device)),
                 None => {}
@@ -98,7 +98,7 @@ pub(super) fn claim_in_dri(file: &Path, vendor: u32) -> Option<Claim> {
     let name = file.strip_prefix("/dev/dri").ok()?.to_str()?;
     let card = Function::behind(&Path::new(pci::SYSFS).join("class/drm").join(name).join("device"));
     match card.and_then(|card| card.vendor()) {
-        Some(own) if own != vendor => None,
+        Some(maker) if maker != vendor => None,
         _ if name.starts_with("renderD") => Some(Claim::Gpu(format!("/dev/dri/{name}"))),
         _ => Some(Claim::Alias),
     }
@@ -113,8 +113,9 @@ mod tests {
         listed: &[&str],
         used: Option<&[&str]>,
     ) -> Option<(u64, usize, Evidence)> {
-        let devices =
-            |all: &[&str]| all.iter().map(|own| own.split(',').map(Into::into).collect()).collect();
+        let devices = |all: &[&str]| {
+            all.iter().map(|files| files.split(',').map(Into::into).collect()).collect()
+        };
         let gpus =
             Gpus { wanted: vec![(Some("mi300".into()), 2)], listed: devices(listed), detection };
         let slurms = SlurmsGpus { gpus, used: used.map(devices), is_vendor_stated: false };
@@ -122,8 +123,8 @@ mod tests {
             name if name.starts_with('r') => Some(Claim::Gpu(name.into())),
             name => name.starts_with('c').then_some(Claim::Alias),
         };
-        let own = slurms.counted(AutoDetect::Rsmi, Evidence::None, claim).ok()?;
-        Some((own.demands[0].1, own.device_files.len(), own.evidence))
+        let expected = slurms.counted(AutoDetect::Rsmi, Evidence::None, claim).ok()?;
+        Some((expected.demands[0].1, expected.device_files.len(), expected.evidence))
     }
 
     #[test]

@@ -36,14 +36,14 @@ pub(super) fn noting(
     inventory: &Inventory,
     known: &Baseline,
 ) -> Verdict {
-    let files = Vec::from_iter(expected.iter().flat_map(|own| &own.device_files));
+    let files = Vec::from_iter(expected.iter().flat_map(|expectation| &expectation.device_files));
     let is_known = known.get(&id(vendor)).is_some_and(|addresses| !addresses.is_empty());
     let has_news = verdict.state == State::Ready && !(is_known && files.is_empty());
     let Some(gpus) = inventory.gpus.as_ref().ok().filter(|_| has_news) else {
         return verdict;
     };
     let is_named =
-        |gpu: &&vendor::Gpu| gpu.device_file.as_ref().is_none_or(|own| files.contains(&own));
+        |gpu: &&vendor::Gpu| gpu.device_file.as_ref().is_none_or(|file| files.contains(&file));
     // Some sites name files that only stand for a GPU.
     let names_cards = gpus.iter().filter(is_named).count() >= files.len().max(1);
     let used = gpus.iter().filter(|gpu| !names_cards || files.is_empty() || is_named(gpu));
@@ -62,11 +62,12 @@ pub(super) fn mark_spares(
     count: u64,
     known: &Baseline,
 ) {
-    let files = BTreeSet::from_iter(expected.iter().flat_map(|own| &own.device_files));
+    let files =
+        BTreeSet::from_iter(expected.iter().flat_map(|expectation| &expectation.device_files));
     let addresses = Vec::from_iter(known.get(&id(vendor)).into_iter().flatten());
     let is_named = |gpu: &vendor::Gpu| match files.is_empty() {
-        true => gpu.address.as_ref().map(|own| addresses.contains(&own)),
-        false => gpu.device_file.as_ref().map(|own| files.contains(own)),
+        true => gpu.address.as_ref().map(|address| addresses.contains(&address)),
+        false => gpu.device_file.as_ref().map(|file| files.contains(file)),
     };
     let listed = if files.is_empty() { addresses.len() } else { files.len() };
     let is_whole = gpus.iter().filter(|gpu| is_named(gpu) == Some(true)).count() >= listed;
@@ -102,7 +103,7 @@ mod tests {
     fn spares(cards: &str, files: &str, known: &str, count: u64) -> String {
         let names = |text: &str| Vec::from_iter(text.chars().map(String::from));
         let gpu = |name: String| {
-            let name = Some(name).filter(|own| own != "?");
+            let name = Some(name).filter(|name| name != "?");
             vendor::Gpu { address: name.clone(), device_file: name, ..Default::default() }
         };
         let mut gpus = Vec::from_iter(names(cards).into_iter().map(gpu));

@@ -52,7 +52,9 @@ pub(super) fn judge(vendor: &Vendor, expected: &Expectation, inventory: &Invento
         gpus.iter().filter(is_ours).partition(|gpu| gpu.fault.is_none());
     // Partitions would repeat what is said of their card.
     let mut warnings = inventory.warnings.clone();
-    warnings.extend(healthy.iter().flat_map(|gpu| gpu.warnings.iter().map(|own| gpu.remark(own))));
+    warnings.extend(
+        healthy.iter().flat_map(|gpu| gpu.warnings.iter().map(|warning| gpu.remark(warning))),
+    );
     warnings.dedup();
     let verdict = count(expected, inventory, gpus, &healthy, &faulty);
     warnings.into_iter().fold(verdict, Verdict::with_warning)
@@ -79,7 +81,7 @@ fn count(
     // Spare cards and instances cannot stand in for a card that slurmd will hand to jobs.
     let used = cards_in_use(expected, gpus);
     let is_healthy = |file: &&&str| {
-        healthy.iter().any(|gpu| gpu.device_file.as_deref().is_none_or(|own| own == **file))
+        healthy.iter().any(|gpu| gpu.device_file.as_deref().is_none_or(|name| name == **file))
     };
     let sound = used.iter().filter(is_healthy).count();
     tally.extend((sound < used.len()).then_some((&Unit::Card, sound as u64, used.len() as u64)));
@@ -216,9 +218,9 @@ impl Unit {
         match self {
             Self::Card => false,
             Self::Instance(None) => profiles.is_some(),
-            Self::Instance(Some(wanted)) => profiles.into_iter().flatten().any(|own| {
-                let is_whole_type = || format!("{}_{own}", slurm_name(gpu)).contains(wanted);
-                own == wanted || (wanted.contains('_') && is_whole_type())
+            Self::Instance(Some(wanted)) => profiles.into_iter().flatten().any(|profile| {
+                let is_whole_type = || format!("{}_{profile}", slurm_name(gpu)).contains(wanted);
+                profile == wanted || (wanted.contains('_') && is_whole_type())
             }),
             Self::Schedulable(None) => true,
             Self::Schedulable(Some(kind)) => {

@@ -100,11 +100,11 @@ pub(super) fn has_card() -> bool {
 }
 
 fn build(settings: &Settings) -> Built {
-    let vendor =
-        settings.get("vendor", |text| value::choice(text, &VENDORS.map(|own| (own.name, own))))?;
+    let vendor = settings
+        .get("vendor", |text| value::choice(text, &VENDORS.map(|vendor| (vendor.name, vendor))))?;
     let nvidias = ["mig", "uvm", "fabric"].into_iter().find_map(|key| settings.find(key));
     if let Some((vendor, setting)) =
-        vendor.filter(|own| own.name != nvidia::VENDOR.name).zip(nvidias)
+        vendor.filter(|vendor| vendor.name != nvidia::VENDOR.name).zip(nvidias)
     {
         return Err(
             setting.error(format!("is only for NVIDIA's GPUs, and vendor is {}", vendor.name))
@@ -238,15 +238,15 @@ impl Gpu {
         in_use::mark_spares(gpus, vendor, expected, count, context.baseline);
         let patience = brake::patience(context.occasion, context.is_for_job, context.max_age);
         let brakes = Brakes::weigh(gpus, context.baseline, sys::uptime(), patience);
-        let verdicts = expected.iter().map(|own| {
+        let verdicts = expected.iter().map(|expectation| {
             // A `mig` key may use either spelling of a profile, and Slurm knows only one.
-            if own.demands != self.demands {
+            if expectation.demands != self.demands {
                 version.into_iter().for_each(|version| mig::spell_as(version, &mut inventory));
             }
             let needs_uvm = self.needs_uvm && vendor.name == nvidia::VENDOR.name;
-            judge::judge(vendor, &Expectation { needs_uvm, ..own.clone() }, &inventory)
+            judge::judge(vendor, &Expectation { needs_uvm, ..expectation.clone() }, &inventory)
         });
-        let worst = verdicts.min_by_key(|own| (own.state.passes(), Reverse(own.cure)));
+        let worst = verdicts.min_by_key(|verdict| (verdict.state.passes(), Reverse(verdict.cure)));
         let had = baseline::cards(vendor, context).max(self.detected);
         let worst = baseline::weigh_loss(worst.expect("something is expected"), had, &inventory);
         let verdict = in_use::noting(worst, vendor, expected, &inventory, context.baseline);
@@ -276,7 +276,7 @@ impl Gpu {
 
     fn plan(&self, context: &mut ProbeContext<'_>) -> Result<Plan, Box<Verdict>> {
         let (mut slurms, has_files) = self.read_slurms(context)?;
-        let is_detected = slurms.iter().any(|own| own.gpus.detection != AutoDetect::Off);
+        let is_detected = slurms.iter().any(|slurms| slurms.gpus.detection != AutoDetect::Off);
         let candidates = self.vendor.as_ref().map_or(&VENDORS[..], std::slice::from_ref);
         let functions = std::cell::LazyCell::new(|| pci::functions(pci::SYSFS.as_ref()));
         let (mut vendors, mut doubted, mut why) = (Vec::new(), None, None);
@@ -284,12 +284,13 @@ impl Gpu {
             let is_stated = self.vendor.is_some_and(|stated| stated.name == vendor.name);
             slurms.iter_mut().for_each(|slurms| slurms.is_vendor_stated = is_stated);
             match slurms.as_ref().map_err(|why| *why).and_then(vendor.expect) {
-                Ok(own)
-                    if own.evidence != Evidence::None || functions.iter().any(vendor.is_card) =>
+                Ok(expectation)
+                    if expectation.evidence != Evidence::None
+                        || functions.iter().any(vendor.is_card) =>
                 {
-                    vendors.push((vendor, vec![own]));
+                    vendors.push((vendor, vec![expectation]));
                 }
-                Ok(own) => doubted = doubted.or(Some((vendor, own))),
+                Ok(expectation) => doubted = doubted.or(Some((vendor, expectation))),
                 Err(reason) => why = why.or(Some(reason)),
             }
         }
@@ -304,17 +305,19 @@ impl Gpu {
             // The files that would name the vendor are still to be fetched.
             let is_early = !has_files && context.slurmd.may_fetch();
             let on_pci =
-                candidates.iter().find(|own| is_early && functions.iter().any(own.is_card));
+                candidates.iter().find(|vendor| is_early && functions.iter().any(vendor.is_card));
             let vendor = *on_pci.unwrap_or(&candidates[0]);
-            let own = doubted.filter(|(own, _)| own.name == vendor.name && self.demands.is_empty());
-            vendors.insert(0, (vendor, own.map(|(_, own)| own).into_iter().collect()));
+            let doubted =
+                doubted.filter(|(other, _)| other.name == vendor.name && self.demands.is_empty());
+            vendors
+                .insert(0, (vendor, Vec::from_iter(doubted.map(|(_, expectation)| expectation))));
         }
         if !self.is_from_slurm {
             let expected = &mut vendors[0].1;
             let stated = |demands| Expectation { demands, ..Expectation::default() };
             match (&mut expected[..], self.demands.is_empty()) {
                 (_, false) => expected.insert(0, stated(self.demands.clone())),
-                ([own], true) => own.evidence = Evidence::Stated,
+                ([expectation], true) => expectation.evidence = Evidence::Stated,
                 (_, true) => expected.push(stated(vec![(Unit::Card, 1)])),
             }
         }
@@ -353,15 +356,15 @@ impl Gpu {
         let gres = match &cached.parsed.node {
             Ok(Some((_, gres))) => gres,
             Ok(None) => return Ok(Err("the controller chooses this node's record")),
-            Err(own)
+            Err(fault)
                 if context
-                    .unless_slurmd_accepts(own, cached, self.is_from_slurm)
+                    .unless_slurmd_accepts(fault, cached, self.is_from_slurm)
                     .state
                     .passes() =>
             {
                 return Ok(Err(NO_RECORD));
             }
-            Err(own) => return Err(NoConf::Fault(own.clone())),
+            Err(fault) => return Err(NoConf::Fault(fault.clone())),
         };
         let gpus = gres.gpus.clone();
         let wanted = gpus.total_wanted();

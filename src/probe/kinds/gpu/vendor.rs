@@ -103,7 +103,7 @@ pub(super) struct Gpu {
 impl Gpu {
     /// Of two faults it keeps the one that takes more to cure, so that no reboot is tried in vain.
     pub(super) fn add_fault(&mut self, fault: Fault) {
-        let rank = |own: &Fault| (own.cure, own.state() == State::Failed);
+        let rank = |fault: &Fault| (fault.cure, fault.state() == State::Failed);
         if self.fault.as_ref().is_none_or(|old| rank(old) < rank(&fault)) {
             self.fault = Some(fault);
         }
@@ -116,7 +116,8 @@ impl Gpu {
 
     /// A line about it, such as a fault or a warning.
     pub(super) fn remark(&self, text: &str) -> String {
-        let address = self.address.as_ref().map_or(String::new(), |own| format!(" ({own})"));
+        let address =
+            self.address.as_ref().map_or(String::new(), |address| format!(" ({address})"));
         format!("GPU {}{address}: {text}", self.index)
     }
 }
@@ -175,10 +176,11 @@ impl Vendor {
         let mut inventory = (self.list)(&Request { root, functions, fabric, freed });
         // A card that is being reset is left alone.
         for gpu in inventory.gpus.iter_mut().flatten().filter(|gpu| gpu.fault.is_none()) {
-            let card = functions.iter().find(|own| Some(&own.address) == gpu.address.as_ref());
+            let card =
+                functions.iter().find(|function| Some(&function.address) == gpu.address.as_ref());
             gpu.link = card.and_then(|card| Link::of(&sysfs, card, self.narrows_when_idle));
         }
-        let cards = functions.iter().filter(|own| (self.is_card)(own));
-        Inventory { on_pci: cards.map(|own| own.address.clone()).collect(), ..inventory }
+        let cards = functions.iter().filter(|function| (self.is_card)(function));
+        Inventory { on_pci: cards.map(|card| card.address.clone()).collect(), ..inventory }
     }
 }

@@ -125,30 +125,30 @@ impl Gres {
         let (node, gres) = match &cached.parsed.node {
             Ok(Some(found)) => found,
             Ok(None) => return Ok(Verdict::not_asked("the controller chooses this node's record")),
-            Err(own) => return Ok(self.files.without_node(own, cached, context)),
+            Err(fault) => return Ok(self.files.without_node(fault, cached, context)),
         };
-        let own = self.own_verdict(node, gres, context);
+        let ours = self.own_verdict(node, gres, context);
         let is_detected = gres.is_wanted && gres.gpus.detection != AutoDetect::Off;
-        if !self.files.are_slurmds() || (own.is_ok() && !is_detected) {
-            return own;
+        if !self.files.are_slurmds() || (ours.is_ok() && !is_detected) {
+            return ours;
         }
         let printed =
-            context.ask_slurmd(cached).map_err(|late| own.clone().err().unwrap_or(late))?;
+            context.ask_slurmd(cached).map_err(|late| ours.clone().err().unwrap_or(late))?;
         let slurms_fault = match printed.as_deref() {
             Some(Printed::Listed(listing)) => {
                 let context = RefCell::new(&mut *context);
                 listing.fault(node, gres, &|| context.borrow_mut().slurm_version())
             }
-            Some(Printed::Refused(cause)) if own.is_ok() => {
+            Some(Printed::Refused(cause)) if ours.is_ok() => {
                 Some(Fault::waiting(format!("slurmd -G refuses this node's GRES: {cause}")))
             }
             _ => None,
         };
-        match (own, slurms_fault, printed.as_deref()) {
+        match (ours, slurms_fault, printed.as_deref()) {
             (Err(fault), Some(_), _) | (Ok(_), Some(fault), _) => {
                 Ok(Verdict { needs_restart: is_detected, ..fault.into() })
             }
-            (Err(own), None, printed) => Ok(weigh(own, printed, self.files.is_from_slurm())),
+            (Err(fault), None, printed) => Ok(weigh(fault, printed, self.files.is_from_slurm())),
             (Ok(ready), None, Some(Printed::Unknown(why))) => Ok(ready.with_warning(format_args!(
                 "what AutoDetect finds is not verified, since slurmd -G gave no list: {why}"
             ))),

@@ -111,7 +111,7 @@ impl fmt::Display for KernelEvent {
 pub(super) fn pci_address(text: &str) -> Option<String> {
     let (slot, function) = text.split_once('.').unwrap_or((text, "0"));
     let mut numbers =
-        slot.split(':').chain([function]).map(|own| u32::from_str_radix(own, 16).ok());
+        slot.split(':').chain([function]).map(|digits| u32::from_str_radix(digits, 16).ok());
     let mut next = || numbers.next().flatten();
     let address = format!("{:04x}:{:02x}:{:02x}.{:x}", next()?, next()?, next()?, next()?);
     numbers.next().is_none().then_some(address)

@@ -79,7 +79,7 @@ impl Findings {
             return false;
         };
         let expected = self.next_sequence.replace(record.sequence.saturating_add(1));
-        let missed = expected.map_or(0, |own| record.sequence.saturating_sub(own));
+        let missed = expected.map_or(0, |next| record.sequence.saturating_sub(next));
         self.lost = self.lost.saturating_add(missed);
         let is_training = !self.is_in_service && record.time < TRAINING_TIME;
         let known = self.shapes.parse(&record).filter(|event| !(event.is_of_link && is_training));
@@ -102,7 +102,7 @@ impl Findings {
                 Ordering::Less => (old.found_at, old.usage),
                 Ordering::Equal => (old.found_at.min(new.found_at), old.usage.max(new.usage)),
                 Ordering::Greater => {
-                    (new.found_at, new.usage.max(old.usage.filter(|own| *own == Usage::Needed)))
+                    (new.found_at, new.usage.max(old.usage.filter(|usage| *usage == Usage::Needed)))
                 }
             };
             (old.first, old.last) = (old.first.min(new.first), old.last.max(new.last));
@@ -112,14 +112,15 @@ impl Findings {
             return is_news;
         }
         let severity = self.rules.severity(&new.event);
-        let alike = self.all.values().filter(|own| self.rules.severity(&own.event) == severity);
+        let alike =
+            self.all.values().filter(|finding| self.rules.severity(&finding.event) == severity);
         alike.count() < MAX_ALIKE && self.all.insert(key, new).is_none()
     }
 
     /// Takes in what other readers have found in this boot.
     pub(super) fn recall(&mut self, baseline: &Baseline) {
-        let own = baseline.iter().filter(|(id, _)| id.subject_as(KIND_IN_BASELINE).is_some());
-        for finding in own.filter_map(|(_, parts)| serde_json::from_str(parts.first()?).ok()) {
+        let stored = baseline.iter().filter(|(id, _)| id.subject_as(KIND_IN_BASELINE).is_some());
+        for finding in stored.filter_map(|(_, parts)| serde_json::from_str(parts.first()?).ok()) {
             self.add(finding);
         }
     }

@@ -39,7 +39,7 @@ impl InUse {
         match device {
             Device::Gpu(address) | Device::NvSwitch(address)
                 if Function::behind(&on_pci(address))
-                    .is_some_and(|own| own.is_passed_through()) =>
+                    .is_some_and(|card| card.is_passed_through()) =>
             {
                 Some(false)
             }
@@ -54,12 +54,12 @@ impl InUse {
                         address,
                         disks()?
                             .iter()
-                            .filter(|(_, own)| **own == Usage::Needed)
+                            .filter(|(_, usage)| **usage == Usage::Needed)
                             .map(|(name, _)| in_class("block", name)),
                     )
                     || self.gpus(context).is_some_and(|all| {
                         all.contains(address)
-                            || leads_to(address, all.iter().map(|own| on_pci(own)))
+                            || leads_to(address, all.iter().map(|gpu| on_pci(gpu)))
                     })
                     || leads_to(address, rdma::devices_in_use(context)),
             ),
@@ -97,8 +97,8 @@ fn leads_to(address: &str, places: impl IntoIterator<Item = PathBuf>) -> bool {
 /// The cards of those that have an address, or that carry a bond, bridge or VLAN which has.
 fn interfaces() -> Vec<PathBuf> {
     let all = net::interfaces().inspect_err(crate::sys::trouble::note_shortage).unwrap_or_default();
-    let used = all.iter().filter(|own| own.has_address_at_or_above(&all));
-    used.map(|own| in_class("net", &own.name).join("device")).collect()
+    let used = all.iter().filter(|interface| interface.has_address_at_or_above(&all));
+    used.map(|interface| in_class("net", &interface.name).join("device")).collect()
 }
 
 /// The block devices that are mounted, and those below them.

@@ -51,7 +51,7 @@ pub(super) fn without(message: &str) -> String {
         return words.to_owned();
     }
     // A row of the table of processes, which the OOM killer prints.
-    let pid = message.strip_prefix('[').and_then(|own| own.split_once(']')).map(|(pid, _)| pid);
+    let pid = message.strip_prefix('[').and_then(|row| row.split_once(']')).map(|(pid, _)| pid);
     if pid.is_some_and(|pid| pid.trim_start().parse::<u32>().is_ok()) {
         return String::new();
     }

@@ -28,24 +28,25 @@ pub(super) fn severity(
 
 /// A device counts unless it is known not to be needed. Also notes which findings are reported.
 pub(super) fn verdict(findings: &mut Findings, baseline: &Baseline, now: Duration) -> Verdict {
-    let weigh = |own| (severity(findings, own, baseline, now), own);
+    let weigh = |finding| (severity(findings, finding, baseline, now), finding);
     let mut open = Vec::from_iter(findings.all.values().map(weigh));
     open.retain(|(severity, _)| *severity != Severity::Ignored);
     // The first is most often the cause of the others.
     open.sort_by_key(|(_, finding)| finding.first);
-    let counts = |finding: &Finding| finding.usage.is_none_or(|own| own == Usage::Needed);
-    let (faults, warnings): (Vec<_>, Vec<_>) =
-        open.iter().partition(|(severity, own)| *severity == Severity::Fault && counts(own));
+    let counts = |finding: &Finding| finding.usage.is_none_or(|usage| usage == Usage::Needed);
+    let (faults, warnings): (Vec<_>, Vec<_>) = open
+        .iter()
+        .partition(|(severity, finding)| *severity == Severity::Fault && counts(finding));
 
     let mut verdict = match faults.is_empty() {
         true => Verdict::ready("the kernel has logged no fault"),
         false => Verdict::failed(text::abridged(
-            faults.iter().map(|(_, own)| own.event.as_fault()),
+            faults.iter().map(|(_, finding)| finding.event.as_fault()),
             "; ",
         )),
     };
-    verdict.cure = faults.iter().map(|(_, own)| own.event.cure).max();
-    verdict.signs.events = faults.iter().map(|(_, own)| own.as_event()).collect();
+    verdict.cure = faults.iter().map(|(_, finding)| finding.event.cure).max();
+    verdict.signs.events = faults.iter().map(|(_, finding)| finding.as_event()).collect();
     for (severity, finding) in warnings {
         let event = &finding.event;
         verdict = match severity {
@@ -61,8 +62,12 @@ pub(super) fn verdict(findings: &mut Findings, baseline: &Baseline, now: Duratio
         verdict = verdict.with_warning("the kernel has dropped lines before they could be read");
     }
     // A disk may have been mounted since.
-    let is_settled = |own: &&Finding| counts(own) || !own.has_final_usage();
-    findings.reported =
-        open.iter().map(|(_, own)| *own).filter(is_settled).map(|own| own.event.key()).collect();
+    let is_settled = |finding: &&Finding| counts(finding) || !finding.has_final_usage();
+    findings.reported = open
+        .iter()
+        .map(|(_, finding)| *finding)
+        .filter(is_settled)
+        .map(|finding| finding.event.key())
+        .collect();
     Verdict { worked: findings.for_baseline(), ..verdict }
 }

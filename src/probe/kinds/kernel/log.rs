@@ -81,8 +81,11 @@ impl Log {
 
     /// Sleeps until there may be more to read. Says whether it was not stopped.
     fn await_more(&self, file_changes: &mut Option<PathWatch>, stop: &Waker) -> bool {
-        let open =
-            self.reader.lock().as_ref().map(|own| (own.lines.get_ref().clone(), own.plain_file));
+        let open = self
+            .reader
+            .lock()
+            .as_ref()
+            .map(|reader| (reader.lines.get_ref().clone(), reader.plain_file));
         let (source, timeout) = match (&open, &*file_changes) {
             (Some((log, None)), _) => (Some(log.as_fd()), Duration::from_secs(u32::MAX.into())),
             // A plain file is always readable.

@@ -77,9 +77,9 @@ impl Probe for Kernel {
         let mut findings = self.log.findings.lock();
         findings.is_in_service |= matches!(read, Ok(true)) && context.occasion == Occasion::Service;
         let (baseline, now) = (context.baseline, sys::uptime());
-        let is_in_doubt = |own: &Finding| {
-            !own.has_final_usage()
-                && judge::severity(&findings, own, baseline, now) >= Severity::Concern
+        let is_in_doubt = |finding: &Finding| {
+            !finding.has_final_usage()
+                && judge::severity(&findings, finding, baseline, now) >= Severity::Concern
         };
         let in_doubt = Vec::from_iter(findings.all.values().map(is_in_doubt));
         for (finding, _) in

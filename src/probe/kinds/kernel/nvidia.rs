@@ -32,7 +32,7 @@ fn xid(rest: &str) -> Option<KernelEvent> {
     use Severity::{Concern, Fault, Ignored, Note};
     let (address, code, text) = address_and_code(rest)?;
     let is_fatal = || text.rsplit(' ').find(|word| ["Fatal", "Nonfatal"].contains(word));
-    let asks_for = |action| text.strip_suffix(')').is_some_and(|own| own.ends_with(action));
+    let asks_for = |action| text.strip_suffix(')').is_some_and(|start| start.ends_with(action));
     let (severity, cure, meaning) = match code {
         13 | 31 | 43 | 45 => (Ignored, Cure::Repair, "an error of a job's"),
         // It only says that an earlier 163 is over.

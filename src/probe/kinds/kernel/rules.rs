@@ -92,19 +92,22 @@ fn patterns(settings: &Settings) -> Result<Vec<String>, ConfigError> {
     }
     let checked = |pattern: &String| {
         let problem = match pattern.trim() {
-            own if own.len() > MAX_PATTERN_BYTES => "which is longer than 200 bytes",
-            own if !own.contains(char::is_alphanumeric) => "which would match nearly every line",
-            own if own.contains(|c: char| c.is_control() || !c.is_ascii()) => {
+            trimmed if trimmed.len() > MAX_PATTERN_BYTES => "which is longer than 200 bytes",
+            trimmed if !trimmed.contains(char::is_alphanumeric) => {
+                "which would match nearly every line"
+            }
+            trimmed if trimmed.contains(|c: char| c.is_control() || !c.is_ascii()) => {
                 "but the kernel's lines have only printable ASCII"
             }
-            own if own.contains(['|', '\\'])
-                || own.contains(".+")
-                || own.contains("]+")
-                || own.ends_with('$') =>
+            trimmed
+                if trimmed.contains(['|', '\\'])
+                    || trimmed.contains(".+")
+                    || trimmed.contains("]+")
+                    || trimmed.ends_with('$') =>
             {
                 "but this is no regular expression; write plain text, with * for any text, and give a list for several"
             }
-            own => return Ok(own.to_owned()),
+            trimmed => return Ok(trimmed.to_owned()),
         };
         Err(setting.error(format!("found {}, {problem}", text::quoted(pattern))))
     };

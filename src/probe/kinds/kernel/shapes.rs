@@ -100,7 +100,7 @@ fn pcie_error(device: Device, text: &str) -> Option<KernelEvent> {
 
 fn amdgpu(device: Device, text: &str) -> Option<KernelEvent> {
     let reset =
-        text.strip_prefix("GPU reset(").and_then(|own| after_digits(own).strip_prefix(") "));
+        text.strip_prefix("GPU reset(").and_then(|rest| after_digits(rest).strip_prefix(") "));
     let what = match reset {
         // A job can cause that.
         Some("succeeded!") => {
@@ -122,18 +122,18 @@ fn is_new_uncorrectable(text: &str) -> bool {
     for place in ["socket: ", "die: "] {
         text = text
             .strip_prefix(place)
-            .map_or(text, |own| after_digits(own).trim_start_matches([',', ' ']));
+            .map_or(text, |rest| after_digits(rest).trim_start_matches([',', ' ']));
     }
-    let rest = after_count(text).map(|own| own.trim_start_matches("new "));
-    rest.and_then(|own| own.strip_prefix("uncorrectable hardware error"))
-        .is_some_and(|own| !own.contains(" in total"))
+    let rest = after_count(text).map(|words| words.trim_start_matches("new "));
+    rest.and_then(|words| words.strip_prefix("uncorrectable hardware error"))
+        .is_some_and(|tail| !tail.contains(" in total"))
 }
 
 /// `FUNCTION:LINE:(pid 0): TEXT`.
 fn mlx5(device: Device, text: &str) -> Option<KernelEvent> {
     let (place, text) = text.split_once("): ")?;
     let is_fatal =
-        text.strip_prefix("Fatal error ").is_some_and(|own| after_digits(own) == " detected");
+        text.strip_prefix("Fatal error ").is_some_and(|rest| after_digits(rest) == " detected");
     Some(match text {
         _ if !place.contains(":(pid ") => return None,
         _ if is_fatal => KernelEvent::fault(device, Cure::Reboot, "a fatal error in its firmware"),

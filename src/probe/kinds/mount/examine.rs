@@ -64,7 +64,8 @@ impl Task for ExamineMount {
 
     /// A call that is stuck in a mount which has been replaced says nothing of the new one.
     fn subject(&self) -> Option<String> {
-        let mounts = Locality::read().map(|own| own.remote_mounts(&self.path)).unwrap_or_default();
+        let mounts =
+            Locality::read().map(|locality| locality.remote_mounts(&self.path)).unwrap_or_default();
         Some(format!("{} {mounts:?}", self.path.display()))
     }
 
@@ -113,9 +114,9 @@ impl Task for ExamineMount {
 /// An empty folder that only root may write to is of use only to mount something on.
 fn is_in_use(folder: &Path) -> bool {
     let is_empty = || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    folder
-        .metadata()
-        .is_ok_and(|own| own.is_dir() && (own.uid() != 0 || own.mode() & 0o022 != 0 || !is_empty()))
+    folder.metadata().is_ok_and(|facts| {
+        facts.is_dir() && (facts.uid() != 0 || facts.mode() & 0o022 != 0 || !is_empty())
+    })
 }
 
 fn is_write_protected(mount: &Mount) -> bool {
@@ -123,7 +124,7 @@ fn is_write_protected(mount: &Mount) -> bool {
         sys::sysfs::read(&Path::new("/sys/class/block").join(disk.file_name()?).join("ro"))
     };
     mount.source.starts_with("/dev/")
-        && fs::canonicalize(&mount.source).ok().and_then(flag).is_some_and(|own| own == "1")
+        && fs::canonicalize(&mount.source).ok().and_then(flag).is_some_and(|value| value == "1")
 }
 
 /// Asking for a folder triggers an automount, and `O_PATH` needs no permission to read it.

@@ -46,7 +46,7 @@ pub(super) struct Line<'a> {
 
 impl Line<'_> {
     fn has(&self, option: &str) -> bool {
-        self.options.split(',').any(|own| own == option)
+        self.options.split(',').any(|given| given == option)
     }
 
     fn is_bind(&self) -> bool {
@@ -55,7 +55,7 @@ impl Line<'_> {
 
     /// `None` if the line leaves it open.
     pub(super) fn mode(&self) -> Option<Mode> {
-        match self.options.split(',').rfind(|own| ["ro", "rw"].contains(own)) {
+        match self.options.split(',').rfind(|option| ["ro", "rw"].contains(option)) {
             Some("ro") => Some(Mode::ReadOnly),
             // It is as read-only as its source.
             _ if self.is_bind() => None,
@@ -114,7 +114,7 @@ pub(crate) fn network_mounts(fstab: &str) -> Vec<Entry> {
             true => Demand::Stated,
             false => Demand::Likely,
         };
-        if entries.iter().all(|own| own.point != line.point) {
+        if entries.iter().all(|entry| entry.point != line.point) {
             entries.push(Entry { point: line.point, demand });
         }
     }
@@ -148,8 +148,8 @@ mod tests {
     }
 
     fn points(fstab: &str, demand: Demand) -> Vec<String> {
-        let found = network_mounts(fstab).into_iter().filter(|own| own.demand == demand);
-        found.map(|own| own.point.display().to_string()).collect()
+        let found = network_mounts(fstab).into_iter().filter(|entry| entry.demand == demand);
+        found.map(|entry| entry.point.display().to_string()).collect()
     }
 
     #[test]

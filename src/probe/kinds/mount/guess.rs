@@ -141,12 +141,12 @@ impl Probe for InTable {
         let is_absent = |fstab::Entry { point: path, .. }: &&fstab::Entry| {
             let real = locality.is_local(path).then(|| path.canonicalize().unwrap_or_default());
             let is_below_another =
-                || table.iter().any(|own| !own.is_local() && path.starts_with(&own.point));
-            table.iter().all(|own| own.point != *path && Some(&own.point) != real.as_ref())
+                || table.iter().any(|mount| !mount.is_local() && path.starts_with(&mount.point));
+            table.iter().all(|mount| mount.point != *path && Some(&mount.point) != real.as_ref())
                 && (real.is_some() || is_below_another())
         };
         let list = |entries: Vec<&fstab::Entry>| {
-            text::abridged(entries.iter().map(|own| own.point.display()), ", ")
+            text::abridged(entries.iter().map(|entry| entry.point.display()), ", ")
         };
         let (stated, optional): (Vec<_>, Vec<_>) =
             self.0.iter().filter(is_absent).partition(|entry| entry.demand == Demand::Stated);

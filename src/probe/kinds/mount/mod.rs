@@ -82,7 +82,8 @@ impl Probe for ExamineMount {
 impl ExamineMount {
     /// Also says whether the mount has refused this user.
     fn look(&mut self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
-        let mounts = Locality::read().map(|own| own.remote_mounts(&self.path)).unwrap_or_default();
+        let mounts =
+            Locality::read().map(|locality| locality.remote_mounts(&self.path)).unwrap_or_default();
         let stands = |last: &LastAnswer| {
             context.is_for_job && last.at.elapsed() < ANSWER_LIFETIME && last.mounts == mounts
         };

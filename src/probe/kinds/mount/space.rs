@@ -21,7 +21,7 @@ impl MinFree {
             "B" => Some(1000f64.powi(power)),
             _ => None,
         };
-        let parsed = number.filter(|own| own.is_finite()).and_then(|number| match &*unit {
+        let parsed = number.filter(|number| number.is_finite()).and_then(|number| match &*unit {
             "%" => (number <= 100.0).then_some(Self::Percent(number)),
             "B" => Some(Self::Bytes(number)),
             _ => Some(Self::Bytes(number * (1..).zip(PREFIXES).find_map(size)?)),

@@ -15,7 +15,9 @@ pub(super) fn warnings(wanted: &Wanted, fabric: &Fabric) -> Vec<String> {
     for (port, status) in fabric.selected().filter(|(_, status)| status.link == Link::Active) {
         let slow = slowness(status, fabric).filter(|_| wanted.min_rate.is_none());
         let narrow = pcie::warning(status.pcie, wanted.min_pcie_width);
-        warnings.extend([slow, narrow].into_iter().flatten().map(|own| format!("{port} {own}")));
+        warnings.extend(
+            [slow, narrow].into_iter().flatten().map(|warning| format!("{port} {warning}")),
+        );
     }
     warnings
 }
@@ -40,10 +42,11 @@ pub(super) fn ports_without_link(fabric: &Fabric) -> Vec<String> {
 
 /// Says so if a port runs below the rate that is most common among its like.
 pub(super) fn slowness(status: &Status, fabric: &Fabric) -> Option<String> {
-    let like =
-        fabric.selected().filter(|(_, own)| own.model == status.model && own.link == Link::Active);
-    let rates = like.filter_map(|(_, own)| own.rate);
-    let count = |rate: &f64| rates.clone().filter(|own| own == rate).count();
+    let like = fabric
+        .selected()
+        .filter(|(_, other)| other.model == status.model && other.link == Link::Active);
+    let rates = like.filter_map(|(_, other)| other.rate);
+    let count = |rate: &f64| rates.clone().filter(|other| other == rate).count();
     let usual = rates.clone().max_by(|a, b| count(a).cmp(&count(b)).then(a.total_cmp(b)))?;
     let rate = status.rate.filter(|rate| *rate < usual)?;
     Some(format!("runs at {rate} Gb/s, and like cards at {usual}"))

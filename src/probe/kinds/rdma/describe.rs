@@ -54,7 +54,8 @@ fn write_layer(toml: &mut TomlWriter, any: &Wanted, fabric: &Fabric, links: &[In
     rates.dedup();
     for &min_rate in &rates {
         let counted = active.iter().filter(|(.., rate)| *rate >= min_rate);
-        let (ports, statuses) = (counted.clone().map(|own| own.0), counted.map(|own| own.1));
+        let ports = counted.clone().map(|(port, ..)| *port);
+        let statuses = counted.map(|(_, status, _)| *status);
         toml.paragraph();
         toml.comment(format_args!("Active now: {}", text::abridged(ports.clone(), ", ")));
         if fabric.needs_root {
@@ -72,12 +73,14 @@ fn write_layer(toml: &mut TomlWriter, any: &Wanted, fabric: &Fabric, links: &[In
         if min_rate > 0.0 {
             toml.number("min_rate", min_rate);
         }
-        if let Some(width) = pcie::usual_width(statuses.clone().map(|own| own.pcie)) {
+        if let Some(width) = pcie::usual_width(statuses.clone().map(|status| status.pcie)) {
             toml.number("min_pcie_width", width);
         }
-        let mut keys = statuses.clone().take(1).flat_map(|own| &own.pkeys);
+        let mut keys = statuses.clone().take(1).flat_map(|status| &status.pkeys);
         let all_have = |key: u16| {
-            statuses.clone().all(|own| own.pkeys.iter().any(|other| pkey::are_same(key, *other)))
+            statuses
+                .clone()
+                .all(|status| status.pkeys.iter().any(|other| pkey::are_same(key, *other)))
         };
         if let Some(key) = keys.find(|key| !pkey::are_same(**key, pkey::DEFAULT) && all_have(**key))
         {

@@ -19,7 +19,11 @@ fn in_use(wanted: &Wanted, fabric: &Fabric, interfaces: &[Interface]) -> Vec<Str
             judge::fault(&Wanted::any_port(wanted.layer), status, interfaces).is_none()
         }
     };
-    fabric.selected().filter(|(_, own)| is_in_use(own)).map(|(port, _)| port.to_string()).collect()
+    fabric
+        .selected()
+        .filter(|(_, status)| is_in_use(status))
+        .map(|(port, _)| port.to_string())
+        .collect()
 }
 
 /// `known` is the baseline. It goes by their number, since udev may have renamed them.

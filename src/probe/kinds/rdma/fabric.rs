@@ -58,7 +58,7 @@ impl Layer {
     ) -> impl Iterator<Item = &'a Function> {
         functions
             .iter()
-            .filter(|own| (self.is_card)(own) && !own.is_virtual() && !own.is_passed_through())
+            .filter(|card| (self.is_card)(card) && !card.is_virtual() && !card.is_passed_through())
     }
 }
 
@@ -179,7 +179,7 @@ impl ReadPorts {
     }
 
     pub(super) fn layer(&self) -> &'static Layer {
-        LAYERS.into_iter().find(|own| own.name() == self.layer).unwrap_or(LAYERS[0])
+        LAYERS.into_iter().find(|layer| layer.name() == self.layer).unwrap_or(LAYERS[0])
     }
 
     pub(super) fn sysfs(&self) -> PathBuf {
@@ -203,7 +203,7 @@ impl ReadPorts {
         };
         let mut functions =
             all.iter().filter_map(|(_, other)| Function::behind(&other.join("device")));
-        self.is_automatic || functions.any(|own| own.path == physical.path)
+        self.is_automatic || functions.any(|function| function.path == physical.path)
     }
 
     /// Fills in what is found in the same way for every layer.
@@ -211,7 +211,8 @@ impl ReadPorts {
         let card = Function::behind(&device.join("device"));
         let ids = ["device/vendor", "device/device", "device/subsystem_device", "board_id"];
         let ids = ids.map(|file| sysfs::read(&device.join(file)).unwrap_or_default()).join(" ");
-        let function = card.as_ref().and_then(|own| own.address.rsplit('.').next()).unwrap_or("0");
+        let function =
+            card.as_ref().and_then(|card| card.address.rsplit('.').next()).unwrap_or("0");
         let pcie = card.as_ref().filter(|_| status.link == Link::Active);
         Status {
             model: format!("{ids} {function} {number}"),
@@ -225,7 +226,7 @@ impl ReadPorts {
         let cause = match card.driver() {
             None => "its driver is not loaded yet".to_owned(),
             Some(driver) => {
-                match (self.layer().module_for)(&driver).filter(|own| !is_loaded(own)) {
+                match (self.layer().module_for)(&driver).filter(|module| !is_loaded(module)) {
                     Some(module) => {
                         format!("it has {driver}, but the module {module} is not loaded")
                     }

@@ -7,8 +7,9 @@ use crate::probe::Verdict;
 use crate::text;
 
 pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
-    let count =
-        |links: &[Link]| fabric.selected().filter(|(_, own)| links.contains(&own.link)).count();
+    let count = |links: &[Link]| {
+        fabric.selected().filter(|(_, status)| links.contains(&status.link)).count()
+    };
     if wanted.layer.guess == Guess::Nothing {
         return match count(&[Link::Active]) {
             0 => Verdict::unlisted(),
@@ -31,7 +32,7 @@ pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
     let linked = count(&[Link::Active, Link::ComingUp]);
     let has_ethernet = |device: &String| {
         let ethernet = Some(verbs::ETHERNET.label);
-        fabric.ports.iter().any(|own| own.device == *device && own.layer.as_deref() == ethernet)
+        fabric.ports.iter().any(|port| port.device == *device && port.layer.as_deref() == ethernet)
     };
     // A ConnectX-3 shows any port without a cable as InfiniBand.
     let mut devices = fabric.selected().map(|(port, _)| &port.device);
@@ -47,7 +48,7 @@ pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
         let has_link = port
             .status
             .as_ref()
-            .is_some_and(|own| [Link::Active, Link::ComingUp].contains(&own.link));
+            .is_some_and(|status| [Link::Active, Link::ComingUp].contains(&status.link));
         !port.is_virtual && (has_link || ports.max(1) > linked)
     };
     let relevant = Fabric {

@@ -55,8 +55,9 @@ pub(super) fn fault(wanted: &Wanted, status: &Status, interfaces: &[Interface]) 
 
 /// Whether the ports are all there, and too many have a PCIe link that no wait will widen.
 fn needs_repair(wanted: &Wanted, fabric: &Fabric) -> bool {
-    let wide =
-        fabric.selected().filter(|(_, own)| pcie::fault(own.pcie, wanted.min_pcie_width).is_none());
+    let wide = fabric
+        .selected()
+        .filter(|(_, status)| pcie::fault(status.pcie, wanted.min_pcie_width).is_none());
     fabric.selected().count() >= wanted.ports && wide.count() < wanted.ports
 }
 
@@ -71,12 +72,12 @@ fn too_slow(wanted: &Wanted, status: &Status) -> Option<String> {
 
 /// A RoCE port reads ACTIVE as soon as it has a link, but carries nothing without an IP address.
 fn unaddressed(status: &Status, interfaces: &[Interface]) -> Option<String> {
-    let own = interfaces.iter().find(|i| Some(&i.name) == status.interface.as_ref());
-    match (own, &status.interface) {
-        (Some(own), _) if !own.has_carrier => {
-            Some(format!("is active, but {} has no carrier", own.name))
+    let interface = interfaces.iter().find(|i| Some(&i.name) == status.interface.as_ref());
+    match (interface, &status.interface) {
+        (Some(interface), _) if !interface.has_carrier => {
+            Some(format!("is active, but {} has no carrier", interface.name))
         }
-        (Some(own), _) if own.has_address_at_or_above(interfaces) => None,
+        (Some(interface), _) if interface.has_address_at_or_above(interfaces) => None,
         (_, Some(name)) => Some(format!("is active, but {name} has no address yet")),
         (_, None) => Some("is active, but has no network interface yet".to_owned()),
     }

@@ -209,7 +209,8 @@ impl Rdma {
         let known = context.worked(&self.wanted.id()).unwrap_or_default();
         let interfaces = interfaces_for(&fabric)?;
         let (mut verdict, watched_ports) = self.judge(known, &fabric, &interfaces);
-        let faults = fabric.selected().map(|(_, own)| judge::fault(&self.wanted, own, &interfaces));
+        let faults =
+            fabric.selected().map(|(_, status)| judge::fault(&self.wanted, status, &interfaces));
         verdict.working_parts = faults.filter(Option::is_none).count();
         verdict.signs.carrier_changes = in_use::carrier_changes(&self.wanted, &verdict, &fabric);
         if !verdict.state.passes() && may_watch && context.max_age.is_zero() {

@@ -414,7 +414,7 @@ proptest! {
             sysfs.0.link("sys/bus/pci/devices/0000:3c:00.0/driver", "sys/bus/pci/drivers/mlx5_core");
         }
         let table = Wanted { min_rate, min_pcie_width, ..Wanted::any_port(&INFINIBAND) };
-        let [without, with] = [Wanted::automatic(&INFINIBAND), table].map(|own| sysfs.expect(&own, known));
+        let [without, with] = [Wanted::automatic(&INFINIBAND), table].map(|wanted| sysfs.expect(&wanted, known));
         prop_assert!(without.state.passes() || !with.state.passes());
         let is_required = |verdict: &Verdict| !verdict.state.passes() && verdict.need != Some(Need::Guessed);
         prop_assert!(!is_required(&without) || is_required(&with));

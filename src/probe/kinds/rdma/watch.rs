@@ -42,7 +42,7 @@ pub(super) fn watched_ports(
 /// Empty while the check waits for something other than a link.
 pub(super) fn without_count(fabric: &Fabric) -> Vec<WatchedPort> {
     let has_other_fault =
-        fabric.selected().any(|(_, own)| own.link == Link::Active && own.fault.is_some());
+        fabric.selected().any(|(_, status)| status.link == Link::Active && status.fault.is_some());
     if has_other_fault || !fabric.idle_cards.is_empty() { Vec::new() } else { inactive(fabric) }
 }
 

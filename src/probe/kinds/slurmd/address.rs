@@ -11,7 +11,7 @@ pub(super) fn examine(name: &str, files: &Files<'_>) -> Result<(), Unmet> {
         Ok(address) => vec![address],
         Err(_) => {
             files.admit_anything()?;
-            (name, 0).to_socket_addrs().into_iter().flatten().map(|own| own.ip()).collect()
+            (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()).collect()
         }
     };
     let interfaces = net::interfaces().map_err(|error| Unmet::Unverified(text::cause(&error)))?;
@@ -20,12 +20,13 @@ pub(super) fn examine(name: &str, files: &Files<'_>) -> Result<(), Unmet> {
 
 /// Behind NAT the address is a router's, and only other machines need know the name.
 fn judge(name: &str, wanted: &[IpAddr], interfaces: &[Interface]) -> Result<(), Unmet> {
-    let has_it =
-        |interface: &&Interface| interface.addresses.iter().any(|own| wanted.contains(&own.ip));
+    let has_it = |interface: &&Interface| {
+        interface.addresses.iter().any(|address| wanted.contains(&address.ip))
+    };
     let is_up = |interface: &Interface| {
-        let mut own = interface.addresses.iter().filter(|own| wanted.contains(&own.ip));
+        let mut named = interface.addresses.iter().filter(|address| wanted.contains(&address.ip));
         let is_usable = |state| !matches!(state, AddressState::Tentative | AddressState::Duplicate);
-        interface.is_up && interface.has_carrier && own.any(|own| is_usable(own.state))
+        interface.is_up && interface.has_carrier && named.any(|address| is_usable(address.state))
     };
     if wanted.iter().any(IpAddr::is_loopback) || interfaces.iter().any(is_up) {
         return Ok(());

@@ -32,7 +32,7 @@ pub(super) fn lasts(need: &Need) -> bool {
 
 /// `None` before the first look of this boot.
 pub(super) fn needs(baseline: &Baseline) -> Option<Vec<Need>> {
-    Some(baseline.get(&id(""))?.iter().filter_map(|own| serde_json::from_str(own).ok()).collect())
+    Some(baseline.get(&id(""))?.iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
 }
 
 /// For a need that may be doubtful: what is expected once it has been met.
@@ -64,7 +64,7 @@ pub(super) fn after(findings: &[Finding], occasion: Occasion) -> Baseline {
 pub(super) fn expects(baseline: &Baseline, need: &Need) -> bool {
     let mut met = baseline.get(&id(&need.key)).into_iter().flatten();
     // The node's record keeps no names.
-    name_of(need).is_some_and(|name| met.any(|own| *own == name || own.is_empty()))
+    name_of(need).is_some_and(|name| met.any(|known| *known == name || known.is_empty()))
 }
 
 /// Brings the `kept` needs in line with those that the files state now. Gives apart the new ones
@@ -77,7 +77,7 @@ pub(super) fn follow_edit(
     stated: Vec<Need>,
     examine: impl FnOnce(Vec<Need>) -> Vec<Finding>,
 ) -> (Vec<Finding>, Vec<Finding>) {
-    let is_new = |need: &&Need| lasts(need) && kept.iter().all(|(own, _)| own != *need);
+    let is_new = |need: &&Need| lasts(need) && kept.iter().all(|(old, _)| old != *need);
     let new = examine(stated.iter().filter(is_new).cloned().collect());
     let (met, unmet): (Vec<_>, Vec<_>) = new.into_iter().partition(|(_, found)| found.is_ok());
     let is_missing = |key: &str| {

@@ -73,9 +73,9 @@ fn user(name: &str, files: &Files<'_>) -> Result<(), Unmet> {
     // A local user spares us the worker, which the name service's modules need.
     let passwd = files.call("/etc/passwd".as_ref(), |path| sys::read_bounded(path, 1));
     let start = format!("{name}:");
-    if passwd
-        .is_ok_and(|own| own.split(|c| *c == b'\n').any(|line| line.starts_with(start.as_bytes())))
-    {
+    if passwd.is_ok_and(|bytes| {
+        bytes.split(|c| *c == b'\n').any(|line| line.starts_with(start.as_bytes()))
+    }) {
         return Ok(());
     }
     files.admit_anything()?;
@@ -117,7 +117,8 @@ fn spool(path: &Path, files: &Files<'_>) -> Result<(), Unmet> {
 fn seen_by_jobs(path: &Path, private: &[PathBuf], files: &Files<'_>) -> Result<(), Unmet> {
     let place = if files.exists(path)? { path } else { path.parent().unwrap_or(path) };
     let Some(real) = files.call_if_present(place, Path::canonicalize)? else { return Ok(()) };
-    if let Some(folder) = private.iter().find(|own| path.starts_with(own) || real.starts_with(own))
+    if let Some(folder) =
+        private.iter().find(|hidden| path.starts_with(hidden) || real.starts_with(hidden))
     {
         let problem =
             format!("is in {}, which job_container/tmpfs hides from jobs", folder.display());
@@ -133,9 +134,9 @@ fn base_path(
     files: &Files<'_>,
 ) -> Result<(), Unmet> {
     folder(path, files)?;
-    let own = path.join(node);
+    let node_folder = path.join(node);
     let Some(host) = host else { return Ok(()) };
-    if files.exists(&own)? {
+    if files.exists(&node_folder)? {
         return Ok(());
     }
     let can_load = files.admit_anything()?.is_own_process();
@@ -143,10 +144,12 @@ fn base_path(
     match library.and_then(|library| library.allows_multiple_slurmd()) {
         Some(adds_name) => missing_unless(
             !adds_name,
-            &own,
+            &node_folder,
             "does not exist, and this build of Slurm adds the node's name (make it, or set AutoBasePath)",
         ),
-        None => Err(Unmet::Unverified(format!("some builds of Slurm need {}", own.display()))),
+        None => {
+            Err(Unmet::Unverified(format!("some builds of Slurm need {}", node_folder.display())))
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) fn examine_all(
 ) -> (Vec<Finding>, bool) {
     let locality = Locality::read().unwrap_or_default();
     let installation = context.slurmd.installation(context.limit).ok().flatten();
-    let slurmd = installation.map(|own| &own.slurmd);
+    let slurmd = installation.map(|installation| &installation.slurmd);
     needs.sort_by_key(|need| need.loss == Loss::Nothing);
     let mut has_used_worker = false;
     let examine = |need: Need| {

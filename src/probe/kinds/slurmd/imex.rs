@@ -13,7 +13,8 @@ const CHANNELS: &str = "nvidia-caps-imex-channels";
 pub(super) fn examine(is_nvidia: bool) -> Result<(), Unmet> {
     let devices =
         fs::read_to_string(DEVICES).map_err(|error| Unmet::of(Path::new(DEVICES), &error))?;
-    let is_card = |own: &pci::Function| own.is_display() && own.vendor() == Some(pci::NVIDIA);
+    let is_card =
+        |function: &pci::Function| function.is_display() && function.vendor() == Some(pci::NVIDIA);
     judge(&devices, || is_nvidia || pci::functions(pci::SYSFS.as_ref()).iter().any(is_card))
 }
 

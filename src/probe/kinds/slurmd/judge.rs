@@ -63,19 +63,19 @@ pub(super) fn judge(
 
 /// For a verdict that has no sure cause of its own.
 pub(super) fn with_slurmds_word(
-    own: Verdict,
+    verdict: Verdict,
     tried: Tried,
     later_command: Option<&str>,
 ) -> Verdict {
     match (tried, later_command) {
-        (Tried::Accepted, _) => own,
-        (Tried::Unknown(why), _) => own.with_warning(format!("slurmd gave no opinion on its files: {why}")),
-        (Tried::Refused(cause), Some(command)) => own.with_warning(format!(
+        (Tried::Accepted, _) => verdict,
+        (Tried::Unknown(why), _) => verdict.with_warning(format!("slurmd gave no opinion on its files: {why}")),
+        (Tried::Refused(cause), Some(command)) => verdict.with_warning(format!(
             "a trial start fails: {cause}; not waited for, since slurmd.service runs {command} after the hold"
         )),
         (Tried::Refused(cause), None) => {
             let refusal = Verdict::waiting(format!("a trial start fails: {cause}"));
-            Verdict { warnings: own.warnings, worked: own.worked, ..refusal }.needed_as(look::Need::Stated)
+            Verdict { warnings: verdict.warnings, worked: verdict.worked, ..refusal }.needed_as(look::Need::Stated)
         }
     }
 }

@@ -129,7 +129,11 @@ impl Needs {
             Some((asked, tried)) if Arc::ptr_eq(asked, &parsed) => return tried.clone(),
             _ => {}
         }
-        if context.slurm.cache(context.limit).is_ok_and(|own| own.is_accepted(&parsed.slurm_conf)) {
+        if context
+            .slurm
+            .cache(context.limit)
+            .is_ok_and(|cache| cache.is_accepted(&parsed.slurm_conf))
+        {
             return Tried::Accepted;
         }
         let tried = context.slurmd.try_conf(&parsed.slurm_conf, context.worker, context.limit);
@@ -153,7 +157,7 @@ impl Needs {
         }
         let is_due = self.followed.as_ref().is_none_or(|(at, _)| context.is_long_since(*at));
         if is_new || is_due || findings.iter().any(|(_, found)| found.is_err()) {
-            let files = context.read_without_fetch().filter(|own| own.parsed.node.is_ok());
+            let files = context.read_without_fetch().filter(|files| files.parsed.node.is_ok());
             let mut warnings = Vec::new();
             if let Some(files) = files {
                 let stated = self.stated_by(&files.parsed, context);

@@ -28,7 +28,7 @@ pub(super) fn ask(root: &Path, gpus: &[Gpu], ids: &[Option<String>], freed: &Fre
     let usage = |at: usize| {
         let file = format!("vram_{}", ids.get(at)?.as_ref()?);
         let has_memory =
-            |folder: &Path| sysfs::read(&folder.join(&file)).is_some_and(|own| own != "0");
+            |folder: &Path| sysfs::read(&folder.join(&file)).is_some_and(|bytes| bytes != "0");
         let users = processes.iter().filter(|(_, folder)| has_memory(folder));
         let pids: BTreeSet<u32> = users.filter_map(|(pid, _)| pid.parse().ok()).collect();
         Some(Usage { gpu: gpus[at].index, processes: freed.origins(pids), ..Usage::default() })

@@ -42,9 +42,9 @@ fn is_card(function: &Function) -> bool {
 fn list(Request { root, functions, .. }: &Request<'_>) -> Result<Vec<Gpu>, NoDriver> {
     // Beside such a card, a processor's own graphics must not make up the number.
     let has_card = functions.iter().any(is_card);
-    let counts = |own: &&Function| match has_card {
-        true => is_card(own),
-        false => own.is_display() && own.vendor() == Some(PCI_VENDOR),
+    let counts = |function: &&Function| match has_card {
+        true => is_card(function),
+        false => function.is_display() && function.vendor() == Some(PCI_VENDOR),
     };
     let gpu = |(index, card): (u32, &Function)| {
         let mut names = sysfs::entries(&card.path.join("drm")).into_iter().map(|(name, _)| name);

@@ -44,8 +44,8 @@ pub(in super::super) enum Numbering {
 impl Freed {
     /// `numbering` is called only if there is something to ask.
     pub(super) fn new(all: &[FreedGpus], numbering: impl FnOnce() -> Numbering) -> Self {
-        let jobs = all.iter().map(|own| (own.job, devices(own)));
-        let jobs: Vec<_> = jobs.filter(|(_, own)| !own.is_empty()).take(MAX_JOBS).collect();
+        let jobs = all.iter().map(|freed| (freed.job, devices(freed)));
+        let jobs: Vec<_> = jobs.filter(|(_, devices)| !devices.is_empty()).take(MAX_JOBS).collect();
         let numbering = if jobs.is_empty() { Numbering::NoFiles } else { numbering() };
         Self { jobs, numbering }
     }

@@ -37,9 +37,13 @@ impl Usage {
     fn leftover(&self, job: Option<u32>) -> Option<String> {
         // On a card that another job shares, a process of no known job may be that one's.
         let is_held = self.processes.iter().any(|(_, origin)| *origin == Origin::LiveJob);
-        let is_left = |own| own == Origin::EndedJob || (own == Origin::Stray && !is_held);
-        let pids: Vec<u32> =
-            self.processes.iter().filter(|(_, own)| is_left(*own)).map(|(pid, _)| *pid).collect();
+        let is_left = |origin| origin == Origin::EndedJob || (origin == Origin::Stray && !is_held);
+        let pids: Vec<u32> = self
+            .processes
+            .iter()
+            .filter(|(_, origin)| is_left(*origin))
+            .map(|(pid, _)| *pid)
+            .collect();
         let job = job.map_or("a job".to_owned(), |id| format!("job {id}"));
         if pids.is_empty() {
             let mib = self.used_mib.filter(|mib| self.processes.is_empty() && *mib > MAX_IDLE_MIB);

@@ -43,10 +43,15 @@ impl Origin {
             }
             Err(_) => return Self::Other,
         };
-        let parent = |own: &Process| Process::read(own.parent).ok();
+        let parent = |child: &Process| Process::read(child.parent).ok();
         let ancestors = iter::successors(parent(&process), parent).take(MAX_ANCESTORS);
-        let own = Process::read(std::process::id()).unwrap_or_default();
-        process.origin(ancestors, iter::once_with(Process::all).flatten(), own.service(), ended)
+        let this_process = Process::read(std::process::id()).unwrap_or_default();
+        process.origin(
+            ancestors,
+            iter::once_with(Process::all).flatten(),
+            this_process.service(),
+            ended,
+        )
     }
 }
 
@@ -73,7 +78,8 @@ impl Process {
 
     fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|own| Self::read(own.file_name().to_str()?.parse::<u32>().ok()?).ok())
+        entries
+            .filter_map(|entry| Self::read(entry.file_name().to_str()?.parse::<u32>().ok()?).ok())
     }
 
     /// Pure. `all` is gone through only where nothing else tells.
@@ -84,7 +90,7 @@ impl Process {
         own_service: Option<&str>,
         ended: &[u32],
     ) -> Origin {
-        let starter = self.vouches().or_else(|| ancestors.find_map(|own| own.vouches()));
+        let starter = self.vouches().or_else(|| ancestors.find_map(|ancestor| ancestor.vouches()));
         if let Some(origin) = starter {
             return origin;
         }
@@ -94,7 +100,7 @@ impl Process {
         if let Some(job) = self.job() {
             let is_alive = match job.strip_prefix("job_").and_then(|id| id.parse().ok()) {
                 Some(id) => !ended.contains(&id),
-                None => all.any(|own| own.is_stepd() && own.job() == Some(job)),
+                None => all.any(|other| other.is_stepd() && other.job() == Some(job)),
             };
             return if is_alive { Origin::LiveJob } else { Origin::EndedJob };
         }
@@ -127,7 +133,7 @@ impl Process {
         let is_job =
             |name: &&str| name.starts_with("job_") || (name.len() == 14 && name.starts_with('s'));
         self.paths().find_map(|path| {
-            path.split('/').skip_while(|own| !holds_jobs(own)).nth(1).filter(is_job)
+            path.split('/').skip_while(|name| !holds_jobs(name)).nth(1).filter(is_job)
         })
     }
 

@@ -58,7 +58,7 @@ impl Brakes {
                 .map(Duration::from_millis)
                 .or(patience.map(|_| now));
             // A node without a disk learns from its reason only that there was such a card.
-            let has_lasted = parts(lasting_id()).any(|own| *own == card || own.is_empty())
+            let has_lasted = parts(lasting_id()).any(|part| *part == card || part.is_empty())
                 || began.zip(patience).is_some_and(|(at, least)| now.saturating_sub(at) >= least);
             found.since.extend(began.map(|at| format!("{card} {}", at.as_millis())));
             if has_lasted {

@@ -45,8 +45,9 @@ pub(super) enum Switches {
 impl Switches {
     pub(super) fn among(functions: &[Function]) -> Option<Self> {
         let has = |devices: &[u32]| {
-            let mut switches = functions.iter().filter(|own| own.class == SWITCH_CLASS);
-            switches.any(|own| own.is_one_of(pci::NVIDIA, devices) && !own.is_passed_through())
+            let mut switches = functions.iter().filter(|function| function.class == SWITCH_CLASS);
+            switches
+                .any(|switch| switch.is_one_of(pci::NVIDIA, devices) && !switch.is_passed_through())
         };
         if has(&SILENT_SWITCHES) {
             Some(Self::Silent)
@@ -71,16 +72,17 @@ impl Switches {
 
 /// The functions of each ConnectX card that has four, as the managing one does. Few others have.
 fn may_manage(functions: &[Function]) -> impl Iterator<Item = &Function> {
-    let is_ours = |own: &&Function| {
-        own.class >> 8 == 0x02
-            && own.vendor() == Some(MELLANOX)
-            && !own.is_virtual()
-            && !own.is_passed_through()
+    let is_ours = |function: &&Function| {
+        function.class >> 8 == 0x02
+            && function.vendor() == Some(MELLANOX)
+            && !function.is_virtual()
+            && !function.is_passed_through()
     };
-    let fourths = functions.iter().filter(|own| own.address.ends_with(".3")).filter(is_ours);
+    let fourths =
+        functions.iter().filter(|function| function.address.ends_with(".3")).filter(is_ours);
     fourths.flat_map(|fourth| {
         let slot = fourth.address.trim_end_matches('3');
-        functions.iter().filter(move |own| own.address.starts_with(slot))
+        functions.iter().filter(move |function| function.address.starts_with(slot))
     })
 }
 
@@ -99,11 +101,11 @@ fn endpoint(config: &str) -> Result<&Path, SocketAddr> {
     let value = |key: &str| {
         let mut values =
             config.lines().filter_map(|line| line.trim().strip_prefix(key)?.strip_prefix('='));
-        values.next_back().map(str::trim).filter(|own| !own.is_empty())
+        values.next_back().map(str::trim).filter(|value| !value.is_empty())
     };
-    let ip = value("FM_CMD_BIND_INTERFACE").and_then(|own| own.parse::<IpAddr>().ok());
-    let port = value("FM_CMD_PORT_NUMBER").and_then(|own| own.parse().ok());
-    let ip = ip.filter(|own| !own.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let ip = value("FM_CMD_BIND_INTERFACE").and_then(|text| text.parse::<IpAddr>().ok());
+    let port = value("FM_CMD_PORT_NUMBER").and_then(|text| text.parse().ok());
+    let ip = ip.filter(|ip| !ip.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into());
     value("FM_CMD_UNIX_SOCKET_PATH").map(Path::new).ok_or((ip, port.unwrap_or(USUAL_PORT)).into())
 }
 
@@ -247,7 +249,7 @@ mod tests {
             }
         }
         let functions = pci::functions(tree.path());
-        Switches::among(&functions).map(|own| (own, own.are_there(&functions)))
+        Switches::among(&functions).map(|found| (found, found.are_there(&functions)))
     }
 
     #[test]

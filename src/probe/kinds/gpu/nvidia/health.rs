@@ -157,7 +157,8 @@ mod tests {
     #[test]
     fn a_fault_names_its_cure_only_where_that_is_known() {
         let cure = |code| meaning(&nvml_try(code).unwrap_err())?.cure;
-        let with = |own| Vec::from_iter((1..=31).chain([999]).filter(|code| cure(*code) == own));
+        let with =
+            |wanted| Vec::from_iter((1..=31).chain([999]).filter(|code| cure(*code) == wanted));
         assert_eq!(with(Some(Cure::Reboot)), [15, 16, 18]);
         assert_eq!(with(Some(Cure::Repair)), [8, 14]);
 

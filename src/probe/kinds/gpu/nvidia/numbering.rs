@@ -91,7 +91,7 @@ fn detected<'a>(files: &Gpus, gpus: &'a [Gpu]) -> Option<Vec<&'a Gpu>> {
         if kind.is_some() && has_models && taken.len() < fitting.len() {
             return None;
         }
-        free.retain(|gpu| taken.iter().all(|own| own.index != gpu.index));
+        free.retain(|gpu| taken.iter().all(|other| other.index != gpu.index));
         used.extend(taken);
     }
     Some(used)
@@ -138,10 +138,10 @@ mod tests {
     fn files(detection: AutoDetect, wanted: &[(&str, u64)], listed: &[&str]) -> Numbering {
         let kind = |kind: &str| (!kind.is_empty()).then(|| kind.to_owned());
         let device =
-            |names: &&str| names.split(',').map(|own| format!("/dev/nvidia{own}")).collect();
+            |names: &&str| names.split(',').map(|name| format!("/dev/nvidia{name}")).collect();
         Numbering::Files(
             Gpus {
-                wanted: wanted.iter().map(|(own, count)| (kind(own), *count)).collect(),
+                wanted: wanted.iter().map(|(name, count)| (kind(name), *count)).collect(),
                 listed: listed.iter().map(device).collect(),
                 detection,
             },

@@ -47,7 +47,7 @@ pub(crate) fn weigh(
         return verdict;
     }
     let parts = known.get(&id()).map_or(&[][..], Vec::as_slice);
-    let had = |card: &str| parts.iter().filter(|own| *own == card).count();
+    let had = |card: &str| parts.iter().filter(|part| *part == card).count();
     let used = Vec::from_iter(gpus.iter().filter(|gpu| !gpu.is_spare && gpu.fault.is_none()));
     let up = |gpu: &Gpu| match gpu.nvlinks {
         NvLinks::Up(up) if !has_mig(gpu) => Some(up),

@@ -118,7 +118,7 @@ fn nvlinks(device: &Device<'_>) -> Result<NvLinks, Fault> {
         None => MAX_UNCOUNTED_LINKS,
     };
     let told = |answers: Vec<Result<bool, NvmlError>>| -> Result<Vec<bool>, Fault> {
-        answers.into_iter().filter_map(|own| optional(own).transpose()).collect()
+        answers.into_iter().filter_map(|answer| optional(answer).transpose()).collect()
     };
     let mut states = told(optional(sys::nvml::nvlinks_up(device, links))?.unwrap_or_default())?;
     if states.is_empty() {

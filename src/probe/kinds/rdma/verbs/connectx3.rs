@@ -20,7 +20,7 @@ pub(super) fn is_awaited(card: &Function) -> bool {
 /// There are no types until the driver has set the card up. A port that senses its type says
 /// `auto (ib)` also without a cable, so that does not count beside an Ethernet port.
 fn may_be_infiniband(port_types: &[String]) -> bool {
-    port_types.iter().any(|own| own == "ib") || port_types.iter().all(|own| own == "auto (ib)")
+    port_types.iter().any(|kind| kind == "ib") || port_types.iter().all(|kind| kind == "auto (ib)")
 }
 
 #[cfg(test)]
@@ -30,7 +30,7 @@ mod tests {
     #[test]
     fn only_a_card_that_shows_that_it_is_for_ethernet_is_passed_over() {
         let is_awaited = |types: &[&str]| {
-            may_be_infiniband(&Vec::from_iter(types.iter().map(|own| (*own).to_owned())))
+            may_be_infiniband(&Vec::from_iter(types.iter().map(|kind| (*kind).to_owned())))
         };
         for types in [&[][..], &["ib"], &["eth", "ib"], &["auto (ib)", "auto (ib)"]] {
             assert!(is_awaited(types), "{types:?}");

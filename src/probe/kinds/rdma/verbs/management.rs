@@ -7,12 +7,12 @@ use crate::probe::kinds::rdma::fabric::Fabric;
 use crate::sys::pci::Function;
 
 fn address(device: &Path) -> Option<String> {
-    Function::behind(&device.join("device")).map(|own| own.address)
+    Function::behind(&device.join("device")).map(|function| function.address)
 }
 
 /// The marker never changes, so each function is asked once.
 pub(super) fn note_marker(device: &Path, fabric: &mut Fabric) {
-    let is_new = |own: &Function| !fabric.memory.marked.contains_key(&own.address);
+    let is_new = |function: &Function| !fabric.memory.marked.contains_key(&function.address);
     let Some(function) = Function::behind(&device.join("device")).filter(is_new) else {
         return;
     };
@@ -31,5 +31,5 @@ pub(super) fn is_management(device: &Path, fabric: &Fabric) -> bool {
     }
     let mut marked = fabric.memory.marked.iter().filter(|(_, is_marked)| **is_marked).peekable();
     marked.peek().is_some()
-        && address(device).is_some_and(|own| marked.any(|(other, _)| slot(other) == slot(&own)))
+        && address(device).is_some_and(|this| marked.any(|(other, _)| slot(other) == slot(&this)))
 }

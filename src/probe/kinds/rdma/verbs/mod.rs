@@ -28,7 +28,7 @@ pub(super) const ETHERNET: Layer = Layer {
     names: &["ethernet", "roce"],
     label: "Ethernet RDMA",
     is_card: |card| {
-        card.class == 0x0200 && card.driver().is_some_and(|own| module_for(&own).is_some())
+        card.class == 0x0200 && card.driver().is_some_and(|driver| module_for(&driver).is_some())
     },
     has_port: |device| has_port(device, &ETHERNET),
     guess: Guess::Nothing,
@@ -79,8 +79,10 @@ fn read_ports(request: &ReadPorts, all: &[(String, PathBuf)], fabric: &mut Fabri
         devices.clone().for_each(|(_, device)| management::note_marker(device, fabric));
     }
     let verbs = entries(&request.sysfs().join("class/infiniband_verbs"));
-    let verbs: Vec<_> =
-        verbs.iter().filter_map(|(file, own)| Some((read(&own.join("ibdev"))?, file))).collect();
+    let verbs: Vec<_> = verbs
+        .iter()
+        .filter_map(|(file, folder)| Some((read(&folder.join("ibdev"))?, file)))
+        .collect();
     for (name, device) in devices {
         let is_management = management::is_management(device, fabric);
         let is_virtual = request.is_virtual(device, all);
@@ -97,8 +99,10 @@ fn read_ports(request: &ReadPorts, all: &[(String, PathBuf)], fabric: &mut Fabri
             if request.selects(name, is_virtual) && !is_management && layer == Some(wanted) {
                 let mut status = link_status(&folder, wanted == INFINIBAND.label);
                 if status.link == Link::Active {
-                    let file =
-                        verbs.iter().find(|(own, _)| own == name).map(|(_, file)| file.as_str());
+                    let file = verbs
+                        .iter()
+                        .find(|(owner, _)| owner == name)
+                        .map(|(_, file)| file.as_str());
                     status.rate = leading(read(&folder.join("rate")));
                     status.fault = without_verbs(&request.root, file)
                         .or_else(|| pkey::fault(request.pkey?, &port, &folder, &mut fabric.memory));
