@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem};
 
 use crate::error::Error;
@@ -153,7 +153,7 @@ impl Calls {
 fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &EventSender<Done>, interrupt: &Waker) {
     let (mut worker, mut booted_at) = (Worker::new(find_task), None);
     for job in jobs {
-        let limit = TimeLimit { deadline: Instant::now() + JOB_TIMEOUT, interrupt };
+        let limit = TimeLimit::after(JOB_TIMEOUT, interrupt);
         if limit.has_ended() {
             break;
         }
@@ -197,7 +197,7 @@ fn serve(slurm: &SlurmState, jobs: Receiver<Job>, answers: &EventSender<Done>, i
     }
     // A sackd of ours must be gone before slurmd starts.
     if let Ok(interrupt) = &Waker::new() {
-        worker.finish(TimeLimit { deadline: Instant::now() + SACKD_EXIT_TIME, interrupt });
+        worker.finish(TimeLimit::after(SACKD_EXIT_TIME, interrupt));
     }
 }
 

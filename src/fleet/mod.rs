@@ -10,7 +10,7 @@ mod standing;
 mod validation;
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use groups::{Fleet, FleetGroup, FleetJob};
 pub use ranking::{RankedNode, Ranking};
@@ -38,7 +38,7 @@ fn with_scontrol<T>(
     // A broken configuration is no reason to leave an administrator without these commands.
     let slurmd = Config::load_default().unwrap_or_default().into_slurmd(Slurmd::observed);
     let interrupt = &Waker::new().map_err(Error::system(action))?;
-    let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+    let limit = TimeLimit::after(TIMEOUT, interrupt);
     let parsed = slurmd.read_files_once().filter(|parsed| parsed.controllers.is_ok());
     let result = calls(&mut Scontrol::new(&slurmd, parsed, &mut Worker::new(find_task), limit));
     result.map_err(|error| {

@@ -1,6 +1,6 @@
 //! The calls to the controller about a job that has been refused.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::requeue::{JobFate, Refusal};
 use crate::probe::find_task;
@@ -37,7 +37,7 @@ impl Calls {
     ) -> Result<T, ScontrolError> {
         let interrupt =
             &Waker::new().map_err(|error| ScontrolError::NotMade(text::cause(&error)))?;
-        let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+        let limit = TimeLimit::after(TIMEOUT, interrupt);
         let (parsed, worker) = (self.0.read_files_once(), &mut Worker::new(find_task));
         calls(&mut Scontrol::new(&self.0, parsed, worker, limit))
     }
@@ -77,7 +77,7 @@ mod tests {
         let options = ["-N", "n1", "-f", &path("slurm.conf")];
         let recovery = Recovery::new().config_file(path("a.toml")).slurmd_options(options);
         let interrupt = &Waker::new().unwrap();
-        let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+        let limit = TimeLimit::after(TIMEOUT, interrupt);
         let scontrol = Calls::new(&recovery).0.command("scontrol", limit).map(|found| found.path);
         assert_eq!(scontrol, Some(path("bin/scontrol").into()));
     }

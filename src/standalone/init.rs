@@ -1,6 +1,6 @@
 //! A configuration that describes this node as it is now.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::error::Error;
 use crate::probe::{KINDS, find_task};
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// ```
 pub fn describe_node() -> Result<String, Error> {
     let interrupt = &Waker::new().map_err(Error::system("make a descriptor"))?;
-    let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+    let limit = TimeLimit::after(TIMEOUT, interrupt);
     let mut toml = TomlWriter::default();
     introduce(&mut toml, &sys::hostname());
     let worker = &mut Worker::new(find_task);

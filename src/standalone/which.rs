@@ -1,7 +1,7 @@
 //! Which of Slurm's programs nodegate uses on this node.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -33,7 +33,7 @@ impl SlurmPrograms {
     pub fn find(config: &Config) -> Result<Self, Error> {
         let slurmd = config.clone().into_slurmd(Slurmd::observed);
         let interrupt = Waker::new().map_err(Error::system("look for Slurm"))?;
-        let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt: &interrupt };
+        let limit = TimeLimit::after(TIMEOUT, &interrupt);
         let (found, warning) = match slurmd.installation(limit) {
             Ok(Some(installation)) => {
                 let parsed =

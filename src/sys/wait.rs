@@ -64,7 +64,11 @@ pub(crate) struct TimeLimit<'a> {
     pub(crate) interrupt: &'a Waker,
 }
 
-impl TimeLimit<'_> {
+impl<'a> TimeLimit<'a> {
+    pub(crate) fn after(duration: Duration, interrupt: &'a Waker) -> Self {
+        Self { deadline: Instant::now() + duration, interrupt }
+    }
+
     /// The same limit, ending after `duration` at the latest.
     pub(crate) fn at_most(self, duration: Duration) -> Self {
         let deadline = self.deadline.min(Instant::now() + duration);

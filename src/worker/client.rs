@@ -244,9 +244,7 @@ mod tests {
     }
 
     fn run(worker: &mut Worker, act: Act, millis: u64) -> Result<String, NoAnswer> {
-        let deadline = Instant::now() + Duration::from_millis(millis);
-        let interrupt = &Waker::new().unwrap();
-        worker.run(&act, TimeLimit { deadline, interrupt })
+        worker.run(&act, TimeLimit::after(Duration::from_millis(millis), &Waker::new().unwrap()))
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::PollFlags;
 
@@ -108,8 +108,7 @@ impl Drop for Connection {
         if self.is_thread()
             && let Ok(interrupt) = &sys::Waker::new()
         {
-            let deadline = Instant::now() + THREAD_EXIT_GRACE;
-            let _ = self.close(TimeLimit { deadline, interrupt });
+            let _ = self.close(TimeLimit::after(THREAD_EXIT_GRACE, interrupt));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::DirEntry;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -115,8 +115,8 @@ impl OneOffRunner {
     ) -> Result<T::Output, NoAnswer> {
         let is_local = paths.into_iter().all(|path| self.0.is_local(path));
         run_inline_if(is_local, task, |task| {
-            let (deadline, interrupt) = (Instant::now() + ONE_OFF_TIMEOUT, &Waker::new()?);
-            Worker::only_for::<T>().run(task, TimeLimit { deadline, interrupt })
+            let interrupt = &Waker::new()?;
+            Worker::only_for::<T>().run(task, TimeLimit::after(ONE_OFF_TIMEOUT, interrupt))
         })
     }
 }

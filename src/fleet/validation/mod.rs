@@ -8,7 +8,7 @@ mod selectors;
 mod unchecked;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use listing::{ConfigEntry, NodeCheck};
 use serde::Serialize;
@@ -121,7 +121,7 @@ impl Validator {
     /// A fault in the configuration is part of the result, and no error of the call.
     pub fn run(&self) -> Result<Validation, Error> {
         let interrupt = &Waker::new().map_err(Error::system("make a descriptor"))?;
-        let limit = TimeLimit { deadline: Instant::now() + TIMEOUT, interrupt };
+        let limit = TimeLimit::after(TIMEOUT, interrupt);
         let mut found =
             Validation { node: self.node.as_deref().map(text::one_line), ..Validation::default() };
         if let Err(fault) = self.examine(&mut found, limit) {

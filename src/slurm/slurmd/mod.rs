@@ -15,7 +15,7 @@ pub(super) mod version;
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use once_cell::sync::OnceCell;
@@ -362,7 +362,7 @@ impl Slurmd {
     /// `None` unless Slurm's files are on the node, and answer promptly.
     pub(crate) fn read_files_once(&self) -> Option<Arc<ParsedConf>> {
         let interrupt = &sys::Waker::new().ok()?;
-        let limit = TimeLimit { deadline: Instant::now() + ASK_TIMEOUT, interrupt };
+        let limit = TimeLimit::after(ASK_TIMEOUT, interrupt);
         // Where slurm.conf is depends on where slurmd is.
         let _ = self.installation(limit);
         Some(ConfCache::passive().read(self, limit).ok()?.parsed)
