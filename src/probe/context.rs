@@ -82,8 +82,12 @@ impl<'a> ProbeContext<'a> {
         })
     }
 
+    pub(super) fn parsed_without_fetch(&self) -> Option<Arc<ParsedConf>> {
+        self.read_without_fetch().map(|files| files.parsed)
+    }
+
     /// The node's name in slurm.conf, if that is at hand.
-    pub(super) fn configured_node_name(&self) -> Option<String> {
+    fn configured_node_name(&self) -> Option<String> {
         Some(self.read_without_fetch()?.parsed.record()?.0.name.clone())
     }
 

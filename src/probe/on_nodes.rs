@@ -98,8 +98,7 @@ impl Selectors {
             |node: &NodeIdentity| self.all.iter().any(|selector| selector.matches(node));
         let by_name = || Some(NodeIdentity::of(context.slurmd, None)).filter(is_selected);
         let node = self.known.clone().or_else(by_name).unwrap_or_else(|| {
-            let files = context.read_without_fetch();
-            NodeIdentity::of(context.slurmd, files.as_ref().map(|files| &*files.parsed))
+            NodeIdentity::of(context.slurmd, context.parsed_without_fetch().as_deref())
         });
         let is_selected = is_selected(&node);
         let is_final = self.is_settled && (is_selected || node.record.is_some());

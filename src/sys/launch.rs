@@ -25,10 +25,9 @@ fn strings(path: &str) -> io::Result<Vec<CString>> {
 
 /// When this process began, as Unix time. Up to one clock tick early.
 pub(crate) fn began_at() -> Option<Duration> {
-    const STARTTIME_AFTER_NAME: usize = 19;
     let status = fs::read_to_string("/proc/self/stat").ok()?;
-    let fields = status.rsplit_once(')')?.1;
-    let ticks: u64 = fields.split_whitespace().nth(STARTTIME_AFTER_NAME)?.parse().ok()?;
+    // With no offset, since the uptime is that of the same time namespace.
+    let ticks = super::clock::start_ticks_in(&status, "")?;
     let ticks_a_second = u64::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
     let age = super::uptime()
         .checked_sub(Duration::from_millis((ticks * 1000).checked_div(ticks_a_second)?))?;

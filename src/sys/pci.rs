@@ -7,6 +7,7 @@ use super::sysfs::{entries, hexadecimal};
 
 pub(crate) const SYSFS: &str = "/sys";
 pub(crate) const NVIDIA: u32 = 0x10de;
+pub(crate) const MELLANOX: u32 = 0x15b3;
 
 /// Only the class is read at once, since a large machine has hundreds of functions.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Recovery;
-use crate::config::{self, Config, Invocation, Lenient};
+use crate::config::{self, Config, GateOptions, Invocation, Lenient};
 use crate::control::{Control, Level};
 use crate::error::Error;
 use crate::gate::plan::{CheckSpec, Plan};
@@ -71,9 +71,11 @@ impl HealthCheck {
 
     fn run_both(&self, config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {
         let watch = Recovery::of(self.invocation.clone()).timeout(config.options.health_timeout);
-        let (token, copy) = (control.cancel_token(), config.clone());
-        let run = move || run_health_program(&copy, &mut Control::new().cancel_with(token));
-        let thread = config.options.health_program.as_ref().map(|_| sys::thread::spawn(run));
+        let (token, options) = (control.cancel_token(), config.options.clone());
+        let argv = options.health_program.clone();
+        let run =
+            move |argv| run_health_program(argv, &options, &mut Control::new().cancel_with(token));
+        let thread = argv.map(|argv| sys::thread::spawn(move || run(argv)));
         let round = watch.one_round(control);
         let program = thread.map(|thread| {
             thread.map_err(Error::system("start a thread"))?.join().map_err(Error::of_panic)?
@@ -101,11 +103,14 @@ fn nothing_to_run() -> Error {
 ///
 /// It returns by `health_timeout` even if the program is stuck on a dead mount, and never starts
 /// the program while an earlier run of it is still there.
-fn run_health_program(config: &Config, control: &mut Control<'_>) -> Result<Report, Error> {
-    let argv = config.options.health_program.clone().ok_or_else(nothing_to_run)?;
-    let (probe, timeout) = (command::health_program(argv), config.options.health_timeout);
+fn run_health_program(
+    argv: Vec<String>,
+    options: &GateOptions,
+    control: &mut Control<'_>,
+) -> Result<Report, Error> {
+    let (probe, timeout) = (command::health_program(argv), options.health_timeout);
     let plain = CheckSpec::plain(&command::KIND, probe.retry());
     let spec = CheckSpec { name: "health".to_owned(), ..plain }.within(Some(timeout));
-    let plan = Plan::single(spec, probe, config.options.clone());
+    let plan = Plan::single(spec, probe, options.clone());
     Session::new(plan, Slurmd::observed(), Goal::Once(timeout))?.run(control)
 }

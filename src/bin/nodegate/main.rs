@@ -143,8 +143,9 @@ fn health(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
 fn check(flags: &Flags, reporter: &Reporter) -> Result<Exit, Error> {
     nodegate::fork_spare_workers();
     let mut logged = Vec::new();
-    let mut control = Control::new().on_log(|level, line| logged.push((level, line.to_owned())));
-    control = control.on_progress(|_| {});
+    let mut control = Control::new()
+        .on_log(|level, line| logged.push((level, line.to_owned())))
+        .on_progress(|_| {});
     let report = Gate::new(&config(flags)?)?.check_with(&mut control)?;
     drop(control);
     // The table has the report's warnings.

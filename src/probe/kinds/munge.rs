@@ -161,7 +161,7 @@ impl Munge {
             // Before the first look, the controller check has just read the files.
             true => (context.slurm.last_parsed().filter(|_| !self.has_looked))
                 .or_else(|| Some(context.read_slurm_files().ok()?.parsed)),
-            false => context.read_without_fetch().map(|files| files.parsed),
+            false => context.parsed_without_fetch(),
         };
         let is_first = !std::mem::replace(&mut self.has_looked, true);
         let socket = match parsed.as_ref().and_then(|parsed| parsed.authentication.clone()) {

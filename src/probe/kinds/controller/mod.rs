@@ -84,12 +84,10 @@ impl Probe for Controller {
                 serving(reach::first_to_answer(servers.clone(), true, context), false, context)
             }
         };
-        let parsed = context.slurm.last_parsed().or_else(|| {
-            verdict
-                .state
-                .passes()
-                .then(|| context.read_without_fetch().map(|files| files.parsed))?
-        });
+        let parsed = context
+            .slurm
+            .last_parsed()
+            .or_else(|| verdict.state.passes().then(|| context.parsed_without_fetch())?);
         verdict.warnings.extend(context.scontrol(parsed).missing_program());
         if context.slurmd.is_described()
             && matches!(context.slurmd.installation(context.limit), Ok(None))
@@ -173,7 +171,7 @@ impl AsSlurmd {
         else {
             return Ok(reach.verdict);
         };
-        let parsed = context.read_without_fetch().map(|files| files.parsed);
+        let parsed = context.parsed_without_fetch();
         let refusal = context.scontrol(parsed).cause_of_refusal(&cause, Some(&reach.servers));
         Ok(not_serving(reach.verdict, cannot_fetch(&refusal.unwrap_or(cause))))
     }
@@ -217,7 +215,7 @@ fn serving(reach: Reach, uses_conf: bool, context: &mut ProbeContext<'_>) -> Ver
     if !verdict.state.passes() {
         return verdict;
     }
-    let parsed = context.read_without_fetch().map(|files| files.parsed);
+    let parsed = context.parsed_without_fetch();
     match context.scontrol(parsed).ping((!uses_conf).then_some(&servers)) {
         Ping::Serves => verdict,
         Ping::Refuses(cause) => not_serving(verdict, cause),

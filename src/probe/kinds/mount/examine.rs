@@ -41,6 +41,10 @@ impl ExamineMount {
             last_answer: None,
         }
     }
+
+    pub(super) fn remote_mounts(&self) -> Vec<u64> {
+        Locality::read().map(|locality| locality.remote_mounts(&self.path)).unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,9 +68,7 @@ impl Task for ExamineMount {
 
     /// A call that is stuck in a mount which has been replaced says nothing of the new one.
     fn subject(&self) -> Option<String> {
-        let mounts =
-            Locality::read().map(|locality| locality.remote_mounts(&self.path)).unwrap_or_default();
-        Some(format!("{} {mounts:?}", self.path.display()))
+        Some(format!("{} {:?}", self.path.display(), self.remote_mounts()))
     }
 
     fn run(self, _: &TaskContext<'_>) -> Self::Output {

@@ -19,7 +19,6 @@ use crate::probe::{
 };
 use crate::settings::{Settings, value};
 use crate::slurm::Slurmd;
-use crate::sys::locality::Locality;
 use crate::worker::{Handler, NoAnswer};
 
 pub(super) const KIND: Kind = Kind {
@@ -46,14 +45,13 @@ struct LastAnswer {
 }
 
 fn build(settings: &Settings) -> Built {
+    let path = settings.get("path", value::absolute_path)?.unwrap_or_default();
     let types = settings.list("type").unwrap_or_default();
     Ok(ProbeFactory::cloning(ExamineMount {
-        path: settings.get("path", value::absolute_path)?.unwrap_or_default(),
         types: types.iter().map(|kind| kind.to_ascii_lowercase()).collect(),
         writable: settings.get("writable", value::boolean)?,
         min_free: settings.get("min_free", space::MinFree::parse)?,
-        seen: None,
-        last_answer: None,
+        ..ExamineMount::of(path)
     }))
 }
 
@@ -82,8 +80,7 @@ impl Probe for ExamineMount {
 impl ExamineMount {
     /// Also says whether the mount has refused this user.
     fn look(&mut self, context: &mut ProbeContext<'_>) -> (Verdict, bool) {
-        let mounts =
-            Locality::read().map(|locality| locality.remote_mounts(&self.path)).unwrap_or_default();
+        let mounts = self.remote_mounts();
         let stands = |last: &LastAnswer| {
             context.is_for_job && last.at.elapsed() < ANSWER_LIFETIME && last.mounts == mounts
         };

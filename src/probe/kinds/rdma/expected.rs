@@ -14,7 +14,7 @@ fn in_use(wanted: &Wanted, fabric: &Fabric, interfaces: &[Interface]) -> Vec<Str
         Guess::LinkedPorts if status.link == Link::Active && wanted.is_automatic() => {
             status.fault.is_none()
         }
-        Guess::LinkedPorts => [Link::Active, Link::ComingUp].contains(&status.link),
+        Guess::LinkedPorts => status.has_link(),
         Guess::EveryCard | Guess::Nothing => {
             judge::fault(&Wanted::any_port(wanted.layer), status, interfaces).is_none()
         }

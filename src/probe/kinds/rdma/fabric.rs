@@ -157,6 +157,12 @@ pub(super) struct Status {
     pub(super) pkeys: Vec<u16>,
 }
 
+impl Status {
+    pub(super) fn has_link(&self) -> bool {
+        matches!(self.link, Link::Active | Link::ComingUp)
+    }
+}
+
 impl Fabric {
     /// The ports that the check selects.
     pub(super) fn selected(&self) -> impl Iterator<Item = (&Port, &Status)> + Clone {

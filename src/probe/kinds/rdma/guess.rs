@@ -1,7 +1,7 @@
 //! What the cards of a fabric suggest. Nothing says how many of their ports are meant to be cabled, so
 //! it asks only for what any working node has.
 
-use super::fabric::{Fabric, Guess, Link, Port};
+use super::fabric::{Fabric, Guess, Link, Port, Status};
 use super::{Wanted, judge, verbs};
 use crate::probe::Verdict;
 use crate::text;
@@ -45,10 +45,7 @@ pub(super) fn judge(wanted: &Wanted, fabric: &Fabric) -> Verdict {
     };
     // Ports without a link are worth naming only if they are needed.
     let matters = |port: &&Port| {
-        let has_link = port
-            .status
-            .as_ref()
-            .is_some_and(|status| [Link::Active, Link::ComingUp].contains(&status.link));
+        let has_link = port.status.as_ref().is_some_and(Status::has_link);
         !port.is_virtual && (has_link || ports.max(1) > linked)
     };
     let relevant = Fabric {

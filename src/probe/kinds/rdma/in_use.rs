@@ -31,9 +31,7 @@ pub(crate) fn devices_in_use(context: &mut ProbeContext<'_>) -> Vec<PathBuf> {
     // A drain's reason gives their number, and no names.
     if ports.iter().all(String::is_empty) {
         let fabric = context.run_in_worker(&request).unwrap_or_default();
-        let linked = fabric
-            .selected()
-            .filter(|(_, status)| [Link::Active, Link::ComingUp].contains(&status.link));
+        let linked = fabric.selected().filter(|(_, status)| status.has_link());
         ports = linked.map(|(port, _)| port.to_string()).collect();
     }
     let devices = ports.iter().filter_map(|port| port.split('/').next());

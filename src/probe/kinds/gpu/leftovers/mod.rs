@@ -76,8 +76,7 @@ impl Leftovers {
     pub(super) fn of(context: &mut ProbeContext<'_>) -> Self {
         let all = FreedGpus::all(context.baseline);
         let numbering = || {
-            let files = context.read_without_fetch().map(|files| files.parsed);
-            let files = files.or_else(|| context.slurm.last_parsed());
+            let files = context.parsed_without_fetch().or_else(|| context.slurm.last_parsed());
             Numbering::of(files.as_deref(), || context.slurm_version())
         };
         Self::about(Freed::new(&all, numbering))

@@ -23,7 +23,6 @@ const SWITCH_CLASS: u32 = 0x0680;
 const SILENT_SWITCHES: [u32; 2] = [0x1ac2, 0x1af1];
 /// That of HGX H100 and H200 boards.
 const REPORTED_SWITCH: u32 = 0x22a3;
-const MELLANOX: u32 = 0x15b3;
 const CONFIG: &str = "/usr/share/nvidia/nvswitch/fabricmanager.cfg";
 const USUAL_PORT: u16 = 6666;
 /// Lower ids are those of root and of services.
@@ -74,7 +73,7 @@ impl Switches {
 fn may_manage(functions: &[Function]) -> impl Iterator<Item = &Function> {
     let is_ours = |function: &&Function| {
         function.class >> 8 == 0x02
-            && function.vendor() == Some(MELLANOX)
+            && function.vendor() == Some(pci::MELLANOX)
             && !function.is_virtual()
             && !function.is_passed_through()
     };

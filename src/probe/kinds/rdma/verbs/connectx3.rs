@@ -1,9 +1,8 @@
 //! A ConnectX-3 that can serve InfiniBand or Ethernet, and whose PCI class does not tell which.
 
-use crate::sys::pci::Function;
+use crate::sys::pci::{self, Function};
 use crate::sys::sysfs;
 
-const MELLANOX: u32 = 0x15b3;
 const OTHER_NETWORK_CONTROLLER: u32 = 0x0280;
 
 /// Whether an InfiniBand device is still to come of it. Once it has one, its ports speak for it.
@@ -12,7 +11,7 @@ pub(super) fn is_awaited(card: &Function) -> bool {
         .into_iter()
         .filter_map(|file| sysfs::read(&card.path.join(file)));
     card.class == OTHER_NETWORK_CONTROLLER
-        && card.vendor() == Some(MELLANOX)
+        && card.vendor() == Some(pci::MELLANOX)
         && !card.path.join("infiniband").exists()
         && may_be_infiniband(&Vec::from_iter(port_types))
 }

@@ -32,7 +32,7 @@ pub(super) const ETHERNET: Layer = Layer {
     },
     has_port: |device| has_port(device, &ETHERNET),
     guess: Guess::Nothing,
-    ..SHARED
+    ..INFINIBAND
 };
 
 pub(super) const EFA: Layer = Layer {
@@ -43,10 +43,8 @@ pub(super) const EFA: Layer = Layer {
     },
     has_port: |device| has_port(device, &EFA),
     guess: Guess::EveryCard,
-    ..SHARED
+    ..INFINIBAND
 };
-
-const SHARED: Layer = INFINIBAND;
 
 fn module_for(driver: &str) -> Option<&'static str> {
     match driver {
