@@ -28,22 +28,27 @@ pub(super) fn noting_none(verdict: Verdict) -> Verdict {
     VENDORS.iter().fold(verdict, |verdict, vendor| verdict.having_worked(id(vendor), Vec::new()))
 }
 
+/// A card's file counts once, although each of its MIG instances names it.
+fn named_files(expected: &[Expectation]) -> BTreeSet<&String> {
+    expected.iter().flat_map(|expectation| &expectation.device_files).collect()
+}
+
 /// Only a look that goes by Slurm's files can tell a spare card, so no other corrects what is known.
-pub(super) fn noting(
+pub(super) fn noting_addresses(
     verdict: Verdict,
     vendor: &Vendor,
     expected: &[Expectation],
     inventory: &Inventory,
     known: &Baseline,
 ) -> Verdict {
-    let files = Vec::from_iter(expected.iter().flat_map(|expectation| &expectation.device_files));
+    let files = named_files(expected);
     let is_known = known.get(&id(vendor)).is_some_and(|addresses| !addresses.is_empty());
     let has_news = verdict.state == State::Ready && !(is_known && files.is_empty());
     let Some(gpus) = inventory.gpus.as_ref().ok().filter(|_| has_news) else {
         return verdict;
     };
     let is_named =
-        |gpu: &&vendor::Gpu| gpu.device_file.as_ref().is_none_or(|file| files.contains(&file));
+        |gpu: &&vendor::Gpu| gpu.device_file.as_ref().is_none_or(|file| files.contains(file));
     // Some sites name files that only stand for a GPU.
     let names_cards = gpus.iter().filter(is_named).count() >= files.len().max(1);
     let used = gpus.iter().filter(|gpu| !names_cards || files.is_empty() || is_named(gpu));
@@ -62,8 +67,7 @@ pub(super) fn mark_spares(
     count: u64,
     known: &Baseline,
 ) {
-    let files =
-        BTreeSet::from_iter(expected.iter().flat_map(|expectation| &expectation.device_files));
+    let files = named_files(expected);
     let addresses = Vec::from_iter(known.get(&id(vendor)).into_iter().flatten());
     let is_named = |gpu: &vendor::Gpu| match files.is_empty() {
         true => gpu.address.as_ref().map(|address| addresses.contains(&address)),
@@ -118,6 +122,21 @@ mod tests {
         as_detected(&mut worked);
         worked.extend(noting_none(Verdict::ready("")).worked);
         assert_eq!(listed_in(&worked).unwrap(), ["a"]);
+    }
+
+    #[test]
+    fn a_spare_card_is_not_in_use_beside_one_with_several_instances() {
+        let gpu = |name: &str| vendor::Gpu {
+            address: Some(name.into()),
+            device_file: Some(name.into()),
+            ..Default::default()
+        };
+        let inventory = Inventory::from(Ok(vec![gpu("a"), gpu("b")]));
+        let expected = [Expectation { device_files: vec!["a".into(); 7], ..Default::default() }];
+        let verdict =
+            noting_addresses(Verdict::ready(""), &VENDOR, &expected, &inventory, &Baseline::new());
+        assert_eq!(listed_in(&verdict.worked).unwrap(), ["a"]);
+        assert_eq!(spares("ab", "aaaaaaa", "", 0), "b");
     }
 
     #[test]

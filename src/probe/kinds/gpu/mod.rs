@@ -249,7 +249,8 @@ impl Gpu {
         let worst = verdicts.min_by_key(|verdict| (verdict.state.passes(), Reverse(verdict.cure)));
         let had = baseline::cards(vendor, context).max(self.detected);
         let worst = baseline::weigh_loss(worst.expect("something is expected"), had, &inventory);
-        let verdict = in_use::noting(worst, vendor, expected, &inventory, context.baseline);
+        let verdict =
+            in_use::noting_addresses(worst, vendor, expected, &inventory, context.baseline);
         let verdict =
             baseline::noting_cards(Verdict { needs_restart, ..verdict }, vendor, &inventory);
         match &inventory.gpus {
