@@ -119,6 +119,11 @@ impl Past {
         incident
     }
 
+    fn has_fresh_outage(&self, now: Duration) -> bool {
+        let age = self.outage.as_ref().and_then(|outage| now.checked_sub(outage.time));
+        age.is_some_and(|age| age < DRAIN_TIME)
+    }
+
     /// In Unix time.
     pub(crate) fn reboots(&self) -> Vec<u64> {
         let reboots =
@@ -194,11 +199,7 @@ impl Store {
     /// Writes the file if it lacks anything, and else tries again with the next status.
     pub(super) fn remember_past(&mut self) {
         let (past, now) = (&self.state.past, self.disk.booted_at() + self.now());
-        let is_draining = !self.state.record.is_drained
-            && past
-                .outage
-                .as_ref()
-                .is_some_and(|incident| (incident.time..incident.time + DRAIN_TIME).contains(&now));
+        let is_draining = !self.state.record.is_drained && past.has_fresh_outage(now);
         if past.has_news && !is_draining && self.write_lasting(FILE, &past.incidents).is_ok() {
             self.state.past.has_news = false;
         }
@@ -208,6 +209,16 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_outage_is_fresh_for_a_moment_whatever_time_a_file_gives_it() {
+        let is_fresh = |time| {
+            let mut past = Past::default();
+            past.outage = Some(past.add(Duration::from_secs(time), IncidentKind::Fault, ""));
+            past.has_fresh_outage(Duration::from_secs(100))
+        };
+        assert_eq!([90, 91, 100, 101, u64::MAX].map(is_fresh), [false, true, true, false, false]);
+    }
 
     #[test]
     fn other_faults_push_out_nothing_that_a_limit_counts() {

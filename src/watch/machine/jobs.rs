@@ -93,6 +93,7 @@ impl Machine {
         match from {
             FromHook::Gone(id) => self.jobs.hooks.retain(|hook| hook.id != id),
             FromHook::Request(id, mut request) => {
+                // It is another process's word, and deadlines are added to it.
                 request.called_at = request.called_at.min(self.now);
                 self.jobs.hooks.push(Hook {
                     id,
