@@ -236,7 +236,7 @@ fn run_until_end(
                 system.listener = None;
                 return Ok((runner, ending));
             }
-            None => system.wait(runner.pause(control))?,
+            None => system.wait(runner.pause(control), &runner.state().ledger.baseline)?,
         }
         runner.note_wake_up();
     }

@@ -162,7 +162,6 @@ impl Runner {
         Self { own_request: Some(request), ..Self::new(recovery, Duty::HOOK, store, rng) }
     }
 
-    #[cfg(test)]
     pub(crate) fn state(&self) -> &crate::store::State {
         self.store.state()
     }

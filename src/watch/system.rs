@@ -50,8 +50,9 @@ impl Subject {
 }
 
 impl System {
-    /// Sleeps until a check or a call ends or a hook asks, but no longer than `pause`.
-    pub(super) fn wait(&mut self, pause: Duration) -> Result<(), Error> {
+    /// Sleeps until a check or a call ends or a hook asks, but no longer than `pause`. The looks that are
+    /// due by then go by `baseline`.
+    pub(super) fn wait(&mut self, pause: Duration, baseline: &Baseline) -> Result<(), Error> {
         if let Some(session) = &mut self.session {
             session.await_demanded(LOOKS_TOGETHER.min(pause))?;
         }
@@ -64,7 +65,9 @@ impl System {
             session.map_or(pause, |session| pause.min(session.pause())),
         );
         match &mut self.session {
-            Some(session) if !readable.contains(&true) => session.run_due_looks(ROUTINE_TOGETHER),
+            Some(session) if !readable.contains(&true) => {
+                session.run_due_looks(baseline, ROUTINE_TOGETHER)
+            }
             _ => Ok(()),
         }
     }

@@ -200,10 +200,16 @@ impl Session {
 
     /// Starts the looks that are due, and waits for them in the same way. It does nothing while a
     /// verdict has yet to be reported, which a later one must not replace.
-    pub(crate) fn run_due_looks(&mut self, timeout: Duration) -> Result<(), Error> {
+    pub(crate) fn run_due_looks(
+        &mut self,
+        baseline: &Baseline,
+        timeout: Duration,
+    ) -> Result<(), Error> {
         if self.wake_at == Some(Duration::ZERO) || !self.pause().is_zero() {
             return Ok(());
         }
+        // The ledger has learnt from the last looks only since the last step.
+        self.set_baseline(baseline);
         self.start_due_looks();
         self.take_events_while(Machine::runs_any, timeout)
     }

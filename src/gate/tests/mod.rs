@@ -2,6 +2,7 @@
 
 mod random;
 mod rules;
+mod session;
 
 use std::time::Duration;
 
