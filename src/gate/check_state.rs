@@ -179,9 +179,15 @@ impl CheckState {
         self.running.is_some()
     }
 
-    /// Whether it passes, and nothing but the time asks for its next look.
+    /// Whether it passes, and nothing but the time asks for its next look. A pass that is in doubt is
+    /// not routine: a GPU's power brake becomes a fault after two whole intervals, and no sooner.
     pub(super) fn is_routine(&self) -> bool {
-        self.passing_since.is_some() && self.demand.is_none() && self.pending_hint.is_none()
+        let is_in_doubt =
+            |verdict: &Verdict| verdict.state == State::Ready && verdict.basis != Basis::Seen;
+        self.passing_since.is_some()
+            && !self.verdict.as_ref().is_some_and(is_in_doubt)
+            && self.demand.is_none()
+            && self.pending_hint.is_none()
     }
 
     /// When the next routine look is due.

@@ -309,3 +309,10 @@ fn in_a_watch_a_check_that_is_not_asked_for_runs_seldom() {
     assert_eq!(watched(&[(Verdict::not_asked(""), 1)])[0].len(), 4);
     assert_eq!(watched(&[(Verdict::skipped("not verified"), 1)])[0].len(), 30);
 }
+
+#[test]
+fn in_a_watch_a_pass_that_is_in_doubt_keeps_its_whole_interval() {
+    let doubted = Verdict { basis: crate::look::Basis::Unverified, ..Verdict::ready("") };
+    let looks = watched(&[(Verdict::ready(""), 1), (doubted, 40)]);
+    assert_eq!(looks[1][..3], [0, 4040, 8080]);
+}
