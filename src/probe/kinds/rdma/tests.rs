@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use super::verbs::{EFA, ETHERNET, INFINIBAND};
 use super::*;
 use crate::net::{Address, AddressState, Interface};
-use crate::report::State;
+use crate::report::{Cure, State};
 use crate::sys::sysfs::Tree;
 use crate::worker::Task;
 
@@ -169,6 +169,22 @@ fn the_rate_counts_only_on_an_active_port() {
         sysfs.set("mlx5_0", "rate", rate);
         assert!(sysfs.judge(&wanted).unwrap_err().ends_with(cause), "{rate}");
     }
+}
+
+#[test]
+fn a_narrow_link_needs_repair_and_a_missing_link_does_not() {
+    let (sysfs, wanted) = (Sysfs::new(), Wanted { min_pcie_width: Some(16), ..infiniband(2) });
+    sysfs.rails(1);
+    sysfs.port("mlx5_1", "InfiniBand", POLLING);
+    let with_width = |width| {
+        let mut fabric = sysfs.read(&wanted);
+        let link = pcie::Link { width, possible: Some(16), is_idle: false };
+        fabric.ports[0].status.as_mut().unwrap().pcie = Some(link);
+        let verdict = judge::verdict(&wanted, &fabric, &[]);
+        (verdict.state, verdict.cure)
+    };
+    assert_eq!(with_width(4), (State::Failed, Some(Cure::Repair)));
+    assert_eq!(with_width(16), (State::Waiting, None));
 }
 
 #[test]
