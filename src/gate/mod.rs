@@ -129,7 +129,7 @@ impl Gate {
         if config.is_the_nodes {
             store.refresh();
             store.state().ledger.show_in(&mut report, config.options.only.is_none());
-            // No more than that, since a caller may be asking whether to start it.
+            // A dead slurmd is only a warning here, since the caller may be asking whether to start it.
             report
                 .warnings
                 .extend(store.state().slurmd.fault.iter().map(|fault| fault.message.clone()));

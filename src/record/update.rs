@@ -518,6 +518,9 @@ pub(super) fn resumed(node: &NodeSnapshot) -> (Update, Effect) {
 }
 
 /// `None` if the record is right. Without our plugin, the features are the site's alone.
+///
+/// They are changed in the record and not by SIGHUP, on which slurmd would read its files again, and
+/// exit if those are half edited.
 fn with_features(wanted: &[NodeFeature], node: &NodeSnapshot) -> Option<Features> {
     let has_plugin = node.rules.is_some_and(|rules| rules.has_our_features);
     let present = node.record.features.as_ref().filter(|_| has_plugin)?;

@@ -111,6 +111,7 @@ impl Locality {
                 reached.extend(ahead);
                 return Err(reached);
             }
+            // The root is no link, which saves a call.
             if let Some(target) = reached.parent().and_then(|_| reached.read_link().ok()) {
                 reached.pop();
                 ahead = steps(&target).into_iter().chain(ahead).collect();

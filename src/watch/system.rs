@@ -186,7 +186,8 @@ impl Surroundings for System {
         matches!(sys::process::runs(pid, "slurmd"), Ok(false))
     }
 
-    /// For each registration slurmd lists its spool folder, to report the steps that run.
+    /// For each registration slurmd lists its spool folder, to report the steps that run. So it does for
+    /// a job's end and for our own question about it, which then cost a few calls in vain.
     fn may_have_registered(&mut self) -> bool {
         self.spool_folder = self.calls.spool_folder().or(self.spool_folder.take());
         self.spool_watch = self.spool_watch.take().or_else(|| sys::ListingWatch::new().ok());

@@ -59,7 +59,7 @@ pub(crate) fn serve_if_asked(argument: Option<&OsStr>, find_handler: FindHandler
     sys::process::exit_at_once(served.map_or(EXIT_FAILED, |()| 0));
 }
 
-/// Forks workers for the first tasks, which spares each the start of a program. Only for a program
+/// Forks workers for the first tasks, which is quicker than starting a program. Only for a program
 /// that has opened nothing yet and ends soon, since they are never reaped.
 pub(crate) fn fork_spares(find_handler: FindHandler) {
     let fork = || {

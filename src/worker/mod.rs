@@ -2,7 +2,7 @@
 //!
 //! A stuck thread keeps its process from exiting; a stuck child process does not. So such calls
 //! go to the installed `nodegate` program, over a socket, as one line of JSON each way. Where that
-//! program is not installed, the same server runs on a thread.
+//! program is not installed, the same server runs on a thread. `nodegate check` forks its first workers.
 //!
 //! No process id is kept. Shutting down our side of the socket tells the worker to kill itself,
 //! and the end of its side tells us that it is really gone.

@@ -45,6 +45,7 @@ impl Rules {
         let message = job_names::without(record.message);
         let event = |pattern: &String| {
             let line = text::shortened(&message, MAX_LINE_CHARS);
+            // What cures it is not known, so no reboot is tried.
             KernelEvent::fault(Device::Matched(pattern.clone()), Cure::Repair, line)
         };
         self.patterns.iter().filter(|pattern| is_match(pattern, &message)).map(event).collect()

@@ -2,6 +2,11 @@
 //!
 //! The kernel prints names that jobs choose, also at the start of a line. So each shape is matched from
 //! the start, and for longer than the 15 bytes of a process's name.
+//!
+//! The cure is a reboot where a device has stopped and a new start may bring it back. It is repair for
+//! memory and for firmware's fatal errors: the part will fail again, and a reboot would only hide that.
+//! What a device has recovered from is a concern, since it may be failing. What lost no data, or what
+//! a job can cause, is a note.
 
 use super::event::{Device, KernelEvent, Severity, pci_address};
 use super::record::{INFO, Record};
@@ -86,6 +91,7 @@ fn of_pci_driver(message: &str) -> Option<KernelEvent> {
 fn pcie_error(device: Device, text: &str) -> Option<KernelEvent> {
     Some(match text.split(',').next()? {
         "Uncorrectable (Fatal)" | "Uncorrected (Fatal)" => {
+            // The link was reset under its device.
             KernelEvent::fault(device, Cure::Reboot, "a fatal PCIe error")
         }
         "Uncorrectable (Non-Fatal)" | "Uncorrected (Non-Fatal)" => {
@@ -112,6 +118,7 @@ fn amdgpu(device: Device, text: &str) -> Option<KernelEvent> {
         _ if is_new_uncorrectable(text) => "an uncorrectable error",
         _ => return None,
     };
+    // Until it is reset, the GPU runs no job or gives wrong results.
     Some(KernelEvent::fault(device, Cure::Reboot, what))
 }
 
@@ -167,6 +174,7 @@ fn memory(message: &str) -> Option<KernelEvent> {
     }
 }
 
+/// Jobs cannot write until the filesystem is mounted anew.
 fn filesystem(message: &str) -> Option<KernelEvent> {
     let (kind, rest) = message.split_once(" (")?;
     let (name, text) = rest.split_once("): ")?;

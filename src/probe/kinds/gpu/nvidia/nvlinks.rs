@@ -41,7 +41,8 @@ pub(crate) fn weigh(
     has_switches: bool,
     known: &Baseline,
 ) -> Verdict {
-    // MIG turns a card's links off, and so those of the cards that are wired straight to it.
+    // MIG turns a card's links off, and so those of the cards that are wired straight to it. Which
+    // those are is not known, so without NVSwitches one card with MIG stops the judging of all.
     let has_mig = |gpu: &Gpu| gpu.instances.is_some();
     if verdict.state != State::Ready || (!has_switches && gpus.iter().any(has_mig)) {
         return verdict;
