@@ -20,7 +20,9 @@ use crate::{sys, text};
 pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MIN_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(25);
-const PIPE_BYTES: usize = 64 << 10;
+/// All that a pipe can hold, so that the last read reaches the end: 16 pages, which on aarch64 may
+/// have 64 KiB each.
+const PIPE_BYTES: usize = 1 << 20;
 /// A periodic caller should hear at once that the last run is still there.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
@@ -157,4 +159,26 @@ fn supervise(
         context.reap_later(program);
     }
     end
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use nix::fcntl::{FcntlArg, fcntl};
+
+    use super::*;
+
+    #[test]
+    fn the_last_line_is_read_from_a_full_pipe_of_64_kib_pages() {
+        let (output, mut input) = io::pipe().unwrap();
+        fcntl(&input, FcntlArg::F_SETPIPE_SZ(16 * (64 << 10))).unwrap();
+        input.write_all(&b"\n".repeat(1_000_000)).unwrap();
+        input.write_all(b"the cause").unwrap();
+        let mut program = Command::new("true").process_group(0).spawn().unwrap();
+        program.wait().unwrap();
+        let mut tail = Tail::default();
+        let end = supervise(program, output, &mut tail, Instant::now(), &TaskContext::default());
+        assert_eq!((end, tail.quote().as_str()), (End::Exited(0), "the cause"));
+    }
 }
