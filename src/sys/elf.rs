@@ -1,6 +1,7 @@
 //! What a program or a library says of itself. It is only read, so none of its code runs.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
@@ -21,6 +22,20 @@ pub(crate) struct Libraries {
     pub(crate) folders: Vec<String>,
 }
 
+/// The sort of processor that a file was built for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Machine(u16);
+
+impl fmt::Display for Machine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            abi::EM_X86_64 => out.write_str("x86-64"),
+            abi::EM_AARCH64 => out.write_str("aarch64"),
+            number => write!(out, "ELF machine {number}"),
+        }
+    }
+}
+
 impl Elf {
     /// `None` for any other sort of file.
     pub(crate) fn open(path: &Path) -> io::Result<Option<Self>> {
@@ -32,6 +47,10 @@ impl Elf {
 impl<S: Read + Seek> Elf<S> {
     pub(crate) fn read(file: S) -> Option<Self> {
         ElfStream::open_stream(file).ok().map(Self)
+    }
+
+    pub(crate) fn machine(&self) -> Machine {
+        Machine(self.0.ehdr.e_machine)
     }
 
     /// `None` for a library, and for a program that needs none.

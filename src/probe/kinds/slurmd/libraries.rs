@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use super::files::{Files, Unmet, missing_unless};
 use crate::slurm::{Program, output_of};
-use crate::sys::elf::Elf;
+use crate::sys::elf::{Elf, Machine};
 use crate::{sys, text};
 
 /// slurmd has loaded it before any plugin.
@@ -19,6 +19,7 @@ const MAX_SEEN: usize = 32;
 /// The installed slurmd, as the program that loads plugins.
 pub(super) struct Host<'a> {
     pub(super) slurmd: &'a Program,
+    pub(super) machine: Machine,
     loader: PathBuf,
     /// Slurm's, which is among its plugins.
     pub(super) library: PathBuf,
@@ -39,8 +40,10 @@ impl<'a> Host<'a> {
         };
         let given = slurmd.library_path().unwrap_or_default();
         let folders = given.split(':').chain(libraries.folders.iter().map(String::as_str));
-        let library = find(name, folders.map(|own| expanded(own, &slurmd.path)), files)?;
-        Ok(file.loader().zip(library).map(|(loader, library)| Self { slurmd, loader, library }))
+        let machine = file.machine();
+        let library = find(name, machine, folders.map(|own| expanded(own, &slurmd.path)), files)?;
+        let found = file.loader().zip(library);
+        Ok(found.map(|(loader, library)| Self { slurmd, machine, loader, library }))
     }
 
     pub(super) fn can_load(&self, plugin: &Path, files: &Files<'_>) -> Result<(), Unmet> {
@@ -97,8 +100,9 @@ pub(super) fn not_found(listing: &str) -> Vec<&str> {
 fn are_in_sight(file: &Path, system: &Path, files: &Files<'_>) -> Result<bool, Unmet> {
     let (mut unread, mut seen) = (vec![file.to_owned()], Vec::new());
     while let Some(path) = unread.pop() {
-        let libraries = files.call(&path, Elf::open)?.and_then(|mut file| file.libraries());
-        let Some(libraries) = libraries.filter(|_| seen.len() < MAX_SEEN) else { return Ok(false) };
+        let Some(mut user) = files.call(&path, Elf::open)? else { return Ok(false) };
+        let libraries = user.libraries().filter(|_| seen.len() < MAX_SEEN);
+        let Some(libraries) = libraries else { return Ok(false) };
         for name in libraries.names {
             let is_loaded =
                 ["libc.so.6", "ld-", SLURMS_LIBRARY].iter().any(|own| name.starts_with(own));
@@ -106,7 +110,7 @@ fn are_in_sight(file: &Path, system: &Path, files: &Files<'_>) -> Result<bool, U
                 continue;
             }
             let folders = libraries.folders.iter().map(|folder| expanded(folder, &path));
-            match find(&name, folders.chain([system.to_owned()]), files)? {
+            match find(&name, user.machine(), folders.chain([system.to_owned()]), files)? {
                 Some(library) => unread.push(library),
                 None => return Ok(false),
             }
@@ -120,14 +124,18 @@ fn expanded(folder: &str, user: &Path) -> PathBuf {
     folder.replace("$ORIGIN", &user.with_file_name("").to_string_lossy()).into()
 }
 
-/// As the loader does, it passes over a folder that cannot be used.
+/// As the loader does, it passes over a folder that cannot be used, and a library for another
+/// machine.
 fn find(
     name: &str,
+    machine: Machine,
     folders: impl Iterator<Item = PathBuf>,
     files: &Files<'_>,
 ) -> Result<Option<PathBuf>, Unmet> {
+    let is_foreign =
+        |path: &Path| matches!(Elf::open(path), Ok(Some(file)) if file.machine() != machine);
     for path in folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)) {
-        if files.call(&path, |path| Ok(path.is_file()))? {
+        if files.call(&path, |path| Ok(path.is_file() && !is_foreign(path)))? {
             return Ok(Some(path));
         }
     }
@@ -136,7 +144,54 @@ fn find(
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
+    use elf::abi::{EM_AARCH64, EM_X86_64};
+
+    use super::super::plugin;
     use super::*;
+    use crate::worker::TaskContext;
+
+    /// Writes an ELF file that says that it is for this machine.
+    fn built_for(machine: u16, path: &Path) -> Machine {
+        const E_MACHINE: usize = 18;
+        let mut bytes = fs::read("/bin/sh").unwrap();
+        bytes[E_MACHINE..][..2].copy_from_slice(&machine.to_ne_bytes());
+        fs::write(path, bytes).unwrap();
+        Elf::open(path).unwrap().unwrap().machine()
+    }
+
+    #[test]
+    fn a_library_for_another_machine_is_passed_over() {
+        let both = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
+        let [x86, arm] = both.each_ref().map(|folder| folder.path().join("liba.so"));
+        let context = TaskContext::default();
+        for (machine, library) in
+            [(built_for(EM_X86_64, &x86), &x86), (built_for(EM_AARCH64, &arm), &arm)]
+        {
+            let folders = both.iter().map(|folder| folder.path().to_owned());
+            let found = find("liba.so", machine, folders, &Files::Any(&context));
+            assert_eq!(found, Ok(Some(library.clone())));
+        }
+    }
+
+    #[test]
+    fn a_plugin_for_another_machine_cannot_be_loaded() {
+        let folder = tempfile::tempdir().unwrap();
+        let [slurmd, site] = ["slurmd", "site.so"].map(|name| folder.path().join(name));
+        built_for(EM_X86_64, &site);
+        let host = Host {
+            machine: built_for(EM_AARCH64, &slurmd),
+            slurmd: &Program { path: slurmd, variables: Default::default() },
+            loader: "/bin/sh".into(),
+            library: folder.path().join("libslurmfull.so"),
+        };
+        let problem = "was built for x86-64, and slurmd for aarch64 (rebuild it)";
+        assert_eq!(
+            plugin::examine_file(&site, true, Some(&host), &Files::Any(&TaskContext::default())),
+            missing_unless(false, &site, problem)
+        );
+    }
 
     #[test]
     fn a_plugin_need_not_find_slurms_own_library() {

@@ -46,6 +46,11 @@ pub(super) fn examine_file(
     let file = files.call(path, Elf::open)?;
     missing_unless(file.is_some(), path, "is not a shared library")?;
     let Some(host) = host else { return Ok(()) };
+    // One plugstack.conf, and one shared folder, may serve nodes of both sorts.
+    if let Some(own) = file.as_ref().map(Elf::machine).filter(|own| *own != host.machine) {
+        let problem = format!("was built for {own}, and slurmd for {} (rebuild it)", host.machine);
+        return missing_unless(false, path, &problem);
+    }
     let versions =
         file.and_then(|mut file| file.plugin_version()).zip(installed_version(host, files)?);
     if let Some(misfit) = versions.and_then(|(own, slurms)| version_misfit(own, slurms, is_spank)) {
