@@ -64,7 +64,10 @@ pub(crate) fn fork_worker(
 }
 
 fn fork_alone() -> io::Result<ForkResult> {
-    if fs::read_dir("/proc/self/task")?.count() != 1 {
+    // Not by /proc/self/task, where qemu-user shows a thread of its own.
+    if !has_one_thread(&String::from_utf8_lossy(&super::sysfs::read_bytes(
+        "/proc/self/stat".as_ref(),
+    )?)) {
         return Err(io::Error::other("threads are running already"));
     }
     // SAFETY: the process has one thread, so the child inherits no lock held by another.
@@ -85,6 +88,13 @@ fn start_afresh(name: &CStr) -> io::Result<()> {
     unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }?;
     // It would otherwise be named after a link or a descriptor.
     Ok(prctl::set_name(name)?)
+}
+
+/// An old qemu-user does not count them, and says 0.
+fn has_one_thread(status: &str) -> bool {
+    const THREADS_AFTER_NAME: usize = 17;
+    let fields = status.rsplit_once(')').map_or("", |(_, fields)| fields);
+    matches!(fields.split_whitespace().nth(THREADS_AFTER_NAME), Some("0" | "1"))
 }
 
 /// Runs none of the exit handlers of the program that we are part of.
@@ -152,5 +162,19 @@ pub(crate) fn hang_up(pid: i32, name: &str) -> io::Result<()> {
     match runs(pid, name)? {
         true => Ok(kill(Pid::from_raw(pid), Signal::SIGHUP)?),
         false => Err(io::Error::other(format!("process {pid} is not {name}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_are_counted_after_a_name_of_any_shape() {
+        let with = |threads| {
+            has_one_thread(&format!("7 (a) b) R 1 1 1 0 -1 4 1 0 0 0 1 0 0 0 20 0 {threads} 0 1 1"))
+        };
+        assert_eq!([0, 1, 2, 10].map(with), [true, true, false, false]);
+        assert!(!has_one_thread(""));
     }
 }
