@@ -42,7 +42,7 @@ own version.
 %install
 cd '%{source_tree}'
 make -s install DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir} UNITDIR=%{unit_folder}
-strip --strip-unneeded '%{buildroot}%{_bindir}/nodegate' '%{buildroot}%{_libdir}/libnodegate.so.1'
+"${STRIP:-strip}" --strip-unneeded '%{buildroot}%{_bindir}/nodegate' '%{buildroot}%{_libdir}/libnodegate.so.1'
 install -d '%{buildroot}/etc/nodegate/conf.d' '%{buildroot}%{_datadir}/licenses/nodegate'
 scripts/list-licences >'%{buildroot}%{_datadir}/licenses/nodegate/LICENSES'
 install -d '%{buildroot}%{_docdir}/nodegate'
