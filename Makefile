@@ -1,10 +1,11 @@
 # make           builds everything that `make install` installs
 # make install   takes PREFIX, DESTDIR, BINDIR, INCLUDEDIR, LIBDIR, DATADIR, UNITDIR and SYSCONFDIR
-# make deb, rpm  build packages into target/packages
+# make deb, rpm  build packages into target/packages, or with ARCH=aarch64 into target/aarch64-*/packages
 # make demo      boots a lab node without and with nodegate
 # make test      runs the Rust tests and most scenarios; SUITE picks the lab's Slurm, ONLY a pattern of scenarios
 # make scenarios runs every scenario, also those of the packages; it takes SUITE and ONLY too
-# make test-full runs all on every Slurm release that Debian has, a real kernel, an upgrade and a patched Slurm
+# make aarch64   runs the Rust tests, and a boot with the debs, under qemu-user; it takes SUITE
+# make test-full runs all on every Slurm release that Debian has, a real kernel, an upgrade, a patched Slurm and aarch64
 # make bench     measures speed and a boot storm; ONLY picks rows
 # make soak      plays simulated schedules and random boots; SCHEDULES says how many, SEEDS which boots
 # make compare   plays generated options and files on real Slurm; CASES picks them
@@ -19,7 +20,7 @@ DATADIR ?= $(PREFIX)/share
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSCONFDIR ?= /etc
 
-CARGO ?= cargo
+CARGO ?= $(RUST_FOLDER)cargo
 CARGO_TARGET_DIR ?= target
 PROFILE ?= release
 FEATURES ?=
@@ -30,6 +31,37 @@ SLURM_CPPFLAGS ?=
 PORTABLE ?=
 # Raise it when the same version is packaged again, as for another Slurm. 0.2.0 came out with 1.
 REVISION ?= 2
+# What to build for, as uname names it. Not from the environment, where the name has other uses.
+HOST_ARCH := $(shell uname -m)
+ARCH := $(HOST_ARCH)
+
+BUILD := $(CARGO_TARGET_DIR)
+# Only a cross build has these, whatever the environment says.
+$(foreach name,RUST_TARGET RUST_FOLDER QEMU RUNNER,$(eval $(name) :=))
+ifneq ($(ARCH),$(HOST_ARCH))
+ifneq ($(ARCH),aarch64)
+$(error ARCH must be $(HOST_ARCH) or aarch64)
+endif
+RUST_TARGET := $(ARCH)-unknown-linux-gnu
+BUILD := $(CARGO_TARGET_DIR)/$(RUST_TARGET)
+export CC := $(ARCH)-linux-gnu-gcc
+export STRIP := $(ARCH)-linux-gnu-strip
+ifeq ($(shell command -v $(CC)),)
+$(error No $(CC): install Debian's gcc-aarch64-linux-gnu and libc6-dev-arm64-cross)
+endif
+RUST_FOLDER := $(shell scripts/cross-rust '$(abspath $(BUILD))/rust' $(RUST_TARGET))
+ifneq ($(.SHELLSTATUS),0)
+$(error Cannot get Rust for $(RUST_TARGET))
+endif
+export RUSTC := $(RUST_FOLDER)rustc
+export RUSTDOC := $(RUST_FOLDER)rustdoc
+# The command itself prints its completions, so even `make install` has to run it.
+QEMU := $(abspath $(BUILD))/qemu-$(ARCH)
+RUNNER := $(QEMU) -L /usr/$(ARCH)-linux-gnu
+export CARGO_BUILD_TARGET := $(RUST_TARGET)
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := $(CC)
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER := $(RUNNER)
+endif
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libnodegate.so.1
@@ -37,8 +69,8 @@ SYSTEM_LIBS := -lutil -lrt -lpthread -lm -ldl
 HARDENING := -Wl,-z,defs,-z,now,-z,relro
 WARNINGS := -Wall -Wextra
 
-CARGO_OUT := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
-OUT := $(CARGO_TARGET_DIR)/dist/$(PROFILE)
+CARGO_OUT := $(BUILD)/$(patsubst dev,debug,$(PROFILE))
+OUT := $(BUILD)/dist/$(PROFILE)
 CARGO_FLAGS := --locked --profile $(PROFILE) --features '$(FEATURES)'
 RUST_INPUTS := Cargo.toml Cargo.lock build.rs cbindgen.toml $(shell find src -name '*.rs')
 HAVE_SLURM := $(shell $(CC) $(SLURM_CPPFLAGS) -E -include slurm/spank.h -xc /dev/null \
@@ -47,23 +79,28 @@ HAVE_SLURM := $(shell $(CC) $(SLURM_CPPFLAGS) -E -include slurm/spank.h -xc /dev
 COMMA := ,
 RPATH := $(if $(filter /lib% /usr/lib%,$(LIBDIR)),, -Wl$(COMMA)-rpath$(COMMA)$${libdir})
 
-SYSROOT := $(abspath $(CARGO_TARGET_DIR))/glibc-2.28
+SYSROOT := $(abspath $(BUILD))/glibc-2.28
 ifeq ($(PORTABLE),yes)
-OLD_GLIBC := $(shell scripts/make-sysroot '$(SYSROOT)')
+OLD_GLIBC := $(shell scripts/make-sysroot '$(SYSROOT)' $(ARCH))
 ifneq ($(.SHELLSTATUS),0)
 $(error Cannot get glibc 2.28; PORTABLE=no links against this machine's)
 endif
 endif
 
 .PHONY: all install deb rpm demo test test-full scenarios schedules vm upgrade patched-package \
-	bench soak compare fuzz lint setup lab staged FORCE
+	aarch64 emulated bench soak compare fuzz lint setup lab staged FORCE
 .DELETE_ON_ERROR:
 
 PLUGINS := $(OUT)/spank_nodegate.so $(OUT)/spank_nodegate_job.so $(OUT)/node_features_nodegate.so
 
-all: $(OUT)/nodegate $(OUT)/libnodegate.a $(OUT)/$(SONAME) $(if $(HAVE_SLURM),$(PLUGINS))
+all: $(OUT)/nodegate $(OUT)/libnodegate.a $(OUT)/$(SONAME) $(if $(HAVE_SLURM),$(PLUGINS)) $(QEMU)
 ifndef HAVE_SLURM
 	@echo "No <slurm/spank.h>, so no plugins: install Slurm's headers or set SLURM_CPPFLAGS."
+endif
+
+ifdef QEMU
+$(QEMU):
+	scripts/unpack-qemu $(ARCH) '$@'
 endif
 
 # Touched only when it changes, so that `sudo make install` after `make` needs no cargo.
@@ -101,7 +138,7 @@ configure = install -d '$(DESTDIR)$(1)' && for template in $(2); do \
 	chmod $(or $(3),644) "$$file" || exit; done
 
 # $(call completion,SHELL,FILE)
-completion = $(OUT)/nodegate completions $(1) >$(OUT)/completion && \
+completion = $(RUNNER) $(OUT)/nodegate completions $(1) >$(OUT)/completion && \
 	install -D -m 644 $(OUT)/completion '$(DESTDIR)$(DATADIR)/$(2)' && rm $(OUT)/completion
 
 install: all
@@ -128,7 +165,7 @@ ifdef HAVE_SLURM
 endif
 	[ -n '$(DESTDIR)' ] || [ "$$(id -u)" != 0 ] || '$(BINDIR)/nodegate-setup' refresh
 
-PACKAGES ?= $(abspath $(CARGO_TARGET_DIR))/packages
+PACKAGES ?= $(abspath $(BUILD))/packages
 # Empty without Slurm's headers, and then no plugin package is made.
 SLURM_VERSION = $(if $(HAVE_SLURM),$(shell scripts/slurm-version $(CC) $(SLURM_CPPFLAGS)))
 
@@ -141,7 +178,7 @@ rpm:
 	+rpmbuild -bb --quiet packaging/nodegate.spec --define '_topdir $(PACKAGES)/rpmbuild' \
 		--define '_rpmdir $(PACKAGES)' --define 'source_tree $(CURDIR)' \
 		--define 'nodegate_version $(VERSION)' --define 'revision $(REVISION)' \
-		$(if $(HAVE_SLURM),--define 'slurm_version $(SLURM_VERSION)') \
+		$(if $(RUST_TARGET),--target $(ARCH)) $(if $(HAVE_SLURM),--define 'slurm_version $(SLURM_VERSION)') \
 		$(if $(SLURM_PACKAGE),--define 'slurm_package $(SLURM_PACKAGE)')
 
 # The lab: a Debian tree with Slurm, and nodegate installed for it. See docs/testing.md.
@@ -178,6 +215,7 @@ test-full: setup
 		$(MAKE) -s scenarios SUITE=$$suite || exit; \
 	done
 	@$(MAKE) -s vm upgrade patched-package
+	@$(MAKE) -s aarch64
 
 scenarios: staged
 	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
@@ -230,6 +268,27 @@ vm: lab
 		$(SUDO) tests/lab/boot '$(VM_LAB)' tests/vm-faults.sh $$faults || exit; \
 	done
 
+aarch64:
+	@scripts/install-packages $(if $(filter-out aarch64,$(HOST_ARCH)),gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+	@$(MAKE) -s emulated ARCH=aarch64 LAB='$(LAB)-arm64'
+
+# The rest of `make aarch64`, in a make that has the cross tools.
+IN_EMULATION := $(SUDO) $(if $(QEMU),tests/lab/emulate '$(QEMU)')
+
+# Emulated, a schedule takes a fifth of a second. `make schedules` plays the many.
+emulated: $(QEMU)
+	SCHEDULES=50 $(CARGO) test --locked
+	@mkdir -p '$(LAB)/include'
+	@$(IN_EMULATION) tests/lab/make-root --arm64 '$(SUITE)' '$(LAB)/root'
+	@ln -sfn ../root/usr/include/slurm '$(LAB)/include/slurm'
+	@rm -rf '$(LAB)/stage'
+	@$(MAKE) -s deb rpm $(FOR_LAB) PROFILE=dev PACKAGES='$(LAB)/stage/opt/packages'
+	@tests/lab/check-aarch64-packages '$(LAB)/stage/opt/packages' '$(SYSROOT)' $(QEMU)
+	@for way in command plugin; do \
+		$(IN_EMULATION) tests/lab/boot '$(LAB)' tests/aarch64.sh by_the_$$way || exit; \
+		echo "ok    aarch64::held_by_the_$$way"; \
+	done
+
 # Its baseline for DNS is the Slurm of this suite.
 bench:
 	@$(MAKE) -s lab SUITE=trixie
@@ -259,7 +318,8 @@ C_SOURCES := $(wildcard slurm/*.c c-examples/*.c ffi-tests/*.c tests/*/*.c tests
 # The lab compiles it, since it needs the header that the lab has.
 C_STAND_INS := $(wildcard tests/lab/nvml/*.c)
 SCRIPTS := .ci/run benches/run fuzz/build $(wildcard scripts/* */*.sh tests/*/*.sh) \
-	$(addprefix tests/lab/,boot build-consumers build-release-0.2 build-slurmd make-builder make-root run) \
+	$(addprefix tests/lab/,boot build-consumers build-release-0.2 build-slurmd check-aarch64-packages \
+		emulate make-builder make-root run) \
 	$(addprefix packaging/,nodegate-setup.in removal-guard deb/build deb/postinst deb/prerm)
 
 lint: setup
