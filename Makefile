@@ -29,8 +29,8 @@ CFLAGS ?= -O2 -g
 SLURM_CPPFLAGS ?=
 # With `yes`, links against glibc 2.28, so that the result loads on EL8. See scripts/make-sysroot.
 PORTABLE ?=
-# Raise it when the same version is packaged again, as for another Slurm. 0.2.0 came out with 1.
-REVISION ?= 2
+# Raise it when the same version is packaged again, as for another Slurm.
+REVISION ?= 1
 # What to build for, as uname names it. Not from the environment, where the name has other uses.
 HOST_ARCH := $(shell uname -m)
 ARCH := $(HOST_ARCH)
@@ -243,9 +243,10 @@ $(STAGED): $(STAGED_INPUTS) $(LAB)/root/.contents
 
 upgrade: staged
 	@tests/lab/build-release-0.2 '$(LAB)'
-	@for case in hold drain_of_the_hold drain_of_the_watch; do for way in drop_in plugin; do \
-		$(SUDO) tests/lab/boot '$(LAB)' tests/upgrade.sh under_a_$$case $$way || exit; \
-		echo "ok    upgrade::under_a_$$case $$way"; \
+	@for case in under_a_hold under_a_drain_of_the_hold under_a_drain_of_the_watch by_the_changelog; \
+	do for way in drop_in plugin; do \
+		$(SUDO) tests/lab/boot '$(LAB)' tests/upgrade.sh $$case $$way || exit; \
+		echo "ok    upgrade::$$case $$way"; \
 	done; done
 
 BUILDER_LAB := $(dir $(LAB))builder

@@ -178,7 +178,7 @@ fn metrics_have_the_holds_figures_and_a_name_stays_a_label() {
         r#"nodegate_check_state{check="rails",kind="rdma",source="config",state="waiting"} 1"#,
         r#"nodegate_check_held_seconds{check="a\"} 1 \\",kind="gres",source="slurm"} 1"#,
     ] {
-        assert!(metrics.lines().any(|own| own == line), "{line} is not in {metrics}");
+        assert!(metrics.lines().any(|metric| metric == line), "{line} is not in {metrics}");
     }
 }
 
@@ -225,18 +225,18 @@ Recent changes:
         r#"nodegate_check_since_time_seconds{check="rails",kind="rdma",source="config"} 90000"#,
         r#"nodegate_check_held_seconds{check="gres",kind="gres",source="slurm"} 1"#,
     ] {
-        assert!(metrics.lines().any(|own| own == line), "{line} is not in {metrics}");
+        assert!(metrics.lines().any(|metric| metric == line), "{line} is not in {metrics}");
     }
 }
 
 #[test]
 fn what_a_machine_remembers_opens_whole_and_only_there() {
     let json = include_str!("../../tests/frozen/0.3/baseline-1.json");
-    let own =
+    let machine =
         serde_json::from_value(serde_json::from_str::<Value>(json).unwrap()["machine"].take());
-    let own = own.unwrap();
+    let machine = machine.unwrap();
     let read = |json: &str, machine| lasting::parse::<Baseline>(json.as_bytes(), machine);
-    let baseline = read(json, &own).unwrap();
+    let baseline = read(json, &machine).unwrap();
     assert_eq!(baseline[&CheckId::new("rdma", "infiniband")], ["mlx5_0/1", "mlx5_1/1"]);
     assert!(baseline.contains_key(&CheckId::new("mount", "/gpfs").of_guess()));
     assert!(baseline.len() == 4 && baseline.keys().all(crate::probe::outlasts_boot));
@@ -244,10 +244,12 @@ fn what_a_machine_remembers_opens_whole_and_only_there() {
     let other = Default::default();
     assert_eq!(read(json, &other).unwrap_err(), "it is from another machine");
     assert!(
-        read(&json.replace(r#""format":1"#, r#""format":2"#), &own).unwrap_err().contains("later")
+        read(&json.replace(r#""format":1"#, r#""format":2"#), &machine)
+            .unwrap_err()
+            .contains("later")
     );
     for end in 0..json.trim_end().len() {
-        assert!(read(&json[..end], &own).unwrap_err().starts_with("it is damaged"));
+        assert!(read(&json[..end], &machine).unwrap_err().starts_with("it is damaged"));
     }
 }
 
@@ -255,8 +257,8 @@ fn what_a_machine_remembers_opens_whole_and_only_there() {
 fn a_history_opens_whole() {
     let json = include_str!("../../tests/frozen/0.3/history-1.json");
     let mut file: Value = serde_json::from_str(json).unwrap();
-    let own = serde_json::from_value(file["machine"].take()).unwrap();
-    let history: Vec<Incident> = lasting::parse(json.as_bytes(), &own).unwrap();
+    let machine = serde_json::from_value(file["machine"].take()).unwrap();
+    let history: Vec<Incident> = lasting::parse(json.as_bytes(), &machine).unwrap();
     assert_eq!(serde_json::to_value(&history).unwrap(), file["content"]);
     assert_eq!(
         history[0].to_string(),

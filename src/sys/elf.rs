@@ -55,14 +55,14 @@ impl<S: Read + Seek> Elf<S> {
 
     /// `None` for a library, and for a program that needs none.
     pub(crate) fn loader(&mut self) -> Option<PathBuf> {
-        let segment = *self.0.segments().iter().find(|own| own.p_type == abi::PT_INTERP)?;
+        let segment = *self.0.segments().iter().find(|segment| segment.p_type == abi::PT_INTERP)?;
         Some(OsStr::from_bytes(until_nul(self.0.segment_data(&segment).ok()?)).into())
     }
 
     pub(crate) fn libraries(&mut self) -> Option<Libraries> {
         let entries: Vec<_> = self.0.dynamic().ok()??.iter().collect();
         let sections = self.0.section_headers();
-        let link = sections.iter().find(|own| own.sh_type == abi::SHT_DYNAMIC)?.sh_link;
+        let link = sections.iter().find(|section| section.sh_type == abi::SHT_DYNAMIC)?.sh_link;
         let strings = *sections.get(link as usize)?;
         let strings = self.0.section_data_as_strtab(&strings).ok()?;
         let texts = |tag| {
@@ -90,9 +90,9 @@ impl<S: Read + Seek> Elf<S> {
 
     fn constant(&mut self, name: &str) -> Option<&[u8]> {
         let (symbols, names) = self.0.dynamic_symbol_table().ok()??;
-        let mut defined = symbols.iter().filter(|own| !own.is_undefined());
+        let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined());
         let symbol =
-            defined.find(|own| names.get(own.st_name as usize).is_ok_and(|n| n == name))?;
+            defined.find(|symbol| names.get(symbol.st_name as usize).is_ok_and(|n| n == name))?;
         let mut part = *self.0.section_headers().get(usize::from(symbol.st_shndx))?;
         part.sh_offset = part.sh_offset.checked_add(symbol.st_value.checked_sub(part.sh_addr)?)?;
         part.sh_size = symbol.st_size;

@@ -136,8 +136,8 @@ pub(crate) fn runs(pid: i32, name: &str) -> io::Result<bool> {
 
 pub(super) fn is_alive_as(status: &str, name: &str) -> bool {
     let fields = status.split_once('(').and_then(|(_, rest)| rest.rsplit_once(") "));
-    fields.is_some_and(|(own, state)| {
-        own.split('-').next() == Some(name) && !state.starts_with(['Z', 'X'])
+    fields.is_some_and(|(command, state)| {
+        command.split('-').next() == Some(name) && !state.starts_with(['Z', 'X'])
     })
 }
 
@@ -145,11 +145,11 @@ pub(super) fn is_alive_as(status: &str, name: &str) -> bool {
 pub(crate) fn any_runs(name: &str) -> io::Result<bool> {
     for entry in fs::read_dir("/proc")? {
         let entry = entry?;
-        let Some(pid) = entry.file_name().to_str().and_then(|own| own.parse().ok()) else {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
             continue;
         };
         let is_trusted =
-            || entry.metadata().is_ok_and(|own| [0, geteuid().as_raw()].contains(&own.uid()));
+            || entry.metadata().is_ok_and(|facts| [0, geteuid().as_raw()].contains(&facts.uid()));
         if runs(pid, name)? && is_trusted() {
             return Ok(true);
         }

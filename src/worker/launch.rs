@@ -22,7 +22,7 @@ use crate::sys;
 /// program under a running host, whose messages it may not understand.
 const ARGUMENT: &str = "--nodegate-worker=";
 /// The number after it tells builds between two releases apart. Raise it when a task changes.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+5");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+0");
 const NAME: &CStr = c"nodegate-worker";
 /// The first byte that a worker sends.
 const GREETING: u8 = b'\n';

@@ -458,7 +458,11 @@ impl Machine {
         }
         let is_out_in_service = state.ledger.outage.is_open && !state.ledger.outage.is_from_boot;
         let needs_slurmd = !is_out_in_service || !self.duty.may_drain;
-        if needs_slurmd {
+        // slurmd lists its spool folder to answer, which would look like another registration.
+        let is_only_for_features = self.registration_ends.is_some()
+            && state.is_record_clear()
+            && self.slurmd.daemon().is_some();
+        if needs_slurmd && !is_only_for_features {
             self.ask_slurmd_if_due();
         }
         let wait = self.wait(state).filter(|_| needs_slurmd);

@@ -41,7 +41,8 @@ impl<'a> Host<'a> {
         let given = slurmd.library_path().unwrap_or_default();
         let folders = given.split(':').chain(libraries.folders.iter().map(String::as_str));
         let machine = file.machine();
-        let library = find(name, machine, folders.map(|own| expanded(own, &slurmd.path)), files)?;
+        let library =
+            find(name, machine, folders.map(|folder| expanded(folder, &slurmd.path)), files)?;
         let found = file.loader().zip(library);
         Ok(found.map(|(loader, library)| Self { slurmd, machine, loader, library }))
     }
@@ -72,7 +73,7 @@ fn examine(path: &Path, loader: &mut Command, files: &Files<'_>) -> Result<(), U
     let context = files.admit_anything()?;
     let unverified =
         |why: &str| Unmet::Unverified(format!("the libraries of {}: {why}", path.display()));
-    let distrust = [&file, &program].into_iter().find_map(|own| sys::reason_to_distrust(own));
+    let distrust = [&file, &program].into_iter().find_map(|path| sys::reason_to_distrust(path));
     distrust.map_or(Ok(()), |reason| Err(unverified(&reason)))?;
     // It lists them and exits, as it does for ldd.
     loader
@@ -105,7 +106,7 @@ fn are_in_sight(file: &Path, system: &Path, files: &Files<'_>) -> Result<bool, U
         let Some(libraries) = libraries else { return Ok(false) };
         for name in libraries.names {
             let is_loaded =
-                ["libc.so.6", "ld-", SLURMS_LIBRARY].iter().any(|own| name.starts_with(own));
+                ["libc.so.6", "ld-", SLURMS_LIBRARY].iter().any(|start| name.starts_with(start));
             if is_loaded || seen.contains(&name) {
                 continue;
             }

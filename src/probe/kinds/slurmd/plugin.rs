@@ -47,13 +47,18 @@ pub(super) fn examine_file(
     missing_unless(file.is_some(), path, "is not a shared library")?;
     let Some(host) = host else { return Ok(()) };
     // One plugstack.conf, and one shared folder, may serve nodes of both sorts.
-    if let Some(own) = file.as_ref().map(Elf::machine).filter(|own| *own != host.machine) {
-        let problem = format!("was built for {own}, and slurmd for {} (rebuild it)", host.machine);
+    if let Some(machine) =
+        file.as_ref().map(Elf::machine).filter(|machine| *machine != host.machine)
+    {
+        let problem =
+            format!("was built for {machine}, and slurmd for {} (rebuild it)", host.machine);
         return missing_unless(false, path, &problem);
     }
     let versions =
         file.and_then(|mut file| file.plugin_version()).zip(installed_version(host, files)?);
-    if let Some(misfit) = versions.and_then(|(own, slurms)| version_misfit(own, slurms, is_spank)) {
+    if let Some(misfit) =
+        versions.and_then(|(plugins, slurms)| version_misfit(plugins, slurms, is_spank))
+    {
         return missing_unless(false, path, &format!("{misfit} (rebuild it)"));
     }
     host.can_load(path, files)
@@ -116,7 +121,7 @@ fn starts(name: &str, path: &Path, host: &Host<'_>, files: &Files<'_>) -> Result
         return Ok(());
     }
     let can_load = files.admit_anything()?.is_own_process()
-        && [path, &host.library].iter().all(|own| sys::reason_to_distrust(own).is_none());
+        && [path, &host.library].iter().all(|path| sys::reason_to_distrust(path).is_none());
     let start = || Library::open(&host.library).and(Library::open(path))?.starts_as_plugin();
     match can_load.then(start).flatten() {
         Some(true) => Ok(()),
