@@ -113,7 +113,6 @@ impl Fault {
         Self { kind: FaultKind::PastLimit, message: message.into(), cure: None }
     }
 
-    #[cfg(feature = "nvml")]
     pub(crate) fn cured_by(self, cure: Cure) -> Self {
         Self { cure: Some(cure), ..self }
     }
