@@ -93,7 +93,7 @@ bench_watch_cost() {
     checks_as_script /tmp/check.sh
     local before measurer processes short long script seconds
     read -ra short < <(cost 0 nodegate watch --timeout 5)
-    cost 0 nodegate watch --timeout 305 >long &
+    cost 0 nodegate watch --timeout 305 >costs &
     measurer=$!
     sleep 5
     before=$(calls)
@@ -103,7 +103,7 @@ bench_watch_cost() {
         "$(megabytes Rss "${processes[0]}")" ${#processes[@]} "$(megabytes Pss "${processes[@]}")" \
         "$(megabytes Pss_Anon "${processes[@]}")"
     wait "$measurer"
-    read -ra long <long
+    read -ra long <costs
     note '%.2f s of CPU an hour and %.0f wake-ups a minute, workers included, and %d calls to the controller' \
         "$(calculate "(${long[1]} - ${short[1]}) * 12 / 1000")" "$(calculate "(${long[3]} - ${short[3]}) / 5")" \
         $(($(calls) - before))
