@@ -7,7 +7,7 @@ use crate::config::{Copies, Lenient, Source, Sources};
 use crate::gate::plan::Plan;
 use crate::slurm::{self, HostList, NodeRecord, Options, SlurmVersion};
 use crate::worker::{Task, TaskContext};
-use crate::{Config, dns, fleet, job, net, probe, record, store, sys, watch};
+use crate::{Config, dns, fleet, job, net, probe, record, store, sys, watch, worker};
 
 pub(crate) fn run(target: &str, input: &[u8]) {
     let text = &String::from_utf8_lossy(input);
@@ -111,6 +111,9 @@ fn records(text: &str) {
     slurm::fuzz(text);
     store::fuzz(text.as_bytes());
     store::fuzz_lasting(text.as_bytes());
+    store::marker::parse(text, "boot");
+    worker::fuzz(text.as_bytes());
+    crate::look::JobEvent::parse(text);
     watch::socket::fuzz(text.as_bytes());
 }
 

@@ -62,11 +62,13 @@ pub(crate) const TASKS: &[Handler] = &[
     Handler::of::<slurmd::unit::ListUnit>(),
 ];
 
-/// Reads any text as what slurmd and scontrol print, as a Prolog, and as plugstack.conf.
+/// Reads any text as what slurmd and scontrol print, as a Prolog, as plugstack.conf, and as the
+/// path of a step's socket.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn fuzz(text: &str) {
     slurmd::fuzz(text);
     scontrol::fuzz(text);
     files::hooks::fuzz(text);
+    steps::fuzz(text);
     text.split('\n').for_each(|line| _ = plugstack::entry(line));
 }

@@ -29,6 +29,11 @@ fn step_sockets(
     })
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) fn fuzz(path: &str) {
+    step_sockets(vec![Listener { path: path.into(), owner: 0 }], None, 0).next();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

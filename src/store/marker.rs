@@ -40,14 +40,17 @@ pub(crate) fn read() -> Option<ReleasedStage> {
         return Some(ReleasedStage::Final);
     }
     let marker = fs::read_to_string(MARKER).ok()?;
-    let lines = marker.strip_prefix(&RealDisk.boot_id().ok()?)?.lines();
+    let (stage, started) = parse(&marker, &RealDisk.boot_id().ok()?)?;
+    RealDisk.is_running(Process { pid: 1, started }).then_some(stage)
+}
+
+/// The stage, and when PID 1 started. `None` for the marker of another boot.
+pub(crate) fn parse(marker: &str, boot_id: &str) -> Option<(ReleasedStage, Option<u64>)> {
+    let lines = marker.strip_prefix(boot_id)?.lines();
     let started = lines.clone().find_map(|line| line.strip_prefix(INIT_STARTED)?.parse().ok());
-    if !RealDisk.is_running(Process { pid: 1, started }) {
-        return None;
-    }
     let mut earlier = [ReleasedStage::BeforeStart, ReleasedStage::BeforeGres].into_iter();
     let has_line = |stage: &ReleasedStage| lines.clone().any(|line| line == stage.line());
-    Some(earlier.find(has_line).unwrap_or(ReleasedStage::Final))
+    Some((earlier.find(has_line).unwrap_or(ReleasedStage::Final), started))
 }
 
 pub(crate) fn write(release: ReleasedStage) -> Result<(), String> {
@@ -63,4 +66,17 @@ pub(crate) fn write(release: ReleasedStage) -> Result<(), String> {
 /// An entry for the environment.
 pub(crate) fn as_variable() -> CString {
     CString::new(format!("{VARIABLE}=1")).expect("the name has no NUL")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_counts_in_its_own_boot_and_is_final_unless_it_names_a_stage() {
+        let marker = "b1\nbefore-gres\ninit-started 7\n";
+        assert_eq!(parse(marker, "b1"), Some((ReleasedStage::BeforeGres, Some(7))));
+        assert_eq!(parse(marker, "b2"), None);
+        assert_eq!(parse("b1\n", "b1"), Some((ReleasedStage::Final, None)));
+    }
 }

@@ -129,6 +129,7 @@ fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
 pub(crate) fn fuzz(input: &[u8], text: &str) {
     clock::start_ticks_in(text, text);
     mounts::is_in_emergency(input, 61);
+    process::has_one_thread(text);
     process::is_alive_as(text, "slurmd");
     session::shows_kill(input);
     sysfs::numbers_in(text).last();

@@ -91,7 +91,7 @@ fn start_afresh(name: &CStr) -> io::Result<()> {
 }
 
 /// An old qemu-user does not count them, and says 0.
-fn has_one_thread(status: &str) -> bool {
+pub(super) fn has_one_thread(status: &str) -> bool {
     const THREADS_AFTER_NAME: usize = 17;
     let fields = status.rsplit_once(')').map_or("", |(_, fields)| fields);
     matches!(fields.split_whitespace().nth(THREADS_AFTER_NAME), Some("0" | "1"))

@@ -25,6 +25,8 @@ pub(crate) use files::{
     Entries, Inspect, ListFolder, OneOffRunner, ReadFile, first_file, inspect_once, is_present,
 };
 pub(crate) use launch::{VERSION, fork_spares, keep_open, serve_if_asked, start_detached};
+#[cfg(any(test, fuzzing))]
+pub(crate) use lock::fuzz;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

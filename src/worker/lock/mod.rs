@@ -17,6 +17,8 @@ use nix::unistd::{Pid, getpid};
 
 pub(super) use self::record::Busy;
 use self::record::Record;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::record::fuzz;
 use crate::sys::{self, session, trouble};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";

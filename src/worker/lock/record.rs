@@ -61,6 +61,13 @@ impl Record {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(json: &[u8]) {
+    if let Ok(record) = serde_json::from_slice::<Record>(json) {
+        record.judge_holder(false, Duration::from_secs(100));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use nix::unistd::Pid;
