@@ -103,12 +103,13 @@ is_in_service() { not node_has DRAIN && not node_has FAIL; }
 
 fleet_warns_of() { expect_json "[.groups[].check] == $1 and .drained == 0" on_head nodegate fleet --json; }
 
-# The node has a port with a link and no subnet manager. Release 0.2 let it serve, and this one would not.
+# A port has lost its subnet manager since the boot. Release 0.2 let the node serve, and this one would not.
 by_the_changelog() {
     rdma_port mlx5_0 ACTIVE
-    rdma_port mlx5_1 INIT
+    rdma_port mlx5_1 ACTIVE
     boot_release_0_2 "$1"
     eventually node_is IDLE
+    rdma_port mlx5_1 INIT
     long_job
     as_documented CHANGELOG.md before_upgrade
     in_systemd bash -euc "cd /opt/packages; $(fenced CHANGELOG.md upgrade)"
