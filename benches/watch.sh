@@ -18,9 +18,10 @@ node_in_service() {
     eventually node_is IDLE
 }
 
-# The settle time is not what is measured, and would double with each fault.
+# The settle time is not what is measured, and would double with each fault. From the third fault on, the
+# rule for flaps would drain with no grace.
 bench_watch_lag() {
-    node_in_service 'watch_settle = 0'
+    node_in_service 'watch_settle = 0' 'watch_flaps = 0'
     start watch nodegate watch
     local began
     for _ in {1..10}; do
@@ -98,7 +99,8 @@ bench_watch_cost() {
     sleep 5
     before=$(calls)
     sleep 285
-    mapfile -t processes < <(pgrep -x nodegate && pgrep -x nodegate-worker)
+    # The workers that have ended stay as zombies until `cost` counts them.
+    mapfile -t processes < <(pgrep -x nodegate && pgrep --runstates R,S,D -x nodegate-worker)
     note '%.1f MB resident; its %d processes have %.1f MB in proportion (PSS), and %.1f MB that is not of a file' \
         "$(megabytes Rss "${processes[0]}")" ${#processes[@]} "$(megabytes Pss "${processes[@]}")" \
         "$(megabytes Pss_Anon "${processes[@]}")"
