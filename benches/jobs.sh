@@ -49,7 +49,7 @@ queue_time() {
 # With many jobs at a time, so that the scheduler's pauses hide as little as can be.
 bench_job_throughput() {
     NODE_KEYS=CPUs=64
-    conf_lines SlurmdParameters=config_overrides SelectTypeParameters=CR_CPU \
+    conf_lines SlurmdParameters=config_overrides SelectTypeParameters=CR_CPU MaxJobCount=20000 \
         Prolog=/usr/local/bin/prolog Epilog=/usr/local/bin/epilog
     ln -s /bin/true /usr/local/bin/prolog
     ln -s /bin/true /usr/local/bin/epilog
