@@ -28,6 +28,18 @@ test_the_roll_out_shows_what_would_be_drained_before_anything_is() {
     eventually reason_is 'nodegate: mount:/old: *'
 }
 
+test_the_roll_out_shows_a_faulty_idle_node_as_held() {
+    start_cluster
+    copy_config_to_node
+    boot_systemd slurmd.service
+    eventually node_is IDLE
+    echo 'retired:/x /old nfs defaults' >/etc/fstab
+    fenced docs/guide.md trial >/root/trial.sh
+    in_systemd bash -e /root/trial.sh
+    in_systemd systemctl restart --no-block slurmd
+    eventually says '1 held, 0 drained.*mount:/old' as_documented docs/guide.md preview
+}
+
 test_the_way_out_at_night() {
     start_cluster
     printf 'timeout = "1h"\n[rdma]\n' >/etc/nodegate/nodegate.toml
