@@ -152,7 +152,10 @@ test_a_feature_that_came_late_costs_no_call_until_slurmd_registers_again() {
     start_slurmd_and_watch
     rdma_port mlx5_0 ACTIVE
     eventually says ib_ready on_head scontrol show node
-    sleep 15
+    # A slow registration could still arrive.
+    sleep 60
+    not makes_no_call_for 13
+    sleep 60
     makes_no_call_for 13 || makes_no_call_for 13
     restart_controller
     eventually node_is IDLE

@@ -36,8 +36,9 @@ const MAX_WATCH_PAUSE: Duration = Duration::from_secs(30);
 /// How long the first looks wait for the first read, and a stored fault for the first looks.
 const FIRST_ANSWERS: Duration = Duration::from_secs(5);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(5);
-/// A registration that has begun is over within this, at Slurm's default `MessageTimeout`.
-const REGISTRATION_TIME: Duration = Duration::from_secs(12);
+/// How long a registration may be on its way. slurmd tries for `MessageTimeout`, which large sites
+/// raise, and which Slurm calls too high only above 100 s.
+const REGISTRATION_TIME: Duration = Duration::from_secs(120);
 /// The status is written at least this often, to show that the watch is alive.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
