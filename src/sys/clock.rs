@@ -28,9 +28,8 @@ pub(crate) fn start_ticks(pid: u32) -> Option<u64> {
 }
 
 pub(super) fn start_ticks_in(stat: &str, offsets: &str) -> Option<u64> {
-    const FIELDS_BEFORE: usize = 19;
-    let ticks: u64 =
-        stat.rsplit_once(')')?.1.split_whitespace().nth(FIELDS_BEFORE)?.parse().ok()?;
+    const START_TIME: usize = 19;
+    let ticks: u64 = super::process::stat_field(stat, START_TIME)?.parse().ok()?;
     let offset = offsets.lines().find_map(|line| {
         let mut numbers = line.strip_prefix("boottime")?.split_whitespace().map(str::parse::<i64>);
         numbers.next()?.ok()?.checked_mul(100)?.checked_add(numbers.next()?.ok()? / 10_000_000)

@@ -92,9 +92,13 @@ fn start_afresh(name: &CStr) -> io::Result<()> {
 
 /// An old qemu-user does not count them, and says 0.
 pub(super) fn has_one_thread(status: &str) -> bool {
-    const THREADS_AFTER_NAME: usize = 17;
-    let fields = status.rsplit_once(')').map_or("", |(_, fields)| fields);
-    matches!(fields.split_whitespace().nth(THREADS_AFTER_NAME), Some("0" | "1"))
+    const THREADS: usize = 17;
+    matches!(stat_field(status, THREADS), Some("0" | "1"))
+}
+
+/// A field of `/proc/PID/stat`, counted from the one after the name, which may have any characters.
+pub(super) fn stat_field(stat: &str, index: usize) -> Option<&str> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(index)
 }
 
 /// Runs none of the exit handlers of the program that we are part of.
