@@ -20,8 +20,8 @@ hook_times() {
         SLURM_JOB_ID=$job cost 0 "nodegate-$2"
         sleep "$4"
         cost 0 bash -c :
-    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
-    row "$1" ms spans
+    done | paste -d ' ' - - >costs
+    row "$1" ms costs 1 5
 }
 
 bench_job_hooks() {

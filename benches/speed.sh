@@ -159,8 +159,8 @@ bench_check_with_no_config() {
     for _ in {1..300}; do
         cost 0 nodegate check
         cost 0 scontrol ping
-    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
-    row 'check, against scontrol ping' ms spans
+    done | paste -d ' ' - - >costs
+    row 'check, against scontrol ping' ms costs 1 5
 }
 
 bench_check() {
@@ -175,12 +175,9 @@ bench_check() {
         cost 0 nodegate --version
         cost 0 bash -c :
     done | paste -d ' ' - - - - >costs
-    cut -d ' ' -f 1,5 costs >spans
-    row 'check, against a shell script' ms spans
-    cut -d ' ' -f 1,13 costs >spans
-    row '  against bash -c :' ms spans
-    cut -d ' ' -f 9,13 costs >spans
-    row '  --version, against bash -c :' ms spans
+    row 'check, against a shell script' ms costs 1 5
+    row '  against bash -c :' ms costs 1 13
+    row '  --version, against bash -c :' ms costs 9 13
     note '%.1f MB resident in its largest process' "$(calculate "$(percentile 50 3 costs) * 1024 / 1e6")"
 }
 
@@ -192,8 +189,8 @@ ready_hold() {
         rm -rf /run/nodegate/{released,status.json}
         cost 0 nodegate hold
         cost 0 slurmd -G
-    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
-    row "$1" ms spans
+    done | paste -d ' ' - - >costs
+    row "$1" ms costs 1 5
 }
 
 bench_ready_hold() {
@@ -310,8 +307,8 @@ bench_head() {
     for _ in {1..20}; do
         cost 0 nodegate fleet
         cost 0 scontrol --all show node
-    done | paste -d ' ' - - | cut -d ' ' -f 1,5 >spans
-    row 'fleet of 10,000, against scontrol' ms spans
+    done | paste -d ' ' - - >costs
+    row 'fleet of 10,000, against scontrol' ms costs 1 5
     for check in {1..64}; do
         printf '[[rdma]]\nnodes = "*%dn?0"\n[[clock]]\nnodes = "r[%d-250]n[01-40]"\n' "$check" "$check"
     done >/etc/nodegate/nodegate.toml

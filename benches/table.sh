@@ -9,12 +9,14 @@ percentile() {
 
 calculate() { awk "BEGIN { print $1 }"; }
 
-# row TITLE UNIT FILE: each line of the file has nodegate's figure, and then the baseline's.
+# row TITLE UNIT FILE [COLUMN COLUMN]: each line of the file has nodegate's figure and the baseline's, by
+# default as its first two.
 row() {
-    local ours theirs
-    ours=$(percentile 50 1 "$3") theirs=$(percentile 50 2 "$3")
-    printf '%-34s %-3s %9.3f %9.3f   %9.3f %9.3f %9.3f %7d\n' "$1" "$2" "$ours" "$(percentile 95 1 "$3")" \
-        "$theirs" "$(percentile 95 2 "$3")" "$(calculate "$theirs / $ours")" "$(wc -l <"$3")"
+    local ours theirs our_column=${4:-1} their_column=${5:-2}
+    ours=$(percentile 50 "$our_column" "$3") theirs=$(percentile 50 "$their_column" "$3")
+    printf '%-34s %-3s %9.3f %9.3f   %9.3f %9.3f %9.3f %7d\n' "$1" "$2" \
+        "$ours" "$(percentile 95 "$our_column" "$3")" "$theirs" "$(percentile 95 "$their_column" "$3")" \
+        "$(calculate "$theirs / $ours")" "$(wc -l <"$3")"
 }
 
 # note FORMAT VALUES...

@@ -136,12 +136,9 @@ bench_watch_pause() {
         ./pause 30
         ./pause 30
     done | paste -d ' ' - - - >pauses
-    cut -d ' ' -f 1,3 pauses >spans
-    row 'Longest pause, against a script' ms spans
-    cut -d ' ' -f 1,5 pauses >spans
-    row '  against nothing but Slurm' ms spans
-    cut -d ' ' -f 2,6 pauses >spans
-    row '  all pauses in 30 s' ms spans
+    row 'Longest pause, against a script' ms pauses 1 3
+    row '  against nothing but Slurm' ms pauses 1 5
+    row '  all pauses in 30 s' ms pauses 2 6
 }
 
 # The mount is the slowest of the checks, and its server logs a line for each request.
