@@ -26,10 +26,15 @@ status_is() { [[ $(jq "$1" /run/nodegate/status.json) == true ]]; }
 # has_metric LINE: without the prefix.
 has_metric() { grep -qxF "nodegate_$1" /run/nodegate/nodegate.prom; }
 
+# Slurm's times are whole seconds. So a drain this soon after the controller's start may be one that it
+# has lost, and its end is not taken for a resume.
+let_controller_age() { sleep 2; }
+
 # watched_kernel LINES...: a node in service with two GPUs. Only an event brings on a look.
 watched_kernel() {
     printf '%s\n' 'watch_interval = "1h"' 'watch_grace = "1h"' 'watch_settle = 1' "$@" >"$CONFIG"
     new_kernel_log
     cluster_with_two_gpus
     boot_and_watch
+    let_controller_age
 }

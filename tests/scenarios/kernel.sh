@@ -239,6 +239,7 @@ test_a_quiet_log_wakes_no_thread() {
 meets_an_event_at_its_start() {
     submit true
     eventually job_is 1 COMPLETED
+    let_controller_age
     kernel_says "$BAD_MEMORY"
     submit "$NOTE_NODE"
     eventually is_requeued 2

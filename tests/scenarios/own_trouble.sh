@@ -166,14 +166,23 @@ test_a_lack_of_descriptors_is_unknown_in_every_watched_kind() {
 }
 
 test_a_lack_of_processes_is_unknown() {
-    local limit user=$((70000 + RANDOM))
+    local limit user=(setpriv --reuid=$((70000 + RANDOM)) --regid=nogroup --clear-groups)
+    # Which thread or worker meets a limit is a race, but none of them may blame the node.
     for limit in {1..12}; do
-        setpriv --reuid=$user --regid=nogroup --clear-groups prlimit --nproc="$limit" \
-            nodegate check --only dns --set dns.host=head &>>/var/log/lab/checks || true
+        "${user[@]}" prlimit --nproc="$limit" nodegate check --only dns --set dns.host=head \
+            &>>/var/log/lab/checks || true
     done
-    logged checks "$UNKNOWN"
     logged checks 'head is 192'
     not says waiting grep -v "$UNKNOWN" /var/log/lab/checks
+
+    start wait "${user[@]}" nodegate wait --only dns --set dns.host=late
+    eventually logged wait 'dns waiting'
+    "${user[@]}" prlimit --pid "${pids[wait]}" --nproc=1:
+    pkill -KILL -x nodegate-worker
+    eventually logged wait "$UNKNOWN"
+    echo '192.0.2.9 late' >>/etc/hosts
+    "${user[@]}" prlimit --pid "${pids[wait]}" --nproc=100:
+    eventually logged wait 'late is 192.0.2.9'
 }
 
 # A program on a hung mount, run again and again, is stuck only once.
