@@ -208,14 +208,16 @@ test: lab
 	$(if $(ONLY),,$(CARGO) test --locked)
 	@$(SUDO) tests/lab/run --quick '$(LAB)' '$(ONLY)'
 
+# It takes hours, so it goes on after a failure, and the schedules use the time that the lab leaves idle.
 test-full: setup
 	$(CARGO) test --locked
-	@$(MAKE) -s schedules
-	@for suite in bookworm trixie forky; do \
-		$(MAKE) -s scenarios SUITE=$$suite || exit; \
-	done
-	@$(MAKE) -s vm upgrade patched-package
-	@$(MAKE) -s aarch64
+	@env --default-signal=INT nice -n 19 $(MAKE) -s schedules & failed=; \
+	for part in $(foreach suite,bookworm trixie forky,'scenarios SUITE=$(suite)') \
+		vm upgrade patched-package aarch64; do \
+		$(MAKE) -s $$part || failed="$$failed, make $$part"; \
+	done; \
+	wait $$! || failed="$$failed, make schedules"; \
+	[ -z "$$failed" ] || { echo "Failed:$${failed#,}"; exit 1; }
 
 scenarios: staged
 	@$(SUDO) tests/lab/run '$(LAB)' '$(ONLY)'
