@@ -57,6 +57,9 @@ returns_to_service() {
     eventually job_is 1 COMPLETED
     eventually comment_is ''
     in_systemd systemctl restart slurmd
+    # The controller's own ping would end a wrong NOT_RESPONDING only after 100 s.
+    eventually node_is IDLE
+    throughout 3 node_is IDLE
     runs_a_job
 }
 

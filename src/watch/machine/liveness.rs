@@ -41,6 +41,13 @@ impl Liveness {
 }
 
 impl Machine {
+    /// Whether only an earlier process says that slurmd has gone. A watch starts together with slurmd,
+    /// and to mark the node as not responding after that has registered would keep it out.
+    pub(super) fn must_ask_slurmd_first(&self, state: &State) -> bool {
+        let is_gone = state.slurmd.fault.as_ref().is_some_and(|fault| fault.stage == Stage::Gone);
+        self.duty == Duty::WATCH && is_gone && self.slurmd.state.is_none()
+    }
+
     /// After an answer about slurmd.
     pub(super) fn judge_presence(
         &mut self,
@@ -64,6 +71,7 @@ impl Machine {
             Some(SlurmdState::Absent { cause: ScontrolError::Failed(cause), .. })
                 if awaits_registration(state) =>
             {
+                self.note_past(&[Stage::Gone], state);
                 self.note_late(
                     Stage::Silent,
                     &format!("runs, and does not answer ({cause})"),

@@ -68,7 +68,8 @@ impl Machine {
 
     /// `None` while there is nothing to compare the record with.
     pub(super) fn wanted(&self, settings: &Settings, state: &State) -> Option<Wanted> {
-        let (health, cause) = self.health(settings, state).filter(|_| self.is_active(state))?;
+        let is_due = self.is_active(state) && !self.must_ask_slurmd_first(state);
+        let (health, cause) = self.health(settings, state).filter(|_| is_due)?;
         let has_features = self.duty.may_drain && self.occasion() == Some(Occasion::Service);
         let started = Started {
             health,
