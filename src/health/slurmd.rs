@@ -87,6 +87,10 @@ impl SlurmdFault {
 }
 
 impl SlurmdHealth {
+    pub(crate) fn is_gone(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.stage == Stage::Gone)
+    }
+
     /// Whether the fault ends as soon as slurmd is started again. One that has failed may fail again,
     /// so that fault is left to a watch if there is one.
     pub(crate) fn ends_with_start(&self) -> bool {
@@ -98,7 +102,8 @@ impl SlurmdHealth {
     pub(crate) fn set(&mut self, fault: Option<SlurmdFault>) -> bool {
         let since = self.fault.as_ref().map(|old| old.since);
         let fault = fault.map(|new| SlurmdFault { since: since.unwrap_or(new.since), ..new });
-        self.must_register |= fault.as_ref().is_some_and(|new| new.stage == Stage::Gone);
-        std::mem::replace(&mut self.fault, fault) != self.fault
+        let old = std::mem::replace(&mut self.fault, fault);
+        self.must_register |= self.is_gone();
+        old != self.fault
     }
 }

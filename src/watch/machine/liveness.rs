@@ -44,8 +44,7 @@ impl Machine {
     /// Whether only an earlier process says that slurmd has gone. A watch starts together with slurmd,
     /// and to mark the node as not responding after that has registered would keep it out.
     pub(super) fn must_ask_slurmd_first(&self, state: &State) -> bool {
-        let is_gone = state.slurmd.fault.as_ref().is_some_and(|fault| fault.stage == Stage::Gone);
-        self.duty == Duty::WATCH && is_gone && self.slurmd.state.is_none()
+        self.duty == Duty::WATCH && state.slurmd.is_gone() && self.slurmd.state.is_none()
     }
 
     /// After an answer about slurmd.
@@ -98,8 +97,7 @@ impl Machine {
             Ok(Some(answer)) => match answer.change.effect {
                 Effect::NotRegistered => Some(String::new()),
                 Effect::InService | Effect::LeftOut | Effect::Resumed | Effect::NeedsPerson => {
-                    state.slurmd.must_register &=
-                        state.slurmd.fault.as_ref().is_some_and(|fault| fault.stage == Stage::Gone);
+                    state.slurmd.must_register &= state.slurmd.is_gone();
                     None
                 }
                 // The node is out for a cause of its own, and the read may have been too brief to tell.
