@@ -208,7 +208,7 @@ test: lab
 	$(if $(ONLY),,$(CARGO) test --locked)
 	@$(SUDO) tests/lab/run --quick '$(LAB)' '$(ONLY)'
 
-# It takes hours, so it goes on after a failure, and the schedules use the time that the lab leaves idle.
+# It is long, so it goes on after a failure, and the schedules use the time that the lab leaves idle.
 test-full: setup
 	$(CARGO) test --locked
 	@env --default-signal=INT nice -n 19 $(MAKE) -s schedules & failed=; \

@@ -113,11 +113,11 @@ test_a_slurmd_that_dies_in_service_gets_no_job() {
     is_back
 }
 
-# in_service_under_systemd POLICY
+# in_service_under_systemd POLICY [WAY]
 in_service_under_systemd() {
     watch_config "$1"
     own_files
-    install_drop_in hold
+    install_drop_in "${2:-hold}"
     boot_systemd slurmd.service
     eventually node_is IDLE
 }
@@ -144,6 +144,20 @@ test_a_slurmd_that_is_stopped_on_purpose_stays_so() {
     is_shown_everywhere 'slurmd (has been stopped|is not running)'
     throughout 5 unit_is slurmd.service inactive
     in_systemd systemctl start slurmd.service
+    is_back
+}
+
+# The new watch starts before the plugin has run, and finds the stop still stored.
+test_a_restart_with_the_plugin_leaves_the_node_in_service() {
+    plugstack required
+    in_service_under_systemd drain in-process
+    for _ in 1 2 3; do
+        eventually is_at_rest
+        in_systemd systemctl restart slurmd.service
+        # The controller's own ping would end a wrong NOT_RESPONDING only after 100 s.
+        eventually node_is IDLE
+        throughout 2 node_is IDLE
+    done
     is_back
 }
 
