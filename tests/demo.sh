@@ -146,7 +146,7 @@ gated_with_dead_mount() {
 boot_after_a_crash() {
     printf '\n== %s ==\n' "$1"
     idle_node_without_slurmd
-    new_boot
+    unplanned_boot
     began=${EPOCHREALTIME/./}
     "$2"
     narrate boot 'the node is back after a crash, and slurmd.service starts'

@@ -13,6 +13,14 @@ new_boot() {
     ON_NODE=(unshare --time --boottime "-$((${uptime%.*} - 1))")
 }
 
+# Slurm sees such a boot only if it is later than the node's last answer. It notes an answer up to 2 s
+# late, and its whole seconds put the boot up to 3 s early.
+unplanned_boot() {
+    [[ ! -v pids[slurmd] ]] || halt slurmd
+    sleep 3
+    new_boot
+}
+
 # cloud_cluster RESUME_TIMEOUT: a CLOUD node, whose power switch is the file /tmp/power. Without
 # PrivateData=cloud, scontrol of 22.05 does not show it while it is off.
 cloud_cluster() {

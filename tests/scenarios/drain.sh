@@ -38,7 +38,7 @@ test_a_drain_from_the_last_boot_is_lifted() {
     start_cluster
     start_gated_slurmd "${NO_FABRIC[@]}"
     eventually node_is 'IDLE\+DRAIN'
-    new_boot
+    unplanned_boot
     rdma_port mlx5_0 ACTIVE
     start_gated_slurmd "${NO_FABRIC[@]}"
     start recover nodegate recover

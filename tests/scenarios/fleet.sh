@@ -134,7 +134,7 @@ test_a_released_node_is_drained_again_only_after_its_check_has_passed() {
 
 test_a_crashed_node_that_is_ready_waits_for_a_person() {
     idle_node_without_slurmd
-    new_boot
+    unplanned_boot
     printf 'timeout = 1\n[rdma]\n' >"$CONFIG"
     start_gated_slurmd
     start watch nodegate watch

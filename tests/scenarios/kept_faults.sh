@@ -33,7 +33,7 @@ test_health_checks_keep_a_lost_gpu_out_after_a_reboot() {
     eventually says 'ready +gpu' nodegate-health
     nvml count=1
     eventually says 'drained the node' nodegate-health
-    new_boot
+    unplanned_boot
     start_slurmd
     eventually says 'gpu +1 of 2' "${ON_NODE[@]}" nodegate-health
     throughout 1 says 'gpu +1 of 2' "${ON_NODE[@]}" nodegate-health

@@ -88,7 +88,7 @@ test_an_event_from_before_the_hold_keeps_jobs_away_and_a_reboot_ends_it() {
     eventually reason_is 'nodegate: kernel: *Xid 79*'
     throughout 2 job_is 1 PENDING
     stop watch
-    new_boot
+    unplanned_boot
     new_kernel_log
     start_gated_slurmd --set 'resume_reasons=Node unexpectedly rebooted'
     start watch nodegate watch

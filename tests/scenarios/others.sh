@@ -76,7 +76,7 @@ test_an_operators_drain_in_our_words_survives_even_a_reboot() {
     node_has DRAIN
     eventually reason_is 'operator: *'
     halt watch
-    new_boot
+    unplanned_boot
     start_gated_slurmd
     eventually logged slurmd 'slurmd started'
     start watch nodegate watch

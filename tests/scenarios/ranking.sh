@@ -61,14 +61,14 @@ test_a_crash_counts_once_under_slurms_reason_or_ours() {
     start_cluster_with_accounting
     start_slurmd
     eventually node_is IDLE
-    new_boot
+    unplanned_boot
     start_slurmd
     eventually has_event 'Node unexpectedly rebooted'
     ranking_is '.nodes == [{node: "n1", drains: 0, out_of_service_ms: 0, drained: false, crashes: 1,
         reboots: 0, checks: {}, last_cause: null}]'
     on_head scontrol update NodeName=n1 State=RESUME
     back_in_service
-    new_boot
+    unplanned_boot
     start_gated_slurmd --set rdma.ports=1 --timeout 2
     eventually has_event 'nodegate: rdma: .*; unexpectedly rebooted'
     eventually logged slurmd 'slurmd started'

@@ -92,7 +92,7 @@ test_a_reboot_into_down_stays_down() {
 
 test_an_unplanned_reboot_stays_down_unless_the_site_lists_it() {
     idle_node_without_slurmd
-    new_boot
+    unplanned_boot
     start_gated_slurmd --set rdma.ports=1
     eventually comment_is 'nodegate: rdma*'
     rdma_port mlx5_0 ACTIVE
@@ -106,7 +106,7 @@ test_an_unplanned_reboot_stays_down_unless_the_site_lists_it() {
 
 test_a_drain_does_not_hide_an_unplanned_reboot() {
     idle_node_without_slurmd
-    new_boot
+    unplanned_boot
     start_gated_slurmd "${NO_FABRIC[@]}"
     eventually reason_is 'nodegate: rdma*; unexpectedly rebooted'
     rdma_port mlx5_0 ACTIVE

@@ -7,7 +7,7 @@ test_a_maintenance_window() {
     printf 'timeout = 1\n[rdma]\n' >"$CONFIG"
     idle_node_without_slurmd
     as_admin docs/recipes.md maintenance
-    new_boot
+    unplanned_boot
     start_gated_slurmd
     start watch nodegate watch
     eventually logged slurmd 'slurmd started'

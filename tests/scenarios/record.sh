@@ -141,7 +141,7 @@ test_a_dead_job_after_a_slurmd_whose_clock_was_ahead_opens_no_gate() {
     start slurmd "${SKEWED[@]}" slurmd -D
     eventually node_is IDLE
     on_head salloc --no-shell
-    new_boot
+    unplanned_boot
     start_gated_slurmd --set rdma.ports=1
     eventually comment_is 'nodegate: rdma*'
     throughout 2 not logged slurmd 'slurmd started'
@@ -268,7 +268,7 @@ test_the_disable_file_ends_the_metrics_of_a_hold() {
 
 test_a_node_that_is_ready_but_for_a_crash_returns_once_that_is_forgiven() {
     idle_node_without_slurmd
-    new_boot
+    unplanned_boot
     gate_config 2
     start_watched_slurmd
     eventually reason_is 'nodegate: rdma*; unexpectedly rebooted'

@@ -4,7 +4,7 @@
 WARNING='nodegate: gpu: 7 of 8 [expects gpu:nvidia=8] (only a warning) | rack 4'
 
 crash_and_come_back() {
-    new_boot
+    unplanned_boot
     start_slurmd
     eventually node_is DOWN
 }
